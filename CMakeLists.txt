@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(xlaunch VERSION 0.1.0 LANGUAGES CXX)
+
+option(XLAUNCH_RUNTIME "Build the training runtime, which needs LibTorch" ON)
+option(XLAUNCH_TESTS "Build the tests" ON)
+
+include(scripts/cmake/settings.cmake)
+
+# Everything that a user runs; tests and examples are left to `all`.
+add_custom_target(programs)
+
+add_subdirectory(env)
+add_subdirectory(runtime)
+add_subdirectory(launcher)
+add_subdirectory(apps)
+
+if(XLAUNCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

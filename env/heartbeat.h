@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace xlaunch {
+
+enum class Phase { starting, loading, forward, backward, optimizer, evaluating, saving, finishing };
+
+// How a native worker tells its launcher that it makes progress. Every call takes nanoseconds, and
+// comes from the training loop itself: a beat from a helper thread would outlive a hung step.
+// Under another launcher the calls do nothing.
+class Heartbeat {
+ public:
+  Heartbeat();
+  ~Heartbeat();
+
+  // Progress: the worker has reached `phase` of update `step`, or has moved on within it.
+  void enter(Phase phase, int64_t step);
+  // Brackets a wait for peers, which sets a stuck rank apart from those that wait for it.
+  void begin_wait();
+  void end_wait();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Hands a dying worker's one-line message to the launcher, which prints the job's first failure
+// once. `caused_by_peer` marks a broken collective, which is never the root cause if another
+// failure is known. False if no launcher will print it, and the worker should.
+bool report_failure(std::string_view message, bool caused_by_peer);
+
+}  // namespace xlaunch

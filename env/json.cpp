@@ -1,0 +1,51 @@
+#include "env/json.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "env/error.h"
+#include "env/text.h"
+
+namespace xlaunch {
+namespace {
+
+// The parser's message, without its exception id, its own position and its echo of the input.
+std::string cause_of(const Json::exception& error) {
+  std::string_view cause = error.what();
+  const size_t dash = cause.find(" - ");
+  cause.remove_prefix(dash != std::string_view::npos ? dash + 3 : cause.find("] ") + 2);
+  return std::string(cause.substr(0, std::min<size_t>(cause.find("; last read"), 200)));
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view place) {
+  const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
+    if (depth > json_depth_limit) {
+      refuse("{}: JSON nested deeper than the limit of {}; flatten it", place, json_depth_limit);
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  } catch (const Json::parse_error& error) {
+    const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
+    refuse("{}:{}:{}: broken JSON ({}); correct the file there", place,
+           1 + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
+           cause_of(error));
+  } catch (const Json::exception& error) {
+    refuse("{}: broken JSON ({}); correct the file", place, cause_of(error));
+  }
+}
+
+Json read_json_object(const std::filesystem::path& path, size_t limit_bytes) {
+  Json json = parse_json(read_text(path, limit_bytes), path.string());
+  if (!json.is_object()) {
+    refuse("{}: holds a JSON {} where an object is needed; check that it is the right file",
+           path.string(), json.type_name());
+  }
+  return json;
+}
+
+}  // namespace xlaunch

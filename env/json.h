@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+namespace xlaunch {
+
+// Keeps the order of keys. Sources that look inside include <nlohmann/json.hpp>.
+// Adding a key takes time linear in the object's size, so vocabularies need another parser.
+using Json = nlohmann::ordered_json;
+
+inline constexpr int json_depth_limit = 64;
+
+// Refuses broken or too deeply nested JSON as "`place`:line:column: cause". Comments are allowed.
+Json parse_json(std::string_view text, std::string_view place);
+
+// Refuses anything but one JSON object, in any encoding that read_text takes.
+Json read_json_object(const std::filesystem::path& path, size_t limit_bytes = size_t{16} << 20);
+
+}  // namespace xlaunch

@@ -1,0 +1,7 @@
+add_subdirectory(spec)
+if(NOT XLAUNCH_RUNTIME)
+  return()
+endif()
+
+include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)
+add_subdirectory(kernels)

@@ -1,0 +1,52 @@
+# Compiler settings, and the functions that declare layers, programs and test binaries.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+  set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O2 -g1 -DNDEBUG")
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+# RPATH rather than RUNPATH, so that a module's LD_LIBRARY_PATH cannot swap in another LibTorch.
+add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
+
+find_program(XLAUNCH_CCACHE ccache)
+if(XLAUNCH_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+      ${XLAUNCH_CCACHE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# Sets `result` to the sources that lie directly in the given folders.
+function(xlaunch_sources result)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# xlaunch_layer(name FOLDERS ... PUBLIC ... PRIVATE ...): the static library xlaunch_<name>.
+function(xlaunch_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
+  xlaunch_sources(sources ${arg_FOLDERS})
+  add_library(xlaunch_${name} STATIC ${sources})
+  target_include_directories(xlaunch_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(xlaunch_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# xlaunch_program(name FOLDER library...): bin/<name>.
+function(xlaunch_program name folder)
+  xlaunch_sources(sources ${folder})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  add_dependencies(programs ${name})
+endfunction()

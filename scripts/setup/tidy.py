@@ -1,0 +1,107 @@
+"""Runs clang-tidy on the sources whose content, headers, flags or settings have not yet passed."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+GCC_ONLY = ("-Winvalid-pch", "-fpch-preprocess", "-fno-gnu-unique")
+
+
+@cache
+def standard_includes(compiler: str) -> list[str]:
+    """Points clang at the build compiler's C++ library and sysroot, but not at its intrinsics."""
+    probe = [compiler, "-xc++", "-E", "-v", "/dev/null"]
+    output = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
+    listing = output.partition("<...> search starts here:")[2].partition("End of search")[0]
+    flags = ["-nostdlibinc"]
+    for folder in (Path(line.strip()).resolve() for line in listing.strip().splitlines()):
+        if "c++" in folder.parts:
+            flags += ["-isystem", str(folder)]
+        elif "gcc" not in folder.parts:
+            flags += ["-idirafter", str(folder)]
+    return flags
+
+
+def clang_flags(command: str) -> list[str]:
+    """Drops the output, the input and GCC's precompiled header from a compile command."""
+    compiler, *rest = shlex.split(command)
+    words, flags = iter(rest), []
+    for word in words:
+        if word in ("-o", "-c", "-include"):
+            next(words)
+        elif word not in GCC_ONLY:
+            flags.append(word)
+    return flags + standard_includes(compiler)
+
+
+def own_includes(source: Path, flags: list[str]) -> list[Path]:
+    """Returns the source and every header of this project that it reaches."""
+    folders = [Path(flag[2:]) for flag in flags if flag.startswith("-I")]
+    found = [source]
+    for file in found:
+        for name in QUOTED_INCLUDE.findall(file.read_text(encoding="utf-8")):
+            candidates = (folder / name for folder in [file.parent, *folders])
+            header = next((path for path in candidates if path.is_file()), None)
+            if header and header not in found:
+                found.append(header)
+    return found
+
+
+def fingerprint(source: Path, flags: list[str], version: bytes) -> str:
+    digest = hashlib.sha256(version + " ".join(flags).replace(str(ROOT), "").encode())
+    settings = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
+    for file in [*own_includes(source, flags), *filter(Path.is_file, settings)]:
+        digest.update(str(file.relative_to(ROOT)).encode() + b"\0" + file.read_bytes())
+    return digest.hexdigest()
+
+
+def check(source: Path, flags: list[str], stamp: Path) -> bool:
+    command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode == 0:
+        stamp.touch()
+    else:
+        print(result.stdout + result.stderr, file=sys.stderr)
+    return result.returncode == 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("--jobs", type=int, required=True)
+    parser.add_argument("files", type=Path, nargs="+")
+    arguments = parser.parse_args()
+    arguments.cache.mkdir(parents=True, exist_ok=True)
+
+    database = json.loads((ROOT / "build/compile_commands.json").read_text(encoding="utf-8"))
+    commands = {Path(entry["file"]): entry["command"] for entry in database}
+    version = subprocess.check_output(["clang-tidy", "--version"]).partition(b"Host CPU")[0]
+    sources = [file.resolve() for file in arguments.files if file.suffix == ".cpp"]
+    pending = []
+    for source in sources:
+        if source not in commands:
+            sys.exit(f"{source}: no CMake target compiles this file; add it to one or delete it")
+        flags = clang_flags(commands[source])
+        stamp = arguments.cache / fingerprint(source, flags, version)
+        if not stamp.exists():
+            pending.append((source, flags, stamp))
+
+    print(f"clang-tidy: {len(pending)} of {len(sources)} sources changed", file=sys.stderr)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        results = list(pool.map(lambda job: check(*job), pending))
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+"""Where the tests find the built product and the outside files."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build/bin"
+XLAUNCH = BIN / "xlaunch"
+SHARED = ROOT.parent / "shared"
+
+
+def require(condition, reason):
+    """Skips a test that this machine cannot run. In CI, where all must run, fails it instead."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared(relative):
+    path = SHARED / relative
+    require(path.exists(), f"needs the outside file ../shared/{relative}")
+    return path
