@@ -1,0 +1,118 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/ones.h>
+
+#include <cmath>
+#include <limits>
+
+#include "runtime/kernels/twin/twin.h"
+
+namespace xlaunch::kernels::twin {
+namespace {
+
+// One document of n tokens in fp32, with keys and values repeated for every head of their group.
+class Document {
+ public:
+  Document(const at::Tensor& qkv, const Attention& options, size_t index)
+      : options_(options),
+        index_(index),
+        first_(options.offsets[index]),
+        length_(options.offsets[index + 1] - first_) {
+    const auto parts =
+        by_head(qkv).split_with_sizes({options.heads, options.kv_heads, options.kv_heads});
+    queries = parts[0].to(at::kFloat);
+    keys = parts[1].to(at::kFloat).repeat_interleave(options.heads / options.kv_heads, 0);
+    values = parts[2].to(at::kFloat).repeat_interleave(options.heads / options.kv_heads, 0);
+  }
+
+  // This document's part of [tokens, some heads * head_dim], as a view [some heads, n, head_dim].
+  at::Tensor by_head(const at::Tensor& x) const {
+    return x.narrow(0, first_, length_)
+        .unflatten(1, {x.size(1) / options_.head_dim, options_.head_dim})
+        .transpose(0, 1);
+  }
+
+  // This document's part of [heads, tokens], as a view [heads, n, 1].
+  at::Tensor by_query(const at::Tensor& x) const {
+    return x.narrow(1, first_, length_).unsqueeze(2);
+  }
+
+  double scale() const { return 1 / std::sqrt(static_cast<double>(options_.head_dim)); }
+
+  // [heads, n, n], minus infinity where a query may not look.
+  at::Tensor scores() const {
+    const auto future = at::ones({length_, length_}, queries.options().dtype(at::kBool)).triu(1);
+    return queries.bmm(keys.mT()).mul_(scale()).masked_fill_(
+        future, -std::numeric_limits<float>::infinity());
+  }
+
+  // What dropout multiplies each weight by; broadcasts to [heads, n, n].
+  at::Tensor dropout_factors() const {
+    if (options_.dropout == 0) return at::ones({}, queries.options());
+    auto kept = at::empty({options_.heads, length_ * length_}, queries.options());
+    const auto counters = at::arange(length_ * length_, queries.options().dtype(at::kLong));
+    for (int64_t head = 0; head < options_.heads; ++head) {
+      const RandomKey key = options_.dropout_keys[index_].fold(options_.first_head + head);
+      const auto uniform = random_bits(key, counters, 40, 24).to(at::kFloat) * 0x1p-24;
+      kept[head].copy_(uniform >= options_.dropout);
+    }
+    if (options_.dropout < 1) kept.div_(1 - options_.dropout);
+    return kept.view({options_.heads, length_, length_});
+  }
+
+  // [heads, n, head_dim] to [kv_heads, n, head_dim].
+  at::Tensor sum_groups(const at::Tensor& x) const {
+    return x.unflatten(0, {options_.kv_heads, options_.heads / options_.kv_heads}).sum(1);
+  }
+
+  at::Tensor queries, keys, values;  // [heads, n, head_dim]
+
+ private:
+  const Attention& options_;
+  size_t index_;
+  int64_t first_;
+  int64_t length_;
+};
+
+}  // namespace
+
+AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
+  const int64_t tokens = qkv.size(0);
+  AttentionResult result{
+      .output = at::empty({tokens, options.heads * options.head_dim}, qkv.options()),
+      .logsumexp = at::empty({options.heads, tokens}, qkv.options().dtype(at::kFloat))};
+  for (size_t index = 0; index + 1 < options.offsets.size(); ++index) {
+    const Document document(qkv, options, index);
+    const auto scores = document.scores();
+    const auto logsumexp = scores.logsumexp(2, true);
+    const auto weights = scores.sub_(logsumexp).exp_().mul_(document.dropout_factors());
+    document.by_head(result.output).copy_(weights.bmm(document.values));
+    document.by_query(result.logsumexp).copy_(logsumexp);
+  }
+  return result;
+}
+
+at::Tensor attention_backward(const at::Tensor& dy, const at::Tensor& qkv,
+                              const AttentionResult& result, const Attention& options) {
+  auto grad = at::empty_like(qkv, at::MemoryFormat::Contiguous);
+  for (size_t index = 0; index + 1 < options.offsets.size(); ++index) {
+    const Document document(qkv, options, index);
+    const auto d_output = document.by_head(dy).to(at::kFloat);
+    const auto weights = document.scores().sub_(document.by_query(result.logsumexp)).exp_();
+    const auto factors = document.dropout_factors();
+    const auto d_weights = d_output.bmm(document.values.mT()).mul_(factors);
+    const auto expected = (d_output * document.by_head(result.output)).sum(2, true);
+    const auto d_scores = d_weights.sub_(expected).mul_(weights).mul_(document.scale());
+
+    const auto parts = document.by_head(grad).split_with_sizes(
+        {options.heads, options.kv_heads, options.kv_heads});
+    parts[0].copy_(d_scores.bmm(document.keys));
+    parts[1].copy_(document.sum_groups(d_scores.mT().bmm(document.queries)));
+    parts[2].copy_(document.sum_groups(weights.mul_(factors).mT().bmm(d_output)));
+  }
+  return grad;
+}
+
+}  // namespace xlaunch::kernels::twin
