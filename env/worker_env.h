@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 namespace xlaunch {
@@ -22,6 +23,8 @@ struct WorkerEnv {
 
   // The one source of the world size. Refuses variables that are missing or contradict each other.
   static WorkerEnv from_environment();
+  // What from_environment reads.
+  std::map<std::string, std::string> variables() const;
 };
 
 }  // namespace xlaunch

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "launcher/config/flags.h"
+
+namespace xlaunch {
+
+// Each command has a file of its own and a row in main.cpp. It gets the launch flags that stood
+// before its name and the arguments after it, and returns the exit status.
+
+// `arguments` begin with the program.
+int run_program(const Settings& flags, const Arguments& arguments);
+
+}  // namespace xlaunch

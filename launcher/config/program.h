@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "launcher/config/flags.h"
+
+namespace xlaunch {
+
+// What every worker runs.
+struct Program {
+  // The first is the executable's path.
+  Arguments argv;
+  // Added to each worker's environment.
+  Variables environment;
+  // Settings on which all nodes must agree, by the name that an error should show.
+  std::map<std::string, std::string> fingerprint;
+  // xlaunch's own worker: it resumes by itself, reports its failures, and rank 0 speaks for it.
+  bool native = false;
+};
+
+// The script, module or executable that `command` begins with. `flags` say how to run it.
+Program resolve_program(const Arguments& command, const Settings& flags);
+
+// Replaces $name, ${name} and $$ as Python's string.Template does, and leaves other text alone.
+std::string substitute(std::string_view text, const Variables& values);
+
+}  // namespace xlaunch
