@@ -19,7 +19,7 @@ run_logged() {
   shift
   "$@" >>"$log" 2>&1 && return
   tail -n 40 "$log" >&2
-  die "$(basename "$1") failed; the whole log is in $log"
+  die "that step failed; the whole log is in $log"
 }
 
 # Holds a lock on descriptor 9 until the calling subshell ends. Some cluster file systems have no
@@ -103,13 +103,14 @@ build() {
     # Another activated environment must not leak its flags or libraries into this one.
     unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
     unset CMAKE_PREFIX_PATH PKG_CONFIG_PATH CONDA_PREFIX
-    export PATH=$prefix/bin:$PATH XLAUNCH_PREFIX=$prefix
+    local activated=(env "PATH=$prefix/bin:$PATH" "XLAUNCH_PREFIX=$prefix")
     if [[ $(cat build/.configured 2>/dev/null) != "$root $prefix" ]]; then
       rm -f build/configure.log
-      run_logged build/configure.log cmake --preset managed --fresh
+      run_logged build/configure.log "${activated[@]}" cmake --preset managed --fresh
       echo "$root $prefix" >build/.configured
     fi
-    NINJA_STATUS='xlaunch: building %f/%t ' ninja -C build -j "$(build_jobs)" "$@" 2>&1 | show_build >&2
+    "${activated[@]}" NINJA_STATUS='xlaunch: building %f/%t ' ninja -C build -j "$(build_jobs)" "$@" 2>&1 |
+      show_build >&2
   ) || die "the build failed"
 }
 

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "env/file.h"
+
+namespace xlaunch {
+
+inline constexpr int32_t ignored_label = -100;
+
+// Tokenized examples in a memory-mapped file that the prepare step wrote, in the order of their
+// rows. Each has at least one token, and every id lies within the model's vocabulary.
+class Examples {
+ public:
+  explicit Examples(const std::filesystem::path& path);
+
+  int64_t size() const;
+  std::span<const int32_t> input_ids(int64_t row) const;
+  // Unshifted: position i is predicted from those before it, so the first label is never used.
+  std::span<const int32_t> labels(int64_t row) const;
+
+  int64_t longest() const;
+  int64_t total_tokens() const;
+  // A hash of all ids and labels: equal on every node and machine exactly if the examples are.
+  std::string fingerprint() const;
+
+ private:
+  MappedFile file_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,26 @@
+#include "runtime/spec/inputs.h"
+
+#include <nlohmann/json.hpp>
+
+#include "env/json.h"
+
+namespace xlaunch {
+
+Inputs Inputs::parse(std::string_view text) {
+  const Json json = parse_json(text, "the prepare step's result");
+  const auto string = [&](const char* key) { return json.at(key).get<std::string>(); };
+  return {string("model_name"),     string("data_name"),     string("model_folder"),
+          string("train_examples"), string("eval_examples"), json.at("built_in_model")};
+}
+
+std::string Inputs::serialize() const {
+  return Json{{"model_name", model_name},
+              {"data_name", data_name},
+              {"model_folder", model_folder.string()},
+              {"train_examples", train_examples.string()},
+              {"eval_examples", eval_examples.string()},
+              {"built_in_model", built_in_model}}
+      .dump();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace xlaunch {
+
+// The launcher hands the prepare step's result to the workers in this variable.
+inline constexpr const char* inputs_variable = "XLAUNCH_INPUTS";
+
+// What the prepare step left on this node: a checked model folder and tokenized examples.
+struct Inputs {
+  std::string model_name;  // for people
+  std::string data_name;
+  // Absolute paths.
+  std::filesystem::path model_folder;
+  std::filesystem::path train_examples;
+  std::filesystem::path eval_examples;  // empty without held-out data
+  // The quick start could not reach the Hub, and trains its small built-in model from scratch.
+  bool built_in_model = false;
+
+  static Inputs parse(std::string_view text);
+  std::string serialize() const;
+};
+
+}  // namespace xlaunch

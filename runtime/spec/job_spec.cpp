@@ -1,0 +1,127 @@
+#include "runtime/spec/job_spec.h"
+
+#include <cmath>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/spec/schedule.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+
+namespace {
+
+using Unit = Interval::Unit;
+
+void store_values(JobSpec& job) {
+  for (const SettingGroup& group : settings_table(job)) {
+    for (const Setting& setting : group.settings) {
+      const std::string_view name = setting.names.front();
+      const Settings::Value* value = job.settings.find(name);
+      if (value == nullptr) {
+        if (!setting.fallback.empty()) setting.field.store(setting.fallback);
+      } else if (!setting.field.store(value->text)) {
+        refuse("{}: {:?} is no value for {}; use {}", value->source, value->text, name,
+               setting.field.expected);
+      }
+    }
+  }
+}
+
+void check_precision(JobSpec& job) {
+  const Settings& settings = job.settings;
+  const auto switched = [&](const char* name) -> std::optional<bool> {
+    const Settings::Value* value = settings.find(name);
+    return value != nullptr ? parse_boolean(value->text) : std::nullopt;
+  };
+  const auto conflict = [&](const char* first, const char* second) {
+    refuse("{} contradicts {}; keep one", settings.describe(first), settings.describe(second));
+  };
+  if (switched("bf16") == true && switched("fp16") == true) conflict("bf16", "fp16");
+  if (const Settings::Value* mixed = settings.find("mixed_precision")) {
+    for (const char* name : {"bf16", "fp16"}) {
+      if (switched(name) == true && to_lower(trim(mixed->text)) != name)
+        conflict(name, "mixed_precision");
+    }
+  }
+  // Ruling out bf16 leaves nothing for the hardware to decide.
+  if (!job.precision && switched("bf16") == false) job.precision = DType::fp32;
+}
+
+// Settings that only matter beside another are refused without it, rather than ignored.
+void check_dependents(const JobSpec& job) {
+  const auto require = [&](bool met, std::initializer_list<const char*> names, const char* remedy) {
+    for (const char* name : names) {
+      if (!met && job.settings.find(name) != nullptr) {
+        refuse("{} needs {}; add that, or leave it out", job.settings.describe(name), remedy);
+      }
+    }
+  };
+  require(job.precision == DType::fp16,
+          {"loss_scale", "initial_scale_power", "loss_scale_window", "hysteresis",
+           "consecutive_hysteresis", "min_loss_scale"},
+          "--mixed_precision fp16");
+  require(job.optimizer.algorithm == Algorithm::sgd, {"sgd_momentum"}, "--optim sgd");
+  require(job.optimizer.algorithm == Algorithm::adamw, {"adam_moment_dtype"},
+          "--optim adamw_torch");
+  require(job.output.patience.has_value(), {"early_stopping_threshold"},
+          "--early_stopping_patience");
+
+  const char* evaluation = "--eval_strategy steps or epoch";
+  const bool evaluates = job.output.evaluation.unit != Unit::never;
+  require(evaluates, {"early_stopping_patience"}, evaluation);
+  require(evaluates || !job.output.load_best, {"load_best_model_at_end"}, evaluation);
+  require(evaluates || job.output.saving.unit != Unit::best, {"save_strategy"}, evaluation);
+  require(
+      !job.layout.offload_param || job.layout.strategy.value_or(Strategy::zero3) == Strategy::zero3,
+      {"offload_param"}, "--strategy zero3");
+}
+
+void check_intervals(JobSpec& job) {
+  OutputSpec& output = job.output;
+  for (const auto& [name, interval] : {std::pair{"logging_steps", output.logging},
+                                       {"eval_steps", output.evaluation},
+                                       {"save_steps", output.saving}}) {
+    if (interval.steps > 1 && interval.steps != std::floor(interval.steps)) {
+      refuse("{}: use a whole number, or a fraction below 1", job.settings.describe(name));
+    }
+  }
+  if (job.settings.find("eval_steps") == nullptr) {
+    output.evaluation.steps = output.logging.steps;
+  } else if (job.settings.find("eval_strategy") == nullptr) {
+    output.evaluation.unit = Unit::steps;
+  }
+}
+
+void check_inputs(const JobSpec& job) {
+  if (job.is_quick_start()) return;
+  if (job.model.name_or_path.empty()) {
+    refuse("{} needs a model; add --model_name_or_path with a Hub id or a folder",
+           job.settings.describe("data_path"));
+  }
+  if (job.data.path.empty()) {
+    refuse("{} needs data; add --data_path with a file of examples",
+           job.settings.describe("model_name_or_path"));
+  }
+}
+
+}  // namespace
+
+JobSpec make_job_spec(const Settings& settings) {
+  JobSpec job;
+  job.settings = settings;
+  store_values(job);
+  check_precision(job);
+  check_intervals(job);
+  check_dependents(job);
+  check_inputs(job);
+  if (job.batch.max_steps <= 0 && job.batch.epochs == 0) {
+    refuse("{} leaves nothing to train; raise it or give --max_steps",
+           settings.describe("num_train_epochs"));
+  }
+  if (job.schedule.warmup_ratio > 1) refuse("{}: use at most 1", settings.describe("warmup_ratio"));
+  check_schedule(job.schedule);
+  return job;
+}
+
+}  // namespace xlaunch

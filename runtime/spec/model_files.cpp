@@ -1,0 +1,100 @@
+#include "runtime/spec/model_files.h"
+
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/text.h"
+
+namespace xlaunch {
+
+namespace {
+
+StoredTensors read_weight_headers(const fs::path& folder) {
+  if (fs::exists(folder / single_weights_file))
+    return read_safetensors_header(folder / single_weights_file);
+  if (fs::exists(folder / weights_index_file)) {
+    StoredTensors tensors;
+    for (const std::string& name : files_in_index(folder / weights_index_file)) {
+      tensors.merge(read_safetensors_header(folder / name));
+    }
+    return tensors;
+  }
+  const bool pickled = fs::exists(folder / "pytorch_model.bin") ||
+                       fs::exists(folder / "pytorch_model.bin.index.json");
+  refuse("{}: has no {}; {}", folder.string(), single_weights_file,
+         pickled ? "convert pytorch_model.bin with transformers' save_pretrained"
+                 : "name a folder that holds the model's weights");
+}
+
+}  // namespace
+
+const std::vector<std::string>& companion_files() {
+  static const std::vector<std::string> names{"config.json",
+                                              "generation_config.json",
+                                              "tokenizer.json",
+                                              "tokenizer_config.json",
+                                              "special_tokens_map.json",
+                                              "added_tokens.json",
+                                              "chat_template.jinja",
+                                              "tokenizer.model",
+                                              "vocab.json",
+                                              "merges.txt"};
+  return names;
+}
+
+std::vector<std::string> files_in_index(const fs::path& index) {
+  // Unordered, because a large model's index has many thousands of keys.
+  const auto json = nlohmann::json::parse(read_text(index, size_t{64} << 20), nullptr, false);
+  if (!json.is_object() || !json.contains("weight_map") || !json["weight_map"].is_object()) {
+    refuse("{}: is broken JSON or has no weight_map; download or copy the file again",
+           index.string());
+  }
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : json["weight_map"].items()) {
+    const std::string name = file.is_string() ? file.get<std::string>() : "";
+    if (!name.ends_with(".safetensors") ||
+        name.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
+      refuse("{}: the file of {:?} is {:?}; it must be a safetensors file in the same folder",
+             index.string(), tensor, name);
+    }
+    names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+ModelFiles open_model_files(const fs::path& folder) {
+  ModelFiles model{folder, read_model_config(folder / "config.json")};
+  StoredTensors stored = read_weight_headers(folder);
+  // Either name of a tied pair may be the one that was saved.
+  if (auto head =
+          model.config.tied_head ? stored.extract("lm_head.weight") : StoredTensors::node_type()) {
+    stored.emplace("model.embed_tokens.weight", head.mapped());
+  }
+
+  const char* remedy = "use the config.json that belongs to these weights";
+  for (const TensorShape& wanted : decoder_shape(model.config).tensors()) {
+    auto found = stored.extract(wanted.name);
+    if (!found) refuse("{}: the weights lack {}; {}", folder.string(), wanted.name, remedy);
+    const StoredTensor& tensor = found.mapped();
+    if (tensor.shape != wanted.shape) {
+      refuse("{}: {} has shape {} where the config gives {}; {}", tensor.file.string(), wanted.name,
+             tensor.shape, wanted.shape, remedy);
+    }
+    if (!tensor.dtype) {
+      refuse("{}: {} is {:?}; use weights in F32, BF16 or F16", tensor.file.string(), wanted.name,
+             tensor.dtype_name);
+    }
+    model.weights.insert(std::move(found));
+  }
+  for (const auto& [name, tensor] : stored) {
+    // Old files hold the rotary frequencies, which the config determines.
+    if (!name.ends_with("rotary_emb.inv_freq")) model.unused.push_back(name);
+  }
+  return model;
+}
+
+}  // namespace xlaunch

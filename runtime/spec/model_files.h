@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "runtime/spec/model_config.h"
+#include "runtime/spec/safetensors.h"
+
+namespace xlaunch {
+
+inline constexpr const char* single_weights_file = "model.safetensors";
+inline constexpr const char* weights_index_file = "model.safetensors.index.json";
+
+// The files other than weights that make up a model, and that go with it into a result.
+const std::vector<std::string>& companion_files();
+
+// The weights files that an index names, each a plain name in the index's folder.
+std::vector<std::string> files_in_index(const std::filesystem::path& index);
+
+// A model in a Hugging Face folder, checked but not loaded.
+struct ModelFiles {
+  std::filesystem::path folder;
+  ModelConfig config;
+  // Every tensor of the config's shape, each with a dtype.
+  StoredTensors weights;
+  // Tensors in the files that the config has no use for, and that a result will lack.
+  std::vector<std::string> unused;
+};
+
+// Refuses a missing or damaged file, and weights that do not match the config.
+ModelFiles open_model_files(const std::filesystem::path& folder);
+
+}  // namespace xlaunch

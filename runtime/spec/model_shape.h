@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/spec/model_config.h"
+
+namespace xlaunch {
+
+using Shape = std::vector<int64_t>;
+
+int64_t element_count(const Shape& shape);
+
+// How tensor parallelism divides a parameter.
+enum class Split {
+  none,
+  outputs,  // dimension 0: each rank computes some of the outputs
+  inputs,   // dimension 1: each rank computes a term of a sum
+};
+
+// A tensor as files name it, whole.
+struct TensorShape {
+  std::string name;
+  Shape shape;
+};
+
+// What a layer computes with: one tensor, or several stacked along dimension 0 so that one product
+// serves them all.
+struct ParameterShape {
+  std::string name;
+  std::vector<TensorShape> tensors;
+  Split split = Split::none;
+  bool decays = true;
+};
+
+// A model without storage. The engine and the memory plan both work from this.
+struct ModelShape {
+  // A unit's parameters are gathered, reduced and released together.
+  std::vector<std::vector<ParameterShape>> units;
+  // The units that each stage uses, in forward order. Stages share a unit to tie weights.
+  std::vector<std::vector<size_t>> stages;
+
+  std::vector<TensorShape> tensors() const;
+  int64_t parameter_count() const;
+};
+
+// The embedding, a stage for each layer, and the final norm with the head.
+ModelShape decoder_shape(const ModelConfig& config);
+
+}  // namespace xlaunch

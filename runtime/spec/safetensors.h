@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/spec/dtype.h"
+#include "runtime/spec/model_shape.h"
+
+namespace xlaunch {
+
+// Where a tensor's row-major elements lie.
+struct StoredTensor {
+  std::filesystem::path file;
+  std::string dtype_name;      // as the format spells it: "BF16"
+  std::optional<DType> dtype;  // empty for one that cannot be trained, such as "I8"
+  Shape shape;
+  int64_t offset = 0;  // bytes from the start of the file
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+// Reads only the header. Refuses a file that is damaged, truncated or of another format.
+StoredTensors read_safetensors_header(const std::filesystem::path& file);
+
+// The bytes that precede these tensors' elements, which follow in this order without gaps.
+std::string make_safetensors_header(const std::vector<std::pair<TensorShape, DType>>& tensors);
+
+}  // namespace xlaunch

@@ -1,0 +1,190 @@
+#include "runtime/spec/settings.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/spec/job_spec.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+
+namespace {
+
+// The table for looking up names and kinds; what its fields would store is never read.
+const std::vector<SettingGroup>& catalogue() {
+  static JobSpec unused;
+  static const std::vector<SettingGroup> table = settings_table(unused);
+  return table;
+}
+
+std::string with_underscores(std::string_view name) {
+  std::string result(name);
+  std::ranges::replace(result, '-', '_');
+  return result;
+}
+
+const Setting* find_setting(std::string_view spelling) {
+  const std::string name = with_underscores(spelling);
+  for (const SettingGroup& group : catalogue()) {
+    for (const Setting& setting : group.settings) {
+      if (std::ranges::find(setting.names, name) != setting.names.end()) return &setting;
+    }
+  }
+  return nullptr;
+}
+
+[[noreturn]] void refuse_unknown(std::string_view name, const std::string& source) {
+  const bool is_flag = source.starts_with('-');
+  std::vector<std::string> known;
+  for (const SettingGroup& group : catalogue()) {
+    for (const Setting& setting : group.settings) {
+      known.insert(known.end(), setting.names.begin(), setting.names.end());
+    }
+  }
+  const auto near = closest_word(name, known);
+  refuse("{}; {}",
+         is_flag ? fmt::format("unknown flag {}", source)
+                 : fmt::format("{}: unknown setting {:?}", source, name),
+         name == "hub_token" || name == "token" ? "give the Hub's token in HF_TOKEN"
+         : near ? fmt::format("did you mean {}{}?", is_flag ? "--" : "", *near)
+                : "`xlaunch train --help` lists the settings");
+}
+
+bool looks_like_recipe(std::string_view word) {
+  const std::string name = to_lower(word);
+  return name.ends_with(".yaml") || name.ends_with(".yml");
+}
+
+Json typed(const Field& field, std::string_view text) {
+  switch (field.kind) {
+    case Field::Kind::boolean: return parse_boolean(text).value();
+    case Field::Kind::integer: return parse_integer(text).value();
+    case Field::Kind::real: return parse_real(text).value();
+    case Field::Kind::mapping: return parse_json(text, "");
+    case Field::Kind::text: break;
+  }
+  return text;
+}
+
+}  // namespace
+
+Settings Settings::from_arguments(const std::vector<std::string>& arguments) {
+  Settings settings;
+  std::vector<std::pair<std::string, Value>> flags;
+  std::optional<std::string> recipe;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    if (!word.starts_with('-')) {
+      if (recipe || (i > 0 && !looks_like_recipe(word))) {
+        refuse(
+            "unexpected argument {:?}; train takes one recipe file, and flags with one value each",
+            word);
+      }
+      recipe = word;
+      continue;
+    }
+    const size_t equals = word.find('=');
+    const std::string flag = word.substr(0, equals);
+    const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
+    const Setting* setting = find_setting(name);
+    if (setting == nullptr && !why_without_effect(with_underscores(name)))
+      refuse_unknown(name, flag);
+
+    const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
+    const bool is_switch = setting == nullptr || setting->field.kind == Field::Kind::boolean;
+    std::string text = "true";
+    if (equals != std::string::npos) {
+      text = word.substr(equals + 1);
+    } else if (has_next && !(is_switch && looks_like_recipe(arguments[i + 1]))) {
+      text = arguments[++i];
+    } else if (!is_switch) {
+      refuse("{} needs a value; use {}", flag, setting->field.expected);
+    }
+    flags.push_back({name, {text, flag}});
+  }
+  if (recipe) settings.read_recipe(*recipe);
+  for (auto& [name, value] : flags) settings.set(name, std::move(value));
+  return settings;
+}
+
+Settings Settings::from_environment() {
+  const auto text = get_variable(settings_variable);
+  if (!text) refuse("{} is not set; start this program with `xlaunch train`", settings_variable);
+  Settings settings;
+  const Json json = parse_json(*text, settings_variable);
+  for (const auto& [name, value] : json.items()) settings.set(name, {value.at(0), value.at(1)});
+  return settings;
+}
+
+std::string Settings::serialize() const {
+  Json json = Json::object();
+  for (const auto& [name, value] : given_) json[name] = Json::array({value.text, value.source});
+  return json.dump();
+}
+
+void Settings::set(std::string_view name, Value value) {
+  const Setting* setting = find_setting(name);
+  if (setting == nullptr) {
+    const auto reason = why_without_effect(with_underscores(name));
+    if (!reason) refuse_unknown(name, value.source);
+    if (to_lower(value.text) != "none") notice("{} has no effect here: {}", name, *reason);
+    return;
+  }
+  if (find_invalid_utf8(value.text) || find_invalid_utf8(value.source)) {
+    refuse("{}: the value is not UTF-8; rename the file or retype it", value.source);
+  }
+  const std::string current(setting->names.front());
+  if (const Value* earlier = find(current); earlier != nullptr && earlier->text != value.text) {
+    notice("{}={} ({}) overrides {} ({})", current, value.text, value.source, earlier->text,
+           earlier->source);
+  }
+  given_[current] = std::move(value);
+}
+
+void Settings::suggest(std::string_view name, Value value) {
+  if (find(name) == nullptr) set(name, std::move(value));
+}
+
+const Settings::Value* Settings::find(std::string_view name) const {
+  const auto found = given_.find(name);
+  return found == given_.end() ? nullptr : &found->second;
+}
+
+std::string Settings::describe(std::string_view name) const {
+  const Value* value = find(name);
+  if (value == nullptr) return fmt::format("{}={} (default)", name, find_setting(name)->fallback);
+  if (value->source.starts_with("--")) return fmt::format("{} {}", value->source, value->text);
+  return fmt::format("{}={} ({})", name, value->text, value->source);
+}
+
+Json Settings::to_json() const {
+  Json json = Json::object();
+  for (const SettingGroup& group : catalogue()) {
+    for (const Setting& setting : group.settings) {
+      const Value* value = find(setting.names.front());
+      const std::string_view text = value != nullptr ? value->text : setting.fallback;
+      json[setting.names.front()] = text.empty() ? Json() : typed(setting.field, text);
+    }
+  }
+  return json;
+}
+
+std::string settings_help() {
+  std::string help;
+  for (const SettingGroup& group : catalogue()) {
+    help += fmt::format("\n{}:\n", group.title);
+    for (const Setting& setting : group.settings) {
+      help += fmt::format("  --{}", setting.names.front());
+      if (!setting.field.placeholder.empty()) help += " " + setting.field.placeholder;
+      for (size_t i = 1; i < setting.names.size(); ++i)
+        help += fmt::format(", --{}", setting.names[i]);
+      help += fmt::format("\n      {}", setting.help);
+      help += setting.fallback.empty() ? "\n" : fmt::format(" (default {})\n", setting.fallback);
+    }
+  }
+  return help;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "env/json.h"
+
+namespace xlaunch {
+
+// The launcher hands a job's settings to the prepare step and the workers in this variable.
+inline constexpr const char* settings_variable = "XLAUNCH_SETTINGS";
+
+// The settings that were given, as text under their current names, each with its source.
+class Settings {
+ public:
+  struct Value {
+    std::string text;
+    std::string source;  // "--learning_rate", "job.yaml:4"
+    bool operator==(const Value&) const = default;
+  };
+
+  // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced.
+  static Settings from_arguments(const std::vector<std::string>& arguments);
+  static Settings from_environment();
+  std::string serialize() const;
+
+  // Takes any spelling of a name, and refuses an unknown one. A later value replaces an earlier.
+  void set(std::string_view name, Value value);
+  // Sets a value only if none was given.
+  void suggest(std::string_view name, Value value);
+
+  const Value* find(std::string_view name) const;
+  // "max_steps=10 (job.yaml:3)", for messages.
+  std::string describe(std::string_view name) const;
+  const std::map<std::string, Value, std::less<>>& given() const { return given_; }
+  // Every setting with its typed value, defaults included.
+  Json to_json() const;
+
+ private:
+  void read_recipe(const std::filesystem::path& path);
+
+  std::map<std::string, Value, std::less<>> given_;
+};
+
+// The settings table, as `--help` prints it.
+std::string settings_help();
+
+}  // namespace xlaunch
