@@ -3,5 +3,7 @@ if(NOT XLAUNCH_RUNTIME)
   return()
 endif()
 
+add_subdirectory(data)
+
 include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)
 add_subdirectory(kernels)

@@ -11,6 +11,12 @@ namespace xlaunch {
 
 inline constexpr int32_t ignored_label = -100;
 
+struct ExampleCounts {
+  int64_t target_tokens = 0;
+  int64_t truncated = 0;        // examples that were cut to max_length
+  int64_t without_targets = 0;  // examples with nothing to learn
+};
+
 // Tokenized examples in a memory-mapped file that the prepare step wrote, in the order of their
 // rows. Each has at least one token, and every id lies within the model's vocabulary.
 class Examples {
@@ -21,7 +27,9 @@ class Examples {
   std::span<const int32_t> input_ids(int64_t row) const;
   // Unshifted: position i is predicted from those before it, so the first label is never used.
   std::span<const int32_t> labels(int64_t row) const;
+  bool is_truncated(int64_t row) const;
 
+  ExampleCounts counts() const;
   int64_t longest() const;
   int64_t total_tokens() const;
   // A hash of all ids and labels: equal on every node and machine exactly if the examples are.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "runtime/data/example.h"
+#include "runtime/data/examples_writer.h"
+#include "runtime/data/value.h"
+
+namespace xlaunch {
+
+// Turns a row into an example. A Refusal gives the cause, and the caller adds file and line.
+using EncodeRow = std::function<Example(const Value& row)>;
+
+// Streams the files' rows through an encoder on each core, and writes the examples in the rows'
+// order. Of several bad rows, the first is the one reported. Refuses files without any row.
+void encode_files(const std::vector<std::filesystem::path>& files,
+                  const std::function<EncodeRow()>& make_encoder, ExamplesWriter& writer);
+
+}  // namespace xlaunch

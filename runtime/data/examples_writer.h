@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "env/file.h"
+#include "runtime/data/digest.h"
+#include "runtime/data/examples_format.h"
+
+namespace xlaunch {
+
+// Streams examples into a file that `Examples` reads. The file is not valid before `finish`.
+class ExamplesWriter {
+ public:
+  explicit ExamplesWriter(const std::filesystem::path& path);
+
+  // `ids` is not empty, and `labels` is as long.
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool truncated);
+  void finish();
+
+ private:
+  File file_;
+  ExamplesHeader header_;
+  std::vector<ExampleEntry> entries_;
+  std::string pending_;
+  Digest digest_;
+};
+
+}  // namespace xlaunch

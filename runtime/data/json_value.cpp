@@ -1,0 +1,117 @@
+#include "runtime/data/json_value.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+
+#include "env/error.h"
+#include "env/json.h"
+#include "env/text.h"
+
+namespace xlaunch {
+namespace {
+
+namespace dom = simdjson::dom;
+
+constexpr size_t file_limit_bytes = size_t{256} << 20;
+
+Value convert(dom::element element);
+
+Value convert_object(dom::object object) {
+  constexpr size_t few_keys = 16;
+  const bool indexed = object.size() > few_keys;
+  std::unordered_map<std::string_view, size_t> places;
+  if (indexed) places.reserve(object.size());
+
+  Value::Dict entries;
+  entries.reserve(object.size());
+  for (const dom::key_value_pair field : object) {
+    const auto is_same = [&](const auto& entry) { return entry.first.as_string() == field.key; };
+    const size_t place = indexed ? places.try_emplace(field.key, entries.size()).first->second
+                                 : std::ranges::find_if(entries, is_same) - entries.begin();
+    if (place == entries.size()) entries.emplace_back(Value::string(std::string(field.key)), Value());
+    entries[place].second = convert(field.value);
+  }
+  return Value::dict(std::move(entries));
+}
+
+Value convert(dom::element element) {
+  if (dom::object object; element.get(object) == simdjson::SUCCESS) return convert_object(object);
+  if (dom::array array; element.get(array) == simdjson::SUCCESS) {
+    Value::List items;
+    items.reserve(array.size());
+    for (const dom::element item : array) items.push_back(convert(item));
+    return Value::list(std::move(items));
+  }
+  if (element.is_string()) return Value::string(std::string(element.get_string().value_unsafe()));
+  if (element.is_int64()) return Value::integer(element.get_int64().value_unsafe());
+  if (element.is_number()) return Value::real(element.get_double().value_unsafe());
+  if (element.is_bool()) return Value::boolean(element.get_bool().value_unsafe());
+  return Value::none();
+}
+
+std::string with_null_for_nan(std::string_view text) {
+  std::string result;
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (!in_string && text.substr(at).starts_with("NaN")) {
+      result += "null";
+      at += 2;
+      continue;
+    }
+    result += text[at];
+    if (text[at] == '"') in_string = !in_string;
+    if (text[at] == '\\' && at + 1 < text.size()) result += text[++at];
+  }
+  return result;
+}
+
+// simdjson does not say where a fault is, so a slower parser looks again.
+[[noreturn]] void refuse_broken(std::string_view text, std::string_view file, int64_t first_line,
+                                simdjson::error_code error) {
+  if (const auto at = find_invalid_utf8(text)) {
+    refuse("{}:{}: byte 0x{:02X} is not UTF-8; save the file as UTF-8", file,
+           first_line + std::ranges::count(text.substr(0, *at), '\n'),
+           static_cast<unsigned char>(text[*at]));
+  }
+  if (error == simdjson::DEPTH_ERROR) {
+    refuse("{}:{}: JSON nested deeper than the limit of {}; flatten it", file, first_line,
+           json_depth_limit);
+  }
+  if (!nlohmann::json::accept(text, /*ignore_comments=*/true)) {
+    parse_json(std::string(first_line - 1, '\n').append(text), file);
+  }
+  refuse("{}:{}: broken JSON ({}); correct the file there", file, first_line,
+         error == simdjson::BIGINT_ERROR ? "a whole number needs more than 64 bits"
+                                         : "it holds a comment");
+}
+
+}  // namespace
+
+Value parse_json_value(std::string_view text, std::string_view file, int64_t first_line) {
+  thread_local dom::parser parser;
+  if (parser.max_depth() != json_depth_limit && parser.allocate(0, json_depth_limit)) {
+    throw std::bad_alloc();
+  }
+  dom::element element;
+  if (parser.parse(text.data(), text.size()).get(element) != simdjson::SUCCESS) {
+    const std::string repaired = with_null_for_nan(text);
+    const auto error = parser.parse(repaired.data(), repaired.size()).get(element);
+    if (error == simdjson::MEMALLOC) throw std::bad_alloc();
+    if (error) refuse_broken(repaired, file, first_line, error);
+  }
+  return convert(element);
+}
+
+Value read_json_value(const std::filesystem::path& path) {
+  Value value = parse_json_value(read_text(path, file_limit_bytes), path.string());
+  if (!value.is(Value::Type::dict)) {
+    refuse("{}: holds {} where a JSON object is needed; check that it is the right file",
+           path.string(), describe_type(value));
+  }
+  return value;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace xlaunch {
+
+// The files that a path names: itself, a folder's data files at any depth, or a glob's matches.
+// Their order is the same on every machine. Refuses a path that gives none.
+std::vector<std::filesystem::path> find_data_files(const std::string& path);
+
+}  // namespace xlaunch

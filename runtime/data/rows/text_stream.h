@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "env/file.h"
+
+namespace xlaunch {
+
+// A text file's bytes, block by block: without a byte-order mark, and as UTF-8 if it was UTF-16.
+class TextStream {
+ public:
+  // Refuses compressed and binary formats by name.
+  explicit TextStream(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return file_.path(); }
+  double fraction_read() const;
+
+  // The bytes at hand, which stay valid until they are all consumed. Empty at the end.
+  std::string_view peek() {
+    if (at_ == block_.size()) refill();
+    return std::string_view(block_).substr(at_);
+  }
+  void consume(size_t bytes) { at_ += bytes; }
+
+ private:
+  void refill();
+
+  File file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+  std::string block_;
+  size_t at_ = 0;
+};
+
+}  // namespace xlaunch
