@@ -1,1 +1,2 @@
 add_subdirectory(prepare)
+xlaunch_program(xlaunch xlaunch xlaunch_launcher)

@@ -20,8 +20,8 @@ struct Program {
   bool native = false;
 };
 
-// The script, module or executable that `command` begins with. `flags` say how to run it.
-Program resolve_program(const Arguments& command, const Settings& flags);
+// The script, module or executable that `command` begins with. `given` says how to run it.
+Program resolve_program(const Arguments& command, const Settings& given);
 
 // Replaces $name, ${name} and $$ as Python's string.Template does, and leaves other text alone.
 std::string substitute(std::string_view text, const Variables& values);

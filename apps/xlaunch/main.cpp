@@ -1,0 +1,67 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "env/version.h"
+
+namespace xlaunch {
+namespace {
+
+struct Command {
+  std::string_view name;
+  std::string_view usage;
+  std::string_view summary;
+  int (*run)(const Settings& flags, const Arguments& arguments);
+};
+
+// The first row has no name, and takes whatever is not a command.
+constexpr Command commands[] = {
+    {"", "[LAUNCH] PROGRAM [ARGS]", "run script.py, -m module or any executable", run_program},
+};
+
+std::string help() {
+  std::string text = "Usage:\n";
+  for (const Command& command : commands) {
+    text += fmt::format("  xlaunch {:<38} {}\n", command.usage, command.summary);
+  }
+  return text + "\nLAUNCH: the flags of torchrun and `accelerate launch`, with - or _\n" +
+         launch_flags_help();
+}
+
+int dispatch(Arguments arguments) {
+  if (!arguments.empty() && arguments.front() == "launch") arguments.erase(arguments.begin());
+  Settings flags;
+  Arguments rest = take_leading_flags(arguments, flags);
+  if (is_switched_on(flags, "help") || is_switched_on(flags, "version")) {
+    fmt::print("{}", flags.contains("help") ? help() : fmt::format("xlaunch {}\n", version()));
+    return 0;
+  }
+  if (rest.empty() || rest.front().empty()) refuse("name a command or a program; see --help");
+
+  const auto* command = std::ranges::find(commands, rest.front(), &Command::name);
+  // `xlaunch -m train` runs the user's module of that name.
+  const bool is_program = is_switched_on(flags, "module") || is_switched_on(flags, "no_python");
+  if (is_program || command == std::end(commands)) return run_program(flags, rest);
+  rest.erase(rest.begin());
+  return command->run(flags, rest);
+}
+
+// Otherwise the next file opened would take a closed stream's place, and receive its output.
+void open_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+}
+
+}  // namespace
+}  // namespace xlaunch
+
+int main(int argc, char** argv) {
+  xlaunch::open_closed_streams();
+  return xlaunch::run_main([&] { return xlaunch::dispatch({argv + 1, argv + argc}); });
+}

@@ -1,0 +1,11 @@
+#include "apps/xlaunch/commands.h"
+#include "launcher/launch.h"
+
+namespace xlaunch {
+
+int run_program(const Settings& flags, const Arguments& arguments) {
+  const LaunchOptions options = resolve_launch_options(flags);
+  return launch(options, resolve_program(arguments, options.given));
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,191 @@
+#include "launcher/config/accelerate_file.h"
+
+#include <fmt/ranges.h>
+#include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <set>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/text.h"
+#include "launcher/config/flags.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr size_t limit_bytes = size_t{256} << 10;
+
+const std::vector<std::string> flag_keys = {
+    "mixed_precision", "debug",           "num_processes",     "num_machines",
+    "machine_rank",    "main_process_ip", "main_process_port", "gpu_ids",
+    "rdzv_backend",    "dynamo_backend",  "enable_cpu_affinity"};
+const std::vector<std::string> section_keys = {
+    "fsdp_config", "deepspeed_config", "parallelism_config", "megatron_lm_config",
+    "fp8_config",  "dynamo_config",    "mpirun_config"};
+const std::vector<std::string> translated_keys = {"distributed_type", "compute_environment",
+                                                  "use_cpu", "fp16"};
+// accelerate writes these into every file, and reads them only for TPUs or not at all.
+const std::vector<std::string> inert_keys = {
+    "same_network", "main_training_function", "downcast_bf16", "tpu_name", "tpu_zone", "tpu_vm",
+    "tpu_env",      "tpu_use_cluster",        "tpu_use_sudo",  "commands", "command_file"};
+
+bool is_among(const std::vector<std::string>& keys, std::string_view key) {
+  return std::ranges::find(keys, key) != keys.end();
+}
+
+class Reader {
+ public:
+  explicit Reader(const fs::path& path) : path_(path.string()) {}
+
+  Settings read(const YAML::Node& document) {
+    if (!document.IsMap()) {
+      refuse("{}: holds no `key: value` lines; `accelerate config` writes such a file", path_);
+    }
+    for_each_entry(document, [&](const std::string& key, const YAML::Node& value) {
+      if (is_among(section_keys, key)) return read_section(key, value);
+      if (is_among(flag_keys, key) || is_among(translated_keys, key)) return store(key, value);
+      if (!is_among(inert_keys, key) && unknown_.empty()) unknown_ = describe_unknown(key);
+    });
+    // SageMaker's files have keys of their own, so name the cause before any of those.
+    if (const auto place = take("compute_environment");
+        place && to_lower(place->value) != "local_machine") {
+      place->reject("cannot be honoured; use `accelerate launch` for SageMaker, or LOCAL_MACHINE");
+    }
+    if (!unknown_.empty()) throw Refusal(unknown_);
+    translate();
+    return std::move(settings_);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_entry(const YAML::Node& map, Visit visit) {
+    std::map<std::string, YAML::Node> seen;
+    for (const auto& entry : map) {
+      const std::string& key = entry.first.Scalar();
+      source_ = fmt::format("{}:{}: {:.80}", path_, entry.first.Mark().line + 1, key);
+      const auto [earlier, is_new] = seen.emplace(key, entry.second);
+      if (!is_new && earlier->second.Scalar() != entry.second.Scalar()) {
+        notice("{} is given twice; the later value counts", source_);
+      }
+      visit(key, entry.second);
+    }
+  }
+
+  std::string describe_unknown(const std::string& key) const {
+    std::vector<std::string> known;
+    for (const auto* keys : {&flag_keys, &section_keys, &translated_keys, &inert_keys}) {
+      known.insert(known.end(), keys->begin(), keys->end());
+    }
+    const auto close = closest_word(key, known);
+    return fmt::format("{} is not a key of accelerate's; {}", source_,
+                       close ? fmt::format("did you mean {}?", *close) : "remove it");
+  }
+
+  void store(const std::string& name, const YAML::Node& value) {
+    if (value.IsNull()) return;
+    std::vector<std::string> items;
+    if (value.IsScalar()) items.emplace_back(trim(value.Scalar()));
+    for (size_t index = 0; value.IsSequence() && index < value.size(); ++index) {
+      if (!value[index].IsScalar()) refuse("{} holds a nested list; give plain values", source_);
+      items.push_back(value[index].Scalar());
+    }
+    if (value.IsMap()) refuse("{} holds a section where a value belongs; check the indent", source_);
+    const std::string text = fmt::format("{}", fmt::join(items, ","));
+    if (!text.empty()) settings_[name] = {text, source_, Setting::Origin::file};
+  }
+
+  void read_section(const std::string& section, const YAML::Node& entries) {
+    if (entries.IsNull()) return;
+    if (!entries.IsMap()) refuse("{} must hold indented `key: value` lines, or {{}}", source_);
+    if (entries.size() == 0) return;
+    Setting keys{"", source_, Setting::Origin::file};
+    const std::string prefix = section.substr(0, section.find('_') + 1);
+    for_each_entry(entries, [&](const std::string& key, const YAML::Node& value) {
+      keys.value += (keys.value.empty() ? "" : ",") + key;
+      std::string name = find_launch_flag(prefix + key) != nullptr ? prefix + key : key;
+      if (name == "fsdp_backward_prefetch_policy") name = "fsdp_backward_prefetch";
+      const Flag* flag = find_launch_flag(name);
+      if (flag == nullptr) return notice("{} has no effect, as under accelerate", source_);
+      if (!flag->refusal.empty() && !value.IsNull()) {
+        refuse("{} cannot be honoured: {}", source_, flag->refusal);
+      }
+      store(name, value);
+    });
+    if (section == "deepspeed_config") settings_[section] = keys;
+    if (section == "parallelism_config") switch_on("use_parallelism_config", keys);
+  }
+
+  std::optional<Setting> take(const char* name) {
+    auto node = settings_.extract(name);
+    return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  }
+
+  void switch_on(const char* name, const Setting& cause) {
+    settings_[name] = {"true", cause.source, Setting::Origin::file};
+  }
+
+  void translate() {
+    const auto type = take("distributed_type");
+    if (!type) refuse("{}: has no distributed_type; add one, such as MULTI_GPU or 'NO'", path_);
+    const std::string mode = to_lower(type->value);
+    if (mode == "xla" || mode == "tpu") type->reject("cannot be honoured; use `accelerate launch`");
+    type->to_choice({"NO", "MULTI_CPU", "MULTI_GPU", "FSDP", "DEEPSPEED", "MEGATRON_LM", "MULTI_XPU",
+                     "MULTI_NPU", "MULTI_MLU", "MULTI_MUSA", "MULTI_SDAA", "MULTI_HPU",
+                     "MULTI_NEURON"});
+    const auto use_cpu = take("use_cpu");
+    if (use_cpu && use_cpu->to_bool()) switch_on("cpu", *use_cpu);
+    if (mode == "no") {
+      settings_.try_emplace("num_processes", Setting{"1", type->source, Setting::Origin::file});
+    } else if (mode == "multi_cpu") {
+      switch_on("cpu", *type);
+    } else {
+      switch_on(mode.starts_with("multi_") ? "multi_gpu" : ("use_" + mode).c_str(), *type);
+    }
+    if (const auto fp16 = take("fp16"); fp16 && fp16->to_bool()) {
+      settings_.try_emplace("mixed_precision", Setting{"fp16", fp16->source, fp16->origin});
+    }
+    // -1 is accelerate's way to leave the number to the command line.
+    if (const Setting* total = find_setting(settings_, "num_processes");
+        total != nullptr && total->value == "-1") {
+      take("num_processes");
+    }
+  }
+
+  std::string path_;
+  // The place of the entry being read.
+  std::string source_;
+  std::string unknown_;
+  Settings settings_;
+};
+
+}  // namespace
+
+fs::path default_accelerate_file() {
+  const std::string cache = get_variable("XDG_CACHE_HOME").value_or("~/.cache");
+  std::string home = get_variable("HF_HOME").value_or(cache + "/huggingface");
+  if (home.starts_with("~/")) home.replace(0, 1, get_variable("HOME").value_or(""));
+  return fs::path(home) / "accelerate/default_config.yaml";
+}
+
+Settings read_accelerate_file(const fs::path& path) {
+  std::string text = read_text(path, limit_bytes);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  try {
+    auto documents = YAML::LoadAll(text);
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.size() > 1) {
+      refuse("{}:{}: a second YAML document begins; keep one", path.string(),
+             documents[1].Mark().line + 1);
+    }
+    return Reader(path).read(documents.empty() ? YAML::Node() : documents.front());
+  } catch (const YAML::DeepRecursion& error) {
+    refuse("{}:{}: nested too deeply; flatten it", path.string(), error.mark.line + 1);
+  } catch (const YAML::Exception& error) {
+    refuse("{}:{}:{}: broken YAML ({}); correct the file there", path.string(), error.mark.line + 1,
+           error.mark.column + 1, error.msg);
+  }
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "launcher/config/setting.h"
+
+namespace xlaunch {
+
+// Where `accelerate config` saves its answers.
+std::filesystem::path default_accelerate_file();
+
+// Reads a file of any age as settings under their flags' names. `distributed_type` becomes the
+// switch of its mode, and "deepspeed_config" lists the keys of that section.
+Settings read_accelerate_file(const std::filesystem::path& path);
+
+}  // namespace xlaunch

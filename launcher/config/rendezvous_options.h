@@ -1,0 +1,15 @@
+#pragma once
+
+#include "launcher/config/options.h"
+
+namespace xlaunch {
+
+inline constexpr const char* job_token_variable = "XLAUNCH_JOB_TOKEN";
+inline constexpr int node_limit = 16384;
+
+RendezvousOptions resolve_rendezvous_options(const Settings& settings);
+
+// 128 random bits, written as a UUID.
+std::string random_id();
+
+}  // namespace xlaunch
