@@ -1,4 +1,13 @@
+// Sends each call to the CPU kernel if its tensors are exactly what that expects, and otherwise to
+// the twin, which copes with other devices and strides and reports sizes that do not match.
+#include <ATen/cpu/Utils.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "env/error.h"
 #include "runtime/kernels/attention.h"
+#include "runtime/kernels/cpu/kernels.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/matmul.h"
 #include "runtime/kernels/norm.h"
@@ -8,66 +17,232 @@
 #include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels {
+namespace {
+
+// Whether `tensor` is contiguous host memory of this type and these sizes.
+bool is(const at::Tensor& tensor, at::ScalarType type, at::IntArrayRef sizes) {
+  return tensor.is_cpu() && tensor.scalar_type() == type && tensor.sizes() == sizes &&
+         tensor.is_contiguous();
+}
+
+bool is_absent_or(const at::Tensor& tensor, at::ScalarType type, at::IntArrayRef sizes) {
+  return !tensor.defined() || is(tensor, type, sizes);
+}
+
+// Whether `tensor` is contiguous host memory of a type that the kernels know, and not empty.
+bool is_plain(const at::Tensor& tensor, int64_t dimensions = 2) {
+  const auto type = tensor.scalar_type();
+  return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
+         tensor.dim() == dimensions && tensor.numel() > 0 && is(tensor, type, tensor.sizes());
+}
+
+bool are_plain(const at::Tensor& a, const at::Tensor& b) {
+  return is_plain(a) && is_plain(b) && a.scalar_type() == b.scalar_type();
+}
+
+cpu::Type type_of(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.scalar_type() == at::kFloat) return cpu::Type::f32;
+  return tensor.scalar_type() == at::kBFloat16 ? cpu::Type::bf16 : cpu::Type::f16;
+}
+
+cpu::Matrix matrix(const at::Tensor& tensor) {
+  return {tensor.data_ptr(), type_of(tensor), tensor.size(0), tensor.size(1)};
+}
+
+template <class T = void>
+T* data_or_null(const at::Tensor& tensor) {
+  return tensor.defined() ? static_cast<T*>(tensor.data_ptr()) : nullptr;
+}
+
+// ATen reaches Intel's matrix units through oneDNN, and no vector code keeps up with those.
+bool suits_amx(const at::Tensor& x) {
+  static const bool has_amx = at::cpu::init_amx();
+  return has_amx && x.scalar_type() == at::kBFloat16;
+}
+
+void check(const Attention& options, const at::Tensor& qkv) {
+  if (options.kv_heads < 1 || options.heads < 1 || options.heads % options.kv_heads != 0 ||
+      qkv.dim() != 2 || qkv.size(1) != (options.heads + 2 * options.kv_heads) * options.head_dim) {
+    fail("attention: {} columns are not {} heads over {} KV heads of size {}", qkv.size(-1),
+         options.heads, options.kv_heads, options.head_dim);
+  }
+  const auto& offsets = options.offsets;
+  if (offsets.empty() ? qkv.size(0) != 0
+                      : offsets.front() != 0 || offsets.back() != qkv.size(0) ||
+                            !std::ranges::is_sorted(offsets)) {
+    fail("attention: document offsets must rise from 0 to the {} tokens", qkv.size(0));
+  }
+  if (options.dropout != 0 && options.dropout_keys.size() + 1 < offsets.size()) {
+    fail("attention: {} dropout keys for {} documents", options.dropout_keys.size(),
+         offsets.size() - 1);
+  }
+}
+
+cpu::AttentionCall attention_call(const at::Tensor& qkv, const AttentionResult& result,
+                                  const Attention& options) {
+  return {.qkv = matrix(qkv),
+          .output = result.output.data_ptr(),
+          .logsumexp = result.logsumexp.data_ptr<float>(),
+          .heads = options.heads,
+          .kv_heads = options.kv_heads,
+          .head_dim = options.head_dim,
+          .offsets = options.offsets,
+          .dropout = options.dropout,
+          .dropout_keys = options.dropout_keys,
+          .first_head = options.first_head};
+}
+
+}  // namespace
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
-  return twin::linear(x, weight, bias);
+  if (!are_plain(x, weight) || x.size(1) != weight.size(1) ||
+      !is_absent_or(bias, x.scalar_type(), {weight.size(0)}) || suits_amx(x)) {
+    return twin::linear(x, weight, bias);
+  }
+  auto y = at::empty({x.size(0), weight.size(0)}, x.options());
+  cpu::multiply({.result = matrix(y),
+                 .left = matrix(x),
+                 .right = matrix(weight),
+                 .transpose_right = true,
+                 .bias = data_or_null(bias)});
+  return y;
 }
 
 at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
-  return twin::linear_input_grad(dy, weight);
+  if (!are_plain(dy, weight) || dy.size(1) != weight.size(0) || suits_amx(dy)) {
+    return twin::linear_input_grad(dy, weight);
+  }
+  auto dx = at::empty({dy.size(0), weight.size(1)}, dy.options());
+  cpu::multiply({.result = matrix(dx), .left = matrix(dy), .right = matrix(weight)});
+  return dx;
 }
 
 void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
-  twin::add_linear_weight_grad(grad, dy, x);
+  if (!are_plain(dy, x) || dy.size(0) != x.size(0) ||
+      !is(grad, at::kFloat, {dy.size(1), x.size(1)})) {
+    return twin::add_linear_weight_grad(grad, dy, x);
+  }
+  cpu::multiply({.result = matrix(grad),
+                 .left = matrix(dy),
+                 .right = matrix(x),
+                 .transpose_left = true,
+                 .accumulate = true});
 }
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) {
-  return twin::rms_norm(x, weight, epsilon);
+  if (!is_plain(x) || !is(weight, x.scalar_type(), {x.size(1)})) {
+    return twin::rms_norm(x, weight, epsilon);
+  }
+  auto y = at::empty(x.sizes(), x.options());
+  cpu::rms_norm(matrix(x), weight.data_ptr(), epsilon, y.data_ptr());
+  return y;
 }
 
 at::Tensor rms_norm_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight,
                              float epsilon, const at::Tensor& weight_grad) {
-  return twin::rms_norm_backward(dy, x, weight, epsilon, weight_grad);
+  if (!are_plain(dy, x) || dy.sizes() != x.sizes() || !is(weight, x.scalar_type(), {x.size(1)}) ||
+      !is_absent_or(weight_grad, at::kFloat, {x.size(1)})) {
+    return twin::rms_norm_backward(dy, x, weight, epsilon, weight_grad);
+  }
+  auto dx = at::empty(x.sizes(), x.options());
+  cpu::rms_norm_backward(dy.data_ptr(), matrix(x), weight.data_ptr(), epsilon, dx.data_ptr(),
+                         data_or_null<float>(weight_grad));
+  return dx;
 }
 
 at::Tensor swiglu(const at::Tensor& gate_up) {
-  return twin::swiglu(gate_up);
+  if (!is_plain(gate_up) || gate_up.size(1) % 2 != 0) return twin::swiglu(gate_up);
+  auto y = at::empty({gate_up.size(0), gate_up.size(1) / 2}, gate_up.options());
+  cpu::swiglu(matrix(gate_up), y.data_ptr());
+  return y;
 }
 
 at::Tensor swiglu_backward(const at::Tensor& dy, const at::Tensor& gate_up) {
-  return twin::swiglu_backward(dy, gate_up);
+  if (!is_plain(dy) || !is(gate_up, dy.scalar_type(), {dy.size(0), 2 * dy.size(1)})) {
+    return twin::swiglu_backward(dy, gate_up);
+  }
+  auto grad = at::empty(gate_up.sizes(), gate_up.options());
+  cpu::swiglu_backward(dy.data_ptr(), matrix(gate_up), grad.data_ptr());
+  return grad;
 }
 
 void rotate_heads(const at::Tensor& x, int64_t heads, const at::Tensor& cos, const at::Tensor& sin,
                   bool inverse) {
-  twin::rotate_heads(x, heads, cos, sin, inverse);
+  if (!is_plain(x) || !is(cos, at::kFloat, {x.size(0), cos.size(-1)}) ||
+      !is(sin, at::kFloat, cos.sizes()) || heads * 2 * cos.size(1) > x.size(1)) {
+    return twin::rotate_heads(x, heads, cos, sin, inverse);
+  }
+  cpu::rotate_heads(matrix(x), heads, matrix(cos), matrix(sin), inverse);
 }
 
 AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
-  return twin::attention(qkv, options);
+  check(options, qkv);
+  if (!is_plain(qkv)) return twin::attention(qkv, options);
+  AttentionResult result{
+      .output = at::empty({qkv.size(0), options.heads * options.head_dim}, qkv.options()),
+      .logsumexp = at::empty({options.heads, qkv.size(0)}, at::kFloat)};
+  cpu::attention(attention_call(qkv, result, options));
+  return result;
 }
 
 at::Tensor attention_backward(const at::Tensor& dy, const at::Tensor& qkv,
                               const AttentionResult& result, const Attention& options) {
-  return twin::attention_backward(dy, qkv, result, options);
+  check(options, qkv);
+  if (!is_plain(qkv) ||
+      !is(dy, qkv.scalar_type(), {qkv.size(0), options.heads * options.head_dim}) ||
+      !is(result.output, qkv.scalar_type(), dy.sizes()) ||
+      !is(result.logsumexp, at::kFloat, {options.heads, qkv.size(0)})) {
+    return twin::attention_backward(dy, qkv, result, options);
+  }
+  auto grad = at::empty(qkv.sizes(), qkv.options());
+  cpu::attention_backward(attention_call(qkv, result, options), dy.data_ptr(), grad.data_ptr());
+  return grad;
 }
 
 at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets) {
-  return twin::logit_statistics(logits, targets);
+  if (!is_plain(logits) || !is(targets, at::kLong, {logits.size(0)})) {
+    return twin::logit_statistics(logits, targets);
+  }
+  auto statistics = at::empty({2, logits.size(0)}, at::kFloat);
+  auto* logsumexp = statistics.data_ptr<float>();
+  cpu::logit_statistics(matrix(logits), targets.data_ptr<int64_t>(), logsumexp,
+                        logsumexp + logits.size(0));
+  return statistics;
 }
 
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
                             const at::Tensor& logsumexp, float scale) {
-  twin::replace_logits_by_grad(logits, targets, logsumexp, scale);
+  if (!is_plain(logits) || !is(targets, at::kLong, {logits.size(0)}) ||
+      !is(logsumexp, at::kFloat, targets.sizes())) {
+    return twin::replace_logits_by_grad(logits, targets, logsumexp, scale);
+  }
+  cpu::replace_logits_by_grad(matrix(logits), targets.data_ptr<int64_t>(),
+                              logsumexp.data_ptr<float>(), scale);
 }
 
 void adamw(const at::Tensor& master, const at::Tensor& grad, const at::Tensor& first_moment,
            const at::Tensor& second_moment, const at::Tensor& copy, const AdamWStep& step) {
-  twin::adamw(master, grad, first_moment, second_moment, copy, step);
+  const int64_t count = master.numel();
+  const auto moments = first_moment.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat;
+  if (!is(master, at::kFloat, {count}) || !is(grad, at::kFloat, {count}) ||
+      !is(first_moment, moments, {count}) || !is(second_moment, moments, {count}) ||
+      (copy.defined() && (!is_plain(copy, 1) || copy.numel() != count))) {
+    return twin::adamw(master, grad, first_moment, second_moment, copy, step);
+  }
+  cpu::adamw({.count = count,
+              .master = master.data_ptr<float>(),
+              .grad = grad.data_ptr<float>(),
+              .first_moment = first_moment.data_ptr(),
+              .second_moment = second_moment.data_ptr(),
+              .moment_type = type_of(first_moment),
+              .copy = data_or_null(copy),
+              .copy_type = type_of(copy)},
+             step);
 }
 
 double sum_of_squares(const at::Tensor& values) {
-  return twin::sum_of_squares(values);
+  if (!is(values, at::kFloat, {values.numel()})) return twin::sum_of_squares(values);
+  return cpu::sum_of_squares(values.data_ptr<float>(), values.numel());
 }
 
 }  // namespace xlaunch::kernels

@@ -2,34 +2,9 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
-
-#include "runtime/spec/random.h"
+#include "runtime/kernels/adamw_step.h"
 
 namespace xlaunch::kernels {
-
-// Where a run of local elements lies in its whole tensor. Element i of the run, with j = first + i,
-// is number offset + j / local_columns * whole_columns + j % local_columns.
-struct ElementNumbering {
-  int64_t first = 0;
-  int64_t offset = 0;
-  int64_t local_columns = 1;
-  int64_t whole_columns = 1;
-};
-
-struct AdamWStep {
-  double learning_rate = 0;
-  double beta1 = 0;
-  double beta2 = 0;
-  double epsilon = 0;
-  double weight_decay = 0;
-  int64_t step = 1;      // from 1, for the bias correction
-  float grad_scale = 1;  // unscaling and clipping in one factor
-  // bf16 moments round stochastically, by bits 0-15 (first) and 16-31 (second) of
-  // rounding.bits(the element's number).
-  RandomKey rounding;
-  ElementNumbering numbering;
-};
 
 // torch.optim.AdamW on flat runs of equal length, in one pass. master and grad are fp32; the
 // moments are both fp32 or both bf16. The new weights also go to `copy`, in its dtype, if defined.

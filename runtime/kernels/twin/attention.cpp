@@ -1,4 +1,3 @@
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -7,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/kernels/twin/operators.h"
 #include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels::twin {

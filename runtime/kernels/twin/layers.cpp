@@ -1,4 +1,3 @@
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
@@ -6,6 +5,7 @@
 
 #include <limits>
 
+#include "runtime/kernels/twin/operators.h"
 #include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels::twin {

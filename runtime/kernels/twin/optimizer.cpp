@@ -1,8 +1,8 @@
-#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 
 #include <cmath>
 
+#include "runtime/kernels/twin/operators.h"
 #include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels::twin {

@@ -1,0 +1,324 @@
+// Causal attention from small matrix products, in memory that grows with one document's length.
+#include <cmath>
+
+#include "runtime/kernels/cpu/threads.h"
+
+#define HWY_TARGET_INCLUDE "runtime/kernels/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/kernels/cpu/packing-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+// Blocks of queries are whole tiles high, and blocks of keys whole panels wide.
+constexpr int64_t forward_queries = 24;
+constexpr int64_t forward_keys = 256;
+constexpr int64_t backward_queries = 48;
+constexpr int64_t backward_keys = 128;
+
+// An fp32 matrix with room for whole vectors in each row.
+template <class T = float>
+View<T> reserve_rows(Scratch& space, int64_t rows, int64_t columns) {
+  // An odd number of vectors keeps a column from falling into few cache sets.
+  const int64_t stride = (divide_up(columns, lanes) | 1) * lanes;
+  return {space.reserve<T>(rows * stride), stride};
+}
+
+template <class T>
+void store_row(const float* from, float factor, int64_t count, T* to) {
+  for_each_vector(count, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+    store(load(from + i) * splat(factor), to + i, extent);
+  });
+}
+
+// One document's keys and values of one head, and the heads of queries that share them. Queries and
+// keys are numbered within the document.
+struct Group {
+  Group(const AttentionCall& call, int64_t index)
+      : call(call),
+        document(index / call.kv_heads),
+        kv_head(index % call.kv_heads),
+        first_token(call.offsets[document]),
+        length(call.offsets[document + 1] - first_token),
+        first_head(kv_head * (call.heads / call.kv_heads)),
+        end_head(first_head + call.heads / call.kv_heads),
+        scale(1 / std::sqrt(static_cast<double>(call.head_dim))) {}
+
+  // A head of the output or of its gradient.
+  template <class T>
+  View<T> output(T* data, int64_t head) const {
+    return View<T>{data, call.heads * call.head_dim}.from(first_token, head * call.head_dim);
+  }
+
+  // Heads of qkv or of its gradient.
+  template <class T>
+  View<T> queries(T* data, int64_t head) const {
+    return View<T>{data, call.qkv.columns}.from(first_token, head * call.head_dim);
+  }
+  template <class T>
+  View<T> keys(T* data) const {
+    return queries(data, call.heads + kv_head);
+  }
+  template <class T>
+  View<T> values(T* data) const {
+    return queries(data, call.heads + call.kv_heads + kv_head);
+  }
+
+  float& logsumexp(int64_t head, int64_t query) const {
+    return call.logsumexp[head * call.qkv.rows + first_token + query];
+  }
+
+  // The mask: `query` sees the keys before this one.
+  static int64_t end_key(int64_t query) { return query + 1; }
+
+  // What dropout multiplies `count` of a query's weights by, from `key` on; null without dropout.
+  const float* dropout_factors(int64_t head, int64_t query, int64_t key, int64_t count) const {
+    const float dropout = call.dropout;
+    if (dropout == 0) return nullptr;
+    thread_local Scratch space;
+    count = round_up(count, lanes);
+    auto* factors = space.reserve<float>(count);
+    const RandomKey stream = call.dropout_keys[document].fold(call.first_head + head);
+    const int64_t first = query * length + key;
+    const float kept = 1 / (1 - dropout);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) factors[i] = stream.uniform(first + i) < dropout ? 0 : kept;
+    return factors;
+  }
+
+  const AttentionCall& call;
+  int64_t document, kv_head;
+  int64_t first_token, length;
+  int64_t first_head, end_head;
+  float scale;
+};
+
+struct Workspace {
+  Scratch keys, transposed_keys, values, queries, query_panels, grads, grad_panels;
+  Scratch scores, weights, d_scores, d_score_rows, d_score_panels;
+  Scratch sums, d_keys, d_values, expected;
+};
+
+Workspace& workspace() {
+  thread_local Workspace space;
+  return space;
+}
+
+// Turns a query's scores into `count` weights that are not yet normalised, and returns their sum.
+template <class Op>
+float weigh(const Group& group, int64_t head, int64_t query, const float* scores, int64_t count,
+            Op* weights) {
+  const int64_t seen = Group::end_key(query);
+  const float most = maximum(scores, seen) * group.scale;
+  const Vector scale = splat(group.scale);
+  const float* factors = group.dropout_factors(head, query, 0, seen);
+  Vector sum = hn::Zero(floats);
+  for_each_vector(seen, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+    const Vector weight =
+        within(extent, exponential(hn::MulSub(load(scores + i), scale, splat(most))), splat(0));
+    sum += weight;
+    store(factors ? weight * load(factors + i) : weight, weights + i);
+  });
+  for (int64_t i = round_up(seen, lanes); i < count; i += lanes) store(splat(0), weights + i);
+  const float total = sum_of_lanes(sum);
+  group.logsumexp(head, query) = most + std::log(total);
+  return total;
+}
+
+// A few queries at a time meet all their keys, so each softmax is taken whole.
+template <class T>
+void forward(const Group& group) {
+  using Op = Operand<T>;
+  Workspace& space = workspace();
+  const int64_t width = group.call.head_dim;
+  const T* qkv = static_cast<const T*>(group.call.qkv.data);
+  const auto keys =
+      pack_transposed<Op>(group.keys(qkv), width, group.length, space.transposed_keys);
+  const auto values = pack<Op>(group.values(qkv), group.length, width, space.values);
+  const auto scores = reserve_rows(space.scores, forward_queries, group.length);
+  const auto weights = reserve_rows<Op>(space.weights, forward_queries, group.length);
+  const auto sums = reserve_rows(space.sums, forward_queries, width);
+  const Left<Op> left_weights{weights.data, weights.stride, step_depth<Op>};
+  std::array<float, forward_queries> totals{};
+
+  for (int64_t head = group.first_head; head < group.end_head; ++head) {
+    const View<T> output = group.output(static_cast<T*>(group.call.output), head);
+    for (int64_t first = 0; first < group.length; first += forward_queries) {
+      const int64_t rows = std::min(forward_queries, group.length - first);
+      const int64_t seen = Group::end_key(first + rows - 1);
+      const View<const T> queries = group.queries(qkv, head).from(first, 0);
+      multiply_block(as_left<Op>(queries, rows, width, space.queries), keys, {rows, seen, width},
+                     scores, false);
+      for (int64_t r = 0; r < rows; ++r) {
+        totals[r] = weigh(group, head, first + r, scores.row(r), seen, weights.row(r));
+      }
+      for (int64_t key = 0; key < seen; key += forward_keys) {
+        multiply_block(left_weights.from(0, key), values.from(key, 0),
+                       {rows, width, std::min(forward_keys, seen - key)}, sums, key > 0);
+      }
+      for (int64_t r = 0; r < rows; ++r) {
+        store_row(sums.row(r), 1 / totals[r], width, output.row(first + r));
+      }
+    }
+  }
+}
+
+// Recomputes the weights a block of queries and keys at a time, from the saved logsumexp.
+template <class T>
+class Backward {
+ public:
+  Backward(const Group& group, const T* dy, T* d_qkv)
+      : group_(group), qkv_(static_cast<const T*>(group.call.qkv.data)), dy_(dy), d_qkv_(d_qkv) {}
+
+  void run() {
+    std::fill_n(d_keys_.data, length_ * d_keys_.stride, 0.0F);
+    std::fill_n(d_values_.data, length_ * d_values_.stride, 0.0F);
+    for (int64_t head = group_.first_head; head < group_.end_head; ++head) {
+      for (int64_t first = 0; first < length_; first += backward_queries) {
+        take_queries(head, first, std::min(backward_queries, length_ - first));
+      }
+    }
+    for (int64_t key = 0; key < length_; ++key) {
+      store_row(d_keys_.row(key), group_.scale, width_, group_.keys(d_qkv_).row(key));
+      store_row(d_values_.row(key), 1, width_, group_.values(d_qkv_).row(key));
+    }
+  }
+
+ private:
+  using Op = Operand<T>;
+
+  void take_queries(int64_t head, int64_t first, int64_t rows) {
+    const View<const T> queries = group_.queries(qkv_, head).from(first, 0);
+    const View<const T> grads = group_.output(dy_, head).from(first, 0);
+    const auto left_queries = as_left<Op>(queries, rows, width_, space_.queries);
+    const auto left_grads = as_left<Op>(grads, rows, width_, space_.grads);
+    const auto right_queries = pack<Op>(queries, rows, width_, space_.query_panels);
+    const auto right_grads = pack<Op>(grads, rows, width_, space_.grad_panels);
+    const auto output = group_.output(static_cast<const T*>(group_.call.output), head);
+    std::array<float, backward_queries> expected{};
+    for (int64_t r = 0; r < rows; ++r) expected[r] = dot(grads.row(r), output.row(first + r));
+
+    const int64_t seen = Group::end_key(first + rows - 1);
+    for (int64_t key = 0; key < seen; key += backward_keys) {
+      const int64_t count = std::min(backward_keys, seen - key);
+      multiply_block(left_queries, transposed_keys_.from(0, key), {rows, count, width_}, scores_,
+                     false);
+      multiply_block(left_grads, transposed_values_.from(0, key), {rows, count, width_}, d_scores_,
+                     false);
+      for (int64_t r = 0; r < rows; ++r) {
+        differentiate(head, first + r, key, count, expected[r], scores_.row(r), d_scores_.row(r));
+      }
+      multiply_block(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(key, 0),
+                     {rows, width_, count}, d_queries_, key > 0);
+      add_transposed(d_scores_, right_queries, {count, width_, rows}, d_keys_.from(key, 0));
+      add_transposed(scores_, right_grads, {count, width_, rows}, d_values_.from(key, 0));
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      store_row(d_queries_.row(r), group_.scale, width_,
+                group_.queries(d_qkv_, head).row(first + r));
+    }
+  }
+
+  float dot(const T* a, const T* b) const {
+    Vector sum = hn::Zero(floats);
+    for_each_vector(width_, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+      sum = hn::MulAdd(load(a + i, extent), load(b + i, extent), sum);
+    });
+    return sum_of_lanes(sum);
+  }
+
+  // For `count` keys from `key` on, turns a query's scores into its weights, and the gradients of
+  // its weights into those of its scaled scores. `expected` is the weighted mean of the former.
+  HWY_INLINE void differentiate(int64_t head, int64_t query, int64_t key, int64_t count,
+                                float expected, float* scores, float* grads) const {
+    const int64_t seen = std::clamp<int64_t>(Group::end_key(query) - key, 0, count);
+    const Vector scale = splat(group_.scale);
+    const Vector logsumexp = splat(group_.logsumexp(head, query));
+    const float* factors = group_.dropout_factors(head, query, key, seen);
+    for_each_vector(seen, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+      const Vector weight = exponential(hn::MulSub(load(scores + i), scale, logsumexp));
+      const Vector factor = factors ? load(factors + i) : splat(1);
+      const Vector grad = weight * hn::MulSub(load(grads + i), factor, splat(expected));
+      store(within(extent, weight * factor, splat(0)), scores + i);
+      store(within(extent, grad, splat(0)), grads + i);
+    });
+    for (int64_t i = round_up(seen, lanes); i < count; i += lanes) {
+      store(splat(0), scores + i);
+      store(splat(0), grads + i);
+    }
+  }
+
+  // sums += transpose(block) times right.
+  void add_transposed(View<float> block, const Panels<Op>& right, Shape shape, View<float> sums) {
+    const auto left = pack<Op>(block, shape.depth, shape.rows, space_.d_score_panels);
+    for (int64_t row = 0; row < shape.rows; row += panel_width) {
+      multiply_block(left.transposed(row), right,
+                     {std::min(panel_width, shape.rows - row), shape.columns, shape.depth},
+                     sums.from(row, 0), true);
+    }
+  }
+
+  const Group& group_;
+  const T* qkv_;
+  const T* dy_;
+  T* d_qkv_;
+  Workspace& space_ = workspace();
+  int64_t length_ = group_.length;
+  int64_t width_ = group_.call.head_dim;
+
+  Panels<Op> keys_ = pack<Op>(group_.keys(qkv_), length_, width_, space_.keys);
+  Panels<Op> transposed_keys_ =
+      pack_transposed<Op>(group_.keys(qkv_), width_, length_, space_.transposed_keys);
+  Panels<Op> transposed_values_ =
+      pack_transposed<Op>(group_.values(qkv_), width_, length_, space_.values);
+  View<float> scores_ = reserve_rows(space_.scores, backward_queries, backward_keys);
+  View<float> d_scores_ = reserve_rows(space_.d_scores, backward_queries, backward_keys);
+  View<float> d_queries_ = reserve_rows(space_.sums, backward_queries, width_);
+  View<float> d_keys_ = reserve_rows(space_.d_keys, length_, width_);
+  View<float> d_values_ = reserve_rows(space_.d_values, length_, width_);
+};
+
+// Calls body.operator()<T>(group) for every group, in parallel.
+template <class Body>
+void for_each_group(const AttentionCall& call, const Body& body) {
+  with_type(call.qkv.type, [&]<class T>() HWY_ATTR {
+    parallel_for((std::ssize(call.offsets) - 1) * call.kv_heads, 1,
+                 [&](int64_t index, int64_t) HWY_ATTR {
+                   const Group group(call, index);
+                   if (group.length > 0) body.template operator()<T>(group);
+                 });
+  });
+}
+
+void attention(const AttentionCall& call) {
+  for_each_group(call, []<class T>(const Group& group) HWY_ATTR { forward<T>(group); });
+}
+
+void attention_backward(const AttentionCall& call, const void* dy, void* d_qkv) {
+  for_each_group(call, [&]<class T>(const Group& group) HWY_ATTR {
+    Backward<T>(group, static_cast<const T*>(dy), static_cast<T*>(d_qkv)).run();
+  });
+}
+
+}  // namespace
+}  // namespace xlaunch::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace xlaunch::kernels::cpu {
+
+HWY_EXPORT(attention);
+HWY_EXPORT(attention_backward);
+
+void attention(const AttentionCall& call) {
+  HWY_DYNAMIC_DISPATCH(attention)(call);
+}
+
+void attention_backward(const AttentionCall& call, const void* dy, void* d_qkv) {
+  HWY_DYNAMIC_DISPATCH(attention_backward)(call, dy, d_qkv);
+}
+
+}  // namespace xlaunch::kernels::cpu
+#endif

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "runtime/kernels/adamw_step.h"
+#include "runtime/spec/random.h"
+
+// The vectorised kernels, on plain memory. They mean what their namesakes in runtime/kernels mean,
+// and trust their arguments. No result depends on the number of threads.
+namespace xlaunch::kernels::cpu {
+
+enum class Type { f32, bf16, f16 };
+
+// Contiguous rows, at any alignment.
+struct Matrix {
+  void* data = nullptr;
+  Type type = Type::f32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+// result = left times right, summed in fp32. No size is 0, and left and right have one type.
+struct Product {
+  Matrix result;  // of the operands' type, or fp32 with `accumulate`
+  Matrix left;
+  Matrix right;
+  bool transpose_left = false;
+  bool transpose_right = false;
+  const void* bias = nullptr;  // a row of the operands' type to add to each of the result's
+  bool accumulate = false;     // add to the result instead of replacing it
+};
+
+void multiply(const Product& product);
+
+// Pointers without a type hold that of the matrix beside them.
+void rms_norm(const Matrix& x, const void* weight, float epsilon, void* y);
+void rms_norm_backward(const void* dy, const Matrix& x, const void* weight, float epsilon, void* dx,
+                       float* weight_grad);
+
+void swiglu(const Matrix& gate_up, void* y);
+void swiglu_backward(const void* dy, const Matrix& gate_up, void* d_gate_up);
+
+void rotate_heads(const Matrix& x, int64_t heads, const Matrix& cos, const Matrix& sin,
+                  bool inverse);
+
+void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsumexp,
+                      float* target_logits);
+void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
+                            float scale);
+
+struct AttentionCall {
+  Matrix qkv;
+  void* output = nullptr;
+  float* logsumexp = nullptr;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  std::span<const int64_t> offsets;
+  float dropout = 0;
+  std::span<const RandomKey> dropout_keys;
+  int64_t first_head = 0;
+};
+
+// The forward pass writes `output` and `logsumexp`; the backward pass reads them.
+void attention(const AttentionCall& call);
+void attention_backward(const AttentionCall& call, const void* dy, void* d_qkv);
+
+struct AdamWBuffers {
+  int64_t count = 0;
+  float* master = nullptr;
+  const float* grad = nullptr;
+  void* first_moment = nullptr;
+  void* second_moment = nullptr;
+  Type moment_type = Type::f32;
+  void* copy = nullptr;
+  Type copy_type = Type::f32;
+};
+
+void adamw(const AdamWBuffers& buffers, const AdamWStep& step);
+double sum_of_squares(const float* values, int64_t count);
+
+}  // namespace xlaunch::kernels::cpu

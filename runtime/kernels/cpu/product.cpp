@@ -1,0 +1,266 @@
+// Matrix products. A block of the right operand is packed to stay in the L2 cache while strips of
+// the left, one tile high, pass over it.
+#include "runtime/kernels/cpu/threads.h"
+
+#define HWY_TARGET_INCLUDE "runtime/kernels/cpu/product.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/kernels/cpu/packing-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t max_block_steps = 512;
+constexpr int64_t max_block_bytes = 448 << 10;
+constexpr int64_t max_part_rows = 1152;
+constexpr int64_t max_part_columns = 1024;
+constexpr int64_t min_thread_work = 1 << 20;  // multiplications
+constexpr int64_t line_bytes = 64;
+
+// The size of the fewest even pieces of `total` that are multiples of `unit` and about `limit` at
+// most.
+int64_t piece_size(int64_t total, int64_t limit, int64_t unit) {
+  return round_up(divide_up(total, divide_up(total, std::max(unit, limit / unit * unit))), unit);
+}
+
+// Brings a rectangle into the L2 cache in `calls` instalments, so that arithmetic hides the wait.
+class Prefetch {
+ public:
+  Prefetch() = default;
+
+  template <class T>
+  Prefetch(View<T> view, int64_t rows, int64_t columns, int64_t calls)
+      : row_(reinterpret_cast<const char*>(view.data)),
+        stride_(view.stride * sizeof(T)),
+        row_bytes_(columns * sizeof(T)),
+        rows_(rows),
+        lines_per_call_(divide_up(rows * divide_up(row_bytes_, line_bytes), calls)) {}
+
+  void advance() {
+    for (int64_t line = 0; line < lines_per_call_ && rows_ > 0; ++line) {
+      __builtin_prefetch(row_ + offset_, 0, 2);
+      offset_ += line_bytes;
+      if (offset_ >= row_bytes_) {
+        row_ += stride_;
+        offset_ = 0;
+        --rows_;
+      }
+    }
+  }
+
+ private:
+  const char* row_ = nullptr;
+  int64_t stride_ = 0;
+  int64_t row_bytes_ = 0;
+  int64_t rows_ = 0;
+  int64_t lines_per_call_ = 0;
+  int64_t offset_ = 0;
+};
+
+struct Workspace {
+  Scratch left, right, sums;
+};
+
+Workspace& workspace() {
+  thread_local Workspace space;
+  return space;
+}
+
+// One thread's rectangle of the result.
+template <class T, class Result>
+class Part {
+ public:
+  Part(const Product& product, int64_t row, int64_t column, Shape shape)
+      : product_(product),
+        shape_(shape),
+        left_(product.transpose_left ? view_of<T>(product.left).from(0, row)
+                                     : view_of<T>(product.left).from(row, 0)),
+        right_(product.transpose_right ? view_of<T>(product.right).from(column, 0)
+                                       : view_of<T>(product.right).from(0, column)),
+        result_(view_of<Result>(product.result).from(row, column)),
+        bias_(product.bias ? static_cast<const T*>(product.bias) + column : nullptr),
+        block_depth_(piece_size(shape.depth, max_block_steps * step_depth<Op>, 2 * lanes)),
+        block_columns_(
+            piece_size(shape.columns, max_block_bytes / (block_depth_ * sizeof(Op)), panel_width)),
+        keeps_sums_(keeps_sums(product, shape.depth)) {}
+
+  // Whether the whole part's sums must wait in fp32 between blocks of depth.
+  static bool keeps_sums(const Product& product, int64_t depth) {
+    return !product.accumulate && depth > max_block_steps * step_depth<Op>;
+  }
+
+  void compute() {
+    Workspace& space = workspace();
+    sums_.stride = keeps_sums_ ? round_up(shape_.columns, lanes) : block_columns_;
+    sums_.data = space.sums.reserve<float>((keeps_sums_ ? shape_.rows : tile_rows) * sums_.stride);
+    for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
+      if (product_.transpose_left) {
+        sweep(pack<Op>(left_.from(k, 0), depth_at(k), shape_.rows, space.left), k, space.right);
+      } else {
+        sweep(as_left<Op>(left_.from(0, k), shape_.rows, depth_at(k), space.left), k, space.right);
+      }
+    }
+  }
+
+ private:
+  using Op = Operand<T>;
+
+  struct Strip {
+    Left<Op> left;
+    int64_t rows;
+    Prefetch next;
+  };
+
+  int64_t depth_at(int64_t k) const { return std::min(block_depth_, shape_.depth - k); }
+  int64_t columns_at(int64_t column) const {
+    return std::min(block_columns_, shape_.columns - column);
+  }
+
+  Strip strip_at(const Left<Op>& left, int64_t row, int64_t depth, int64_t tiles) const {
+    const int64_t rows = std::min(tile_rows, shape_.rows - row);
+    const View<const Op> next{left.from(row + rows, 0).data, left.row_stride};
+    return {left.from(row, 0), rows,
+            Prefetch(next, std::min(tile_rows, shape_.rows - row - rows), depth, tiles)};
+  }
+
+  // A strip ends with its panel, and fetches its share of the next panel.
+  Strip strip_at(const Panels<Op>& left, int64_t row, int64_t depth, int64_t tiles) const {
+    const int64_t panel_end = round_up(row + 1, panel_width);
+    const int64_t rows = std::min({tile_rows, shape_.rows - row, panel_end - row});
+    const View<Op> next{left.at(0, panel_end) + row % panel_width * depth, 0};
+    return {left.transposed(row), rows,
+            Prefetch(next, panel_end < shape_.rows ? 1 : 0, rows * depth, tiles)};
+  }
+
+  // The block of the right operand that follows the one at (k, column).
+  Prefetch next_block(int64_t k, int64_t column, int64_t tiles) const {
+    column += block_columns_;
+    if (column >= shape_.columns) {
+      column = 0;
+      k += block_depth_;
+    }
+    if (k >= shape_.depth) return {};
+    return product_.transpose_right
+               ? Prefetch(right_.from(column, k), columns_at(column), depth_at(k), tiles)
+               : Prefetch(right_.from(k, column), depth_at(k), columns_at(column), tiles);
+  }
+
+  // Takes in one block of depth, for all columns.
+  template <class PackedLeft>
+  void sweep(const PackedLeft& left, int64_t k, Scratch& space) const {
+    const int64_t depth = depth_at(k);
+    const bool finishes = !keeps_sums_ || k + depth == shape_.depth;
+    for (int64_t column = 0; column < shape_.columns; column += block_columns_) {
+      const int64_t columns = columns_at(column);
+      const Panels<Op> right =
+          product_.transpose_right
+              ? pack_transposed<Op>(right_.from(column, k), depth, columns, space)
+              : pack<Op>(right_.from(k, column), depth, columns, space);
+      const int64_t tiles = divide_up(columns, panel_width);
+      Prefetch next_right = next_block(k, column, tiles * divide_up(shape_.rows, tile_rows));
+
+      for (int64_t row = 0; row < shape_.rows;) {
+        Strip strip = strip_at(left, row, depth, tiles);
+        const View<float> sums = keeps_sums_ ? sums_.from(row, column) : sums_;
+        Prefetch result(result_.from(row, column), finishes ? strip.rows : 0, columns, tiles);
+        for (int64_t i = 0; i < columns; i += panel_width) {
+          const Shape tile{strip.rows, std::min(panel_width, columns - i), depth};
+          if (keeps_sums_) Prefetch(sums.from(0, i), tile.rows, tile.columns, 1).advance();
+          result.advance();
+          strip.next.advance();
+          next_right.advance();
+          multiply_block(strip.left, right.from(0, i), tile, sums.from(0, i), keeps_sums_ && k > 0);
+        }
+        if (finishes) finish(sums, row, strip.rows, column);
+        row += strip.rows;
+      }
+    }
+  }
+
+  void finish(View<float> sums, int64_t row, int64_t rows, int64_t column) const {
+    const bool accumulate = product_.accumulate;
+    const T* bias = bias_ ? bias_ + column : nullptr;
+    for (int64_t r = 0; r < rows; ++r) {
+      const float* from = sums.row(r);
+      Result* to = result_.row(row + r) + column;
+      for_each_vector(columns_at(column), [&](int64_t i, auto extent) XLAUNCH_INLINE {
+        Vector value = load(from + i);
+        if (accumulate) value += load(to + i, extent);
+        if (bias) value += load(bias + i, extent);
+        store(value, to + i, extent);
+      });
+    }
+  }
+
+  const Product& product_;
+  Shape shape_;
+  View<T> left_;
+  View<T> right_;
+  View<Result> result_;
+  const T* bias_;
+  int64_t block_depth_;
+  int64_t block_columns_;
+  bool keeps_sums_;
+  View<float> sums_{};
+};
+
+// Cuts the result into a rectangle per thread, as square as can be, so that least is packed twice.
+Shape share_of_thread(Shape whole) {
+  const int64_t work = whole.rows * whole.columns * whole.depth;
+  const int64_t threads = std::clamp<int64_t>(work / min_thread_work, 1, thread_count());
+  Shape best = whole;
+  for (int64_t down = 1; down <= threads; ++down) {
+    if (threads % down != 0) continue;
+    const Shape share{divide_up(whole.rows, down), divide_up(whole.columns, threads / down),
+                      whole.depth};
+    if (share.rows + share.columns < best.rows + best.columns) best = share;
+  }
+  return best;
+}
+
+template <class T, class Result>
+void multiply_in_parts(const Product& product) {
+  const Shape whole{product.result.rows, product.result.columns,
+                    product.transpose_left ? product.left.rows : product.left.columns};
+  const Shape share = share_of_thread(whole);
+  const int64_t rows =
+      piece_size(share.rows, max_part_rows, product.transpose_left ? panel_width : tile_rows);
+  const int64_t columns = Part<T, Result>::keeps_sums(product, whole.depth)
+                              ? piece_size(share.columns, max_part_columns, panel_width)
+                              : round_up(share.columns, panel_width);
+  const int64_t across = divide_up(whole.columns, columns);
+  parallel_for(divide_up(whole.rows, rows) * across, 1, [&](int64_t index, int64_t) HWY_ATTR {
+    const int64_t row = index / across * rows;
+    const int64_t column = index % across * columns;
+    const Shape shape{std::min(rows, whole.rows - row), std::min(columns, whole.columns - column),
+                      whole.depth};
+    Part<T, Result>(product, row, column, shape).compute();
+  });
+}
+
+void multiply(const Product& product) {
+  with_type(product.left.type, [&]<class T>() HWY_ATTR {
+    if (product.accumulate) {
+      multiply_in_parts<T, float>(product);
+    } else {
+      multiply_in_parts<T, T>(product);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace xlaunch::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace xlaunch::kernels::cpu {
+
+HWY_EXPORT(multiply);
+
+void multiply(const Product& product) {
+  HWY_DYNAMIC_DISPATCH(multiply)(product);
+}
+
+}  // namespace xlaunch::kernels::cpu
+#endif

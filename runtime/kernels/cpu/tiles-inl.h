@@ -1,0 +1,157 @@
+// The inner loop of every matrix product, and the layouts that it reads. Included once per
+// instruction set.
+//
+// A step of the loop takes 32 bits from each row on the left and each column on the right: one
+// fp32, or two bf16 that are neighbours in depth, the dimension summed over.
+#if defined(XLAUNCH_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef XLAUNCH_TILES_INL_H
+#undef XLAUNCH_TILES_INL_H
+#else
+#define XLAUNCH_TILES_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "runtime/kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
+
+// The type in which values of type T are multiplied.
+template <class T>
+using Operand =
+    std::conditional_t<HWY_NATIVE_DOT_BF16 && std::is_same_v<T, BFloat16>, BFloat16, float>;
+
+template <class Op>
+inline constexpr int64_t step_depth = sizeof(float) / sizeof(Op);
+
+// A tile's sums, with one step of the right operand, fill the vector registers.
+inline constexpr int64_t tile_rows = 6;
+inline constexpr int64_t tile_vectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
+inline constexpr int64_t panel_width = tile_vectors * lanes;
+
+// A left operand. Strides are in elements.
+template <class Op>
+struct Left {
+  Left from(int64_t row, int64_t k) const {
+    return {data + row * row_stride + k / step_depth<Op> * step_stride, row_stride, step_stride};
+  }
+
+  const Op* data;
+  int64_t row_stride;
+  int64_t step_stride;
+};
+
+// A right operand [depth, columns], stored as [panel][step][column of the panel] and padded with
+// zeros to whole steps and vectors.
+template <class Op>
+struct Panels {
+  static int64_t size(int64_t depth, int64_t columns) {
+    return round_up(depth, step_depth<Op>) * round_up(columns, panel_width);
+  }
+
+  Panels(Op* space, int64_t depth) : data(space), panel_stride(size(depth, panel_width)) {}
+
+  // `k` starts a step.
+  Op* at(int64_t k, uint64_t column) const {
+    return data + column / panel_width * panel_stride + k * panel_width +
+           column % panel_width * step_depth<Op>;
+  }
+
+  // `column` starts a panel.
+  Panels from(int64_t k, int64_t column) const {
+    Panels rest = *this;
+    rest.data = at(k, column);
+    return rest;
+  }
+
+  // The columns from `column` to its panel's end, as the rows of a left operand.
+  Left<Op> transposed(int64_t column) const {
+    return {at(0, column), step_depth<Op>, panel_width * step_depth<Op>};
+  }
+
+  Op* data;
+  int64_t panel_stride;
+};
+
+template <class Op>
+HWY_INLINE Vector add_step(Vector left, Vector right, Vector sum) {
+  if constexpr (std::is_same_v<Op, float>) {
+    return hn::MulAdd(left, right, sum);
+  } else {
+    const hn::Repartition<Op, Floats> pairs;
+    Vector odd = hn::Zero(floats);  // The native instruction leaves it alone.
+    return hn::ReorderWidenMulAccumulate(floats, hn::BitCast(pairs, left),
+                                         hn::BitCast(pairs, right), sum, odd);
+  }
+}
+
+template <class Op, int rows, int vectors>
+void multiply_tile(const Left<Op>& left, const Op* panel, int64_t steps, View<float> result,
+                   bool add) {
+  Vector sums[rows][vectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(floats);
+
+  const Op* column = left.data;
+  const auto* right = reinterpret_cast<const float*>(panel);
+  do {
+#pragma GCC unroll 6
+    for (int r = 0; r < rows; ++r) {
+      float word = 0;
+      std::memcpy(&word, column + r * left.row_stride, sizeof(word));
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] = add_step<Op>(splat(word), hn::Load(floats, right + v * lanes), sums[r][v]);
+      }
+    }
+    column += left.step_stride;
+    right += panel_width;
+  } while (--steps > 0);
+
+#pragma GCC unroll 6
+  for (int r = 0; r < rows; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; ++v) {
+      float* to = result.row(r) + v * lanes;
+      store(add ? sums[r][v] + load(to) : sums[r][v], to);
+    }
+  }
+}
+
+template <class Op, int... index>
+constexpr auto tile_table(std::integer_sequence<int, index...>) {
+  return std::array{&multiply_tile<Op, index / tile_vectors + 1, index % tile_vectors + 1>...};
+}
+
+struct Shape {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+// Sets `result` to left times right, or adds that. It writes whole vectors, so the result's rows
+// need room for them.
+template <class Op>
+HWY_INLINE void multiply_block(const Left<Op>& left, const Panels<Op>& right, Shape shape,
+                               View<float> result, bool add) {
+  static constexpr auto tiles =
+      tile_table<Op>(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+  const int64_t steps = divide_up(shape.depth, step_depth<Op>);
+  for (int64_t column = 0; column < shape.columns; column += panel_width) {
+    const int64_t vectors = std::min(tile_vectors, divide_up(shape.columns - column, lanes));
+    for (int64_t row = 0; row < shape.rows; row += tile_rows) {
+      const int64_t rows = std::min(tile_rows, shape.rows - row);
+      tiles[(rows - 1) * tile_vectors + vectors - 1](left.from(row, 0), right.at(0, column), steps,
+                                                     result.from(row, column), add);
+    }
+  }
+}
+
+}  // namespace xlaunch::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
