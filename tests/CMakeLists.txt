@@ -18,3 +18,7 @@ function(xlaunch_tests name)
 endfunction()
 
 xlaunch_tests(env FOLDERS env)
+
+if(XLAUNCH_RUNTIME)
+  xlaunch_tests(runtime FOLDERS runtime/kernels LIBRARIES xlaunch_kernels)
+endif()

@@ -1,0 +1,141 @@
+#include "runtime/kernels/attention.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+
+#include "runtime/kernels/twin/twin.h"
+#include "tests/runtime/kernels/compare.h"
+
+namespace xlaunch::kernels::test {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+// In bf16 the kernel rounds the weights and their gradients before it multiplies by them.
+constexpr double attention_roundings = 4;
+
+struct Batch {
+  Batch(Attention shape, at::ScalarType type, float dropout = 0) : options(std::move(shape)) {
+    const int64_t tokens = options.offsets.back();
+    qkv = normal({tokens, (options.heads + 2 * options.kv_heads) * options.head_dim}, type, 1);
+    dy = normal({tokens, options.heads * options.head_dim}, type, 2);
+    options.dropout = dropout;
+    options.first_head = 5;
+    for (size_t i = 1; i < options.offsets.size(); ++i) options.dropout_keys.emplace_back(i);
+  }
+
+  void check() const {
+    const AttentionResult saved = twin::attention(qkv, options);
+    const auto run = [&](auto forward, auto backward) -> Tensors {
+      const AttentionResult result = forward(qkv, options);
+      return {result.output, result.logsumexp, backward(dy, qkv, saved, options)};
+    };
+    check_against_twin([&] { return run(attention, attention_backward); },
+                       [&] { return run(twin::attention, twin::attention_backward); },
+                       attention_roundings);
+  }
+
+  Attention options;
+  at::Tensor qkv, dy;
+};
+
+// The header's definition, a query and a head at a time.
+at::Tensor attend_by_definition(const at::Tensor& qkv, const Attention& options) {
+  const auto heads = qkv.split(options.head_dim, 1);
+  Tensors outputs;
+  for (size_t document = 0; document + 1 < options.offsets.size(); ++document) {
+    const int64_t first = options.offsets[document];
+    const int64_t n = options.offsets[document + 1] - first;
+    for (int64_t q = 0; q < n; ++q) {
+      for (int64_t h = 0; h < options.heads; ++h) {
+        const int64_t shared = options.heads + h * options.kv_heads / options.heads;
+        const auto keys = heads[shared].narrow(0, first, q + 1);
+        const auto values = heads[shared + options.kv_heads].narrow(0, first, q + 1);
+        const auto weights =
+            (keys.mv(heads[h][first + q]) / std::sqrt(options.head_dim)).softmax(0);
+        const auto factors = at::ones({q + 1}) / (1 - options.dropout);
+        const RandomKey stream = options.dropout_keys[document].fold(options.first_head + h);
+        for (int64_t k = 0; k <= q; ++k) {
+          if (stream.uniform(q * n + k) < options.dropout) factors[k] = 0;
+        }
+        outputs.push_back(values.t().mv(weights * factors));
+      }
+    }
+  }
+  return at::cat(outputs).view({qkv.size(0), -1});
+}
+
+TEST_CASE("the twin of attention matches its definition under autograd") {
+  const Batch batch({4, 2, 6, {0, 7, 7, 8, 13}}, at::kFloat, GENERATE(0.0F, 0.3F));
+  const auto qkv = batch.qkv.clone().requires_grad_();
+  const auto output = attend_by_definition(qkv, batch.options);
+  output.backward(batch.dy);
+
+  const AttentionResult result = twin::attention(batch.qkv, batch.options);
+  check_close(result.output, output.detach());
+  check_close(twin::attention_backward(batch.dy, batch.qkv, result, batch.options), qkv.grad());
+}
+
+TEST_CASE("attention matches its twin") {
+  const auto type = GENERATE(from_range(all_types));
+  const auto [shape, dropout] = GENERATE(table<Attention, float>({
+      {{2, 1, 8, {0}}, 0},
+      {{1, 1, 2, {0, 1}}, 0},
+      {{6, 2, 64, {0, 1, 1, 18, 82, 179}}, 0},
+      {{2, 2, 7, {0, 33, 35}}, 0},
+      {{2, 1, 80, {0, 277}}, 0},
+      {{4, 2, 24, {0, 3, 104}}, 0.2F},
+      {{1, 1, 16, {0, 5}}, 1},
+  }));
+  CAPTURE(type, shape.heads, shape.head_dim, shape.offsets, dropout);
+  Batch(shape, type, dropout).check();
+}
+
+TEST_CASE("attention does not overflow on large scores") {
+  const Batch batch({2, 1, 16, {0, 40}}, at::kFloat);
+  // Eighths keep the scores exact; near 100, their rounding alone would move the weights.
+  batch.qkv.mul_(8).round_().div_(8);
+  batch.qkv.select(1, 0).fill_(25);
+  batch.qkv.select(1, 16).fill_(-25);
+  batch.qkv.select(1, 32).fill_(16);
+  batch.check();
+}
+
+TEST_CASE("a NaN reaches its own document's results, and other documents are as if alone") {
+  const auto type = GENERATE(from_range(all_types));
+  const int64_t column = GENERATE(0, 16, 24);  // a query, a key, a value
+  const Batch batch({2, 1, 8, {0, 9, 30, 37}}, type);
+  batch.qkv[8][column] = NAN;
+  batch.qkv[30][column] = INFINITY;
+  const auto middle = [](const at::Tensor& x) { return x.narrow(0, 9, 21); };
+  const Attention alone{2, 1, 8, {0, 21}};
+  on_every_instruction_set([&] {
+    const auto result = attention(batch.qkv, batch.options);
+    const auto grad = attention_backward(batch.dy, batch.qkv, result, batch.options);
+    CHECK(result.output[8].isnan().any().item<bool>());
+    CHECK(grad[8].isnan().any().item<bool>());
+    CHECK(!grad[30].isfinite().all().item<bool>());
+
+    const auto expected = attention(middle(batch.qkv), alone);
+    CHECK(middle(result.output).equal(expected.output));
+    CHECK(middle(grad).equal(
+        attention_backward(middle(batch.dy), middle(batch.qkv), expected, alone)));
+  });
+}
+
+TEST_CASE("attention rejects options that do not describe its input") {
+  const auto qkv = normal({5, 16}, at::kFloat, 1);
+  CHECK_THROWS_WITH(attention(qkv, {2, 1, 8, {0, 5}}), ContainsSubstring("16 columns are not"));
+  CHECK_THROWS_WITH(attention(qkv, {2, 1, 4, {0, 6}}), ContainsSubstring("to the 5 tokens"));
+  CHECK_THROWS_WITH(attention(qkv, {2, 1, 4, {0, 7, 5}}), ContainsSubstring("must rise"));
+  CHECK_THROWS_WITH(attention(qkv, {2, 1, 4, {0, 5}, 0.1F}), ContainsSubstring("0 dropout keys"));
+}
+
+}  // namespace
+}  // namespace xlaunch::kernels::test

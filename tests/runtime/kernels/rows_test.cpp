@@ -1,0 +1,174 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/rms_norm.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/zeros.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+#include <cmath>
+#include <complex>
+
+#include "runtime/kernels/cross_entropy.h"
+#include "runtime/kernels/norm.h"
+#include "runtime/kernels/rope.h"
+#include "runtime/kernels/swiglu.h"
+#include "runtime/kernels/twin/twin.h"
+#include "tests/runtime/kernels/compare.h"
+
+namespace xlaunch::kernels::test {
+namespace {
+
+constexpr float epsilon = 1e-2F;
+
+// Rows and columns; the last is large enough for several threads.
+const std::vector<std::pair<int64_t, int64_t>> shapes{{0, 8},  {3, 0},  {1, 2},
+                                                      {5, 32}, {4, 37}, {61, 1101}};
+
+// Puts a NaN in the second row and an infinity in the third, if there are enough rows.
+at::Tensor spoiled(const at::Tensor& x) {
+  if (x.size(0) == 4) {
+    x[1][-1] = NAN;
+    x[2][0] = INFINITY;
+  }
+  return x;
+}
+
+TEST_CASE("the twin of RMSNorm matches autograd") {
+  const auto x = normal({5, 11}, at::kFloat, 1).clone().requires_grad_();
+  const auto weight = normal({11}, at::kFloat, 2).clone().requires_grad_();
+  const auto dy = normal({5, 11}, at::kFloat, 3);
+  const auto y = at::rms_norm(x, {11}, weight, epsilon);
+  y.backward(dy);
+
+  const auto weight_grad = at::zeros({11}) + 1;
+  check_close(twin::rms_norm(x.detach(), weight.detach(), epsilon), y.detach());
+  check_close(twin::rms_norm_backward(dy, x.detach(), weight.detach(), epsilon, weight_grad),
+              x.grad());
+  check_close(weight_grad, weight.grad() + 1);
+}
+
+TEST_CASE("RMSNorm matches its twin") {
+  const auto type = GENERATE(from_range(all_types));
+  const auto [rows, width] = GENERATE(from_range(shapes));
+  CAPTURE(type, rows, width);
+  const auto x = spoiled(normal({rows, width}, type, 1));
+  const auto weight = normal({width}, type, 2);
+  const auto dy = normal({rows, width}, type, 3);
+  const auto run = [&](auto forward, auto backward) -> Tensors {
+    const auto weight_grad = normal({width}, at::kFloat, 4);
+    return {forward(x, weight, epsilon), backward(dy, x, weight, epsilon, weight_grad),
+            backward(dy, x, weight, epsilon, {}), weight_grad};
+  };
+  check_against_twin([&] { return run(kernels::rms_norm, rms_norm_backward); },
+                     [&] { return run(twin::rms_norm, twin::rms_norm_backward); });
+}
+
+TEST_CASE("the twin of SwiGLU matches autograd") {
+  const auto gate_up = normal({5, 14}, at::kFloat, 1, 3).clone().requires_grad_();
+  const auto dy = normal({5, 7}, at::kFloat, 2);
+  const auto y = at::silu(gate_up.narrow(1, 0, 7)) * gate_up.narrow(1, 7, 7);
+  y.backward(dy);
+  check_close(twin::swiglu(gate_up.detach()), y.detach());
+  check_close(twin::swiglu_backward(dy, gate_up.detach()), gate_up.grad());
+}
+
+TEST_CASE("SwiGLU matches its twin, on saturated gates too") {
+  const auto type = GENERATE(from_range(all_types));
+  const auto [rows, width] = GENERATE(from_range(shapes));
+  CAPTURE(type, rows, width);
+  const auto gate_up = spoiled(normal({rows, 2 * width}, type, 1, rows == 5 ? 80 : 2));
+  const auto dy = normal({rows, width}, type, 2);
+  check_against_twin(
+      [&] { return Tensors{swiglu(gate_up), swiglu_backward(dy, gate_up)}; },
+      [&] { return Tensors{twin::swiglu(gate_up), twin::swiglu_backward(dy, gate_up)}; });
+}
+
+TEST_CASE("the twin of RoPE multiplies each pair by a complex number, and the inverse undoes it") {
+  const auto x = normal({3, 16}, at::kFloat, 1);
+  const auto angles = normal({3, 2}, at::kFloat, 2);
+  const auto expected = x.clone();
+  for (int64_t token = 0; token < 3; ++token) {
+    for (const int64_t column : {0, 1, 4, 5, 8, 9}) {
+      const auto pair =
+          std::complex(x[token][column].item<float>(), x[token][column + 2].item<float>()) *
+          std::polar(1.0F, angles[token][column % 4].item<float>());
+      expected[token][column] = pair.real();
+      expected[token][column + 2] = pair.imag();
+    }
+  }
+  const auto rotated = x.clone();
+  twin::rotate_heads(rotated, 3, angles.cos(), angles.sin(), false);
+  check_close(rotated, expected);
+  twin::rotate_heads(rotated, 3, angles.cos(), angles.sin(), true);
+  check_close(rotated, x);
+}
+
+TEST_CASE("RoPE matches its twin") {
+  const auto type = GENERATE(from_range(all_types));
+  const auto [rows, half] = GENERATE(table<int64_t, int64_t>({{0, 4}, {1, 1}, {4, 21}, {300, 32}}));
+  CAPTURE(type, rows, half);
+  const auto x = spoiled(normal({rows, 8 * half}, type, 1));
+  const auto angles = normal({rows, half}, at::kFloat, 2, 3);
+  const auto run = [&](auto rotate) {
+    Tensors results{guarded(x), guarded(x)};
+    rotate(results[0], 3, guarded(angles.cos()), guarded(angles.sin()), false);
+    rotate(results[1], 4, guarded(angles.cos()), guarded(angles.sin()), true);
+    return results;
+  };
+  check_against_twin([&] { return run(rotate_heads); }, [&] { return run(twin::rotate_heads); });
+}
+
+TEST_CASE("the twins of cross-entropy match autograd over a vocabulary in two parts") {
+  const auto logits = normal({6, 11}, at::kFloat, 1, 3).clone().requires_grad_();
+  const auto targets = at::arange(6) * 2;
+  const auto losses = at::cross_entropy_loss(logits, targets, {}, at::Reduction::None);
+  (losses.sum() * 0.25).backward();
+
+  const auto low = logits.detach().narrow(1, 0, 4).clone();
+  const auto high = logits.detach().narrow(1, 4, 7).clone();
+  const auto of_low = twin::logit_statistics(low, targets);
+  const auto of_high = twin::logit_statistics(high, targets - 4);
+  const auto logsumexp = of_low[0].logaddexp(of_high[0]);
+  check_close(logsumexp - of_low[1] - of_high[1], losses.detach());
+  twin::replace_logits_by_grad(low, targets, logsumexp, 0.25);
+  twin::replace_logits_by_grad(high, targets - 4, logsumexp, 0.25);
+  check_close(at::cat({low, high}, 1), logits.grad());
+}
+
+TEST_CASE("cross-entropy matches its twins, with masked logits and other ranks' targets") {
+  const auto type = GENERATE(from_range(all_types));
+  const auto [rows, columns] = GENERATE(from_range(shapes));
+  CAPTURE(type, rows, columns);
+  const auto logits = spoiled(normal({rows, columns}, type, 1, 4));
+  if (rows == 5) {
+    logits[0][3] = -INFINITY;
+    logits[1].fill_(-INFINITY);
+    logits[2].sub_(500);
+  }
+  const auto targets = (at::arange(rows) * 19).remainder(columns + 2) - 1;
+  const auto logsumexp = twin::logit_statistics(logits, targets)[0];
+  const auto run = [&](auto statistics, auto replace) {
+    Tensors results = statistics(logits, targets).unbind();
+    results[1] = results[1].clone();
+    replace(results.emplace_back(guarded(logits)), targets, logsumexp, 1024);
+    return results;
+  };
+  check_against_twin([&] { return run(logit_statistics, replace_logits_by_grad); },
+                     [&] { return run(twin::logit_statistics, twin::replace_logits_by_grad); });
+}
+
+TEST_CASE("the kernels' exponential is within three units in the last place") {
+  const auto x = (at::arange(87000, at::kFloat) * -1e-3).unsqueeze(0);
+  const auto exact = x.to(at::kDouble).exp();
+  on_every_instruction_set([&] {
+    const auto result = x.clone();
+    replace_logits_by_grad(result, at::arange(1) - 1, at::zeros({1}), 1);
+    CHECK((result / exact - 1).abs().max().item<double>() < 3 * 0x1p-23);
+  });
+}
+
+}  // namespace
+}  // namespace xlaunch::kernels::test
