@@ -49,7 +49,7 @@ fs::path prepare_examples(const std::string& path, const JobSpec& job, int64_t v
 }
 
 int prepare() {
-  const JobSpec job = make_job_spec(Settings::from_environment());
+  const JobSpec job = make_job_spec(JobSettings::from_environment());
   Inputs inputs{job.model.name_or_path, job.data.path, fs::absolute(job.model.name_or_path)};
   const ModelFiles model = open_model_files(inputs.model_folder);
   inputs.train_examples = prepare_examples(job.data.path, job, model.config.vocab_size);

@@ -15,9 +15,9 @@ using Unit = Interval::Unit;
 
 void store_values(JobSpec& job) {
   for (const SettingGroup& group : settings_table(job)) {
-    for (const Setting& setting : group.settings) {
+    for (const SettingRow& setting : group.settings) {
       const std::string_view name = setting.names.front();
-      const Settings::Value* value = job.settings.find(name);
+      const JobSettings::Value* value = job.settings.find(name);
       if (value == nullptr) {
         if (!setting.fallback.empty()) setting.field.store(setting.fallback);
       } else if (!setting.field.store(value->text)) {
@@ -29,16 +29,16 @@ void store_values(JobSpec& job) {
 }
 
 void check_precision(JobSpec& job) {
-  const Settings& settings = job.settings;
+  const JobSettings& settings = job.settings;
   const auto switched = [&](const char* name) -> std::optional<bool> {
-    const Settings::Value* value = settings.find(name);
+    const JobSettings::Value* value = settings.find(name);
     return value != nullptr ? parse_boolean(value->text) : std::nullopt;
   };
   const auto conflict = [&](const char* first, const char* second) {
     refuse("{} contradicts {}; keep one", settings.describe(first), settings.describe(second));
   };
   if (switched("bf16") == true && switched("fp16") == true) conflict("bf16", "fp16");
-  if (const Settings::Value* mixed = settings.find("mixed_precision")) {
+  if (const JobSettings::Value* mixed = settings.find("mixed_precision")) {
     for (const char* name : {"bf16", "fp16"}) {
       if (switched(name) == true && to_lower(trim(mixed->text)) != name)
         conflict(name, "mixed_precision");
@@ -107,7 +107,7 @@ void check_inputs(const JobSpec& job) {
 
 }  // namespace
 
-JobSpec make_job_spec(const Settings& settings) {
+JobSpec make_job_spec(const JobSettings& settings) {
   JobSpec job;
   job.settings = settings;
   store_values(job);

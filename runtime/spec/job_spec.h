@@ -105,12 +105,12 @@ struct JobSpec {
   bool use_cpu = false;
   int64_t collective_timeout_seconds = 0;
   // What the user gave, and where.
-  Settings settings;
+  JobSettings settings;
 
   bool is_quick_start() const { return model.name_or_path.empty() && data.path.empty(); }
 };
 
 // Refuses a bad value or combination, naming where each part came from.
-JobSpec make_job_spec(const Settings& settings);
+JobSpec make_job_spec(const JobSettings& settings);
 
 }  // namespace xlaunch

@@ -54,7 +54,7 @@ YAML::Node parse_mapping(const std::filesystem::path& path) {
 
 }  // namespace
 
-void Settings::read_recipe(const std::filesystem::path& path) {
+void JobSettings::read_recipe(const std::filesystem::path& path) {
   std::set<std::string> seen;
   for (const auto& item : parse_mapping(path)) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);

@@ -25,7 +25,7 @@ struct Field {
 };
 
 // One row of the settings table, the only place that knows a setting's names, type and default.
-struct Setting {
+struct SettingRow {
   std::vector<std::string_view> names;  // the current name, then older ones and other tools'
   Field field;
   std::string_view fallback;  // empty: the field stays unset
@@ -34,7 +34,7 @@ struct Setting {
 
 struct SettingGroup {
   std::string_view title;
-  std::vector<Setting> settings;
+  std::vector<SettingRow> settings;
 };
 
 // The table, with its fields bound to `job`.

@@ -25,10 +25,10 @@ std::string with_underscores(std::string_view name) {
   return result;
 }
 
-const Setting* find_setting(std::string_view spelling) {
+const SettingRow* find_row(std::string_view spelling) {
   const std::string name = with_underscores(spelling);
   for (const SettingGroup& group : catalogue()) {
-    for (const Setting& setting : group.settings) {
+    for (const SettingRow& setting : group.settings) {
       if (std::ranges::find(setting.names, name) != setting.names.end()) return &setting;
     }
   }
@@ -39,7 +39,7 @@ const Setting* find_setting(std::string_view spelling) {
   const bool is_flag = source.starts_with('-');
   std::vector<std::string> known;
   for (const SettingGroup& group : catalogue()) {
-    for (const Setting& setting : group.settings) {
+    for (const SettingRow& setting : group.settings) {
       known.insert(known.end(), setting.names.begin(), setting.names.end());
     }
   }
@@ -70,8 +70,8 @@ Json typed(const Field& field, std::string_view text) {
 
 }  // namespace
 
-Settings Settings::from_arguments(const std::vector<std::string>& arguments) {
-  Settings settings;
+JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
+  JobSettings settings;
   std::vector<std::pair<std::string, Value>> flags;
   std::optional<std::string> recipe;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -88,7 +88,7 @@ Settings Settings::from_arguments(const std::vector<std::string>& arguments) {
     const size_t equals = word.find('=');
     const std::string flag = word.substr(0, equals);
     const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
-    const Setting* setting = find_setting(name);
+    const SettingRow* setting = find_row(name);
     if (setting == nullptr && !why_without_effect(with_underscores(name)))
       refuse_unknown(name, flag);
 
@@ -109,23 +109,23 @@ Settings Settings::from_arguments(const std::vector<std::string>& arguments) {
   return settings;
 }
 
-Settings Settings::from_environment() {
+JobSettings JobSettings::from_environment() {
   const auto text = get_variable(settings_variable);
   if (!text) refuse("{} is not set; start this program with `xlaunch train`", settings_variable);
-  Settings settings;
+  JobSettings settings;
   const Json json = parse_json(*text, settings_variable);
   for (const auto& [name, value] : json.items()) settings.set(name, {value.at(0), value.at(1)});
   return settings;
 }
 
-std::string Settings::serialize() const {
+std::string JobSettings::serialize() const {
   Json json = Json::object();
   for (const auto& [name, value] : given_) json[name] = Json::array({value.text, value.source});
   return json.dump();
 }
 
-void Settings::set(std::string_view name, Value value) {
-  const Setting* setting = find_setting(name);
+void JobSettings::set(std::string_view name, Value value) {
+  const SettingRow* setting = find_row(name);
   if (setting == nullptr) {
     const auto reason = why_without_effect(with_underscores(name));
     if (!reason) refuse_unknown(name, value.source);
@@ -143,26 +143,26 @@ void Settings::set(std::string_view name, Value value) {
   given_[current] = std::move(value);
 }
 
-void Settings::suggest(std::string_view name, Value value) {
+void JobSettings::suggest(std::string_view name, Value value) {
   if (find(name) == nullptr) set(name, std::move(value));
 }
 
-const Settings::Value* Settings::find(std::string_view name) const {
+const JobSettings::Value* JobSettings::find(std::string_view name) const {
   const auto found = given_.find(name);
   return found == given_.end() ? nullptr : &found->second;
 }
 
-std::string Settings::describe(std::string_view name) const {
+std::string JobSettings::describe(std::string_view name) const {
   const Value* value = find(name);
-  if (value == nullptr) return fmt::format("{}={} (default)", name, find_setting(name)->fallback);
+  if (value == nullptr) return fmt::format("{}={} (default)", name, find_row(name)->fallback);
   if (value->source.starts_with("--")) return fmt::format("{} {}", value->source, value->text);
   return fmt::format("{}={} ({})", name, value->text, value->source);
 }
 
-Json Settings::to_json() const {
+Json JobSettings::to_json() const {
   Json json = Json::object();
   for (const SettingGroup& group : catalogue()) {
-    for (const Setting& setting : group.settings) {
+    for (const SettingRow& setting : group.settings) {
       const Value* value = find(setting.names.front());
       const std::string_view text = value != nullptr ? value->text : setting.fallback;
       json[setting.names.front()] = text.empty() ? Json() : typed(setting.field, text);
@@ -175,7 +175,7 @@ std::string settings_help() {
   std::string help;
   for (const SettingGroup& group : catalogue()) {
     help += fmt::format("\n{}:\n", group.title);
-    for (const Setting& setting : group.settings) {
+    for (const SettingRow& setting : group.settings) {
       help += fmt::format("  --{}", setting.names.front());
       if (!setting.field.placeholder.empty()) help += " " + setting.field.placeholder;
       for (size_t i = 1; i < setting.names.size(); ++i)

@@ -14,7 +14,7 @@ namespace xlaunch {
 inline constexpr const char* settings_variable = "XLAUNCH_SETTINGS";
 
 // The settings that were given, as text under their current names, each with its source.
-class Settings {
+class JobSettings {
  public:
   struct Value {
     std::string text;
@@ -23,8 +23,8 @@ class Settings {
   };
 
   // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced.
-  static Settings from_arguments(const std::vector<std::string>& arguments);
-  static Settings from_environment();
+  static JobSettings from_arguments(const std::vector<std::string>& arguments);
+  static JobSettings from_environment();
   std::string serialize() const;
 
   // Takes any spelling of a name, and refuses an unknown one. A later value replaces an earlier.
