@@ -27,9 +27,13 @@ HWY_INLINE auto load_as_low_halves(const T* from, Extent extent) {
 template <class Op, class T>
 Panels<Op> pack(View<T> source, int64_t depth, int64_t columns, Scratch& space) {
   const Panels<Op> panels(space.reserve<Op>(Panels<Op>::size(depth, columns)), depth);
+  const int64_t rows_ahead = 2 * divide_up(2048, columns);  // a few pages' worth
   for (int64_t k = 0; k < depth; k += step_depth<Op>) {
     const T* row = source.row(k);
+    const T* ahead = source.row(k + rows_ahead + 1 < depth ? k + rows_ahead : k);
     for_each_vector(columns, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+      __builtin_prefetch(ahead + i);
+      if constexpr (step_depth<Op> == 2) __builtin_prefetch(ahead + source.stride + i);
       auto* to = reinterpret_cast<float*>(panels.at(k, i));
       if constexpr (step_depth<Op> == 1) {
         store(load(row + i, extent), to);

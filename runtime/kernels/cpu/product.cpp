@@ -11,52 +11,19 @@ HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+// A block of the right operand: deep, so that sums are seldom stored, and under half of an L2 cache.
 constexpr int64_t max_block_steps = 512;
 constexpr int64_t max_block_bytes = 448 << 10;
+// These bound a thread's packed left operand and its waiting sums.
 constexpr int64_t max_part_rows = 1152;
 constexpr int64_t max_part_columns = 1024;
 constexpr int64_t min_thread_work = 1 << 20;  // multiplications
-constexpr int64_t line_bytes = 64;
 
 // The size of the fewest even pieces of `total` that are multiples of `unit` and about `limit` at
 // most.
 int64_t piece_size(int64_t total, int64_t limit, int64_t unit) {
   return round_up(divide_up(total, divide_up(total, std::max(unit, limit / unit * unit))), unit);
 }
-
-// Brings a rectangle into the L2 cache in `calls` instalments, so that arithmetic hides the wait.
-class Prefetch {
- public:
-  Prefetch() = default;
-
-  template <class T>
-  Prefetch(View<T> view, int64_t rows, int64_t columns, int64_t calls)
-      : row_(reinterpret_cast<const char*>(view.data)),
-        stride_(view.stride * sizeof(T)),
-        row_bytes_(columns * sizeof(T)),
-        rows_(rows),
-        lines_per_call_(divide_up(rows * divide_up(row_bytes_, line_bytes), calls)) {}
-
-  void advance() {
-    for (int64_t line = 0; line < lines_per_call_ && rows_ > 0; ++line) {
-      __builtin_prefetch(row_ + offset_, 0, 2);
-      offset_ += line_bytes;
-      if (offset_ >= row_bytes_) {
-        row_ += stride_;
-        offset_ = 0;
-        --rows_;
-      }
-    }
-  }
-
- private:
-  const char* row_ = nullptr;
-  int64_t stride_ = 0;
-  int64_t row_bytes_ = 0;
-  int64_t rows_ = 0;
-  int64_t lines_per_call_ = 0;
-  int64_t offset_ = 0;
-};
 
 struct Workspace {
   Scratch left, right, sums;
@@ -119,18 +86,15 @@ class Part {
 
   Strip strip_at(const Left<Op>& left, int64_t row, int64_t depth, int64_t tiles) const {
     const int64_t rows = std::min(tile_rows, shape_.rows - row);
-    const View<const Op> next{left.from(row + rows, 0).data, left.row_stride};
+    const int64_t next_rows = std::min(tile_rows, shape_.rows - row - rows);
     return {left.from(row, 0), rows,
-            Prefetch(next, std::min(tile_rows, shape_.rows - row - rows), depth, tiles)};
+            Prefetch(left.from(row + rows, 0).data, left.row_stride, next_rows, depth, tiles)};
   }
 
-  // A strip ends with its panel, and fetches its share of the next panel.
-  Strip strip_at(const Panels<Op>& left, int64_t row, int64_t depth, int64_t tiles) const {
+  // A strip of a transposed operand ends with its panel, whose lines it shares with the next.
+  Strip strip_at(const Panels<Op>& left, int64_t row, int64_t, int64_t) const {
     const int64_t panel_end = round_up(row + 1, panel_width);
-    const int64_t rows = std::min({tile_rows, shape_.rows - row, panel_end - row});
-    const View<Op> next{left.at(0, panel_end) + row % panel_width * depth, 0};
-    return {left.transposed(row), rows,
-            Prefetch(next, panel_end < shape_.rows ? 1 : 0, rows * depth, tiles)};
+    return {left.transposed(row), std::min({tile_rows, shape_.rows - row, panel_end - row}), {}};
   }
 
   // The block of the right operand that follows the one at (k, column).
@@ -142,8 +106,8 @@ class Part {
     }
     if (k >= shape_.depth) return {};
     return product_.transpose_right
-               ? Prefetch(right_.from(column, k), columns_at(column), depth_at(k), tiles)
-               : Prefetch(right_.from(k, column), depth_at(k), columns_at(column), tiles);
+               ? right_.from(column, k).prefetch(columns_at(column), depth_at(k), tiles)
+               : right_.from(k, column).prefetch(depth_at(k), columns_at(column), tiles);
   }
 
   // Takes in one block of depth, for all columns.
@@ -163,10 +127,9 @@ class Part {
       for (int64_t row = 0; row < shape_.rows;) {
         Strip strip = strip_at(left, row, depth, tiles);
         const View<float> sums = keeps_sums_ ? sums_.from(row, column) : sums_;
-        Prefetch result(result_.from(row, column), finishes ? strip.rows : 0, columns, tiles);
+        Prefetch result = result_.from(row, column).prefetch(finishes ? strip.rows : 0, columns, tiles);
         for (int64_t i = 0; i < columns; i += panel_width) {
           const Shape tile{strip.rows, std::min(panel_width, columns - i), depth};
-          if (keeps_sums_) Prefetch(sums.from(0, i), tile.rows, tile.columns, 1).advance();
           result.advance();
           strip.next.advance();
           next_right.advance();

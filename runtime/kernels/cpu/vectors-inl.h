@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "runtime/kernels/cpu/kernels.h"
+#include "runtime/kernels/cpu/prefetch.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
@@ -58,6 +59,9 @@ struct View {
   T* row(int64_t index) const { return data + index * stride; }
   View from(int64_t first_row, int64_t first_column) const {
     return {row(first_row) + first_column, stride};
+  }
+  Prefetch prefetch(int64_t rows, int64_t columns, int64_t calls) const {
+    return {data, stride, rows, columns, calls};
   }
 
   T* data;

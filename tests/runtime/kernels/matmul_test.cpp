@@ -74,6 +74,14 @@ TEST_CASE("matrix products carry NaN and infinity to their own rows and columns"
   layer.check();
 }
 
+TEST_CASE("an fp16 result that is too large becomes infinite, as loss scaling expects") {
+  const Layer layer(3, 20, 40, at::kHalf);
+  layer.dy.fill_(2000);
+  layer.weight.fill_(-1);
+  on_every_instruction_set(
+      [&] { CHECK(linear_input_grad(layer.dy, layer.weight).isneginf().all().item<bool>()); });
+}
+
 TEST_CASE("a token's product does not depend on the rest of the batch") {
   const Layer layer(50, 1100, 70, at::kFloat);
   const auto some = [](const at::Tensor& x) { return x.narrow(0, 17, 5); };
