@@ -11,7 +11,8 @@ HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// A block of the right operand: deep, so that sums are seldom stored, and under half of an L2 cache.
+// A block of the right operand: deep, so that sums are seldom stored, and under half of an L2
+// cache.
 constexpr int64_t max_block_steps = 512;
 constexpr int64_t max_block_bytes = 448 << 10;
 // These bound a thread's packed left operand and its waiting sums.
@@ -127,7 +128,8 @@ class Part {
       for (int64_t row = 0; row < shape_.rows;) {
         Strip strip = strip_at(left, row, depth, tiles);
         const View<float> sums = keeps_sums_ ? sums_.from(row, column) : sums_;
-        Prefetch result = result_.from(row, column).prefetch(finishes ? strip.rows : 0, columns, tiles);
+        Prefetch result =
+            result_.from(row, column).prefetch(finishes ? strip.rows : 0, columns, tiles);
         for (int64_t i = 0; i < columns; i += panel_width) {
           const Shape tile{strip.rows, std::min(panel_width, columns - i), depth};
           result.advance();

@@ -26,7 +26,7 @@ using Operand =
     std::conditional_t<HWY_NATIVE_DOT_BF16 && std::is_same_v<T, BFloat16>, BFloat16, float>;
 
 template <class Op>
-inline constexpr int64_t step_depth = sizeof(float) / sizeof(Op);
+inline constexpr int64_t step_depth = std::is_same_v<Op, float> ? 1 : 2;
 
 // A tile's sums, with one step of the right operand, fill the vector registers.
 inline constexpr int64_t tile_rows = 6;
