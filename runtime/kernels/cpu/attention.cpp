@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "runtime/kernels/cpu/attention.cpp"
 #include <hwy/foreach_target.h>
 
+#include "runtime/kernels/cpu/attention_group-inl.h"
 #include "runtime/kernels/cpu/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -18,7 +19,7 @@ constexpr int64_t forward_keys = 256;
 constexpr int64_t backward_queries = 48;
 constexpr int64_t backward_keys = 128;
 
-// An fp32 matrix with room for whole vectors in each row.
+// A matrix with room for whole vectors in each row.
 template <class T = float>
 View<T> reserve_rows(Scratch& space, int64_t rows, int64_t columns) {
   // An odd number of vectors keeps a column from falling into few cache sets.
@@ -32,68 +33,6 @@ void store_row(const float* from, float factor, int64_t count, T* to) {
     store(load(from + i) * splat(factor), to + i, extent);
   });
 }
-
-// One document's keys and values of one head, and the heads of queries that share them. Queries and
-// keys are numbered within the document.
-struct Group {
-  Group(const AttentionCall& call, int64_t index)
-      : call(call),
-        document(index / call.kv_heads),
-        kv_head(index % call.kv_heads),
-        first_token(call.offsets[document]),
-        length(call.offsets[document + 1] - first_token),
-        first_head(kv_head * (call.heads / call.kv_heads)),
-        end_head(first_head + call.heads / call.kv_heads),
-        scale(1 / std::sqrt(static_cast<double>(call.head_dim))) {}
-
-  // A head of the output or of its gradient.
-  template <class T>
-  View<T> output(T* data, int64_t head) const {
-    return View<T>{data, call.heads * call.head_dim}.from(first_token, head * call.head_dim);
-  }
-
-  // Heads of qkv or of its gradient.
-  template <class T>
-  View<T> queries(T* data, int64_t head) const {
-    return View<T>{data, call.qkv.columns}.from(first_token, head * call.head_dim);
-  }
-  template <class T>
-  View<T> keys(T* data) const {
-    return queries(data, call.heads + kv_head);
-  }
-  template <class T>
-  View<T> values(T* data) const {
-    return queries(data, call.heads + call.kv_heads + kv_head);
-  }
-
-  float& logsumexp(int64_t head, int64_t query) const {
-    return call.logsumexp[head * call.qkv.rows + first_token + query];
-  }
-
-  // The mask: `query` sees the keys before this one.
-  static int64_t end_key(int64_t query) { return query + 1; }
-
-  // What dropout multiplies `count` of a query's weights by, from `key` on; null without dropout.
-  const float* dropout_factors(int64_t head, int64_t query, int64_t key, int64_t count) const {
-    const float dropout = call.dropout;
-    if (dropout == 0) return nullptr;
-    thread_local Scratch space;
-    count = round_up(count, lanes);
-    auto* factors = space.reserve<float>(count);
-    const RandomKey stream = call.dropout_keys[document].fold(call.first_head + head);
-    const int64_t first = query * length + key;
-    const float kept = 1 / (1 - dropout);
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) factors[i] = stream.uniform(first + i) < dropout ? 0 : kept;
-    return factors;
-  }
-
-  const AttentionCall& call;
-  int64_t document, kv_head;
-  int64_t first_token, length;
-  int64_t first_head, end_head;
-  float scale;
-};
 
 struct Workspace {
   Scratch keys, transposed_keys, values, queries, query_panels, grads, grad_panels;
@@ -173,16 +112,20 @@ class Backward {
       : group_(group), qkv_(static_cast<const T*>(group.call.qkv.data)), dy_(dy), d_qkv_(d_qkv) {}
 
   void run() {
-    std::fill_n(d_keys_.data, length_ * d_keys_.stride, 0.0F);
-    std::fill_n(d_values_.data, length_ * d_values_.stride, 0.0F);
+    if (group_.writes_keys) {
+      std::fill_n(d_keys_.data, covered_ * d_keys_.stride, 0.0F);
+      std::fill_n(d_values_.data, covered_ * d_values_.stride, 0.0F);
+    }
+    const int64_t first_query = first_key_ / backward_queries * backward_queries;
     for (int64_t head = group_.first_head; head < group_.end_head; ++head) {
-      for (int64_t first = 0; first < length_; first += backward_queries) {
-        take_queries(head, first, std::min(backward_queries, length_ - first));
+      for (int64_t first = first_query; first < group_.length; first += backward_queries) {
+        take_queries(head, first, std::min(backward_queries, group_.length - first));
       }
     }
-    for (int64_t key = 0; key < length_; ++key) {
-      store_row(d_keys_.row(key), group_.scale, width_, group_.keys(d_qkv_).row(key));
-      store_row(d_values_.row(key), 1, width_, group_.values(d_qkv_).row(key));
+    if (!group_.writes_keys) return;
+    for (int64_t i = 0; i < covered_; ++i) {
+      store_row(d_keys_.row(i), group_.scale, width_, group_.keys(d_qkv_).row(first_key_ + i));
+      store_row(d_values_.row(i), 1, width_, group_.values(d_qkv_).row(first_key_ + i));
     }
   }
 
@@ -200,24 +143,29 @@ class Backward {
     std::array<float, backward_queries> expected{};
     for (int64_t r = 0; r < rows; ++r) expected[r] = dot(grads.row(r), output.row(first + r));
 
-    const int64_t seen = Group::end_key(first + rows - 1);
-    for (int64_t key = 0; key < seen; key += backward_keys) {
-      const int64_t count = std::min(backward_keys, seen - key);
-      multiply_block(left_queries, transposed_keys_.from(0, key), {rows, count, width_}, scores_,
-                     false);
-      multiply_block(left_grads, transposed_values_.from(0, key), {rows, count, width_}, d_scores_,
-                     false);
+    const int64_t seen = std::min(covered_, Group::end_key(first + rows - 1) - first_key_);
+    for (int64_t i = 0; i < seen; i += backward_keys) {
+      const int64_t count = std::min(backward_keys, seen - i);
+      const Shape block{rows, count, width_};
+      multiply_block(left_queries, transposed_keys_.from(0, i), block, scores_, false);
+      multiply_block(left_grads, transposed_values_.from(0, i), block, d_scores_, false);
       for (int64_t r = 0; r < rows; ++r) {
-        differentiate(head, first + r, key, count, expected[r], scores_.row(r), d_scores_.row(r));
+        differentiate(head, first + r, first_key_ + i, count, expected[r], scores_.row(r),
+                      d_scores_.row(r));
       }
-      multiply_block(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(key, 0),
-                     {rows, width_, count}, d_queries_, key > 0);
-      add_transposed(d_scores_, right_queries, {count, width_, rows}, d_keys_.from(key, 0));
-      add_transposed(scores_, right_grads, {count, width_, rows}, d_values_.from(key, 0));
+      if (group_.writes_queries) {
+        multiply_block(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(i, 0),
+                       {rows, width_, count}, d_queries_, i > 0);
+      }
+      if (group_.writes_keys) {
+        add_transposed(d_scores_, right_queries, {count, width_, rows}, d_keys_.from(i, 0));
+        add_transposed(scores_, right_grads, {count, width_, rows}, d_values_.from(i, 0));
+      }
     }
+    if (!group_.writes_queries) return;
+    const View<T> d_queries = group_.queries(d_qkv_, head).from(first, 0);
     for (int64_t r = 0; r < rows; ++r) {
-      store_row(d_queries_.row(r), group_.scale, width_,
-                group_.queries(d_qkv_, head).row(first + r));
+      store_row(d_queries_.row(r), group_.scale, width_, d_queries.row(r));
     }
   }
 
@@ -230,7 +178,7 @@ class Backward {
   }
 
   // For `count` keys from `key` on, turns a query's scores into its weights, and the gradients of
-  // its weights into those of its scaled scores. `expected` is the weighted mean of the former.
+  // its weights into those of its scaled scores. `expected` is those gradients' weighted mean.
   HWY_INLINE void differentiate(int64_t head, int64_t query, int64_t key, int64_t count,
                                 float expected, float* scores, float* grads) const {
     const int64_t seen = std::clamp<int64_t>(Group::end_key(query) - key, 0, count);
@@ -265,40 +213,50 @@ class Backward {
   const T* dy_;
   T* d_qkv_;
   Workspace& space_ = workspace();
-  int64_t length_ = group_.length;
+  int64_t first_key_ = group_.first_key;
+  int64_t covered_ = group_.keys_covered;
   int64_t width_ = group_.call.head_dim;
 
-  Panels<Op> keys_ = pack<Op>(group_.keys(qkv_), length_, width_, space_.keys);
-  Panels<Op> transposed_keys_ =
-      pack_transposed<Op>(group_.keys(qkv_), width_, length_, space_.transposed_keys);
+  // These hold the covered keys, from row or column 0.
+  Panels<Op> keys_ = pack<Op>(group_.keys(qkv_).from(first_key_, 0), covered_, width_, space_.keys);
+  Panels<Op> transposed_keys_ = pack_transposed<Op>(group_.keys(qkv_).from(first_key_, 0), width_,
+                                                    covered_, space_.transposed_keys);
   Panels<Op> transposed_values_ =
-      pack_transposed<Op>(group_.values(qkv_), width_, length_, space_.values);
+      pack_transposed<Op>(group_.values(qkv_).from(first_key_, 0), width_, covered_, space_.values);
+  View<float> d_keys_ = reserve_rows(space_.d_keys, covered_, width_);
+  View<float> d_values_ = reserve_rows(space_.d_values, covered_, width_);
+
   View<float> scores_ = reserve_rows(space_.scores, backward_queries, backward_keys);
   View<float> d_scores_ = reserve_rows(space_.d_scores, backward_queries, backward_keys);
   View<float> d_queries_ = reserve_rows(space_.sums, backward_queries, width_);
-  View<float> d_keys_ = reserve_rows(space_.d_keys, length_, width_);
-  View<float> d_values_ = reserve_rows(space_.d_values, length_, width_);
 };
 
-// Calls body.operator()<T>(group) for every group, in parallel.
-template <class Body>
-void for_each_group(const AttentionCall& call, const Body& body) {
-  with_type(call.qkv.type, [&]<class T>() HWY_ATTR {
-    parallel_for((std::ssize(call.offsets) - 1) * call.kv_heads, 1,
-                 [&](int64_t index, int64_t) HWY_ATTR {
-                   const Group group(call, index);
-                   if (group.length > 0) body.template operator()<T>(group);
-                 });
-  });
+// Whole groups are the least work, but a few long documents would leave most threads idle. The
+// parts of a group take every sum in the same order as the whole, so the bits do not change.
+std::vector<Group> tasks_of(const AttentionCall& call, bool backward) {
+  std::vector<Group> groups = whole_groups(call);
+  if (2 * std::ssize(groups) > thread_count()) return groups;
+  std::vector<Group> parts;
+  for (const Group& group : groups) {
+    split_by_head(group, parts);
+    if (backward) split_by_keys(group, 2 * backward_keys, parts);
+  }
+  return parts;
 }
 
 void attention(const AttentionCall& call) {
-  for_each_group(call, []<class T>(const Group& group) HWY_ATTR { forward<T>(group); });
+  const std::vector<Group> tasks = tasks_of(call, false);
+  parallel_for(std::ssize(tasks), 1, [&](int64_t index, int64_t) HWY_ATTR {
+    with_type(call.qkv.type, [&]<class T>() HWY_ATTR { forward<T>(tasks[index]); });
+  });
 }
 
 void attention_backward(const AttentionCall& call, const void* dy, void* d_qkv) {
-  for_each_group(call, [&]<class T>(const Group& group) HWY_ATTR {
-    Backward<T>(group, static_cast<const T*>(dy), static_cast<T*>(d_qkv)).run();
+  const std::vector<Group> tasks = tasks_of(call, true);
+  parallel_for(std::ssize(tasks), 1, [&](int64_t index, int64_t) HWY_ATTR {
+    with_type(call.qkv.type, [&]<class T>() HWY_ATTR {
+      Backward<T>(tasks[index], static_cast<const T*>(dy), static_cast<T*>(d_qkv)).run();
+    });
   });
 }
 

@@ -84,6 +84,7 @@ TEST_CASE("the twin of attention matches its definition under autograd") {
 
 TEST_CASE("attention matches its twin") {
   const auto type = GENERATE(from_range(all_types));
+  // With one document and one KV head, three threads split the group.
   const auto [shape, dropout] = GENERATE(table<Attention, float>({
       {{2, 1, 8, {0}}, 0},
       {{1, 1, 2, {0, 1}}, 0},
@@ -91,6 +92,7 @@ TEST_CASE("attention matches its twin") {
       {{2, 2, 7, {0, 33, 35}}, 0},
       {{2, 1, 80, {0, 277}}, 0},
       {{4, 2, 24, {0, 3, 104}}, 0.2F},
+      {{3, 1, 8, {0, 300}}, 0.2F},
       {{1, 1, 16, {0, 5}}, 1},
   }));
   CAPTURE(type, shape.heads, shape.head_dim, shape.offsets, dropout);

@@ -1,0 +1,119 @@
+// How attention finds its data and shares out its work. Included once per instruction set.
+#if defined(XLAUNCH_ATTENTION_GROUP_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef XLAUNCH_ATTENTION_GROUP_INL_H
+#undef XLAUNCH_ATTENTION_GROUP_INL_H
+#else
+#define XLAUNCH_ATTENTION_GROUP_INL_H
+#endif
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "runtime/kernels/cpu/scratch.h"
+#include "runtime/kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
+
+// A thread's task: one document's keys and values of one head, and the heads of queries that share
+// them. Queries and keys are numbered within the document.
+struct Group {
+  Group(const AttentionCall& call, int64_t index)
+      : call(call),
+        document(index / call.kv_heads),
+        kv_head(index % call.kv_heads),
+        first_token(call.offsets[document]),
+        length(call.offsets[document + 1] - first_token),
+        first_head(kv_head * (call.heads / call.kv_heads)),
+        end_head(first_head + call.heads / call.kv_heads),
+        scale(1 / std::sqrt(static_cast<double>(call.head_dim))) {}
+
+  // A head of the output or of its gradient.
+  template <class T>
+  View<T> output(T* data, int64_t head) const {
+    return View<T>{data, call.heads * call.head_dim}.from(first_token, head * call.head_dim);
+  }
+
+  // Heads of qkv or of its gradient.
+  template <class T>
+  View<T> queries(T* data, int64_t head) const {
+    return View<T>{data, call.qkv.columns}.from(first_token, head * call.head_dim);
+  }
+  template <class T>
+  View<T> keys(T* data) const {
+    return queries(data, call.heads + kv_head);
+  }
+  template <class T>
+  View<T> values(T* data) const {
+    return queries(data, call.heads + call.kv_heads + kv_head);
+  }
+
+  float& logsumexp(int64_t head, int64_t query) const {
+    return call.logsumexp[head * call.qkv.rows + first_token + query];
+  }
+
+  // The mask: `query` sees the keys before this one.
+  static int64_t end_key(int64_t query) { return query + 1; }
+
+  // What dropout multiplies `count` of a query's weights by, from `key` on; null without dropout.
+  const float* dropout_factors(int64_t head, int64_t query, int64_t key, int64_t count) const {
+    const float dropout = call.dropout;
+    if (dropout == 0) return nullptr;
+    thread_local Scratch space;
+    count = round_up(count, lanes);
+    auto* factors = space.reserve<float>(count);
+    const RandomKey stream = call.dropout_keys[document].fold(call.first_head + head);
+    const int64_t first = query * length + key;
+    const float kept = 1 / (1 - dropout);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) factors[i] = stream.uniform(first + i) < dropout ? 0 : kept;
+    return factors;
+  }
+
+  const AttentionCall& call;
+  int64_t document, kv_head;
+  int64_t first_token, length;
+  int64_t first_head, end_head;
+  float scale;
+
+  // A task that is part of a group may cover fewer keys, and write only some gradients.
+  int64_t first_key = 0;
+  int64_t keys_covered = length;
+  bool writes_queries = true;
+  bool writes_keys = true;  // and values
+};
+
+inline std::vector<Group> whole_groups(const AttentionCall& call) {
+  std::vector<Group> groups;
+  for (int64_t index = 0; index < (std::ssize(call.offsets) - 1) * call.kv_heads; ++index) {
+    const Group group(call, index);
+    if (group.length > 0) groups.push_back(group);
+  }
+  return groups;
+}
+
+// Appends a task for each head of queries, which leaves the gradients of keys alone.
+inline void split_by_head(const Group& group, std::vector<Group>& tasks) {
+  for (int64_t head = group.first_head; head < group.end_head; ++head) {
+    Group& task = tasks.emplace_back(group);
+    task.first_head = head;
+    task.end_head = head + 1;
+    task.writes_keys = false;
+  }
+}
+
+// Appends a task for every `span` keys, which leaves the gradients of queries alone.
+inline void split_by_keys(const Group& group, int64_t span, std::vector<Group>& tasks) {
+  for (int64_t key = 0; key < group.length; key += span) {
+    Group& task = tasks.emplace_back(group);
+    task.first_key = key;
+    task.keys_covered = std::min(span, group.length - key);
+    task.writes_queries = false;
+  }
+}
+
+}  // namespace xlaunch::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
