@@ -1,0 +1,118 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/supervisor/failure.h"
+
+// What the nodes of a job tell each other. Each node writes its own Node, and the one that leads
+// writes the Job. The enumerators' numbers travel between nodes.
+
+namespace xlaunch {
+
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Seconds>;
+
+// A supervisor's account of the last attempt that it had a part in.
+struct Report {
+  // All but `running` mean that no process of the attempt is left on the node.
+  enum class Activity { idle = 0, running = 1, finished = 2, stopped = 3 };
+
+  int attempt = -1;
+  Activity activity = Activity::idle;
+  // This node's likeliest root cause.
+  std::optional<Failure> failure;
+  std::vector<int> failed_ranks;
+  std::vector<int> waiting_ranks;
+  // Set while every worker here waits or is silent, which is a hang only if all nodes say so.
+  std::string stall;
+  // The furthest update that a worker has reached.
+  int64_t step = -1;
+  // The signal by which a user or scheduler asked the launcher, or its workers, to stop.
+  int interrupt = 0;
+  // The launcher itself was asked, and will take no further part.
+  bool leaving = false;
+
+  bool operator==(const Report&) const = default;
+};
+
+struct Member {
+  // New for every connection to the store.
+  std::string id;
+  std::string host;
+  std::string role;
+  int workers = 0;
+
+  bool operator==(const Member&) const = default;
+};
+
+struct Node {
+  Member member;
+  std::string job_id;
+  // -1 for no wish.
+  int wanted_rank = -1;
+  bool hosts_store = false;
+  // Where its first worker would serve the c10d store. Empty for the address of the launchers'
+  // store.
+  std::string address;
+  int port = 0;
+  Report report;
+  // Set by a node that is turned away, for the others to see.
+  std::string refusal;
+};
+
+struct Job {
+  enum class Stage { gathering = 0, running = 1, stopping = 2, done = 3 };
+  // Why an attempt stops. A `suspicion` is a failure that only points to a peer's.
+  enum class Cause { failure = 0, suspicion = 1, stall = 2, interrupt = 3, growth = 4 };
+
+  // Tells this run from an earlier one under the same --rdzv_id.
+  std::string id;
+  std::string leader;
+  // The settings on which all nodes must agree, and the node that set them.
+  std::map<std::string, std::string> terms;
+  std::string founder;
+
+  Stage stage = Stage::gathering;
+  int attempt = -1;
+  int restarts = 0;
+  // In the order of their ranks.
+  std::vector<Member> members;
+  std::string master_addr;
+  int master_port = 0;
+
+  Cause cause = Cause::failure;
+  int signal = 0;
+
+  // The last attempt's root cause and furthest update, and how many in a row have failed quickly.
+  std::optional<Failure> failure;
+  int64_t step = -1;
+  int streak = 0;
+
+  int status = 0;
+  // Every node prints the notice when its number changes.
+  std::string notice;
+  int notice_number = 0;
+
+  bool operator==(const Job&) const = default;
+};
+
+// A node's ranks in one attempt.
+struct Placement {
+  int attempt = 0;
+  int first_rank = 0;
+  int world_size = 0;
+  int node_rank = 0;
+  int node_count = 0;
+  int first_role_rank = 0;
+  int role_world_size = 0;
+  std::string master_addr;
+  int master_port = 0;
+};
+
+// Empty for a node that is no member.
+std::optional<Placement> place(const Job& job, const Member& member);
+
+}  // namespace xlaunch

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "launcher/supervisor/job.h"
+
+namespace xlaunch {
+
+namespace event {
+
+// The job has changed. `placement` is empty for a node that has no part in the attempt.
+struct Directed {
+  Job::Stage stage = Job::Stage::gathering;
+  Job::Cause cause = Job::Cause::failure;
+  int signal = 0;
+  int status = 0;
+  std::optional<Placement> placement;
+};
+// The other nodes are out of reach: for good, if there is a status to exit with.
+struct Disconnected {
+  std::optional<int> status;
+};
+// A worker has ended, or could not be started. It has failed unless `end.exit` says 0.
+struct Exited {
+  int local_rank = 0;
+  Failure end;
+  int64_t step = -1;
+};
+struct Hung {
+  int local_rank = 0;
+  // Its exit signal says how to end the worker: SIGABRT to see its stack, or SIGKILL.
+  Failure failure;
+};
+// The workers' state, when it matters to other nodes. See Report.
+struct Observed {
+  std::string stall;
+  std::vector<int> waiting_ranks;
+};
+// No descendant is left.
+struct Vacated {};
+struct Interrupted {
+  int signal = 0;
+};
+// The timer that was set last.
+struct TimerFired {};
+
+}  // namespace event
+
+namespace action {
+
+struct Spawn {
+  Placement placement;
+};
+struct Signal {
+  // `strays` are the descendants outside the process groups that have been signalled as `workers`.
+  enum class Target { one_worker, workers, strays, everything };
+
+  int signal = 0;
+  Target target = Target::workers;
+  int local_rank = -1;
+};
+// Replaces the earlier timer.
+struct SetTimer {
+  Seconds delay;
+};
+struct Publish {
+  Report report;
+};
+struct Announce {
+  std::string text;
+};
+struct Finish {
+  int status = 0;
+};
+
+}  // namespace action
+
+using Event = std::variant<event::Directed, event::Disconnected, event::Exited, event::Hung,
+                           event::Observed, event::Vacated, event::Interrupted, event::TimerFired>;
+using Action = std::variant<action::Spawn, action::Signal, action::SetTimer, action::Publish,
+                            action::Announce, action::Finish>;
+
+// Decides what happens to one node's workers, and does no input or output. Whether the job starts
+// again is the Coordinator's decision, which arrives as event::Directed.
+class Supervisor {
+ public:
+  struct Rules {
+    int workers = 1;
+    bool native = false;
+    Seconds shutdown_timeout{30};
+  };
+
+  explicit Supervisor(Rules rules) : rules_(rules) {}
+
+  std::vector<Action> on(const Event& event, TimePoint now);
+
+ private:
+  enum class Phase {
+    waiting,    // no processes
+    running,    //
+    lingering,  // a peer's failure is suspected; the culprit may yet exit by itself
+    dumping,    // a hung worker prints its stack
+    stopping,   // the workers have been asked to stop
+    sweeping,   // the workers are gone, and their descendants have been asked to stop
+    killing,    //
+    done
+  };
+
+  void handle(const event::Directed& directed);
+  void handle(const event::Disconnected& disconnected);
+  void handle(const event::Exited& exited);
+  void handle(const event::Hung& hung);
+  void handle(const event::Observed& observed);
+  void handle(const event::Vacated& vacated);
+  void handle(const event::Interrupted& interrupted);
+  void handle(const event::TimerFired& fired);
+
+  void spawn(const Placement& placement);
+  void obey(const event::Directed& directed);
+  void judge(const Failure& end);
+  void record(const Failure& failure);
+  void linger();
+  void abort_attempt();
+  void ask_to_stop(int signal, bool patient);
+  void sweep();
+  void kill();
+  void keep_killing();
+  void finish_if_due();
+  void enter(Phase phase, Seconds timeout);
+  void finish(int status);
+  bool undisturbed() const { return phase_ == Phase::running || phase_ == Phase::lingering; }
+
+  Rules rules_;
+  Phase phase_ = Phase::waiting;
+  Report report_;
+  int alive_ = 0;
+  int succeeded_ = 0;
+  // What the workers have been sent, or 0.
+  int signal_ = 0;
+  // Workers may be saving, so what they leave behind gets the whole shutdown timeout.
+  bool patient_ = false;
+  // The job has not yet said what follows the attempt that this node is in.
+  bool awaits_verdict_ = false;
+  std::optional<int> final_status_;
+  TimePoint deadline_;
+  TimePoint interrupted_at_;
+
+  // Of the event in hand.
+  TimePoint now_;
+  std::vector<Action> actions_;
+};
+
+}  // namespace xlaunch
