@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "launcher/rendezvous/message.h"
+
+namespace xlaunch {
+
+// The built-in store's keys and watches, without its network. Every session has bounded room.
+class KeyTable {
+ public:
+  using SessionId = uint64_t;
+  // Takes an encoded message. It must not call back into the table.
+  using Deliver = std::function<void(const Bytes&)>;
+
+  SessionId open(Deliver deliver);
+  // False for a request that breaks the protocol or a limit; the session should then be closed.
+  bool handle(SessionId session, const Message& request);
+  void close(SessionId session);
+
+ private:
+  struct Session {
+    Deliver deliver;
+    std::set<std::string> keys;
+    std::set<std::string> prefixes;
+  };
+  struct Entry {
+    // A whole "set" message.
+    Bytes change;
+    SessionId owner = 0;
+  };
+
+  bool watch(SessionId session, const std::string& prefix);
+  bool put(SessionId owner, const std::string& key, const std::string& value);
+  void broadcast(std::string_view key, const Bytes& change);
+
+  // Owns the lasting keys.
+  static constexpr SessionId nobody = 0;
+
+  std::map<SessionId, Session> sessions_ = {{nobody, {}}};
+  std::map<std::string, Entry> entries_;
+  std::map<std::string, std::set<SessionId>, std::less<>> watchers_;
+  SessionId last_session_ = nobody;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,119 @@
+#include "launcher/rendezvous/socket.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+
+namespace xlaunch {
+namespace {
+
+Address copy_address(const sockaddr* address) {
+  Address copy;
+  copy.size = address->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  std::memcpy(&copy.storage, address, copy.size);
+  return copy;
+}
+
+Descriptor bind_address(const Address& address, bool reusable) {
+  Descriptor socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int reuse = reusable ? 1 : 0;
+  const int off = 0;
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse);
+  if (address.get()->sa_family == AF_INET6) {
+    ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  }
+  if (::bind(socket.get(), address.get(), address.size) == 0) return socket;
+  const int code = socket ? errno : EAFNOSUPPORT;
+  socket = Descriptor();
+  errno = code;
+  return socket;
+}
+
+}  // namespace
+
+Address Address::local_of(int socket) {
+  Address address;
+  ::getsockname(socket, reinterpret_cast<sockaddr*>(&address.storage), &address.size);
+  return address;
+}
+
+Address Address::peer_of(int socket) {
+  Address address;
+  ::getpeername(socket, reinterpret_cast<sockaddr*>(&address.storage), &address.size);
+  return address;
+}
+
+std::string Address::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  ::getnameinfo(get(), size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  const std::string_view host = text.data();
+  constexpr std::string_view mapped = "::ffff:";
+  return std::string(host.starts_with(mapped) ? host.substr(mapped.size()) : host);
+}
+
+uint16_t Address::port() const {
+  return ntohs(storage.ss_family == AF_INET
+                   ? reinterpret_cast<const sockaddr_in*>(&storage)->sin_port
+                   : reinterpret_cast<const sockaddr_in6*>(&storage)->sin6_port);
+}
+
+std::vector<Address> resolve(const std::string& host, uint16_t port, bool numeric_only) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV | (numeric_only ? AI_NUMERICHOST : 0),
+                       .ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (::getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &list) != 0) return {};
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list, ::freeaddrinfo);
+  std::vector<Address> addresses;
+  for (; list != nullptr; list = list->ai_next) addresses.push_back(copy_address(list->ai_addr));
+  return addresses;
+}
+
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" ||
+         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
+}
+
+std::string interface_of(const std::string& numeric_host) {
+  ifaddrs* list = nullptr;
+  if (::getifaddrs(&list) != 0) return "";
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, ::freeifaddrs);
+  for (; list != nullptr; list = list->ifa_next) {
+    const int family = list->ifa_addr != nullptr ? list->ifa_addr->sa_family : AF_UNSPEC;
+    if (family != AF_INET && family != AF_INET6) continue;
+    if (copy_address(list->ifa_addr).host() == numeric_host) return list->ifa_name;
+  }
+  return "";
+}
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+bool is_this_machine(const std::string& host) {
+  // A pod's name in its service may not resolve until the pod is ready.
+  if (is_loopback(host) || (host + ".").starts_with(host_name() + ".")) return true;
+  return std::ranges::any_of(resolve(host, 0), [](const Address& address) {
+    return is_loopback(address.host()) || !interface_of(address.host()).empty();
+  });
+}
+
+Descriptor bind_port(const std::string& host, uint16_t port) {
+  // A named port may linger from the last run. A free one must be ours alone.
+  const auto bind_to = [&](const std::string& numeric_host) {
+    return bind_address(resolve(numeric_host, port, /*numeric_only=*/true).at(0), port != 0);
+  };
+  if (is_loopback(host)) return bind_to(host == "localhost" ? "127.0.0.1" : host);
+  Descriptor socket = bind_to("::");
+  return socket || errno == EADDRINUSE ? std::move(socket) : bind_to("0.0.0.0");
+}
+
+}  // namespace xlaunch

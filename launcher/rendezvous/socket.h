@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "env/file.h"
+
+namespace xlaunch {
+
+struct Address {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof storage;
+
+  static Address local_of(int socket);
+  static Address peer_of(int socket);
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  // In numbers. An IPv4 address reads as one even on an IPv6 socket.
+  std::string host() const;
+  uint16_t port() const;
+};
+
+// Empty if `host` is unknown. Blocks on the name service, unless `numeric_only`.
+std::vector<Address> resolve(const std::string& host, uint16_t port, bool numeric_only = false);
+
+// "localhost", or a loopback address in numbers.
+bool is_loopback(const std::string& host);
+
+// The network interface that has this address; empty if none has.
+std::string interface_of(const std::string& numeric_host);
+
+std::string host_name();
+
+// Whether `host` is one of this machine's names or addresses. Blocks on the name service.
+bool is_this_machine(const std::string& host);
+
+// A socket bound to `port`, or a free one for 0: on `host` if that is loopback, else on every
+// address. Empty, with errno set, if the port cannot be had.
+Descriptor bind_port(const std::string& host, uint16_t port);
+
+}  // namespace xlaunch

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launcher/process/loop.h"
+
+namespace xlaunch {
+
+// One session with a key-value store that orders all writes. What a session has written goes when
+// the session ends or falls silent. Results are seen through watches only.
+class Store {
+ public:
+  struct Loss {
+    enum class Kind {
+      absent,       // nothing listens at the endpoint
+      unreachable,  // no answer, or the connection broke
+      foreign,      // something else listens there
+      refused       // final: the token or the job's id is wrong
+    };
+
+    Kind kind = Kind::unreachable;
+    std::string reason;
+  };
+
+  // Called from the loop, never from a Store's methods. A call must not destroy the store.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void on_connected() = 0;
+    // `value` is empty for a key that has gone.
+    virtual void on_change(std::string_view key, std::optional<std::string_view> value) = 0;
+    // The keys that existed when the watch began have been delivered.
+    virtual void on_synced(std::string_view prefix) = 0;
+    // The last call of a session.
+    virtual void on_lost(const Loss& loss) = 0;
+  };
+
+  virtual ~Store() = default;
+
+  // Delivers the keys under `prefix` in order, and from then on every change to them.
+  virtual void watch(const std::string& prefix) = 0;
+  virtual void put(const std::string& key, const std::string& value) = 0;
+  // Puts unless the key exists.
+  virtual void claim(const std::string& key, const std::string& value) = 0;
+  // Puts a value that outlives the session, provided that the session still holds `claimed_key`.
+  virtual void put_lasting(const std::string& key, const std::string& value,
+                           const std::string& claimed_key) = 0;
+  // Ends the session after the earlier writes. `done` may never come if the store is out of reach.
+  virtual void close(Callback done) = 0;
+
+  // The address from which this node reached the store; empty within the store's own process.
+  virtual std::string local_address() const = 0;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,103 @@
+#include "launcher/rendezvous/venue.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "launcher/rendezvous/builtin_store.h"
+#include "launcher/rendezvous/etcd_store.h"
+
+namespace xlaunch {
+namespace {
+
+using Backend = RendezvousOptions::Backend;
+
+bool accepts_connections(const Endpoint& endpoint) {
+  Loop loop;
+  bool accepted = false;
+  const Dialer dialer(loop, endpoint, [&](const Dialer::Outcome& outcome) {
+    accepted = static_cast<bool>(outcome.socket);
+    loop.stop();
+  });
+  loop.run();
+  return accepted;
+}
+
+bool may_host(const RendezvousOptions& options) {
+  const Endpoint& endpoint = options.endpoints.front();
+  if (options.backend == Backend::etcd) return false;
+  if (options.is_host) return *options.is_host;
+  if (options.backend == Backend::elastic) return is_this_machine(endpoint.host);
+  if (options.node_rank != 0) return false;
+  if (is_this_machine(endpoint.host)) return true;
+  // Either another machine is rank 0 too, and will turn this one away, or the address is
+  // translated.
+  if (accepts_connections(endpoint)) return false;
+  notice(
+      "this node has rank 0, but {} is not its address; the other nodes find it only if that "
+      "address is forwarded here",
+      endpoint.host);
+  return true;
+}
+
+// Gloo takes the first of the host name's addresses that it can bind, or else loopback.
+bool gloo_would_take_loopback() {
+  for (const Address& address : resolve(host_name(), 0)) {
+    if (is_loopback(address.host())) return true;
+    if (!interface_of(address.host()).empty()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Surroundings survey(const RendezvousOptions& options) {
+  const Endpoint& endpoint = options.endpoints.front();
+  if (options.standalone()) {
+    // c10d's store binds every address, so all of them must be free.
+    if (endpoint.port != 0 && !bind_port("", endpoint.port)) refuse_port(options, errno);
+    return {.may_host = true};
+  }
+  const bool is_local_job = options.backend != Backend::etcd && is_loopback(endpoint.host);
+  return {.may_host = may_host(options),
+          .gloo_needs_interface =
+              !is_local_job && !get_variable("GLOO_SOCKET_IFNAME") && gloo_would_take_loopback()};
+}
+
+void refuse_port(const RendezvousOptions& options, int error_code) {
+  refuse("port {} ({}) {}; name another{}", options.endpoints.front().port, options.port_source,
+         error_code == EADDRINUSE ? "is in use, perhaps by another job"
+                                  : fmt::format("cannot be had: {}", std::strerror(error_code)),
+         options.standalone() ? ", or none to get a free one" : "");
+}
+
+bool Venue::try_to_host() {
+  if (is_host_ || options_.standalone()) return is_host_ = true;
+  const Endpoint& endpoint = options_.endpoints.front();
+  Descriptor listener = bind_port(endpoint.host, endpoint.port);
+  if (!listener || ::listen(listener.get(), SOMAXCONN) != 0) {
+    if (errno != EADDRINUSE) refuse_port(options_, errno);
+    return false;
+  }
+  server_.emplace(loop_, std::move(listener), table_, options_, announce_);
+  return is_host_ = true;
+}
+
+std::unique_ptr<Store> Venue::connect(const std::string& name, Store::Listener& listener) {
+  if (options_.backend == Backend::etcd) return open_etcd_store(loop_, options_, listener);
+  if (is_host_) return open_local_store(loop_, table_, listener);
+  return open_remote_store(loop_, options_, name, listener);
+}
+
+void Venue::close(Callback done) {
+  if (server_) return server_->close(std::move(done));
+  done();
+}
+
+std::string Venue::describe() const {
+  return fmt::format("{} at {}", options_.backend == Backend::etcd ? "etcd" : "the coordinator",
+                     options_.endpoints.front().text());
+}
+
+}  // namespace xlaunch
