@@ -36,7 +36,8 @@ std::optional<double> read_cpu_quota(const fs::path& folder) {
 std::vector<fs::path> Cgroup::folders(std::string_view controller) const {
   fs::path mount = root_ / "sys/fs/cgroup";
   fs::path group;
-  // Lines read "4:cpu,cpuacct:/path" in version 1, which wins where both are mounted, or "0::/path".
+  // Lines read "4:cpu,cpuacct:/path" in version 1, which wins where both are mounted, or
+  // "0::/path".
   std::istringstream lines(read_kernel_file(root_ / "proc/self/cgroup").value_or(""));
   for (std::string id, names, path; std::getline(lines, id, ':') &&
                                     std::getline(lines, names, ':') && std::getline(lines, path);) {

@@ -45,7 +45,8 @@ std::vector<Gpu> installed_gpus(const fs::path& root) {
     const std::string information = read_kernel_file(entry.path() / "information").value_or("");
     const fs::path device = root / ("dev/nvidia" + field_of(information, "Device Minor:"));
     if (::access(device.c_str(), R_OK | W_OK) != 0) continue;
-    gpus.push_back({to_lower(entry.path().filename().string()), field_of(information, "GPU UUID:")});
+    gpus.push_back(
+        {to_lower(entry.path().filename().string()), field_of(information, "GPU UUID:")});
   }
   std::ranges::sort(gpus, {}, &Gpu::bus_id);
   return gpus;
@@ -107,7 +108,8 @@ std::vector<int> cpus_near_gpu(std::string_view gpu, const fs::path& root) {
 
 std::vector<int> allowed_cpus() {
   std::array<cpu_set_t, most_cpus / CPU_SETSIZE> mask{};
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) fail_with_errno("cannot list the CPUs");
+  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0)
+    fail_with_errno("cannot list the CPUs");
   std::vector<int> cpus;
   for (int cpu = 0; cpu < most_cpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);

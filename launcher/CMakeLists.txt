@@ -1,3 +1,8 @@
+find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(yaml-cpp REQUIRED)
+# Only the header: the library is loaded when it is needed.
+find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 
-xlaunch_layer(launcher FOLDERS . config process PUBLIC xlaunch_env PRIVATE yaml-cpp::yaml-cpp)
+xlaunch_layer(launcher FOLDERS . config monitor output process rendezvous supervisor
+              PUBLIC xlaunch_env PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})

@@ -1,38 +1,92 @@
 #include "launcher/launch.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
+#include <fmt/ranges.h>
 
 #include "env/error.h"
-#include "env/worker_env.h"
-#include "launcher/process/spawn.h"
+#include "launcher/host.h"
+#include "launcher/rendezvous/terms.h"
 
 namespace xlaunch {
+namespace {
+
+// accelerate can start the other machines itself; xlaunch is started on each.
+void refuse_remote_start(const LaunchOptions& options) {
+  for (const char* name :
+       {"mpirun_hostfile", "deepspeed_hostfile", "deepspeed_multinode_launcher"}) {
+    const Setting* setting = find_setting(options.given, name);
+    if (setting == nullptr || setting->value == "standard") continue;
+    if (options.rendezvous.max_nodes > 1) {
+      setting->reject(
+          "cannot be honoured; drop it, and run xlaunch on each machine with its "
+          "--machine_rank");
+    }
+    notice("{} has no effect on one machine", setting->quoted());
+  }
+}
+
+std::set<int> signals_to_watch(const LaunchOptions& options) {
+  std::set<int> signals = options.stop_signals;
+  signals.insert({SIGUSR1, SIGUSR2});
+  if (is_ignored(SIGHUP)) signals.erase(SIGHUP);
+  return signals;
+}
+
+void show_launch(const LaunchOptions& options, const Program& program, const WorkerRecipe& recipe) {
+  const RendezvousOptions& rendezvous = options.rendezvous;
+  const auto range = [](int low, int high) {
+    return low == high ? std::to_string(low) : fmt::format("{} to {}", low, high);
+  };
+  fmt::print("command: {}\nnodes: {}\nworkers on this node: {}\nworld size: {}\nrestarts: {}\n",
+             fmt::join(program.argv, " "), range(rendezvous.min_nodes, rendezvous.max_nodes),
+             options.local_workers, range(options.min_world_size(), options.max_world_size()),
+             recipe.max_restarts());
+  if (!rendezvous.standalone()) fmt::print("meeting at: {}\n", rendezvous.endpoints.front().text());
+  for (size_t index = 0; index < recipe.shares().size(); ++index) {
+    const std::vector<int>& cpus = recipe.shares()[index].cpus;
+    fmt::print("local rank {}: {}\n", index, cpus.empty() ? "any CPU" : list_numbers("CPU", cpus));
+  }
+  for (const auto& [name, setting] : options.given) {
+    fmt::print("{} = {} ({})\n", name, setting.value, setting.source);
+  }
+}
+
+}  // namespace
 
 int launch(const LaunchOptions& options, const Program& program) {
-  if (!options.rendezvous.standalone()) refuse("this build launches on one node only");
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  {
-    const Descriptor probe(::socket(AF_INET, SOCK_STREAM, 0));
-    socklen_t size = sizeof address;
-    if (::bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) fail_with_errno("bind");
-    ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  refuse_remote_start(options);
+  const WorkerRecipe recipe(options, program);
+  if (options.dry_run) {
+    show_launch(options, program, recipe);
+    return 0;
   }
-  const int count = options.local_workers;
-  for (int rank = 0; rank < count; ++rank) {
-    const WorkerEnv env{rank, count, rank, count, 0, 1, "127.0.0.1", ntohs(address.sin_port), false,
-                        options.rendezvous.run_id};
-    SpawnRequest request{.argv = program.argv, .environment = env.variables()};
-    request.environment.merge(Variables(program.environment));
-    request.environment.merge(current_environment());
-    if (count > 1) request.environment.emplace("OMP_NUM_THREADS", "1");
-    spawn(request);
-  }
-  for (int wait_status = 0; ::wait(&wait_status) > 0;) {
-    if (wait_status != 0) return Exit::from_wait_status(wait_status).status();
-  }
-  return 0;
+
+  const RendezvousOptions& rendezvous = options.rendezvous;
+  const Surroundings surroundings = survey(rendezvous);
+  const std::optional<fs::path> log_folder = make_log_folder(options);
+  const std::set<int> signals = signals_to_watch(options);
+  const std::string host = host_name();
+  const RunFolder run_folder;
+  const Host::Setup setup{
+      .options = options,
+      .workers = {recipe,
+                  {options, program.native, host, log_folder.value_or(run_folder.path())},
+                  run_folder.path()},
+      .rendezvous =
+          {.options = rendezvous,
+           .surroundings = surroundings,
+           .rules = {.min_nodes = rendezvous.min_nodes,
+                     .max_nodes = rendezvous.max_nodes,
+                     .fixed_ranks = rendezvous.backend == RendezvousOptions::Backend::fixed,
+                     .max_restarts = recipe.max_restarts(),
+                     .native = program.native,
+                     .join_timeout = rendezvous.join_timeout,
+                     .last_call_timeout = rendezvous.last_call_timeout},
+           .member = {.host = host, .role = options.role, .workers = options.local_workers},
+           .terms = make_terms(options, program, recipe.max_restarts())},
+      .signals = signals};
+  return run_guarded(
+      signals, [&](Descriptor lifeline) { return Host(setup, std::move(lifeline)).run(); },
+      [&] { run_folder.remove(); });
 }
 
 }  // namespace xlaunch

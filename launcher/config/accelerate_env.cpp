@@ -180,7 +180,8 @@ void export_deepspeed_extras(const LaunchOptions& options, Variables& out) {
   }
   out["ACCELERATE_CONFIG_DS_FIELDS"] = fmt::format("{}", fmt::join(fields, ","));
   const auto inherited = get_variable("PYTHONPATH");
-  out["PYTHONPATH"] = (inherited ? *inherited + ":" : "") + std::filesystem::current_path().string();
+  out["PYTHONPATH"] =
+      (inherited ? *inherited + ":" : "") + std::filesystem::current_path().string();
 }
 
 void drop_unused_parallelism(Variables& out) {
@@ -207,7 +208,8 @@ Variables accelerate_variables(const LaunchOptions& options) {
     if (on == nullptr) {
       name_idle_flags(given, mode.family, mode.switch_name);
     } else if (options.cpu) {
-      notice("{} has no effect on a script that runs on the CPU, as under accelerate", on->quoted());
+      notice("{} has no effect on a script that runs on the CPU, as under accelerate",
+             on->quoted());
     } else {
       out["ACCELERATE_" + to_upper(mode.switch_name)] = "true";
       export_family(given, mode.family, mode.prefix, out);

@@ -10,7 +10,8 @@ namespace xlaunch {
 // A setting that `accelerate launch` only hands to the script, in a variable.
 struct PassedSetting {
   enum class Family { dynamo, fsdp, deepspeed, parallelism, fp8, megatron };
-  // How accelerate spells the value. `python` is True or False; a `toggle` is that, set by a switch.
+  // How accelerate spells the value. `python` is True or False; a `toggle` is that, set by a
+  // switch.
   enum class Form { text, lower, upper, python, toggle, integer };
 
   Family family;

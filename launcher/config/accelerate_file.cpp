@@ -18,8 +18,8 @@ namespace {
 constexpr size_t limit_bytes = size_t{256} << 10;
 
 const std::vector<std::string> flag_keys = {
-    "mixed_precision", "debug",           "num_processes",     "num_machines",
-    "machine_rank",    "main_process_ip", "main_process_port", "gpu_ids",
+    "mixed_precision", "debug",           "num_processes",      "num_machines",
+    "machine_rank",    "main_process_ip", "main_process_port",  "gpu_ids",
     "rdzv_backend",    "dynamo_backend",  "enable_cpu_affinity"};
 const std::vector<std::string> section_keys = {
     "fsdp_config", "deepspeed_config", "parallelism_config", "megatron_lm_config",
@@ -28,7 +28,7 @@ const std::vector<std::string> translated_keys = {"distributed_type", "compute_e
                                                   "use_cpu", "fp16"};
 // accelerate writes these into every file, and reads them only for TPUs or not at all.
 const std::vector<std::string> inert_keys = {
-    "same_network", "main_training_function", "downcast_bf16", "tpu_name", "tpu_zone", "tpu_vm",
+    "same_network", "main_training_function", "downcast_bf16", "tpu_name", "tpu_zone",    "tpu_vm",
     "tpu_env",      "tpu_use_cluster",        "tpu_use_sudo",  "commands", "command_file"};
 
 bool is_among(const std::vector<std::string>& keys, std::string_view key) {
@@ -91,7 +91,8 @@ class Reader {
       if (!value[index].IsScalar()) refuse("{} holds a nested list; give plain values", source_);
       items.push_back(value[index].Scalar());
     }
-    if (value.IsMap()) refuse("{} holds a section where a value belongs; check the indent", source_);
+    if (value.IsMap())
+      refuse("{} holds a section where a value belongs; check the indent", source_);
     const std::string text = fmt::format("{}", fmt::join(items, ","));
     if (!text.empty()) settings_[name] = {text, source_, Setting::Origin::file};
   }
@@ -131,8 +132,8 @@ class Reader {
     if (!type) refuse("{}: has no distributed_type; add one, such as MULTI_GPU or 'NO'", path_);
     const std::string mode = to_lower(type->value);
     if (mode == "xla" || mode == "tpu") type->reject("cannot be honoured; use `accelerate launch`");
-    type->to_choice({"NO", "MULTI_CPU", "MULTI_GPU", "FSDP", "DEEPSPEED", "MEGATRON_LM", "MULTI_XPU",
-                     "MULTI_NPU", "MULTI_MLU", "MULTI_MUSA", "MULTI_SDAA", "MULTI_HPU",
+    type->to_choice({"NO", "MULTI_CPU", "MULTI_GPU", "FSDP", "DEEPSPEED", "MEGATRON_LM",
+                     "MULTI_XPU", "MULTI_NPU", "MULTI_MLU", "MULTI_MUSA", "MULTI_SDAA", "MULTI_HPU",
                      "MULTI_NEURON"});
     const auto use_cpu = take("use_cpu");
     if (use_cpu && use_cpu->to_bool()) switch_on("cpu", *use_cpu);

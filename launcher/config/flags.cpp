@@ -56,7 +56,8 @@ const Flag& look_up(const Word& word) {
   if (!std::ranges::all_of(matches, is_foreign)) std::erase_if(matches, is_foreign);
   if (matches.empty()) refuse_unknown(word);
   if (matches.size() == 1) return *matches.front();
-  refuse("{} could be --{} or --{}; write it out", word.written, matches[0]->name, matches[1]->name);
+  refuse("{} could be --{} or --{}; write it out", word.written, matches[0]->name,
+         matches[1]->name);
 }
 
 bool is_boolean(std::string_view argument) {

@@ -37,8 +37,8 @@ std::vector<std::string> choose_gpus(const Settings& settings) {
   for (const std::string& id : chosen) {
     if (std::ranges::count(chosen, id) > 1) ids->reject("names a GPU twice; name each once");
     if (inherited && std::ranges::count(split_list(*inherited), id) == 0) {
-      ids->reject(fmt::format("reaches outside CUDA_VISIBLE_DEVICES={}; choose among those",
-                              *inherited));
+      ids->reject(
+          fmt::format("reaches outside CUDA_VISIBLE_DEVICES={}; choose among those", *inherited));
     }
   }
   return chosen;
@@ -53,7 +53,8 @@ int count_per_node(const Setting& count, const LaunchOptions& options) {
   if (count.value != "cpu" && gpus > 0) return gpus;
   if (count.value == "gpu") count.reject("finds no NVIDIA GPU; give a number");
   if (count.value == "auto" && !options.cpu && has_accelerator()) {
-    notice("{} finds no NVIDIA GPU and counts CPUs; give a number for other devices", count.quoted());
+    notice("{} finds no NVIDIA GPU and counts CPUs; give a number for other devices",
+           count.quoted());
   }
   return static_cast<int>(allowed_cpus().size());
 }
@@ -71,9 +72,10 @@ int count_local_workers(const Settings& settings, const LaunchOptions& options) 
   }
   const int world_size = total->to_int(1, worker_limit * nodes);
   if (world_size % nodes != 0) {
-    total->reject(fmt::format("counts the workers of all {} machines and does not divide among "
-                              "them; use {}, or --nproc_per_node on each",
-                              nodes, (world_size / nodes + 1) * nodes));
+    total->reject(
+        fmt::format("counts the workers of all {} machines and does not divide among "
+                    "them; use {}, or --nproc_per_node on each",
+                    nodes, (world_size / nodes + 1) * nodes));
   }
   if (per_node != nullptr && count_per_node(*per_node, options) * nodes != world_size) {
     total->reject(fmt::format("is not {} times {} node(s); drop one", per_node->quoted(), nodes));
@@ -119,7 +121,8 @@ StreamChoice read_streams(const Settings& settings, const char* name) {
     for (const std::string& pair : split_list(setting->value)) {
       const auto halves = split_list(pair, ':');
       if (halves.size() != 2) throw Refusal("not a pair");
-      choice.by_local_rank[Setting{halves[0]}.to_int(0, unlimited)] = Setting{halves[1]}.to_int(0, 3);
+      choice.by_local_rank[Setting{halves[0]}.to_int(0, unlimited)] =
+          Setting{halves[1]}.to_int(0, 3);
     }
   } catch (const Refusal&) {
     setting->reject("must be 0, 1 (out), 2 (err) or 3 (both), or so for local ranks: 0:1,1:2");
@@ -169,7 +172,8 @@ LogOptions read_logs(const Settings& settings) {
                                            "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE")) {
     logs.prefix_template = prefix->value;
   }
-  for (const auto& [name, usual] : {std::pair{"event_log_handler", "null"}, {"logs_specs", "default"}}) {
+  for (const auto& [name, usual] :
+       {std::pair{"event_log_handler", "null"}, {"logs_specs", "default"}}) {
     const Setting* plug_in = find_setting(settings, name);
     if (plug_in != nullptr && plug_in->value != usual) {
       plug_in->reject("cannot be honoured: it names Python code within torchrun; drop the flag");

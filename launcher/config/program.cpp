@@ -88,8 +88,6 @@ Program resolve_program(const Arguments& command, const Settings& given) {
   }
   const Arguments arguments(command.begin() + 1, command.end());
   program.argv.insert(program.argv.end(), arguments.begin(), arguments.end());
-  // Nodes may keep the program in different folders, and give it different arguments.
-  program.fingerprint["the program"] = fs::path(name).filename().string();
 
   if (const Arguments misplaced = find_misplaced_flags(arguments); !misplaced.empty()) {
     notice("passing {} on to {}; a flag for the launcher must stand before the program's name",

@@ -61,9 +61,9 @@ void read_endpoints(const Settings& settings, RendezvousOptions& options) {
                               : options.backend == Backend::elastic ? 29400
                                                                     : 29500;
   if (endpoint == nullptr || split_list(endpoint->value).empty()) {
-    options.endpoints = {{address != nullptr ? checked_host(address->value, *address) : "127.0.0.1",
-                          port != nullptr ? static_cast<uint16_t>(port->to_int(0, 65535))
-                                          : usual_port}};
+    options.endpoints = {
+        {address != nullptr ? checked_host(address->value, *address) : "127.0.0.1",
+         port != nullptr ? static_cast<uint16_t>(port->to_int(0, 65535)) : usual_port}};
     if (port != nullptr) options.port_source = port->source;
   } else {
     for (const std::string& text : split_list(endpoint->value)) {
@@ -82,7 +82,8 @@ void read_endpoints(const Settings& settings, RendezvousOptions& options) {
     }
   }
   if (!options.standalone() && options.endpoints.front().port == 0) {
-    refuse("{} asks for any free port, which other nodes cannot know; name one", options.port_source);
+    refuse("{} asks for any free port, which other nodes cannot know; name one",
+           options.port_source);
   }
 }
 

@@ -93,10 +93,11 @@ pid_t spawn(const SpawnRequest& request) {
     CPU_SET_S(cpu, child.cpus_bytes(), child.cpus.data());
   }
 
-  // As posix_spawn does, which has no way to ask for a parent-death signal or for CPUs. The launcher
-  // installs no signal handlers, so none can run on this stack.
+  // As posix_spawn does, which has no way to ask for a parent-death signal or for CPUs. The
+  // launcher installs no signal handlers, so none can run on this stack.
   alignas(16) std::array<char, 32768> stack;
-  const pid_t pid = ::clone(become, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
+  const pid_t pid =
+      ::clone(become, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
   if (pid < 0) fail_with_errno("cannot start a process");
   if (child.error != 0) {
     wait_for(pid);

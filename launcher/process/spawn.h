@@ -28,6 +28,7 @@ struct Exit {
   static Exit from_wait_status(int wait_status);
   // As a shell reports it.
   int status() const { return signal != 0 ? 128 + signal : code; }
+  bool operator==(const Exit&) const = default;
 };
 
 struct SpawnRequest {

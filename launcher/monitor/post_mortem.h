@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "launcher/monitor/pulse.h"
+#include "launcher/supervisor/failure.h"
+
+namespace xlaunch {
+
+// The last lines of `output` as a terminal would have left them, without control sequences.
+std::string last_lines(std::string_view output);
+
+// Fills in what a worker that has ended said of the cause: through its heartbeat file, its
+// error.json or its standard error. `failure.exit` must be set.
+void examine(Failure& failure, const Pulse& pulse, const std::filesystem::path& error_file,
+             std::string_view standard_error);
+
+// As torchrun leaves the root cause for whatever started it.
+void write_error_file(const std::filesystem::path& path, const Failure& failure);
+
+}  // namespace xlaunch

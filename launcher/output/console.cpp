@@ -1,0 +1,57 @@
+#include "launcher/output/console.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace xlaunch {
+namespace {
+
+constexpr size_t most_tracebacks = 256;
+
+bool is_same_file(int a, int b) {
+  struct stat first{};
+  struct stat second{};
+  return ::fstat(a, &first) == 0 && ::fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+}  // namespace
+
+Console::Stream::Stream(int fd, std::string name)
+    : screen(::isatty(fd) != 0),
+      destination(std::make_shared<Destination>(
+          Destination{std::move(name), Descriptor(::fcntl(fd, F_DUPFD_CLOEXEC, 0))})) {}
+
+Console::Console() : errors_(STDERR_FILENO, "standard error") {
+  if (!is_same_file(STDOUT_FILENO, STDERR_FILENO))
+    output_.emplace(STDOUT_FILENO, "standard output");
+}
+
+void Console::announce(std::string_view text) {
+  errors_.screen.show({.source = this, .prefix = "xlaunch: ", .text = text});
+  errors_.commit();
+}
+
+void Console::announce_errors() {
+  for (Writer* writer : {&output().writer, &files_}) {
+    if (const std::string error = writer->take_error(); !error.empty()) announce(error);
+  }
+}
+
+bool Console::flush(Seconds patience) {
+  const bool flushed = output().writer.flush(patience) && files_.flush(patience);
+  announce_errors();
+  return errors_.writer.flush(patience) && flushed;
+}
+
+uint64_t Console::written_bytes() {
+  return output().writer.written_bytes() + errors_.writer.written_bytes() + files_.written_bytes();
+}
+
+int Console::first_to_print(std::string_view traceback, int rank) {
+  if (tracebacks_.size() >= most_tracebacks) tracebacks_.clear();
+  return tracebacks_.try_emplace(std::hash<std::string_view>()(traceback), rank).first->second;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+namespace xlaunch {
+
+// These read /proc, and so need no pidfd. The caller is a subreaper: a process that calls setsid or
+// loses its parent is still its descendant.
+
+struct Descendant {
+  pid_t pid = 0;
+  pid_t group = 0;
+};
+
+std::vector<Descendant> find_descendants();
+
+// Kills and reaps all descendants, giving up on those that are stuck in the kernel.
+void kill_descendants();
+
+// `pid`, then its only child if it is a wrapper such as `sh run.sh`, and so on.
+std::vector<pid_t> through_wrappers(pid_t pid);
+
+// By SIGSTOP or its like; not by a debugger.
+bool is_stopped(pid_t pid);
+
+// Whether the process would live through `signal`.
+bool handles_signal(pid_t pid, int signal);
+
+}  // namespace xlaunch
