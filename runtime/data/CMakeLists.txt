@@ -1,4 +1,6 @@
 find_package(simdjson REQUIRED)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET libutf8proc libxxhash oniguruma)
 
-xlaunch_layer(data FOLDERS . rows PUBLIC xlaunch_spec PRIVATE simdjson::simdjson PkgConfig::xxhash)
+xlaunch_layer(data FOLDERS . jinja rows tokenizer
+              PUBLIC xlaunch_spec
+              PRIVATE simdjson::simdjson PkgConfig::data_libraries)

@@ -11,7 +11,7 @@
 
 namespace xlaunch {
 
-inline constexpr size_t row_limit_bytes = size_t{64} << 20;
+inline constexpr size_t row_limit_bytes = size_t{16} << 20;
 
 // A row's text, not yet parsed.
 struct RawRow {
