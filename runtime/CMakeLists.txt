@@ -4,6 +4,7 @@ if(NOT XLAUNCH_RUNTIME)
 endif()
 
 add_subdirectory(data)
+add_subdirectory(hub)
 
 include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)
 add_subdirectory(kernels)

@@ -1,68 +1,47 @@
-#include <cstdio>
+// Does the work of `xlaunch fetch` and `xlaunch preview`, and the step before `xlaunch train`. It is
+// a program apart so that the launcher need not load the libraries for HTTP and text.
 
+#include <cstdio>
+#include <string_view>
+
+#include "apps/prepare/prepare.h"
+#include "apps/prepare/preview.h"
 #include "env/error.h"
-#include "runtime/data/cache.h"
-#include "runtime/data/encode_files.h"
-#include "runtime/data/rows/data_files.h"
-#include "runtime/data/token_rows.h"
-#include "runtime/spec/inputs.h"
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/model_files.h"
 
 namespace xlaunch {
 namespace {
 
-fs::path prepare_examples(const std::string& path, const JobSpec& job, int64_t vocab_size) {
-  const auto files = find_data_files(path);
-  const auto max_length = static_cast<size_t>(job.data.max_length);
-  const EncodeRow encode = [&](const Value& row) {
-    const Value* ids = row.find("input_ids");
-    if (ids == nullptr || ids->is_missing()) refuse("the row has no input_ids; tokenize it first");
-    Example example = read_token_row(row, vocab_size);
-    if (example.ids.empty()) return Example{{0}, {ignored_label}};
-    example.truncated = example.ids.size() > max_length;
-    example.ids.resize(std::min(example.ids.size(), max_length));
-    example.labels.resize(example.ids.size());
-    return example;
-  };
-  Digest key;
-  key.add(vocab_size).add(job.data.max_length);
-  for (const fs::path& file : files) key.add_file(file);
-  const CacheEntry entry{cache_folder() / "examples" / key.hex(),
-                         [&](const fs::path& draft) {
-                           ExamplesWriter writer(draft);
-                           encode_files(files, [&] { return encode; }, writer);
-                           writer.finish();
-                         },
-                         [](const fs::path& found) { const Examples readable(found); }};
-  const Examples examples(entry.ensure());
-  const ExampleCounts counts = examples.counts();
-  if (counts.target_tokens == 0) {
-    refuse("{}: no row has anything to learn within max_length={}; raise it, or check the labels",
-           path, max_length);
-  }
-  if (counts.truncated + counts.without_targets > 0) {
-    notice("{}: of {} rows, {} were cut to max_length={} and {} have nothing to learn", path,
-           examples.size(), counts.truncated, max_length, counts.without_targets);
-  }
-  return entry.path;
+int fetch(const JobSpec& job) {
+  const Inputs inputs = prepare_inputs(job, Weights::needed);
+  fmt::print("model     {}\nexamples  {}\n", inputs.model_folder.string(),
+             inputs.train_examples.string());
+  if (!inputs.eval_examples.empty()) fmt::print("held out  {}\n", inputs.eval_examples.string());
+  // The quick start can go on without the Hub, but what was to be fetched is not here.
+  return inputs.built_in_model ? refusal_status : 0;
 }
 
-int prepare() {
+int run(std::string_view command) {
   const JobSpec job = make_job_spec(JobSettings::from_environment());
-  Inputs inputs{job.model.name_or_path, job.data.path, fs::absolute(job.model.name_or_path)};
-  const ModelFiles model = open_model_files(inputs.model_folder);
-  inputs.train_examples = prepare_examples(job.data.path, job, model.config.vocab_size);
-  if (!job.data.eval_path.empty()) {
-    inputs.eval_examples = prepare_examples(job.data.eval_path, job, model.config.vocab_size);
+  int status = 0;
+  if (command == "train") {
+    fmt::print("{}\n", prepare_inputs(job, Weights::needed).serialize());
+  } else if (command == "fetch") {
+    status = fetch(job);
+  } else if (command == "preview") {
+    const Inputs inputs = prepare_inputs(job, Weights::not_needed);
+    print_preview(Examples(inputs.train_examples), inputs.model_folder);
+  } else if (command == "preview-json") {
+    print_examples_as_json(Examples(prepare_inputs(job, Weights::not_needed).train_examples));
+  } else {
+    refuse("xlaunch-prepare has no command {:?}; use xlaunch train, fetch or preview", command);
   }
-  std::puts(inputs.serialize().c_str());
-  return 0;
+  if (std::fflush(stdout) != 0) fail_with_errno("cannot write to standard output");
+  return status;
 }
 
 }  // namespace
 }  // namespace xlaunch
 
-int main() {
-  return xlaunch::run_main(xlaunch::prepare);
+int main(int argc, char** argv) {
+  return xlaunch::run_main([&] { return xlaunch::run(argc == 2 ? argv[1] : ""); });
 }

@@ -19,6 +19,7 @@ namespace {
 constexpr size_t batch_bytes = 128 << 10;
 constexpr int most_threads = 32;
 constexpr int batches_ahead_per_thread = 4;
+constexpr int64_t skipped_rows_shown = 5;
 
 struct Batch {
   int64_t number = 0;
@@ -27,7 +28,7 @@ struct Batch {
   std::vector<RawRow> rows;
   double bytes_read = 0;
   std::vector<Example> examples;
-  // Of what follows the last good row.
+  std::vector<std::string> skipped;  // the message for each
   std::exception_ptr error;
 };
 
@@ -114,6 +115,12 @@ class BatchWriter {
     if (batch.error) std::rethrow_exception(batch.error);
     for (const Example& one : batch.examples) writer_.add(one.ids, one.labels, one.truncated);
     rows_ += std::ssize(batch.examples);
+    writer_.count_skipped(std::ssize(batch.skipped));
+    for (const std::string& message : batch.skipped) {
+      if (++skipped_ > skipped_rows_shown) break;
+      bar_.clear();
+      notice("skipping {}", message);
+    }
     bar_.update(batch.bytes_read, fmt::format("{} rows", rows_));
   }
 
@@ -125,16 +132,30 @@ class BatchWriter {
   std::map<int64_t, Batch> waiting_;
   int64_t written_ = 0;
   int64_t rows_ = 0;
+  int64_t skipped_ = 0;
   std::exception_ptr error_;
 };
 
-void encode_batch(Batch& batch, const EncodeRow& encode) {
+Example encode_row(const Batch& batch, const RawRow& raw, const EncodeRow& encode) {
+  const Value row = batch.file->parse(raw);
+  try {
+    return encode(row);
+  } catch (const SetupRefusal&) {
+    throw;
+  } catch (const Refusal& cause) {
+    refuse("{}:{}: {}", batch.path->string(), raw.line, cause.what());
+  }
+}
+
+void encode_batch(Batch& batch, const EncodeRow& encode, BadRows bad_rows) {
   for (const RawRow& raw : std::exchange(batch.rows, {})) {
-    const Value row = batch.file->parse(raw);
     try {
-      batch.examples.push_back(encode(row));
+      batch.examples.push_back(encode_row(batch, raw, encode));
+    } catch (const SetupRefusal&) {
+      throw;
     } catch (const Refusal& cause) {
-      refuse("{}:{}: {}", batch.path->string(), raw.line, cause.what());
+      if (bad_rows == BadRows::refuse) throw;
+      batch.skipped.emplace_back(cause.what());
     }
   }
 }
@@ -142,7 +163,7 @@ void encode_batch(Batch& batch, const EncodeRow& encode) {
 }  // namespace
 
 void encode_files(const std::vector<fs::path>& files,
-                  const std::function<EncodeRow()>& make_encoder, ExamplesWriter& writer) {
+                  const std::function<EncodeRow()>& make_encoder, BadRows bad_rows, ExamplesWriter& writer) {
   size_t total_bytes = 0;
   for (const fs::path& file : files) total_bytes += fs::file_size(file);
   const auto threads = std::min<int64_t>(usable_cores(), 1 + total_bytes / batch_bytes);
@@ -154,7 +175,7 @@ void encode_files(const std::vector<fs::path>& files,
     while (auto batch = source.next()) {
       try {
         if (!encode) encode = make_encoder();
-        encode_batch(*batch, encode);
+        encode_batch(*batch, encode, bad_rows);
       } catch (...) {
         batch->error = std::current_exception();
       }
@@ -167,7 +188,7 @@ void encode_files(const std::vector<fs::path>& files,
     work();
   }
   if (sink.finish() == 0) {
-    refuse("{}: holds no rows; name a file with data in it", files.front().string());
+    refuse("{}: holds no usable row; name a file with data in it", files.front().string());
   }
 }
 

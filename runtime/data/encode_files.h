@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "env/error.h"
 #include "runtime/data/example.h"
 #include "runtime/data/examples_writer.h"
 #include "runtime/data/value.h"
@@ -13,9 +14,17 @@ namespace xlaunch {
 // Turns a row into an example. A Refusal gives the cause, and the caller adds file and line.
 using EncodeRow = std::function<Example(const Value& row)>;
 
+// A refusal that no row is to blame for, though a row was the first to need what is at fault.
+class SetupRefusal : public Refusal {
+ public:
+  using Refusal::Refusal;
+};
+
+enum class BadRows { refuse, skip };
+
 // Streams the files' rows through an encoder on each core, and writes the examples in the rows'
 // order. Of several bad rows, the first is the one reported. Refuses files without any row.
 void encode_files(const std::vector<std::filesystem::path>& files,
-                  const std::function<EncodeRow()>& make_encoder, ExamplesWriter& writer);
+                  const std::function<EncodeRow()>& make_encoder, BadRows bad_rows, ExamplesWriter& writer);
 
 }  // namespace xlaunch

@@ -15,6 +15,7 @@ struct ExampleCounts {
   int64_t target_tokens = 0;
   int64_t truncated = 0;        // examples that were cut to max_length
   int64_t without_targets = 0;  // examples with nothing to learn
+  int64_t skipped = 0;          // bad rows, which have no example
 };
 
 // Tokenized examples in a memory-mapped file that the prepare step wrote, in the order of their

@@ -19,6 +19,7 @@ class ExamplesWriter {
 
   // `ids` is not empty, and `labels` is as long.
   void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool truncated);
+  void count_skipped(int64_t rows) { header_.counts.skipped += rows; }
   void finish();
 
  private:

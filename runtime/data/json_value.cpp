@@ -9,6 +9,7 @@
 #include "env/error.h"
 #include "env/json.h"
 #include "env/text.h"
+#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {
@@ -71,11 +72,7 @@ std::string with_null_for_nan(std::string_view text) {
 // simdjson does not say where a fault is, so a slower parser looks again.
 [[noreturn]] void refuse_broken(std::string_view text, std::string_view file, int64_t first_line,
                                 simdjson::error_code error) {
-  if (const auto at = find_invalid_utf8(text)) {
-    refuse("{}:{}: byte 0x{:02X} is not UTF-8; save the file as UTF-8", file,
-           first_line + std::ranges::count(text.substr(0, *at), '\n'),
-           static_cast<unsigned char>(text[*at]));
-  }
+  require_utf8(text, file, first_line);
   if (error == simdjson::DEPTH_ERROR) {
     refuse("{}:{}: JSON nested deeper than the limit of {}; flatten it", file, first_line,
            json_depth_limit);

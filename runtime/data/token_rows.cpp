@@ -42,7 +42,7 @@ std::optional<Numbers> read_numbers(const Value& row, std::string_view name, int
 
 }  // namespace
 
-Example read_token_row(const Value& row, int64_t vocab_size) {
+Example read_token_row(const Value& row, int64_t vocab_size, const DataSpec& spec) {
   const Numbers ids = read_numbers(row, "input_ids", vocab_size).value();
   const auto read_beside = [&](std::string_view name, int64_t limit) {
     auto numbers = read_numbers(row, name, limit);
@@ -53,9 +53,14 @@ Example read_token_row(const Value& row, int64_t vocab_size) {
     return numbers;
   };
 
-  Numbers labels = read_beside("labels", vocab_size).value_or(ids);
-  for (const char* name : {"completion_mask", "assistant_masks"}) {
-    const auto learnt = read_beside(name, 2);
+  const auto given_labels = read_beside("labels", vocab_size);
+  Numbers labels = given_labels.value_or(ids);
+  for (const auto& [name, wanted] : {std::pair{"completion_mask", spec.completion_only_loss},
+                                     {"assistant_masks", spec.assistant_only_loss}}) {
+    const auto learnt = wanted == false ? std::nullopt : read_beside(name, 2);
+    if (wanted == true && !learnt && !given_labels) {
+      refuse("the loss is set to cover only a part, but the row has no labels or {}; add one", name);
+    }
     for (size_t i = 0; learnt && i < ids.size(); ++i) {
       if ((*learnt)[i] == 0) labels[i] = ignored_label;
     }

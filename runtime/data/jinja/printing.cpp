@@ -27,7 +27,7 @@ bool append_short_escape(std::string& out, char32_t code, std::u32string_view co
   return at != npos;
 }
 
-std::string quoted(std::string_view text) {
+std::string string_repr(std::string_view text) {
   const char quote = text.find('\'') != npos && text.find('"') == npos ? '"' : '\'';
   std::string out(1, quote);
   unicode::skip(text, 0, [&](char32_t code) {
@@ -155,7 +155,7 @@ std::string to_text(const Value& value) {
 std::string to_repr(const Value& value) {
   if (value.is(Type::undefined)) return "Undefined";
   if (!value.is(Type::string)) return to_text(value);
-  const std::string text = quoted(value.as_string());
+  const std::string text = string_repr(value.as_string());
   return value.flavor() == Flavor::markup ? "Markup(" + text + ")" : text;
 }
 

@@ -17,7 +17,7 @@ using Paths = std::vector<fs::path>;
 bool is_data_file(const fs::path& path) {
   const std::string extension = to_lower(path.extension().string());
   const std::string name = path.filename().string();
-  return (extension == ".jsonl" || extension == ".json" || extension == ".ndjson") &&
+  return (extension == ".jsonl" || extension == ".json" || extension == ".ndjson" || extension == ".csv" || extension == ".tsv") &&
          name != "dataset_info.json" && name != "dataset_infos.json";
 }
 
@@ -34,7 +34,7 @@ Paths files_in(const fs::path& folder) {
   }
   if (error) refuse("{}: {}; check its permissions", folder.string(), error.message());
   if (files.empty()) {
-    refuse("{}: holds no .jsonl or .json file; name the data file itself", folder.string());
+    refuse("{}: holds no JSON, CSV or TSV file; name the data file, or a glob", folder.string());
   }
   return files;
 }
@@ -49,7 +49,10 @@ Paths expand(const std::string& pattern) {
   return paths;
 }
 
-[[noreturn]] void refuse_missing(const fs::path& path) {
+}  // namespace
+
+std::optional<fs::path> similar_path(const fs::path& path) {
+  if (!path.has_filename()) return path.has_relative_path() ? similar_path(path.parent_path()) : std::nullopt;
   std::vector<std::string> siblings;
   std::error_code ignored;
   for (const auto& entry :
@@ -57,12 +60,8 @@ Paths expand(const std::string& pattern) {
     siblings.push_back(entry.path().filename());
   }
   const auto close = closest_word(path.filename().string(), siblings);
-  refuse("{}: no such data file or folder; {}", path.string(),
-         close ? fmt::format("did you mean {}?", (path.parent_path() / *close).string())
-               : "check the path");
+  return close ? std::optional(path.parent_path() / *close) : std::nullopt;
 }
-
-}  // namespace
 
 Paths find_data_files(const std::string& path) {
   std::error_code ignored;
@@ -70,7 +69,11 @@ Paths find_data_files(const std::string& path) {
   if (named.empty() && path.find_first_of("*?[{") != std::string::npos) {
     refuse("{}: matches no file; check the pattern", path);
   }
-  if (named.empty()) refuse_missing(path);
+  if (named.empty()) {
+    const auto close = similar_path(path);
+    refuse("{}: no such data file or folder; {}", path,
+           close ? fmt::format("did you mean {}?", close->string()) : "check the path");
+  }
 
   Paths files;
   for (const fs::path& one : named) {

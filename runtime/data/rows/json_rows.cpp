@@ -76,11 +76,8 @@ class JsonRows final : public RowFile {
       refuse("{}:{}: the file ends before its array does; it may be truncated", name_, line_);
     }
     if (!first) return std::nullopt;
-    if (first != '{') {
-      const std::string_view rest = stream_.peek();
-      refuse("{}:{}: {:?} is not a JSON object; each row must be one, as in {{\"text\": \"...\"}}",
-             name_, line_, rest.substr(0, std::min<size_t>(rest.find_first_of("\r\n"), 30)));
-    }
+    // A line can be skipped, but elsewhere nobody knows where the next row begins.
+    if (first != '{' && !one_line_) refuse_non_object(stream_.peek(), line_);
     after_row_ = true;
     return read_object();
   }
@@ -88,10 +85,16 @@ class JsonRows final : public RowFile {
   double fraction_read() const override { return stream_.fraction_read(); }
 
   Value parse(const RawRow& row) const override {
+    if (!row.text.starts_with('{')) refuse_non_object(row.text, row.line);
     return parse_json_value(row.text, name_, row.line);
   }
 
  private:
+  [[noreturn]] void refuse_non_object(std::string_view text, int64_t line) const {
+    refuse(R"({}:{}: {:?} is not a JSON object; each row must be one, as in {{"text": "..."}})",
+           name_, line, text.substr(0, std::min<size_t>(text.find_first_of("\r\n"), 30)));
+  }
+
   // The next byte that means something, which is not consumed.
   std::optional<char> skip_blanks() {
     // Files that were joined with cat can have a byte-order mark before any row.
@@ -115,10 +118,7 @@ class JsonRows final : public RowFile {
     ObjectScanner scanner(one_line_);
     for (auto bytes = stream_.peek(); !bytes.empty(); bytes = stream_.peek()) {
       const size_t count = scanner.scan(bytes);
-      if (row.text.size() + count > row_limit_bytes) {
-        refuse("{}:{}: the row is larger than the limit of {}; split it, or close its brackets",
-               name_, row.line, format_bytes(row_limit_bytes));
-      }
+      require_row_within_limit(row.text.size() + count, name_, row.line);
       row.text += bytes.substr(0, count);
       stream_.consume(count);
       if (scanner.ended()) break;

@@ -24,6 +24,7 @@ class RowFile {
  public:
   virtual ~RowFile() = default;
 
+  // The extension says which format it is, and any unknown one means JSON.
   static std::unique_ptr<RowFile> open(const std::filesystem::path& path);
 
   virtual std::optional<RawRow> next() = 0;
@@ -33,5 +34,13 @@ class RowFile {
 };
 
 std::unique_ptr<RowFile> open_json_rows(const std::filesystem::path& path);
+// CSV and its kin, with a header.
+std::unique_ptr<RowFile> open_table_rows(const std::filesystem::path& path);
+// Each line that is not blank is a row's `text`.
+std::unique_ptr<RowFile> open_text_rows(const std::filesystem::path& path);
+
+// Refuses a row that has grown past the limit, or that is not UTF-8.
+void require_row_within_limit(size_t bytes, std::string_view file, int64_t line);
+void require_utf8(std::string_view text, std::string_view file, int64_t first_line);
 
 }  // namespace xlaunch

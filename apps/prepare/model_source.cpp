@@ -1,0 +1,89 @@
+#include "apps/prepare/model_source.h"
+
+#include <set>
+
+#include "env/text.h"
+#include "runtime/data/cache.h"
+#include "runtime/data/digest.h"
+#include "runtime/data/jinja/sandbox.h"
+#include "runtime/data/rows/data_files.h"
+#include "runtime/data/tokenizer_files.h"
+#include "runtime/spec/model_files.h"
+
+namespace xlaunch {
+namespace {
+
+hub::HubSettings hub_settings(const ModelSpec& spec) {
+  hub::HubSettings settings = hub::HubSettings::from_environment();
+  if (!spec.cache_dir.empty()) settings.cache = spec.cache_dir;
+  if (spec.local_files_only) settings.offline_because = "local_files_only";
+  return settings;
+}
+
+void refuse_unless_hub_id(const std::string& name) {
+  std::error_code ignored;
+  if (fs::exists(name, ignored)) refuse("{}: is a file; name the folder that holds the model", name);
+  if (hub::is_repo_id(name)) return;
+  if (name.find("://") != std::string::npos) {
+    refuse("model_name_or_path is a web address; write a Hub id as owner/name");
+  }
+  const auto close = similar_path(name);
+  refuse("{}: no such folder; {}", name,
+         close ? fmt::format("did you mean {}?", close->string())
+               : "check the path, or write a Hub id as owner/name");
+}
+
+}  // namespace
+
+ModelSource::ModelSource(const ModelSpec& spec) {
+  const std::string& name = spec.name_or_path;
+  if (std::error_code ignored; fs::is_directory(name, ignored)) {
+    if (spec.revision != "main") notice("model_revision has no effect here: {} is a folder", name);
+    folder_ = fs::absolute(name).lexically_normal();
+    return;
+  }
+  refuse_unless_hub_id(name);
+  try {
+    folder_ = repository_.emplace(name, spec.revision, hub_settings(spec)).folder();
+  } catch (const hub::Unavailable& cause) {
+    const auto close = similar_path(name);
+    if (!close || !fs::is_directory(*close)) throw;
+    throw hub::Unavailable("{}; or did you mean the folder {}?", cause.what(), close->string());
+  }
+}
+
+void ModelSource::fetch_companions() {
+  if (!repository_) return;
+  for (const std::string& name : companion_files()) repository_->fetch(name);
+}
+
+void ModelSource::fetch_weights() {
+  if (!repository_) return;
+  if (repository_->is_cached(weights_index_file) || !repository_->fetch(single_weights_file)) {
+    if (!repository_->fetch(weights_index_file)) repository_->refuse_missing(single_weights_file);
+    for (const std::string& name : files_in_index(folder_ / weights_index_file)) {
+      if (!repository_->fetch(name)) repository_->refuse_missing(name);
+    }
+  }
+  repository_->mark_complete();
+}
+
+fs::path with_chat_template(const fs::path& model_folder, const fs::path& template_file) {
+  const std::string source = read_text(template_file, jinja::source_limit_bytes);
+  std::set<fs::path> files;
+  for (const auto& entry : fs::directory_iterator(model_folder)) {
+    if (entry.is_regular_file() && entry.path().filename() != chat_template_file) files.insert(entry);
+  }
+  Digest key;
+  key.add(source);
+  for (const fs::path& file : files) key.add(file.string());
+  const auto make = [&](const fs::path& draft) {
+    fs::create_directory(draft);
+    for (const fs::path& file : files) fs::create_symlink(file, draft / file.filename());
+    write_file_atomically(draft / chat_template_file, source);
+  };
+  const auto check = [](const fs::path& found) { File::open(found / chat_template_file); };
+  return CacheEntry{cache_folder() / "models" / key.hex(), make, check}.ensure();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "runtime/hub/repository.h"
+#include "runtime/spec/data_spec.h"
+
+namespace xlaunch {
+
+// A model's folder, which for a Hub model fills step by step, so that cheap checks can come first.
+class ModelSource {
+ public:
+  // Afterwards a Hub model's config.json is there. A folder wins over a Hub id of the same name.
+  explicit ModelSource(const ModelSpec& spec);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  bool is_local() const { return !repository_; }
+
+  void fetch_companions();
+  void fetch_weights();
+
+ private:
+  std::optional<hub::Repository> repository_;
+  std::filesystem::path folder_;
+};
+
+// A cached folder of links to the model's files, with this file as its chat template.
+std::filesystem::path with_chat_template(const std::filesystem::path& model_folder,
+                                         const std::filesystem::path& template_file);
+
+}  // namespace xlaunch

@@ -1,0 +1,154 @@
+#include "apps/prepare/prepare.h"
+
+#include <limits>
+
+#include "apps/prepare/model_source.h"
+#include "apps/prepare/quick_start.h"
+#include "env/text.h"
+#include "runtime/data/cached_examples.h"
+#include "runtime/data/jinja/sandbox.h"
+#include "runtime/data/json_value.h"
+#include "runtime/data/rows/data_files.h"
+#include "runtime/spec/model_files.h"
+
+namespace xlaunch {
+namespace {
+
+// A data path as messages name it, and its files.
+struct Data {
+  std::string name;
+  std::vector<fs::path> files;
+};
+
+Data find_data(const std::string& path, std::string name) {
+  return {std::move(name), path.empty() ? std::vector<fs::path>() : find_data_files(path)};
+}
+
+void check_data_settings(const JobSpec& job) {
+  const DataSpec& data = job.data;
+  const auto refuse_pair = [&](const char* one, const char* other) {
+    refuse("{} and {} exclude each other; drop one", job.settings.describe(one),
+           job.settings.describe(other));
+  };
+  if (data.eval_fraction > 0 && !data.eval_path.empty()) refuse_pair("eval_fraction", "eval_data_path");
+  if (!data.text_column.empty() && !data.column_templates.empty()) {
+    refuse_pair("dataset_text_field", "column_templates");
+  }
+  const ColumnTemplates parsed_columns(data.column_templates);
+  if (data.chat_template_path.empty()) return;
+  const std::string source = read_text(data.chat_template_path, jinja::source_limit_bytes);
+  if (source.find("messages") == std::string::npos) {
+    refuse("{}: never mentions `messages`, so it is not a chat template; name a Jinja file",
+           data.chat_template_path);
+  }
+  const jinja::Template parsed_chat(source, data.chat_template_path);
+}
+
+int64_t stated_vocab_size(const fs::path& config_file) {
+  const Value config = fs::exists(config_file) ? read_json_value(config_file) : Value();
+  const Value* size = config.find("vocab_size");
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  return size != nullptr && size->is_whole() ? std::min(size->as_integer(), most) : most;
+}
+
+void require_targets(const Examples& examples, std::string_view name, const JobSpec& job) {
+  if (examples.counts().target_tokens > 0) return;
+  refuse("{}: no row has anything to learn within {}; {}", name, job.settings.describe("max_length"),
+         examples.counts().truncated > 0
+             ? "raise it"
+             : "none is cut, so check that the rows have labels, completions or assistant's turns");
+}
+
+fs::path tokenize(const Data& data, RowEncoding& encoding, const JobSpec& job) {
+  fs::path path = cached_examples(data.files, encoding);
+  const Examples examples(path);
+  require_targets(examples, data.name, job);
+  const ExampleCounts counts = examples.counts();
+  if (counts.skipped > 0) notice("{}: bad rows skipped: {}", data.name, counts.skipped);
+  if (counts.truncated + counts.without_targets > 0) {
+    notice("{}: of {} rows, {} truncated to max_length={} and {} with nothing to learn", data.name,
+           examples.size(), counts.truncated, job.data.max_length, counts.without_targets);
+  }
+  return path;
+}
+
+void split_off_held_out(Inputs& inputs, const JobSpec& job) {
+  if (Examples(inputs.train_examples).size() < 2) {
+    refuse("{}: has one row, which {} cannot divide; add rows or drop the setting", inputs.data_name,
+           job.settings.describe("eval_fraction"));
+  }
+  const HeldOut parts = hold_out(inputs.train_examples, job.data.eval_fraction);
+  require_targets(Examples(parts.train), inputs.data_name + " without its held-out rows", job);
+  require_targets(Examples(parts.eval), "the held-out rows of " + inputs.data_name, job);
+  inputs.train_examples = parts.train;
+  inputs.eval_examples = parts.eval;
+}
+
+void check_weights(const fs::path& folder, const Inputs& inputs) {
+  const ModelFiles model = open_model_files(folder);
+  if (!model.unused.empty()) {
+    notice("{}: the config has no use for {} of the stored tensors, such as {:?}; the result will "
+           "lack them", inputs.model_name, model.unused.size(), model.unused.front());
+  }
+}
+
+Inputs prepare_model(Inputs inputs, const JobSpec& job, const Data& train, const Data& eval,
+                     Weights weights) {
+  ModelSource source(job.model);
+  const fs::path config_file = source.folder() / "config.json";
+  const bool trains = weights == Weights::needed;
+  const ModelConfig config = trains ? read_model_config(config_file)
+                                    : ModelConfig{.vocab_size = stated_vocab_size(config_file)};
+  // Tokenizing is slower than checking weights that are here, and quicker than downloading them.
+  if (trains && source.is_local()) check_weights(source.folder(), inputs);
+  source.fetch_companions();
+
+  RowEncoding encoding(source.folder(), config.vocab_size, job.data);
+  inputs.train_examples = tokenize(train, encoding, job);
+  if (!eval.files.empty()) inputs.eval_examples = tokenize(eval, encoding, job);
+  if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);
+  inputs.model_folder = source.folder();
+  if (!trains) return inputs;
+
+  if (const int64_t longest = Examples(inputs.train_examples).longest();
+      longest > config.max_positions) {
+    notice("{}: has examples of up to {} tokens, and the model was made for {}; consider a lower "
+           "max_length", inputs.data_name, longest, config.max_positions);
+  }
+  source.fetch_weights();
+  if (!source.is_local()) check_weights(source.folder(), inputs);
+  if (!job.data.chat_template_path.empty()) {
+    inputs.model_folder = with_chat_template(source.folder(), job.data.chat_template_path);
+  }
+  return inputs;
+}
+
+Inputs prepare_quick_start(JobSpec job, Weights weights) {
+  use_quick_start_data(job.data);
+  const Data train = find_data(job.data.path, "the quick start's conversations");
+  const bool is_own_eval = job.settings.find("eval_data_path") != nullptr;
+  const Data eval = find_data(job.data.eval_path,
+                              is_own_eval ? job.data.eval_path : "the quick start's held-out rows");
+  try {
+    job.model.name_or_path = quick_start_model;
+    return prepare_model({quick_start_model, train.name}, job, train, eval, weights);
+  } catch (const hub::Unavailable& cause) {
+    notice("{}", cause.what());
+    notice("the quick start uses a small built-in model instead, which learns from scratch");
+  }
+  job.model = {.name_or_path = built_in_model_folder(), .revision = "main"};
+  return prepare_model({.model_name = "built-in Llama", .data_name = train.name, .built_in_model = true},
+                       job, train, eval, weights);
+}
+
+}  // namespace
+
+Inputs prepare_inputs(const JobSpec& job, Weights weights) {
+  check_data_settings(job);
+  if (job.is_quick_start()) return prepare_quick_start(job, weights);
+  const Data train = find_data(job.data.path, job.data.path);
+  const Data eval = find_data(job.data.eval_path, job.data.eval_path);
+  return prepare_model({job.model.name_or_path, train.name}, job, train, eval, weights);
+}
+
+}  // namespace xlaunch

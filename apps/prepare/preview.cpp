@@ -1,0 +1,108 @@
+#include "apps/prepare/preview.h"
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <memory>
+
+#include "env/text.h"
+#include "runtime/data/tokenizer_files.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int64_t examples_shown = 3;
+constexpr int64_t widest_bar = 40;
+
+struct Markers {
+  std::string_view open, close;
+};
+
+Markers choose_markers() {
+  const bool has_color =
+      ::isatty(STDOUT_FILENO) != 0 && !get_variable("NO_COLOR") && get_variable("TERM") != "dumb";
+  return has_color ? Markers{"\033[1;32m⟦", "⟧\033[0m"} : Markers{"⟦", "⟧"};
+}
+
+// Data must not steer the terminal, and a token may hold just a part of a character.
+std::string visible(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const size_t valid = find_invalid_utf8(bytes).value_or(bytes.size());
+    for (size_t at = 0; at < std::min(valid + 1, bytes.size()); ++at) {
+      const auto byte = static_cast<unsigned char>(bytes[at]);
+      const bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
+      text += is_control || at == valid ? fmt::format("\\x{:02x}", byte) : std::string(1, bytes[at]);
+    }
+    bytes.remove_prefix(std::min(valid + 1, bytes.size()));
+  }
+  return text;
+}
+
+void print_example(const Examples& examples, int64_t row, const TokenizerFiles* files) {
+  const auto ids = examples.input_ids(row);
+  const auto is_learnt = [&](size_t i) { return i > 0 && examples.labels(row)[i] != ignored_label; };
+  const Markers markers = choose_markers();
+  std::string text;
+  size_t learnt = 0;
+  for (size_t begin = 0, end = 0; begin < ids.size(); begin = end) {
+    std::string run;
+    for (; end < ids.size() && is_learnt(end) == is_learnt(begin); ++end) {
+      run += files != nullptr ? files->tokenizer().decode(ids[end]) : fmt::format(" {}", ids[end]);
+    }
+    if (is_learnt(begin)) learnt += end - begin;
+    text += is_learnt(begin) ? fmt::format("{}{}{}", markers.open, visible(run), markers.close)
+                             : visible(run);
+  }
+  fmt::print("Example {}: {} tokens{}, {} learnt\n{}{}\n", row + 1, ids.size(),
+             examples.is_truncated(row) ? " (truncated)" : "", learnt, text,
+             text.ends_with('\n') ? "" : "\n");
+}
+
+void print_histogram(const Examples& examples) {
+  std::map<size_t, int64_t> rows_up_to;
+  for (int64_t row = 0; row < examples.size(); ++row) {
+    ++rows_up_to[std::bit_ceil(examples.input_ids(row).size())];
+  }
+  int64_t most = 0;
+  for (const auto& bucket : rows_up_to) most = std::max(most, bucket.second);
+  fmt::print("{:>13} {:>9}\n", "Tokens", "Examples");
+  const size_t last = rows_up_to.rbegin()->first;
+  for (size_t limit = rows_up_to.begin()->first; limit <= last; limit *= 2) {
+    const int64_t rows = rows_up_to[limit];
+    const std::string bar((rows * widest_bar + most - 1) / most, '#');
+    fmt::print("{:>13} {:>9}{}{}\n", fmt::format("{}-{}", limit / 2 + 1, limit), rows,
+               bar.empty() ? "" : " ", bar);
+  }
+}
+
+}  // namespace
+
+void print_preview(const Examples& examples, const fs::path& model_folder) {
+  std::unique_ptr<TokenizerFiles> files;
+  if (fs::exists(model_folder / "tokenizer.json")) {
+    files = std::make_unique<TokenizerFiles>(model_folder, fs::path());
+  }
+  const Markers markers = choose_markers();
+  fmt::print("The model learns what is {}marked{}.\n\n", markers.open, markers.close);
+  for (int64_t row = 0; row < std::min(examples_shown, examples.size()); ++row) {
+    print_example(examples, row, files.get());
+  }
+  print_histogram(examples);
+  const ExampleCounts counts = examples.counts();
+  fmt::print("\n{} examples, {} tokens, {} learnt; the longest has {}\n", examples.size(),
+             examples.total_tokens(), counts.target_tokens, examples.longest());
+  fmt::print("{} truncated, {} with nothing to learn\n", counts.truncated, counts.without_targets);
+}
+
+void print_examples_as_json(const Examples& examples) {
+  for (int64_t row = 0; row < examples.size(); ++row) {
+    fmt::print("{{\"input_ids\":[{}],\"labels\":[{}]}}\n", fmt::join(examples.input_ids(row), ","),
+               fmt::join(examples.labels(row), ","));
+  }
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,93 @@
+#include "runtime/data/columns.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/data/jinja/printing.h"
+#include "runtime/data/json_value.h"
+
+namespace xlaunch {
+
+using Type = Value::Type;
+
+const Value* find_column(const Value& row, std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    const Value* found = nullptr;
+    for (const auto& [key, cell] : row.as_dict()) {
+      const std::string& column = key.as_string();
+      if (cell.is_missing() || column.size() != name.size()) continue;
+      if (column == name) return &cell;
+      if (::strncasecmp(column.data(), name.data(), name.size()) == 0) found = &cell;
+    }
+    if (found != nullptr) return found;
+  }
+  return nullptr;
+}
+
+std::string text_of_cell(const Value& cell, std::string_view name) {
+  if (!cell.is(Type::string) && !cell.is(Type::integer) && !cell.is(Type::real)) {
+    refuse("{} is {}; it must be a string", name, describe_type(cell));
+  }
+  return jinja::to_text(cell);
+}
+
+Value list_of_cell(const Value& cell, std::string_view name) {
+  if (cell.is(Type::list)) return cell;
+  if (cell.is(Type::string) && trim(cell.as_string()).empty()) return Value::list({});
+  if (cell.is(Type::string) && trim(cell.as_string()).starts_with('[')) {
+    return parse_json_value(cell.as_string(), name);
+  }
+  refuse("{} is {}; it must be a list", name, describe_type(cell));
+}
+
+std::string describe_columns(const Value& row) {
+  constexpr size_t most_shown = 12;
+  std::string text;
+  for (const auto& [key, cell] : row.as_dict() | std::views::take(most_shown)) {
+    text += fmt::format("{}{:?}{}", text.empty() ? "" : ", ", key.as_string().substr(0, 40),
+                        cell.is_missing() ? " (null)" : "");
+  }
+  if (row.as_dict().size() > most_shown) text += " and more";
+  return text.empty() ? "no columns" : text;
+}
+
+ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sources) {
+  constexpr std::array<std::string_view, 6> known{"text",   "prompt", "completion",
+                                                  "system", "user",   "assistant"};
+  for (const auto& [column, source] : sources) {
+    if (std::ranges::find(known, column) == known.end()) {
+      refuse("column_templates has the key {:?}; use text, or prompt and completion, or user, "
+             "assistant and perhaps system", column);
+    }
+    templates_.emplace_back(
+        column, jinja::Template(source, "column_templates." + column, jinja::Dialect::exact));
+  }
+}
+
+Value ColumnTemplates::apply(const Value& row) const {
+  if (templates_.empty()) return row;
+  jinja::Variables variables;
+  Value::Dict cells = row.as_dict();
+  for (auto& [key, cell] : cells) {
+    if (cell.is_missing()) cell = Value::string("");
+    variables.emplace_back(key.as_string(), cell);
+  }
+  variables.emplace_back("row", Value::dict(std::move(cells)));
+
+  Value::Dict made;
+  try {
+    for (const auto& [column, source] : templates_) {
+      made.emplace_back(Value::string(column), Value::string(source.render(variables).text));
+    }
+  } catch (const Refusal& cause) {
+    refuse("{}; the row has {}", cause.what(), describe_columns(row));
+  }
+  return Value::dict(std::move(made));
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/data/jinja/template.h"
+#include "runtime/data/value.h"
+
+namespace xlaunch {
+
+// The first of these columns that the row has and that is not null. Letter case does not matter.
+const Value* find_column(const Value& row, std::initializer_list<std::string_view> names);
+
+// A string, or a number as it was written. Refuses anything else.
+std::string text_of_cell(const Value& cell, std::string_view name);
+
+// The list that a cell holds, either itself or as JSON text. Refuses anything else.
+Value list_of_cell(const Value& cell, std::string_view name);
+
+// `"a", "b" (null)`, for messages.
+std::string describe_columns(const Value& row);
+
+// Makes new rows from templates over the old one's columns.
+class ColumnTemplates {
+ public:
+  explicit ColumnTemplates(const std::map<std::string, std::string>& sources);
+
+  // The row itself if there are no templates.
+  Value apply(const Value& row) const;
+
+ private:
+  std::vector<std::pair<std::string, jinja::Template>> templates_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,143 @@
+#include "runtime/data/row_encoding.h"
+
+#include <algorithm>
+
+#include "runtime/data/token_rows.h"
+#include "runtime/data/tokenizer/encoder.h"
+
+namespace xlaunch {
+namespace {
+
+// Raise it with any change that gives the same input other examples.
+constexpr int64_t encoding_version = 1;
+
+template <class Load>
+decltype(auto) blaming_no_row(Load load) {
+  try {
+    return load();
+  } catch (const Refusal& cause) {
+    throw SetupRefusal(cause.what());
+  }
+}
+
+void append_token(Example& example, int32_t id, bool learnt) {
+  example.ids.push_back(id);
+  example.labels.push_back(learnt ? id : ignored_label);
+}
+
+}  // namespace
+
+class RowEncoding::Encoder {
+ public:
+  explicit Encoder(RowEncoding& shared) : shared_(shared), spec_(shared.spec_) {}
+
+  Example encode(const Value& given) {
+    const Value row = shared_.column_templates_.apply(given);
+    const Value* ids = spec_.text_column.empty() ? row.find("input_ids") : nullptr;
+    Example example = ids != nullptr && !ids->is_missing()
+                          ? read_token_row(row, shared_.vocab_size_, spec_)
+                          : tokenize(row);
+    // An empty row keeps its place, with a token that nothing is learnt from.
+    if (example.ids.empty()) append_token(example, 0, false);
+    if (std::ssize(example.ids) <= spec_.max_length) return example;
+    return {{example.ids.begin(), example.ids.begin() + spec_.max_length},
+            {example.labels.begin(), example.labels.begin() + spec_.max_length},
+            /*truncated=*/true};
+  }
+
+ private:
+  Example tokenize(const Value& row) {
+    if (files_ == nullptr) files_ = &shared_.files();
+    if (!tokenizer_) tokenizer_.emplace(files_->tokenizer());
+    Example example = std::visit([this](const auto& sample) { return tokenize(sample); },
+                                 read_sample(row, spec_, files_->has_chat_template()));
+    const auto largest = std::ranges::max_element(example.ids);
+    if (largest != example.ids.end() && *largest >= shared_.vocab_size_) {
+      refuse("the token {:?} has id {}, outside the model's vocabulary of {}; use the tokenizer "
+             "that belongs to the model",
+             files_->tokenizer().spelling(*largest), *largest, shared_.vocab_size_);
+    }
+    return example;
+  }
+
+  // The template writes whatever start and end tokens the model expects.
+  Example tokenize(const Conversation& chat) {
+    if (chat.messages.empty()) return {};
+    if (chat_format_ == nullptr) chat_format_ = &shared_.chat_format();
+    const MarkedText rendered = chat_format_->render(chat);
+    return tokenizer_->encode(rendered.text, rendered.marks);
+  }
+
+  // Plain text gets the tokenizer's start token and an end token, unless it has them already.
+  Example tokenize(const PlainText& plain) {
+    if (plain.text.empty()) return {};
+    std::string marks(plain.learnt_from, 0);
+    marks.resize(plain.text.size(), 1);
+    Example example = tokenizer_->encode(plain.text, marks);
+
+    const std::vector<int32_t>& start = files_->tokenizer().prefix();
+    if (std::ranges::mismatch(start, example.ids).in1 != start.end()) {
+      example.ids.insert(example.ids.begin(), start.begin(), start.end());
+      example.labels.insert(example.labels.begin(), start.begin(), start.end());
+      if (plain.learnt_from > 0) std::fill_n(example.labels.begin(), start.size(), ignored_label);
+    }
+    if (!end_id_) end_id_ = blaming_no_row([&] { return files_->end_id(); });
+    const auto is_ended = [&] { return !example.ids.empty() && example.labels.back() == end_id_; };
+    for (const int32_t id : files_->tokenizer().suffix()) {
+      if (!is_ended()) append_token(example, id, true);
+    }
+    if (!is_ended()) append_token(example, *end_id_, true);
+    return example;
+  }
+
+  RowEncoding& shared_;
+  const DataSpec& spec_;
+  const TokenizerFiles* files_ = nullptr;
+  const ChatFormat* chat_format_ = nullptr;
+  std::optional<tokenizer::Encoder> tokenizer_;
+  std::optional<int32_t> end_id_;
+};
+
+RowEncoding::RowEncoding(fs::path model_folder, int64_t vocab_size, DataSpec spec)
+    : folder_(std::move(model_folder)),
+      vocab_size_(vocab_size),
+      spec_(std::move(spec)),
+      column_templates_(spec_.column_templates) {}
+
+EncodeRow RowEncoding::make_encoder() {
+  return [encoder = std::make_shared<Encoder>(*this)](const Value& row) {
+    return encoder->encode(row);
+  };
+}
+
+void RowEncoding::add_to(Digest& key) const {
+  key.add(encoding_version).add(vocab_size_).add(spec_.max_length).add(spec_.text_column);
+  key.add(spec_.skip_bad_rows).add(std::ssize(spec_.column_templates));
+  for (const auto& [column, source] : spec_.column_templates) key.add(column).add(source);
+  for (const auto& choice : {spec_.completion_only_loss, spec_.assistant_only_loss}) {
+    key.add(choice ? int64_t{*choice} : -1);
+  }
+  if (!spec_.chat_template_path.empty()) key.add_file(spec_.chat_template_path);
+  for (const std::string& name : TokenizerFiles::names()) {
+    if (fs::exists(folder_ / name)) key.add(name).add_file(folder_ / name);
+  }
+}
+
+const TokenizerFiles& RowEncoding::files() {
+  const std::scoped_lock lock(loading_);
+  if (!files_) files_ = blaming_no_row([&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template_path); });
+  return *files_;
+}
+
+const ChatFormat& RowEncoding::chat_format() {
+  const std::scoped_lock lock(loading_);
+  if (chat_format_) return *chat_format_;
+  chat_format_ = blaming_no_row([&] { return files().make_chat_format(); });
+  if (!chat_format_->ends_answers()) {
+    notice("the chat template puts no end token of this model after an answer, so the model will "
+           "not learn to stop; use a template that writes {{{{ eos_token }}}} there");
+  }
+  return *chat_format_;
+}
+
+}  // namespace xlaunch

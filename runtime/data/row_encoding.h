@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "runtime/data/columns.h"
+#include "runtime/data/encode_files.h"
+#include "runtime/data/tokenizer_files.h"
+#include "runtime/spec/data_spec.h"
+
+namespace xlaunch {
+
+// All that turns a job's rows into examples. The tokenizer and the chat template are loaded when a
+// row first needs them, since rows of ids need neither.
+class RowEncoding {
+ public:
+  RowEncoding(std::filesystem::path model_folder, int64_t vocab_size, DataSpec spec);
+
+  const DataSpec& spec() const { return spec_; }
+
+  // For one thread. It must not outlive this object.
+  EncodeRow make_encoder();
+  // Adds everything that the examples depend on, apart from the rows.
+  void add_to(Digest& key) const;
+
+ private:
+  class Encoder;
+
+  const TokenizerFiles& files();
+  const ChatFormat& chat_format();
+
+  std::filesystem::path folder_;
+  int64_t vocab_size_;
+  DataSpec spec_;
+  ColumnTemplates column_templates_;
+  std::recursive_mutex loading_;
+  std::unique_ptr<TokenizerFiles> files_;
+  std::optional<ChatFormat> chat_format_;
+};
+
+}  // namespace xlaunch

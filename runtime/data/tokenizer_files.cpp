@@ -1,0 +1,135 @@
+#include "runtime/data/tokenizer_files.h"
+
+#include <charconv>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/text.h"
+#include "runtime/data/jinja/sandbox.h"
+#include "runtime/data/json_value.h"
+
+namespace xlaunch {
+namespace {
+
+using Type = Value::Type;
+
+const Value& field(const Value& json, std::string_view name) {
+  static const Value absent;
+  const Value* found = json.find(name);
+  return found != nullptr ? *found : absent;
+}
+
+tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
+  if (!fs::exists(folder / "tokenizer.json")) {
+    refuse("{}: has no tokenizer.json, which rows of text need; write one with transformers' "
+           "save_pretrained, or give rows of input_ids", folder.string());
+  }
+  return tokenizer::Tokenizer::load(folder / "tokenizer.json");
+}
+
+}  // namespace
+
+std::vector<std::string> TokenizerFiles::names() {
+  return {"tokenizer.json",   "tokenizer_config.json", "special_tokens_map.json",
+          chat_template_file, "config.json",           "generation_config.json"};
+}
+
+TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& chat_template)
+    : folder_(folder), tokenizer_(load_tokenizer(folder)) {
+  const Value config = read_optional("tokenizer_config.json");
+  read_added_tokens(config);
+  // As in transformers, the older file counts only where the newer list of tokens is absent.
+  if (field(config, "added_tokens_decoder").is_missing()) {
+    read_special_tokens(read_optional("special_tokens_map.json"));
+  }
+  read_special_tokens(config);
+  read_token_ids(read_optional("config.json"));
+  read_token_ids(read_optional("generation_config.json"));
+  if (special_tokens_.contains("eos_token")) end_tokens_.push_back(special_tokens_["eos_token"]);
+  read_chat_template(chat_template.empty() ? folder / chat_template_file : chat_template, config);
+}
+
+Value TokenizerFiles::read_optional(const char* name) const {
+  return fs::exists(folder_ / name) ? read_json_value(folder_ / name) : Value();
+}
+
+void TokenizerFiles::read_added_tokens(const Value& config) {
+  const Value& tokens = field(config, "added_tokens_decoder");
+  if (!tokens.is(Type::dict)) return;
+  try {
+    for (const auto& [key, token] : tokens.as_dict()) {
+      const std::string& digits = key.as_string();
+      int64_t id = -1;
+      std::from_chars(digits.data(), digits.data() + digits.size(), id);
+      tokenizer_.add_token({token, "added token"}, tokenizer::token_id(Value::integer(id)));
+    }
+  } catch (const Refusal& cause) {
+    refuse("{}: {}", (folder_ / "tokenizer_config.json").string(), cause.what());
+  }
+}
+
+void TokenizerFiles::read_special_tokens(const Value& config) {
+  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token", "sep_token",
+                           "cls_token", "mask_token"}) {
+    const Value& entry = field(config, name);
+    const Value& content = entry.is(Type::dict) ? field(entry, "content") : entry;
+    if (!content.is(Type::string) || content.as_string().empty()) continue;
+    special_tokens_.emplace(name, content.as_string());
+    if (const auto id = tokenizer_.find(content.as_string())) {
+      tokenizer_.add_token({Value::dict({{Value::string("content"), content}}), name}, *id);
+    }
+  }
+}
+
+// Stands in for tokens that the tokenizer's files do not name.
+void TokenizerFiles::read_token_ids(const Value& config) {
+  for (const std::string name : {"bos_token", "eos_token"}) {
+    const Value& entry = field(config, name + "_id");
+    for (const Value& id : entry.is(Type::list) ? entry.as_list() : Value::List{entry}) {
+      if (!id.is(Type::integer)) continue;
+      const std::string token(tokenizer_.spelling(static_cast<int32_t>(id.as_integer())));
+      if (token.empty()) continue;
+      special_tokens_.emplace(name, token);
+      if (name == "eos_token") end_tokens_.push_back(token);
+    }
+  }
+}
+
+void TokenizerFiles::read_chat_template(const fs::path& file, const Value& config) {
+  if (fs::exists(file)) {
+    template_name_ = file;
+    template_source_ = read_text(file, jinja::source_limit_bytes);
+    return;
+  }
+  template_name_ = (folder_ / "tokenizer_config.json").string() + " (chat_template)";
+  const Value& entry = field(config, "chat_template");
+  if (entry.is(Type::string)) template_source_ = entry.as_string();
+  if (!entry.is(Type::list)) return;
+  for (const Value& named : entry.as_list()) {
+    const Value& name = field(named, "name");
+    const Value& source = field(named, "template");
+    if (name.is(Type::string) && name.as_string() == "default" && source.is(Type::string)) {
+      template_source_ = source.as_string();
+    }
+  }
+}
+
+int32_t TokenizerFiles::end_id() const {
+  const auto token = special_tokens_.find("eos_token");
+  const auto id = token != special_tokens_.end() ? tokenizer_.find(token->second) : std::nullopt;
+  if (!id) {
+    refuse("{}: names no end token that its tokenizer has; set eos_token in tokenizer_config.json",
+           folder_.string());
+  }
+  return *id;
+}
+
+ChatFormat TokenizerFiles::make_chat_format() const {
+  if (!has_chat_template()) {
+    refuse("{}: has no chat template, which conversations need; name one with --chat_template",
+           folder_.string());
+  }
+  return {jinja::Template(template_source_, template_name_), special_tokens_, end_tokens_};
+}
+
+}  // namespace xlaunch

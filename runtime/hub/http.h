@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace xlaunch::hub {
+
+struct Response {
+  int status = 0;       // 0 if none arrived
+  std::string failure;  // why the exchange broke off, if it did
+  bool timed_out = false;
+  // By lower-case name. The Hub's own, which begin with "x-", are kept from earlier redirects.
+  std::map<std::string, std::string, std::less<>> headers;
+
+  std::string header(std::string_view name) const;
+  // The same request may well succeed later.
+  bool is_transient() const;
+  // "HTTP 503", or the failure.
+  std::string describe() const;
+};
+
+// HTTP through libcurl, with connections kept open and the usual proxy and certificate variables.
+// Redirects are followed, and the token goes only to the scheme, host and port of `endpoint`.
+class HttpClient {
+ public:
+  // Gets the body of a successful answer, piece by piece, with each piece's offset in the file.
+  using Receiver = std::function<void(int64_t offset, std::string_view bytes)>;
+
+  HttpClient(const std::string& endpoint, std::string token);
+
+  // Stops at a redirect that already describes the file.
+  Response head(const std::string& url, std::chrono::milliseconds timeout);
+  // Asks for the bytes from `offset` on; a server may send all of them instead.
+  Response get(const std::string& url, int64_t offset, std::chrono::milliseconds stall_timeout,
+               const Receiver& receive);
+
+ private:
+  struct Exchange;
+
+  Response follow(std::string url, Exchange& exchange);
+  void send(const std::string& url, Exchange& exchange);
+
+  std::string trusted_origin_;
+  std::string token_;
+  std::unique_ptr<void, void (*)(void*)> handle_;
+};
+
+// "https://host", with a port that is not the default, and no password. Empty for a broken URL.
+std::string origin_of(const std::string& url);
+
+// For one segment of a URL's path.
+std::string escape_segment(std::string_view text);
+
+}  // namespace xlaunch::hub

@@ -1,0 +1,83 @@
+#include "runtime/hub/hub_settings.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/text.h"
+
+namespace xlaunch::hub {
+namespace {
+
+constexpr double longest_timeout_seconds = 600;
+constexpr size_t token_limit_bytes = 64 << 10;
+
+bool is_on(const char* variable) {
+  const std::string value = to_lower(get_variable(variable).value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+fs::path home() {
+  return get_variable("HOME").value_or(".");
+}
+
+fs::path path_variable(const char* variable, const fs::path& fallback) {
+  const auto value = get_variable(variable);
+  if (!value) return fallback;
+  return value->starts_with("~/") ? home() / value->substr(2) : fs::path(*value);
+}
+
+void read_timeout(const char* variable, std::chrono::milliseconds& timeout) {
+  const auto text = get_variable(variable);
+  if (!text) return;
+  double seconds = 0;
+  const char* end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, seconds).ptr != end || !(seconds > 0)) {
+    refuse("{}={}: is not a positive number of seconds; correct or unset it", variable, *text);
+  }
+  timeout = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(std::min(seconds, longest_timeout_seconds)));
+}
+
+std::string checked_token(std::string_view text, std::string_view source) {
+  const std::string_view token = trim(text);
+  if (!std::ranges::all_of(token, [](char c) { return c > ' ' && c < 0x7F; })) {
+    refuse("{}: the token holds a space or an odd character; copy it again", source);
+  }
+  return std::string(token);
+}
+
+std::string read_token(const fs::path& hf_home) {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {};
+  for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    if (const auto token = get_variable(variable)) return checked_token(*token, variable);
+  }
+  const fs::path file = path_variable("HF_TOKEN_PATH", hf_home / "token");
+  std::error_code ignored;
+  if (!fs::exists(file, ignored)) return {};
+  return checked_token(read_text(file, token_limit_bytes), file.string());
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment() {
+  const fs::path hf_home =
+      path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
+  HubSettings settings{
+      .endpoint = get_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
+      .token = read_token(hf_home),
+      .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", hf_home / "hub"))};
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
+    refuse("HF_ENDPOINT does not begin with https:// or http://; correct or unset it");
+  }
+  for (const char* variable : {"TRANSFORMERS_OFFLINE", "HF_HUB_OFFLINE"}) {
+    if (is_on(variable)) settings.offline_because = variable;
+  }
+  read_timeout("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);
+  read_timeout("HF_HUB_DOWNLOAD_TIMEOUT", settings.stall_timeout);
+  return settings;
+}
+
+}  // namespace xlaunch::hub

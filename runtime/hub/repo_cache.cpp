@@ -1,0 +1,121 @@
+#include "runtime/hub/repo_cache.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+
+#include "env/error.h"
+#include "env/text.h"
+
+namespace xlaunch::hub {
+namespace {
+
+constexpr size_t npos = std::string_view::npos;
+
+bool is_word_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
+}
+
+bool is_plain_name(std::string_view text) {
+  return !text.empty() && text.size() <= 96 && is_word_character(text.front()) &&
+         is_word_character(text.back()) &&
+         std::ranges::all_of(text, [](char c) { return is_word_character(c) || c == '-' || c == '.'; });
+}
+
+void make_writable_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (!error && ::access(folder.c_str(), W_OK) == 0) return;
+  refuse("{}: {}; set HF_HUB_CACHE or --cache_dir to a folder that you can write", folder.string(),
+         error ? error.message() : std::strerror(errno));
+}
+
+void write_if_possible(const fs::path& path, std::string_view content) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (!error && ::access(path.parent_path().c_str(), W_OK) == 0) {
+    write_file_atomically(path, content);
+  }
+}
+
+}  // namespace
+
+bool is_repo_id(std::string_view text) {
+  const size_t slash = text.find('/');
+  return text.find("--") == npos && text.find("..") == npos &&
+         is_plain_name(text.substr(0, slash)) && is_plain_name(text.substr(slash + 1));
+}
+
+bool is_revision(std::string_view text) {
+  const size_t slash = text.find('/');
+  return is_file_name(text.substr(0, slash)) &&
+         (slash == npos || (text.size() < 256 && is_revision(text.substr(slash + 1))));
+}
+
+bool is_commit(std::string_view text) {
+  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == npos;
+}
+
+bool is_etag(std::string_view text) {
+  return is_plain_name(text) && text.find('.') == npos;
+}
+
+bool is_file_name(std::string_view text) {
+  return !text.empty() && text.size() < 200 && !text.starts_with('.') &&
+         std::ranges::none_of(text, [](unsigned char c) { return c == '/' || c < ' '; });
+}
+
+RepoCache::RepoCache(const fs::path& cache, std::string_view repo_id) {
+  std::string name = fmt::format("models--{}", repo_id);
+  if (const size_t slash = name.find('/'); slash != npos) name.replace(slash, 1, "--");
+  folder_ = fs::absolute(cache) / name;
+  locks_ = fs::absolute(cache) / ".locks" / name;
+}
+
+std::optional<std::string> RepoCache::commit_of(const std::string& revision) const {
+  if (is_commit(revision)) return revision;
+  const fs::path ref = folder_ / "refs" / revision;
+  std::error_code ignored;
+  if (!fs::is_regular_file(ref, ignored)) return std::nullopt;
+  const std::string commit(trim(read_file(ref, 4096)));
+  return is_commit(commit) ? std::optional(commit) : std::nullopt;
+}
+
+bool RepoCache::is_known_absent(const std::string& commit, const std::string& name) const {
+  std::error_code ignored;
+  return fs::exists(folder_ / ".no_exist" / commit / name, ignored);
+}
+
+void RepoCache::note_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) != commit) write_if_possible(folder_ / "refs" / revision, commit);
+}
+
+void RepoCache::note_absent(const std::string& commit, const std::string& name) const {
+  write_if_possible(folder_ / ".no_exist" / commit / name, "");
+}
+
+FileLock RepoCache::lock_blob(const std::string& etag, std::string_view label) const {
+  make_writable_folder(folder_ / "blobs");
+  make_writable_folder(locks_);
+  const fs::path path = locks_ / (etag + ".lock");
+  if (auto lock = FileLock::try_acquire(path)) return std::move(*lock);
+  notice("waiting for another download of {}", label);
+  return FileLock::acquire(path);
+}
+
+void RepoCache::link(const std::string& commit, const std::string& name,
+                     const std::string& etag) const {
+  make_writable_folder(snapshot(commit));
+  const fs::path pointer = snapshot(commit) / name;
+  if (fs::exists(pointer)) return;
+  fs::remove(pointer);  // a link whose blob was deleted
+  std::error_code error;
+  fs::create_symlink(fs::path("../../blobs") / etag, pointer, error);
+  // On a file system without links, the snapshot holds the file itself.
+  if (error && !fs::exists(pointer)) fs::rename(blob(etag), pointer);
+}
+
+}  // namespace xlaunch::hub

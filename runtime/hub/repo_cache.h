@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "env/file.h"
+
+namespace xlaunch::hub {
+
+// Whatever becomes part of a path in the cache passes one of these first.
+bool is_repo_id(std::string_view text);
+bool is_revision(std::string_view text);
+bool is_commit(std::string_view text);
+bool is_etag(std::string_view text);
+bool is_file_name(std::string_view text);
+
+// One model's part of the cache, laid out as huggingface_hub does: refs/<branch> holds a commit,
+// and snapshots/<commit>/<file> links to blobs/<etag>.
+class RepoCache {
+ public:
+  RepoCache(const fs::path& cache, std::string_view repo_id);
+
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+  fs::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
+  bool is_known_absent(const std::string& commit, const std::string& name) const;
+
+  // These only spare later requests, so a read-only cache is no error.
+  void note_commit(const std::string& revision, const std::string& commit) const;
+  void note_absent(const std::string& commit, const std::string& name) const;
+
+  // The lock that huggingface_hub takes for that blob. Makes the folders that a download needs.
+  FileLock lock_blob(const std::string& etag, std::string_view label) const;
+  void link(const std::string& commit, const std::string& name, const std::string& etag) const;
+
+ private:
+  fs::path folder_;
+  fs::path locks_;
+};
+
+}  // namespace xlaunch::hub

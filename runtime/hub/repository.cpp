@@ -1,0 +1,160 @@
+#include "runtime/hub/repository.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "runtime/hub/download.h"
+
+namespace xlaunch::hub {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* config_file = "config.json";
+constexpr int metadata_attempts = 4;
+// With a cached copy at hand, a silent network is not worth a long wait.
+constexpr std::chrono::milliseconds timeout_when_cached = 3s;
+
+bool describes_file(const Response& response) {
+  return response.failure.empty() && response.status >= 200 && response.status < 400;
+}
+
+std::string etag_of(const Response& response) {
+  std::string etag = response.header("x-linked-etag");
+  if (etag.empty()) etag = response.header("etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+std::optional<int64_t> size_of(const Response& response) {
+  std::string text = response.header("x-linked-size");
+  if (text.empty() && response.status == 200) text = response.header("content-length");
+  int64_t bytes = -1;
+  std::from_chars(text.data(), text.data() + text.size(), bytes);
+  return bytes >= 0 ? std::optional(bytes) : std::nullopt;
+}
+
+}  // namespace
+
+Repository::Repository(std::string id, std::string revision, HubSettings settings)
+    : id_(std::move(id)),
+      revision_(std::move(revision)),
+      settings_(std::move(settings)),
+      cache_(settings_.cache, id_),
+      client_(settings_.endpoint, settings_.token) {
+  if (!is_repo_id(id_)) refuse("{:?} is not a Hub id; write it as owner/name", id_);
+  if (!is_revision(revision_)) {
+    refuse("model_revision={:?} is not a branch, tag or commit; correct it", revision_);
+  }
+  commit_ = cache_.commit_of(revision_).value_or("");
+  const bool has_cached_copy = !commit_.empty() && is_cached(config_file);
+  if (!settings_.offline_because.empty()) {
+    why_offline_ = settings_.offline_because + " is set";
+    if (!has_cached_copy) refuse_missing(config_file);
+  } else {
+    resolve_online(has_cached_copy);
+  }
+}
+
+void Repository::resolve_online(bool has_cached_copy) {
+  const std::string url = url_of(revision_, config_file);
+  Response response = has_cached_copy
+                          ? client_.head(url, std::min(settings_.metadata_timeout, timeout_when_cached))
+                          : head_with_retries(url);
+  if (describes_file(response) && !is_commit(response.header("x-repo-commit"))) {
+    response.failure = "its answer names no commit";
+  }
+  if (describes_file(response)) {
+    commit_ = response.header("x-repo-commit");
+    if (!is_cached(config_file)) store(config_file, response);
+    if (!has_cached_copy) mark_complete();
+    return;
+  }
+  const auto [cause, remedy] = explain(response);
+  if (!has_cached_copy) throw Unavailable("{}: {}; {}", id_, cause, remedy);
+  why_offline_ = cause;
+  notice("{}: {}; using the cached copy", id_, cause);
+}
+
+bool Repository::is_cached(const std::string& name) const {
+  std::error_code ignored;
+  return fs::exists(folder() / name, ignored);
+}
+
+bool Repository::fetch(const std::string& name) {
+  if (!is_file_name(name)) throw Unavailable("{}: names the odd file {:?}; use another model", id_, name);
+  if (is_cached(name)) return true;
+  if (!why_offline_.empty() || cache_.is_known_absent(commit_, name)) return false;
+
+  const Response response = head_with_retries(url_of(commit_, name));
+  if (response.status == 404) {
+    // A mirror's plain 404 may not last, so only the Hub's own word is remembered.
+    if (response.header("x-error-code") == "EntryNotFound") cache_.note_absent(commit_, name);
+    return false;
+  }
+  if (!describes_file(response)) {
+    const auto [cause, remedy] = explain(response);
+    throw Unavailable("{}/{}: {}; {}", id_, name, cause, remedy);
+  }
+  store(name, response);
+  return true;
+}
+
+void Repository::refuse_missing(const std::string& name) const {
+  if (why_offline_.empty()) {
+    throw Unavailable("{}: has no {} on the Hub; use a model with safetensors weights", id_, name);
+  }
+  throw Unavailable("{}: {} is not in the cache at {}, and {}; run `xlaunch fetch` with network",
+                    id_, name, settings_.cache.string(), why_offline_);
+}
+
+void Repository::store(const std::string& name, const Response& head) {
+  const RemoteFile file{id_ + "/" + name, url_of(commit_, name), etag_of(head), size_of(head)};
+  if (!is_etag(file.etag)) {
+    throw Unavailable("{}: the server gives no usable ETag; check HF_ENDPOINT", file.label);
+  }
+  const FileLock lock = cache_.lock_blob(file.etag, file.label);
+  if (is_cached(name)) return;
+  if (!fs::exists(cache_.blob(file.etag))) download(client_, settings_, file, cache_.blob(file.etag));
+  cache_.link(commit_, name, file.etag);
+}
+
+std::string Repository::url_of(const std::string& revision, const std::string& name) const {
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_, escape_segment(revision),
+                     escape_segment(name));
+}
+
+Response Repository::head_with_retries(const std::string& url) {
+  for (int attempt = 1;; ++attempt) {
+    Response response = client_.head(url, settings_.metadata_timeout);
+    // A Hub that has never answered and lets a request time out is taken to be out of reach.
+    const bool is_out_of_reach = response.timed_out && (commit_.empty() || !is_cached(config_file));
+    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts) return response;
+    back_off(settings_, response, attempt);
+  }
+}
+
+std::pair<std::string, std::string> Repository::explain(const Response& response) const {
+  const std::string hub = origin_of(settings_.endpoint);
+  const std::string code = response.header("x-error-code");
+  const char* token_remedy = settings_.token.empty() ? "set HF_TOKEN or run `hf auth login`"
+                                                     : "check that your token is valid and may read it";
+  if (response.is_transient()) {
+    return {fmt::format("cannot reach {} ({})", hub, response.describe()),
+            "check the network, any proxy and HF_ENDPOINT"};
+  }
+  if (code == "GatedRepo") {
+    return {"the model is gated", fmt::format("ask for access at {}/{}, and {}", hub, id_, token_remedy)};
+  }
+  if (code == "RevisionNotFound") {
+    return {fmt::format("the Hub has no revision {:?} of it", revision_), "check model_revision"};
+  }
+  if (code == "EntryNotFound") {
+    return {"it has no config.json", "name a whole model in the transformers format"};
+  }
+  return {fmt::format("{} has no such model that you may read ({})", hub, response.describe()),
+          fmt::format("check the name, and for a private model {}", token_remedy)};
+}
+
+}  // namespace xlaunch::hub
