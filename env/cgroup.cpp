@@ -7,17 +7,10 @@
 
 #include "env/devices.h"
 #include "env/file.h"
+#include "env/machine.h"
 
 namespace xlaunch {
 namespace {
-
-std::optional<int64_t> read_oom_kills(const fs::path& file) {
-  constexpr std::string_view label = "\noom_kill ";
-  const std::string content = "\n" + read_kernel_file(file).value_or("");
-  const size_t found = content.find(label);
-  if (found == std::string::npos) return std::nullopt;
-  return std::strtoll(content.c_str() + found + label.size(), nullptr, 10);
-}
 
 std::optional<double> read_cpu_quota(const fs::path& folder) {
   auto text = read_kernel_file(folder / "cpu.max");
@@ -66,13 +59,27 @@ std::optional<double> Cgroup::cpu_quota() const {
   return tightest;
 }
 
+std::optional<int64_t> Cgroup::memory_headroom() const {
+  std::optional<int64_t> tightest;
+  for (const fs::path& folder : folders("memory")) {
+    auto limit = read_counter(folder / "memory.max", "");
+    if (!limit) limit = read_counter(folder / "memory.limit_in_bytes", "");
+    if (limit.value_or(0) <= 0) continue;
+    auto used = read_counter(folder / "memory.stat", "anon ");
+    if (!used) used = read_counter(folder / "memory.stat", "total_rss ");
+    const int64_t headroom = *limit - used.value_or(0);
+    tightest = std::min(headroom, tightest.value_or(headroom));
+  }
+  return tightest;
+}
+
 int64_t Cgroup::oom_kills() const {
   for (const fs::path& folder : folders("memory")) {
     for (const char* name : {"memory.events", "memory.oom_control"}) {
-      if (const auto kills = read_oom_kills(folder / name)) return *kills;
+      if (const auto kills = read_counter(folder / name, "oom_kill ")) return *kills;
     }
   }
-  return read_oom_kills(root_ / "proc/vmstat").value_or(0);
+  return read_counter(root_ / "proc/vmstat", "oom_kill ").value_or(0);
 }
 
 }  // namespace xlaunch

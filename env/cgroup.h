@@ -16,6 +16,8 @@ class Cgroup {
 
   // How many CPUs' worth of time the tightest quota allows.
   std::optional<double> cpu_quota() const;
+  // How many more bytes the tightest limit allows, counting the page cache as free.
+  std::optional<int64_t> memory_headroom() const;
   // How many processes the kernel has killed for want of memory: here, or else on the machine.
   int64_t oom_kills() const;
 

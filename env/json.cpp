@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <vector>
 
 #include "env/error.h"
 #include "env/text.h"
@@ -18,17 +19,38 @@ std::string cause_of(const Json::exception& error) {
   return std::string(cause.substr(0, std::min<size_t>(cause.find("; last read"), 200)));
 }
 
+// Deep nesting would overflow the stack of whatever walks the result, and an object's keys take
+// quadratic time to add.
+void check_limits(std::string_view text, std::string_view place) {
+  std::vector<int> keys_of_open{0};
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+    } else if (c == '/' && at + 1 < text.size()) {
+      at = std::min(text.find(text[at + 1] == '*' ? "*/" : "\n", at + 2), text.size()) +
+           (text[at + 1] == '*' ? 1 : 0);
+    } else if (c == '[' || c == '{') {
+      keys_of_open.push_back(0);
+    } else if ((c == ']' || c == '}') && keys_of_open.size() > 1) {
+      keys_of_open.pop_back();
+    } else if (c == ':' && ++keys_of_open.back() > json_keys_limit) {
+      refuse(
+          "{}: a JSON object has more keys than the limit of {}; check that it is the right file",
+          place, json_keys_limit);
+    }
+    if (std::ssize(keys_of_open) > json_depth_limit + 1) {
+      refuse("{}: JSON nested deeper than the limit of {}; flatten it", place, json_depth_limit);
+    }
+  }
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view place) {
-  const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
-    if (depth > json_depth_limit) {
-      refuse("{}: JSON nested deeper than the limit of {}; flatten it", place, json_depth_limit);
-    }
-    return true;
-  };
+  check_limits(text, place);
   try {
-    return Json::parse(text, limit_depth, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::parse_error& error) {
     const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
     refuse("{}:{}:{}: broken JSON ({}); correct the file there", place,

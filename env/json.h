@@ -12,6 +12,7 @@ namespace xlaunch {
 using Json = nlohmann::ordered_json;
 
 inline constexpr int json_depth_limit = 64;
+inline constexpr int json_keys_limit = 20000;
 
 // Refuses broken or too deeply nested JSON as "`place`:line:column: cause". Comments are allowed.
 Json parse_json(std::string_view text, std::string_view place);

@@ -92,12 +92,6 @@ std::string interface_of(const std::string& numeric_host) {
   return "";
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 bool is_this_machine(const std::string& host) {
   // A pod's name in its service may not resolve until the pod is ready.
   if (is_loopback(host) || (host + ".").starts_with(host_name() + ".")) return true;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "env/file.h"
+#include "env/machine.h"
 
 namespace xlaunch {
 
@@ -31,8 +32,6 @@ bool is_loopback(const std::string& host);
 
 // The network interface that has this address; empty if none has.
 std::string interface_of(const std::string& numeric_host);
-
-std::string host_name();
 
 // Whether `host` is one of this machine's names or addresses. Blocks on the name service.
 bool is_this_machine(const std::string& host);

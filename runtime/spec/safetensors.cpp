@@ -104,7 +104,7 @@ StoredTensors read_safetensors_header(const fs::path& file) {
   return tensors;
 }
 
-std::string make_safetensors_header(const std::vector<std::pair<TensorShape, DType>>& tensors) {
+std::string make_safetensors_header(const std::vector<TypedTensor>& tensors) {
   nlohmann::json header{{"__metadata__", {{"format", "pt"}}}};
   int64_t offset = 0;
   for (const auto& [tensor, dtype] : tensors) {

@@ -23,10 +23,15 @@ struct StoredTensor {
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 
+struct TypedTensor {
+  TensorShape tensor;
+  DType dtype = DType::fp32;
+};
+
 // Reads only the header. Refuses a file that is damaged, truncated or of another format.
 StoredTensors read_safetensors_header(const std::filesystem::path& file);
 
 // The bytes that precede these tensors' elements, which follow in this order without gaps.
-std::string make_safetensors_header(const std::vector<std::pair<TensorShape, DType>>& tensors);
+std::string make_safetensors_header(const std::vector<TypedTensor>& tensors);
 
 }  // namespace xlaunch

@@ -1,6 +1,9 @@
 # LibTorch, and the one precompiled header that every source including it shares.
 
+# Torch's package warns of optional static libraries that a shared build never needs.
+set(CMAKE_MESSAGE_LOG_LEVEL ERROR)
 find_package(Torch 2.10 REQUIRED GLOBAL)
+unset(CMAKE_MESSAGE_LOG_LEVEL)
 
 add_library(xlaunch_torch INTERFACE)
 target_link_libraries(xlaunch_torch INTERFACE ${TORCH_LIBRARIES})
@@ -15,5 +18,6 @@ target_precompile_headers(xlaunch_torch_header PRIVATE
 # Links a target to LibTorch. Its sources must keep the common flags, or the header is not reused.
 function(xlaunch_use_torch target)
   target_link_libraries(${target} PUBLIC xlaunch_torch)
+  target_compile_options(${target} PRIVATE -fPIC)
   target_precompile_headers(${target} REUSE_FROM xlaunch_torch_header)
 endfunction()

@@ -84,6 +84,14 @@ environment() {
   printf '%s\n' "$prefix"
 }
 
+# Puts Python with PyTorch, transformers and the other peers first on the PATH.
+use_oracles() {
+  local prefix
+  prefix=$(environment oracle) || exit
+  export PATH=$prefix/bin:$PATH PYTHONNOUSERSITE=1
+  unset PYTHONPATH
+}
+
 # A Torch source takes up to 2 GiB to compile, so memory limits the jobs as well as cores do.
 build_jobs() {
   local cores by_memory
@@ -120,6 +128,7 @@ show_build() {
   while IFS= read -r line; do
     case $line in
       'ninja: Entering'* | 'ninja: no work'* | *'Re-checking globbed'* | *'Re-running CMake'* | '-- '*) ;;
+      'The following files were'* | '  '[+-]/*) ;;
       'xlaunch: building '*)
         if [[ -t 1 ]]; then
           printf '\r\033[K%.78s' "$line"

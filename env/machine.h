@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace xlaunch {
+
+std::string host_name();
+
+// Whether the CPU multiplies bf16 natively, and so faster than fp32.
+bool cpu_has_bf16();
+
+// What this process and its siblings could still allocate, within their control group's limit.
+int64_t available_memory_bytes();
+
+// The most memory that this process has had resident.
+int64_t peak_memory_bytes();
+
+// The number after `label` at the start of a line of a file under /proc or /sys.
+std::optional<int64_t> read_counter(const std::filesystem::path& file, std::string_view label);
+
+}  // namespace xlaunch

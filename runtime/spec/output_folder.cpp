@@ -1,0 +1,148 @@
+#include "runtime/spec/output_folder.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "runtime/spec/model_files.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr const char* record_file = "run.json";
+constexpr int record_version = 1;
+constexpr std::string_view checkpoint_prefix = "checkpoint-";
+
+bool is_same_folder(const fs::path& first, const fs::path& second) {
+  std::error_code absent;
+  return fs::equivalent(first, second, absent);
+}
+
+void check_writable(const JobSpec& job) {
+  std::error_code ignored;
+  fs::path nearest = fs::absolute(job.output.folder);
+  while (!fs::exists(nearest, ignored)) nearest = nearest.parent_path();
+  const bool is_folder = fs::is_directory(nearest);
+  if (!is_folder || ::access(nearest.c_str(), W_OK | X_OK) != 0) {
+    refuse("{}: {} is not {}; choose another folder", job.settings.describe("output_dir"),
+           nearest.string(), is_folder ? "writable" : "a folder");
+  }
+}
+
+// One of the things that a run would replace, if the folder has any.
+std::optional<fs::path> find_result(const fs::path& output) {
+  if (const auto files = model_files_in(output); !files.empty()) return files.front();
+  if (const auto steps = checkpoint_steps(output); !steps.empty())
+    return checkpoint_path(output, steps.front());
+  for (const char* name : {summary_file, metrics_file}) {
+    if (fs::exists(output / name) && !fs::is_empty(output / name)) return output / name;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+fs::path checkpoint_path(const fs::path& output, int64_t step) {
+  return output / fmt::format("{}{}", checkpoint_prefix, step);
+}
+
+std::vector<int64_t> checkpoint_steps(const fs::path& output) {
+  std::vector<int64_t> steps;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(output, absent)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(checkpoint_prefix)) continue;
+    const auto step = parse_integer(name.substr(checkpoint_prefix.size()));
+    if (step && checkpoint_path(output, *step).filename() == name) steps.push_back(*step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+std::vector<fs::path> model_files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().filename();
+    const bool is_weights = name == single_weights_file || name == weights_index_file ||
+                            (name.starts_with("model-") && name.ends_with(".safetensors"));
+    if (is_weights || std::ranges::count(companion_files(), name) > 0)
+      files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+std::optional<RunRecord> RunRecord::read(const JobSpec& job) {
+  const fs::path path = fs::path(job.output.folder) / record_file;
+  if (!fs::exists(path)) return std::nullopt;
+  const Json json = read_json_object(path);
+  if (!json.contains("format_version") || json["format_version"] != record_version) {
+    refuse(
+        "{}: is not a run record of format version {}; upgrade xlaunch, or choose another "
+        "--output_dir",
+        path.string(), record_version);
+  }
+  try {
+    RunRecord record{json.at("run_id"), json.at("settings"), json.at("global_batch_size"),
+                     json.at("world_size"), json.at("strategy")};
+    return record.settings == settings_of(job) ? std::optional(record) : std::nullopt;
+  } catch (const Json::exception&) {
+    refuse("{}: is damaged; delete it", path.string());
+  }
+}
+
+std::map<std::string, std::string> RunRecord::settings_of(const JobSpec& job) {
+  std::map<std::string, std::string> settings;
+  for (const auto& [name, value] : job.settings.given()) settings[name] = value.text;
+  for (const char* name : {"output_dir", "overwrite_output_dir", "resume_from_checkpoint"})
+    settings.erase(name);
+  return settings;
+}
+
+void RunRecord::write(const fs::path& output) const {
+  const Json json{{"format_version", record_version},
+                  {"run_id", run_id},
+                  {"global_batch_size", global_batch},
+                  {"world_size", world_size},
+                  {"strategy", strategy},
+                  {"settings", settings}};
+  write_file_atomically(output / record_file, json.dump(2) + "\n");
+}
+
+bool resumes_in_place(const JobSpec& job) {
+  const std::string& resume = job.output.resume;
+  return resume == "auto" ||
+         (!resume.empty() && is_same_folder(fs::path(resume) / "..", job.output.folder));
+}
+
+void check_output_folder(const JobSpec& job) {
+  const OutputSpec& output = job.output;
+  check_writable(job);
+  if (is_same_folder(output.folder, job.model.name_or_path)) {
+    refuse("{} is the model's own folder; choose another, so that the model is kept",
+           job.settings.describe("output_dir"));
+  }
+  if (!output.resume.empty() && output.resume != "auto" && !fs::is_directory(output.resume)) {
+    refuse("{}: there is no such folder; name a checkpoint, or use auto",
+           job.settings.describe("resume_from_checkpoint"));
+  }
+  const auto result = find_result(output.folder);
+  if (!result || output.overwrite) return;
+  const bool has_checkpoints = !checkpoint_steps(output.folder).empty();
+  if (resumes_in_place(job) && (has_checkpoints || RunRecord::read(job))) return;
+  refuse(
+      "{} exists from an earlier run; choose another --output_dir, or add {}--overwrite_output_dir "
+      "to replace it",
+      result->string(),
+      has_checkpoints && output.resume.empty() ? "--resume_from_checkpoint auto to continue it or "
+                                               : "");
+}
+
+}  // namespace xlaunch
