@@ -8,3 +8,31 @@ add_subdirectory(hub)
 
 include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)
 add_subdirectory(kernels)
+
+# The Torch layers. A layer can reach only those that it names here.
+function(xlaunch_torch_layer name)
+  xlaunch_layer(${name} FOLDERS ${name} PUBLIC ${ARGN})
+  target_include_directories(xlaunch_${name} PUBLIC include)
+  xlaunch_use_torch(xlaunch_${name})
+endfunction()
+
+xlaunch_torch_layer(comm xlaunch_env)
+xlaunch_torch_layer(agent xlaunch_comm xlaunch_spec)
+xlaunch_torch_layer(nn xlaunch_kernels xlaunch_spec)
+xlaunch_torch_layer(models xlaunch_nn)
+xlaunch_torch_layer(optim xlaunch_kernels xlaunch_spec)
+xlaunch_torch_layer(parallel xlaunch_nn xlaunch_comm)
+xlaunch_torch_layer(checkpoint xlaunch_parallel)
+xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_models xlaunch_optim)
+
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+target_link_libraries(xlaunch_checkpoint PRIVATE PkgConfig::xxhash)
+
+# What a program of one's own links; runtime/include holds its headers.
+add_library(xlaunch::runtime ALIAS xlaunch_train)
+
+# LibTorch ships Gloo's process group but none of Gloo's headers. The group holds Gloo's types only
+# by pointer, so declarations are enough.
+set_source_files_properties(comm/network.cpp PROPERTIES
+                            COMPILE_DEFINITIONS USE_C10D_GLOO SKIP_PRECOMPILE_HEADERS ON
+                            INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/comm/gloo_declarations)

@@ -9,5 +9,7 @@ namespace xlaunch {
 
 // `arguments` begin with the program.
 int run_program(const Settings& flags, const Arguments& arguments);
+int run_train(const Settings& flags, const Arguments& arguments);
+int run_export(const Settings& flags, const Arguments& arguments);
 
 }  // namespace xlaunch

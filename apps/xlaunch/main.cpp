@@ -22,6 +22,9 @@ struct Command {
 // The first row has no name, and takes whatever is not a command.
 constexpr Command commands[] = {
     {"", "[LAUNCH] PROGRAM [ARGS]", "run script.py, -m module or any executable", run_program},
+    {"train", "[LAUNCH] train [recipe.yaml] [TRAIN]", "fine-tune; alone, the quick start",
+     run_train},
+    {"export", "export CHECKPOINT OUT", "checkpoint to a Hugging Face folder", run_export},
 };
 
 std::string help() {

@@ -1,0 +1,73 @@
+#include "xlaunch/agent.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "env/error.h"
+#include "runtime/agent/core.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Skips destructors, which could wait for peers that will never come.
+[[noreturn]] void exit_with(std::string_view message, int status, bool caused_by_peer = false) {
+  if (!report_failure(message, caused_by_peer)) print_notice(message);
+  std::fflush(nullptr);
+  std::_Exit(status);
+}
+
+}  // namespace
+
+Agent::Agent(const AgentOptions& options) : core_(std::make_unique<Core>(options)) {}
+
+Agent::~Agent() = default;
+
+int Agent::rank() const {
+  return core_->env().rank;
+}
+
+int Agent::world_size() const {
+  return core_->env().world_size;
+}
+
+int Agent::local_rank() const {
+  return core_->env().local_rank;
+}
+
+c10::Device Agent::device() const {
+  return core_->device();
+}
+
+void Agent::barrier() {
+  core_->control().barrier();
+}
+
+void Agent::all_reduce(const at::Tensor& tensor) {
+  core_->world().all_reduce(tensor.detach()).wait();
+}
+
+Requests Agent::poll_requests() {
+  return core_->poll_requests();
+}
+
+int run_worker(const std::function<int(Agent&)>& body, const AgentOptions& options) {
+  std::optional<Agent> agent;
+  try {
+    agent.emplace(options);
+    const int status = body(*agent);
+    // Nobody closes a connection, or the store, that a peer still needs.
+    agent->barrier();
+    return status;
+  } catch (const Refusal& refusal) {
+    exit_with(refusal.what(), refusal_status);
+  } catch (const PeerError& error) {
+    exit_with(error.what(), 1, /*caused_by_peer=*/true);
+  } catch (const c10::Error& error) {
+    exit_with(error.what_without_backtrace(), 1);
+  } catch (const std::exception& error) {
+    exit_with(error.what(), 1);
+  }
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,135 @@
+#include "runtime/agent/core.h"
+
+#include <ATen/Parallel.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <mutex>
+#include <numeric>
+#include <thread>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/comm/shared_memory.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+
+namespace {
+
+std::atomic<int> stop_signal = 0;
+std::atomic<bool> save_requested = false;
+
+void on_signal(int number) {
+  if (number == SIGUSR1) save_requested = true;
+  if (number == SIGTERM || number == SIGINT) stop_signal = number;
+}
+
+void catch_signals(std::initializer_list<int> numbers) {
+  struct sigaction action{};
+  action.sa_handler = on_signal;
+  action.sa_flags = SA_RESTART;
+  sigset_t caught;
+  sigemptyset(&caught);
+  for (const int number : numbers) {
+    ::sigaction(number, &action, nullptr);
+    sigaddset(&caught, number);
+  }
+  ::pthread_sigmask(SIG_UNBLOCK, &caught, nullptr);
+}
+
+// xlaunch has given this worker its own cores; under another launcher, local ranks share them all.
+void size_thread_pool(const WorkerEnv& env) {
+  if (get_variable("OMP_NUM_THREADS")) return;
+  cpu_set_t allowed;
+  const auto machine = static_cast<int>(std::thread::hardware_concurrency());
+  const int cores =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : machine;
+  at::set_num_threads(std::max(cores < machine ? cores : cores / env.local_world_size, 1));
+}
+
+c10::Device bind_device(const AgentOptions& options, const WorkerEnv& env) {
+  if (options.device_type == c10::DeviceType::CPU) return at::kCPU;
+  const c10::Device device(options.device_type, static_cast<c10::DeviceIndex>(env.local_rank));
+  if (!options.backend)
+    refuse("device {} needs a c10d back end; set AgentOptions::backend", device.str());
+  c10::impl::getDeviceGuardImpl(device.type())->setDevice(device);
+  return device;
+}
+
+bool wants_shared_memory() {
+  const std::string text = get_variable("XLAUNCH_SHARED_MEMORY").value_or("1");
+  const auto wanted = parse_boolean(text);
+  if (!wanted) refuse("XLAUNCH_SHARED_MEMORY={:?}; use 0 or 1", text);
+  return *wanted;
+}
+
+}  // namespace
+
+Agent::Core::Core(const AgentOptions& options)
+    : options_(options), device_(bind_device(options, env_)) {
+  catch_signals({SIGUSR1, SIGUSR2});
+  heartbeat_.enter(Phase::starting, 0);
+  size_thread_pool(env_);
+  if (env_.world_size > 1) network_.emplace(env_, options.timeout);
+  control_ = &groups_.emplace_back(connect(all_ranks(), {}, &heartbeat_));
+  node_of_rank_ = control_->exchange(std::to_string(env_.rank - env_.local_rank));
+}
+
+Group& Agent::Core::world() {
+  if (world_ == nullptr) world_ = &make_device_group(all_ranks());
+  return *world_;
+}
+
+Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks) {
+  Group group = connect(ranks, options_.backend, &heartbeat_);
+  const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
+  if (group.size() > 1 && on_one_node && !options_.backend && wants_shared_memory()) {
+    if (auto shared = connect_shared_memory(group, options_.timeout)) {
+      group = Group(group.rank(), group.size(), std::move(shared), &heartbeat_);
+    }
+  }
+  return groups_.emplace_back(std::move(group));
+}
+
+Group& Agent::Core::make_background_group() {
+  return groups_.emplace_back(connect(all_ranks(), {}, nullptr));
+}
+
+int Agent::Core::poll_stop_signal() {
+  static std::once_flag catching;
+  std::call_once(catching, [] { catch_signals({SIGTERM, SIGINT}); });
+  return static_cast<int>(
+      control_->reduce_numbers({static_cast<double>(stop_signal)}, Reduction::max)[0]);
+}
+
+Requests Agent::Core::poll_requests() {
+  const int stop = poll_stop_signal();
+  const bool save = control_->reduce_numbers({save_requested ? 1.0 : 0.0}, Reduction::max)[0] > 0;
+  // Cleared after the vote: one signal to all ranks is one request, even if some got it late.
+  if (save) save_requested = false;
+  return {save, stop};
+}
+
+Group Agent::Core::connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,
+                           Heartbeat* heartbeat) {
+  const std::string name = fmt::format("{}/{}", connections_++, ranks.front());
+  if (ranks.size() == 1) return {};
+  const auto rank = static_cast<int>(std::ranges::find(ranks, env_.rank) - ranks.begin());
+  const auto size = static_cast<int>(ranks.size());
+  heartbeat_.begin_wait();
+  auto transport = network_->connect(name, rank, size, factory);
+  heartbeat_.end_wait();
+  return {rank, size, std::move(transport), heartbeat};
+}
+
+std::vector<int64_t> Agent::Core::all_ranks() const {
+  std::vector<int64_t> ranks(env_.world_size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
+
+}  // namespace xlaunch

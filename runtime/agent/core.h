@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "env/heartbeat.h"
+#include "env/worker_env.h"
+#include "runtime/comm/group.h"
+#include "runtime/comm/network.h"
+#include "xlaunch/agent.h"
+
+namespace xlaunch {
+
+class Agent::Core {
+ public:
+  explicit Core(const AgentOptions& options);
+
+  const WorkerEnv& env() const { return env_; }
+  c10::Device device() const { return device_; }
+  Heartbeat& heartbeat() { return heartbeat_; }
+
+  // All ranks, for small values in host memory.
+  Group& control() { return *control_; }
+  // All ranks, for tensors on the device.
+  Group& world();
+
+  // Groups live as long as the agent, so that an exception never tears one down in mid-collective.
+  // Every rank makes its groups in the same order. `ranks` rise, and include this one.
+  Group& make_device_group(const std::vector<int64_t>& ranks);
+  // Like control(), for the use of one other thread.
+  Group& make_background_group();
+
+  // Collective. Whether any rank was told to stop; a request to save is left for poll_requests().
+  int poll_stop_signal();
+  Requests poll_requests();
+
+ private:
+  Group connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,
+                Heartbeat* heartbeat);
+  std::vector<int64_t> all_ranks() const;
+
+  AgentOptions options_;
+  WorkerEnv env_ = WorkerEnv::from_environment();
+  Heartbeat heartbeat_;
+  c10::Device device_;
+  std::optional<Network> network_;
+  std::deque<Group> groups_;
+  int64_t connections_ = 0;
+  Group* control_ = nullptr;
+  Group* world_ = nullptr;
+  std::vector<std::string> node_of_rank_;
+};
+
+}  // namespace xlaunch

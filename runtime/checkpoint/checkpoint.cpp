@@ -1,0 +1,95 @@
+#include "runtime/checkpoint/checkpoint.h"
+
+#include <fmt/ranges.h>
+
+#include <sstream>
+
+#include "env/file.h"
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/spec/output_folder.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Empty if the file is as the manifest says.
+std::string find_damage(const fs::path& folder, const ManifestFile& file,
+                        const std::function<void()>& on_progress) {
+  const fs::path path = folder / file.name;
+  if (!fs::is_regular_file(path)) return fmt::format("{} is missing", file.name);
+  if (const auto bytes = static_cast<int64_t>(fs::file_size(path)); bytes != file.bytes) {
+    return fmt::format("{} has {} of {} bytes", file.name, bytes, file.bytes);
+  }
+  return checksum_of_file(path, on_progress) == file.checksum
+             ? ""
+             : fmt::format("{} does not match its checksum", file.name);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(fs::path folder, Manifest manifest)
+    : folder_(std::move(folder)), manifest_(std::move(manifest)) {
+  for (const ManifestFile& file : manifest_.files) {
+    if (file.slices.empty()) continue;
+    std::map<std::string_view, const Slice*> slices;
+    for (const Slice& slice : file.slices) slices[slice.name] = &slice;
+    for (const auto& [key, stored] : read_safetensors_header(folder_ / file.name)) {
+      const size_t slash = key.find('/');
+      const auto slice = slices.find(std::string_view(key).substr(slash + 1));
+      if (slice == slices.end() || !stored.dtype ||
+          element_count(stored.shape) != slice->second->count) {
+        throw DamagedCheckpoint(folder_,
+                                fmt::format("{} in {} contradicts the manifest", key, file.name));
+      }
+      readers_[key.substr(0, slash)].add(*slice->second, stored);
+    }
+  }
+  if (reader(weights_kind) == nullptr) throw DamagedCheckpoint(folder_, "it holds no weights");
+}
+
+Checkpoint Checkpoint::open(const fs::path& folder, Group& group, Heartbeat& heartbeat) {
+  Manifest manifest;
+  const auto causes = group.together([&]() -> std::string {
+    try {
+      manifest = Manifest::read(folder);
+    } catch (const DamagedCheckpoint& damage) {
+      return damage.cause();
+    }
+    for (int64_t i = group.rank(); i < std::ssize(manifest.files); i += group.size()) {
+      std::string cause =
+          find_damage(folder, manifest.files[i], [&] { heartbeat.enter(Phase::loading, 0); });
+      if (!cause.empty()) return cause;
+    }
+    return "";
+  });
+  for (const std::string& cause : causes) {
+    if (!cause.empty()) throw DamagedCheckpoint(folder, cause);
+  }
+  return {folder, std::move(manifest)};
+}
+
+std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output,
+                                                  const std::optional<std::string>& run_id,
+                                                  Group& group, Heartbeat& heartbeat) {
+  // Rank 0's listing, because a network file system may show each node a different one.
+  std::istringstream steps(
+      group.from_first([&] { return fmt::to_string(fmt::join(checkpoint_steps(output), " ")); }));
+  for (int64_t step = 0; steps >> step;) {
+    const fs::path folder = checkpoint_path(output, step);
+    try {
+      Checkpoint checkpoint = open(folder, group, heartbeat);
+      if (!run_id || checkpoint.manifest().run_id == run_id) return checkpoint;
+    } catch (const DamagedCheckpoint& damage) {
+      if (group.rank() == 0)
+        notice("passing over {}, which is damaged: {}", folder.string(), damage.cause());
+    }
+  }
+  return std::nullopt;
+}
+
+const SliceReader* Checkpoint::reader(const std::string& kind) const {
+  const auto found = readers_.find(kind);
+  return found == readers_.end() ? nullptr : &found->second;
+}
+
+}  // namespace xlaunch

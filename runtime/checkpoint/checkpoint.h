@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "env/heartbeat.h"
+#include "runtime/checkpoint/manifest.h"
+#include "runtime/checkpoint/slice_reader.h"
+#include "runtime/comm/group.h"
+
+namespace xlaunch {
+
+// The kind of state that every checkpoint has; the others are the optimizer's moments.
+inline constexpr const char* weights_kind = "weights";
+
+// A checkpoint on disk whose every byte has been checked.
+class Checkpoint {
+ public:
+  // Collective: the ranks share the checking. Throws DamagedCheckpoint on all or on none.
+  static Checkpoint open(const std::filesystem::path& folder, Group& group, Heartbeat& heartbeat);
+
+  // Collective. The newest whole checkpoint in `output`, of any run or only of `run_id`.
+  // Damaged ones are named on standard error and passed over.
+  static std::optional<Checkpoint> open_newest(const std::filesystem::path& output,
+                                               const std::optional<std::string>& run_id,
+                                               Group& group, Heartbeat& heartbeat);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const Manifest& manifest() const { return manifest_; }
+  // Null if the checkpoint has no state of this kind.
+  const SliceReader* reader(const std::string& kind) const;
+
+ private:
+  Checkpoint(std::filesystem::path folder, Manifest manifest);
+
+  std::filesystem::path folder_;
+  Manifest manifest_;
+  std::map<std::string, SliceReader> readers_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,140 @@
+#include "runtime/checkpoint/model_writer.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "env/error.h"
+#include "env/json.h"
+#include "runtime/checkpoint/retention.h"
+#include "runtime/nn/parameter.h"
+#include "runtime/spec/model_files.h"
+#include "runtime/spec/output_folder.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr int64_t part_limit_bytes = 5'000'000'000;
+constexpr int64_t chunk_elements = 1 << 18;
+
+int64_t bytes_of(const TypedTensor& typed) {
+  return element_count(typed.tensor.shape) * element_bytes(typed.dtype);
+}
+
+// transformers loads weights in the dtype that the config names, under v4's key or v5's.
+std::string config_with_dtype(const fs::path& path, DType dtype) {
+  Json config = read_json_object(path);
+  const char* name = dtype == DType::fp32   ? "float32"
+                     : dtype == DType::bf16 ? "bfloat16"
+                                            : "float16";
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) config[key] = name;
+  }
+  return config.dump(2) + "\n";
+}
+
+}  // namespace
+
+ModelWriter::ModelWriter(fs::path folder, std::vector<TypedTensor> tensors)
+    : folder_(std::move(folder)), tensors_(std::move(tensors)) {
+  int64_t part_bytes = 0;
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (parts_.empty() || part_bytes + bytes_of(tensors_[i]) > part_limit_bytes) {
+      parts_.emplace_back();
+      part_bytes = 0;
+    }
+    part_bytes += bytes_of(tensors_[i]);
+    parts_.back().end = i + 1;
+  }
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    parts_[i].name = parts_.size() == 1
+                         ? single_weights_file
+                         : fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, parts_.size());
+  }
+  fs::create_directories(folder_);
+}
+
+ModelWriter::~ModelWriter() {
+  std::error_code ignored;
+  for (const Part& part : parts_) fs::remove(draft_of(folder_ / part.name), ignored);
+}
+
+void ModelWriter::open_next_part() {
+  const size_t end = parts_.at(parts_opened_).end;
+  file_ = File::create(draft_of(folder_ / parts_[parts_opened_++].name), O_TRUNC);
+  file_->write(make_safetensors_header({tensors_.begin() + tensor_, tensors_.begin() + end}));
+}
+
+void ModelWriter::append(const at::Tensor& values) {
+  if (!file_) open_next_part();
+  const auto& [tensor, dtype] = tensors_.at(tensor_);
+  for (const at::Tensor& chunk : values.split(chunk_elements)) {
+    const at::Tensor converted = chunk.to(scalar_type(dtype)).cpu();
+    if (!std::isfinite(converted.abs().max().item<float>())) {
+      fail("{} is not finite in {}, so no model was written; {}", tensor.name, name_of(dtype),
+           dtype == DType::fp16 ? "try --save_dtype bf16" : "lower the learning rate");
+    }
+    file_->write({static_cast<const char*>(converted.const_data_ptr()), converted.nbytes()});
+  }
+  elements_written_ += values.numel();
+  if (elements_written_ < element_count(tensor.shape)) return;
+  elements_written_ = 0;
+  if (++tensor_ == parts_[parts_opened_ - 1].end) std::exchange(file_, std::nullopt)->sync();
+}
+
+void ModelWriter::publish(const std::optional<fs::path>& source) {
+  if (tensor_ != tensors_.size())
+    fail("only {} of {} tensors were written", tensor_, tensors_.size());
+  std::set<fs::path> ours;
+  for (const Part& part : parts_) ours.insert(part.name);
+  if (parts_.size() > 1) ours.insert(weights_index_file);
+  if (source) {
+    for (const fs::path& companion : companions_in(*source)) ours.insert(companion.filename());
+    copy_companions(*source);
+  }
+  for (const Part& part : parts_) fs::rename(draft_of(folder_ / part.name), folder_ / part.name);
+  if (parts_.size() > 1) write_index();
+  // A file of an earlier model would be loaded in preference to ours, or beside them.
+  for (const fs::path& file : model_files_in(folder_)) {
+    const bool is_weights = file.filename().string().starts_with("model");
+    if (!ours.contains(file.filename()) && (source || is_weights)) fs::remove(file);
+  }
+  sync_folder(folder_);
+}
+
+void ModelWriter::write_index() const {
+  nlohmann::json weight_map;
+  int64_t total_bytes = 0;
+  size_t i = 0;
+  for (const Part& part : parts_) {
+    for (; i < part.end; ++i) {
+      weight_map[tensors_[i].tensor.name] = part.name;
+      total_bytes += bytes_of(tensors_[i]);
+    }
+  }
+  const nlohmann::json index{{"metadata", {{"total_size", total_bytes}}},
+                             {"weight_map", weight_map}};
+  write_file_atomically(folder_ / weights_index_file, index.dump(2) + "\n");
+}
+
+void ModelWriter::copy_companions(const fs::path& source) const {
+  for (const fs::path& file : companions_in(source)) {
+    const bool is_config = file.filename() == "config.json";
+    write_file_atomically(folder_ / file.filename(),
+                          is_config ? config_with_dtype(file, tensors_.front().dtype)
+                                    : std::string(MappedFile(file).bytes()));
+  }
+}
+
+std::vector<fs::path> companions_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const std::string& name : companion_files()) {
+    if (fs::exists(folder / name)) files.push_back(folder / name);
+  }
+  return files;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "env/file.h"
+#include "runtime/spec/safetensors.h"
+
+namespace xlaunch {
+
+// Streams whole tensors into a folder that transformers loads. Whatever the folder held stays as
+// it was until publish().
+class ModelWriter {
+ public:
+  ModelWriter(fs::path folder, std::vector<TypedTensor> tensors);
+  ModelWriter(const ModelWriter&) = delete;
+  ModelWriter& operator=(const ModelWriter&) = delete;
+  ~ModelWriter();
+
+  // The next elements, flat, in the order of the tensors; a call never spans two of them.
+  // Throws if one is not finite in its tensor's dtype.
+  void append(const at::Tensor& values);
+
+  // Puts the weights in place, with the config and tokenizer that `source` holds, if any.
+  void publish(const std::optional<fs::path>& source);
+
+ private:
+  struct Part {
+    std::string name;
+    size_t end = 0;  // the index after its last tensor
+  };
+
+  void open_next_part();
+  void write_index() const;
+  void copy_companions(const fs::path& source) const;
+
+  fs::path folder_;
+  std::vector<TypedTensor> tensors_;
+  std::vector<Part> parts_;
+  std::optional<File> file_;
+  size_t parts_opened_ = 0;
+  size_t tensor_ = 0;
+  int64_t elements_written_ = 0;
+};
+
+// The files in `folder` that go with its weights.
+std::vector<fs::path> companions_in(const fs::path& folder);
+
+}  // namespace xlaunch

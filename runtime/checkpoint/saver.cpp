@@ -1,0 +1,112 @@
+#include "runtime/checkpoint/saver.h"
+
+#include "env/file.h"
+#include "env/machine.h"
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/checkpoint/retention.h"
+#include "runtime/spec/output_folder.h"
+
+namespace xlaunch {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t companion_limit_bytes = size_t{1} << 30;
+
+void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, ShardWriter& shard,
+                      const std::vector<fs::path>& companions) {
+  const fs::path draft = draft_of(folder);
+  group.from_first([&] {
+    fs::remove_all(draft);
+    fs::create_directories(draft);
+    return "";
+  });
+  const std::string name =
+      fmt::format("shard-{:05}-of-{:05}.safetensors", group.rank(), group.size());
+  const auto shards = group.together([&] { return shard.write(draft / name).serialize(); });
+  group.from_first([&] {
+    for (const std::string& text : shards) manifest.files.push_back(ManifestFile::parse(text));
+    for (const fs::path& source : companions) {
+      const std::string content = read_file(source, companion_limit_bytes);
+      write_file_atomically(draft / source.filename(), content);
+      manifest.files.push_back(
+          {source.filename(), std::ssize(content), Checksum().add(content).hex()});
+    }
+    manifest.write(draft);
+    publish_checkpoint(folder);
+    return "";
+  });
+}
+
+// A restart would only train up to the same full disk again, so the failure is a refusal.
+[[noreturn]] void abandon(Group& group, const fs::path& folder, std::string_view cause) {
+  std::error_code ignored;
+  if (group.rank() == 0) fs::remove_all(draft_of(folder), ignored);
+  group.barrier();
+  refuse("{} was not saved, and older checkpoints are intact: {}", folder.string(), cause);
+}
+
+}  // namespace
+
+Saver::Saver(Group& background, Heartbeat& heartbeat, int local_ranks)
+    : background_(background), heartbeat_(heartbeat), local_ranks_(local_ranks) {}
+
+void Saver::start(const fs::path& output, Manifest manifest, const std::vector<LiveSlice>& slices,
+                  std::vector<fs::path> companions) {
+  finish();
+  const auto began = Clock::now();
+  current_ = {.step = manifest.step};
+  shard_ = std::make_unique<ShardWriter>(slices);
+  writing_ =
+      std::async(std::launch::async,
+                 [this, began, folder = checkpoint_path(output, manifest.step),
+                  manifest = std::move(manifest), companions = std::move(companions)]() mutable {
+                   try {
+                     write_checkpoint(background_, folder, manifest, *shard_, companions);
+                   } catch (const PeerError&) {
+                     throw;
+                   } catch (const std::runtime_error& error) {
+                     abandon(background_, folder, error.what());
+                   }
+                   return Clock::now() - began;
+                 });
+  current_.stalled = Clock::now() - began;
+}
+
+void Saver::release_slices() {
+  if (!writing_.valid()) return;
+  // Half of this rank's share, so that the copy never pushes the node to its limit.
+  const int64_t room_bytes = available_memory_bytes() / local_ranks_ / 2;
+  wait_until([&] { return shard_->try_detach(room_bytes); });
+}
+
+void Saver::finish() {
+  wait_until([] { return false; });
+}
+
+bool Saver::poll() {
+  if (writing_.valid() && writing_.wait_for(0s) == std::future_status::ready) {
+    current_.writing = writing_.get();
+    published_.push_back(current_);
+    shard_.reset();
+  }
+  return !writing_.valid();
+}
+
+// Also returns when the writing thread ends. Beats only as bytes are written, so that a hung file
+// system is seen as a hang.
+void Saver::wait_until(const std::function<bool()>& condition) {
+  if (!writing_.valid()) return;
+  const auto began = Clock::now();
+  for (int64_t seen_bytes = -1;
+       !condition() && writing_.wait_for(1ms) != std::future_status::ready;) {
+    if (const int64_t bytes = shard_->written_bytes(); std::exchange(seen_bytes, bytes) != bytes) {
+      heartbeat_.enter(Phase::saving, current_.step);
+    }
+  }
+  current_.stalled += Clock::now() - began;
+  poll();
+}
+
+}  // namespace xlaunch

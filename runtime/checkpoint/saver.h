@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <memory>
+#include <vector>
+
+#include "env/heartbeat.h"
+#include "runtime/checkpoint/shard_writer.h"
+#include "runtime/comm/group.h"
+
+namespace xlaunch {
+
+struct SaveTimes {
+  int64_t step = 0;
+  // From the request until the checkpoint had its name.
+  std::chrono::duration<double> writing{};
+  // How much of that the training thread spent copying or waiting.
+  std::chrono::duration<double> stalled{};
+};
+
+// Writes checkpoints behind training's back, one at a time, all ranks at once. A failure on any
+// rank is thrown on every rank by a later call, and leaves the older checkpoints as they were.
+class Saver {
+ public:
+  // `background` is this object's alone. `local_ranks` share the node's free memory.
+  Saver(Group& background, Heartbeat& heartbeat, int local_ranks);
+
+  // Collective. Waits for the save before. The manifest's files are filled in here, with
+  // `companions` copied beside the shards.
+  void start(const std::filesystem::path& output, Manifest manifest,
+             const std::vector<LiveSlice>& slices, std::vector<std::filesystem::path> companions);
+  // Returns once the slices may change: at once if they are written or can be copied, else when
+  // they are written.
+  void release_slices();
+  // Waits until the save in progress, if any, is published.
+  void finish();
+
+  // Whether every save that was started is published.
+  bool poll();
+  // Oldest first.
+  const std::vector<SaveTimes>& published() const { return published_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void wait_until(const std::function<bool()>& condition);
+
+  Group& background_;
+  Heartbeat& heartbeat_;
+  int local_ranks_;
+  std::vector<SaveTimes> published_;
+  SaveTimes current_;
+  std::unique_ptr<ShardWriter> shard_;
+  // Last, because destroying it waits for the thread.
+  std::future<Clock::duration> writing_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,72 @@
+#include "runtime/checkpoint/shard_writer.h"
+
+#include <fcntl.h>
+
+#include "env/file.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/checksum.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Small enough to be in the cache still when it is hashed.
+constexpr int64_t piece_elements = 1 << 18;
+constexpr int64_t writeback_bytes = 32 << 20;
+
+}  // namespace
+
+ShardWriter::ShardWriter(const std::vector<LiveSlice>& slices) {
+  for (const auto& [kind, slice, values] : slices) {
+    entries_.push_back({{kind + "/" + slice.name, {slice.count}},
+                        values.scalar_type() == at::kFloat ? DType::fp32 : DType::bf16});
+    if (kind == weights_kind) slices_.push_back(slice);
+    for (const at::Tensor& piece : values.split(piece_elements)) unwritten_.push_back(piece);
+  }
+}
+
+ManifestFile ShardWriter::write(const fs::path& path) {
+  const File file = File::create(path, O_TRUNC);
+  Checksum checksum;
+  int64_t flushed_bytes = 0;
+  const auto append = [&](std::string_view bytes) {
+    file.write(bytes);
+    checksum.add(bytes);
+    written_bytes_ += std::ssize(bytes);
+    // The disk starts now rather than at the sync, which would look like a hang for a large file.
+    if (written_bytes_ - flushed_bytes < writeback_bytes) return;
+    ::sync_file_range(file.fd(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    flushed_bytes = written_bytes_;
+  };
+  append(make_safetensors_header(entries_));
+  for (at::Tensor piece = next_piece(); piece.defined(); piece = next_piece()) {
+    piece = piece.cpu();
+    append({static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
+  }
+  file.sync();
+  return {path.filename(), written_bytes_, checksum.hex(), slices_};
+}
+
+at::Tensor ShardWriter::next_piece() {
+  const std::scoped_lock lock(mutex_);
+  holds_live_piece_ = !unwritten_.empty() && !is_detached_;
+  if (unwritten_.empty()) return {};
+  at::Tensor piece = std::move(unwritten_.front());
+  unwritten_.pop_front();
+  return piece;
+}
+
+bool ShardWriter::try_detach(int64_t room_bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (!is_detached_) {
+    int64_t bytes = 0;
+    for (const at::Tensor& piece : unwritten_) bytes += static_cast<int64_t>(piece.nbytes());
+    if (bytes > room_bytes) return false;
+    for (at::Tensor& piece : unwritten_)
+      piece = piece.to(piece.options().device(at::kCPU), false, /*copy=*/true);
+    is_detached_ = true;
+  }
+  return !holds_live_piece_;
+}
+
+}  // namespace xlaunch

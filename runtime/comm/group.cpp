@@ -1,0 +1,124 @@
+#include "runtime/comm/group.h"
+
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "env/error.h"
+
+namespace xlaunch {
+
+namespace {
+
+class Waiting {
+ public:
+  explicit Waiting(Heartbeat* heartbeat) : heartbeat_(heartbeat) {
+    if (heartbeat_ != nullptr) heartbeat_->begin_wait();
+  }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() {
+    if (heartbeat_ != nullptr) heartbeat_->end_wait();
+  }
+
+ private:
+  Heartbeat* heartbeat_;
+};
+
+// The first character of what together() exchanges.
+constexpr char succeeded = '+';
+constexpr char refused = '?';
+constexpr char failed = '!';
+
+}  // namespace
+
+void Pending::wait() {
+  if (is_done()) return;
+  const Waiting waiting(heartbeat_);
+  std::exchange(completion_, nullptr)();
+}
+
+Group::Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat)
+    : rank_(rank), size_(size), transport_(std::move(transport)), heartbeat_(heartbeat) {}
+
+at::Tensor Group::own_part(const at::Tensor& buffer) const {
+  const int64_t share = buffer.numel() / size_;
+  return buffer.narrow(0, rank_ * share, share);
+}
+
+Pending Group::start(const std::function<Transport::Completion()>& collective) {
+  if (size_ == 1) return {};
+  // A transport may do the whole collective at once, waiting for peers as it goes.
+  const Waiting waiting(heartbeat_);
+  return {collective(), heartbeat_};
+}
+
+Pending Group::all_reduce(const at::Tensor& buffer, Reduction reduction) {
+  return start([&] { return transport_->all_reduce(buffer.view(-1), reduction); });
+}
+
+Pending Group::all_gather(const at::Tensor& buffer) {
+  return start([&] { return transport_->all_gather(buffer); });
+}
+
+Pending Group::reduce_scatter(const at::Tensor& buffer) {
+  return start([&] { return transport_->reduce_scatter(buffer); });
+}
+
+std::vector<double> Group::reduce_numbers(std::vector<double> numbers, Reduction reduction) {
+  // A copy, because a failed collective may go on writing after this frame is gone.
+  const at::Tensor buffer =
+      at::from_blob(numbers.data(), {std::ssize(numbers)}, at::kDouble).clone();
+  all_reduce(buffer, reduction).wait();
+  std::copy_n(buffer.const_data_ptr<double>(), numbers.size(), numbers.begin());
+  return numbers;
+}
+
+void Group::barrier() {
+  reduce_numbers({0}, Reduction::sum);
+}
+
+std::vector<std::string> Group::exchange(const std::string& text) {
+  std::vector<double> lengths(size_);
+  lengths[rank_] = static_cast<double>(text.size());
+  lengths = reduce_numbers(lengths, Reduction::sum);
+  const auto share = static_cast<int64_t>(std::ranges::max(lengths)) + 1;
+
+  const at::Tensor buffer = at::zeros({share * size_}, at::kByte);
+  char* bytes = static_cast<char*>(buffer.data_ptr());
+  std::ranges::copy(text, bytes + rank_ * share);
+  all_gather(buffer).wait();
+  std::vector<std::string> texts(size_);
+  for (int64_t rank = 0; rank < size_; ++rank)
+    texts[rank].assign(bytes + rank * share, static_cast<size_t>(lengths[rank]));
+  return texts;
+}
+
+std::vector<std::string> Group::together(const std::function<std::string()>& action) {
+  std::string outcome;
+  try {
+    outcome = succeeded + action();
+  } catch (const PeerError&) {
+    throw;
+  } catch (const Refusal& refusal) {
+    outcome = refused + std::string(refusal.what());
+  } catch (const std::exception& error) {
+    outcome = failed + std::string(error.what());
+  }
+  std::vector<std::string> results = exchange(outcome);
+  for (std::string& result : results) {
+    const char status = result.front();
+    result.erase(0, 1);
+    if (status == refused) throw Refusal(result);
+    if (status == failed) throw std::runtime_error(result);
+  }
+  return results;
+}
+
+std::string Group::from_first(const std::function<std::string()>& action) {
+  return together([&] { return rank_ == 0 ? action() : std::string(); }).front();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "env/heartbeat.h"
+#include "runtime/comm/transport.h"
+
+namespace xlaunch {
+
+// A collective in flight. It keeps its buffer alive, and the buffer must not be touched until
+// wait() returns. Waiting twice, or on nothing, does nothing.
+class [[nodiscard]] Pending {
+ public:
+  Pending() = default;
+  Pending(Transport::Completion completion, Heartbeat* heartbeat)
+      : completion_(std::move(completion)), heartbeat_(heartbeat) {}
+  Pending(Pending&&) = default;
+  Pending& operator=(Pending&&) = default;
+
+  bool is_done() const { return !completion_; }
+  void wait();
+
+ private:
+  Transport::Completion completion_;
+  Heartbeat* heartbeat_ = nullptr;
+};
+
+// One communicator. Every method is collective: all ranks call the same ones in the same order,
+// from one thread. A group of one has no transport and does nothing, so callers never branch on it.
+class Group {
+ public:
+  Group() = default;
+  // Time spent waiting for peers shows in `heartbeat`, if there is one.
+  Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat);
+
+  int64_t rank() const { return rank_; }
+  int64_t size() const { return size_; }
+  // This rank's share of a flat buffer.
+  at::Tensor own_part(const at::Tensor& buffer) const;
+
+  // As in Transport.
+  Pending all_reduce(const at::Tensor& buffer, Reduction reduction = Reduction::sum);
+  Pending all_gather(const at::Tensor& buffer);
+  Pending reduce_scatter(const at::Tensor& buffer);
+
+  // The rest move host memory, and so need a group that can.
+  std::vector<double> reduce_numbers(std::vector<double> numbers, Reduction reduction);
+  void barrier();
+  // Every rank's text, in rank order.
+  std::vector<std::string> exchange(const std::string& text);
+  // Runs `action` on every rank and returns all results. If it throws on any, all throw the
+  // lowest such rank's error, so that nobody is left waiting.
+  std::vector<std::string> together(const std::function<std::string()>& action);
+  // The same with rank 0 alone running `action`.
+  std::string from_first(const std::function<std::string()>& action);
+
+ private:
+  Pending start(const std::function<Transport::Completion()>& collective);
+
+  int64_t rank_ = 0;
+  int64_t size_ = 1;
+  std::unique_ptr<Transport> transport_;
+  Heartbeat* heartbeat_ = nullptr;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,129 @@
+#include "runtime/comm/network.h"
+
+#include <ranges>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/comm/store_socket.h"
+
+namespace xlaunch {
+
+namespace {
+
+// c10d's messages go on with a stack trace.
+template <class Call>
+auto blaming_peers(std::string_view action, Call call) {
+  try {
+    return call();
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    throw PeerError(fmt::format("{} failed: {}", action, text.substr(0, text.find('\n'))));
+  }
+}
+
+class BackendTransport final : public Transport {
+ public:
+  explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
+      : backend_(std::move(backend)) {}
+
+  Completion all_reduce(const at::Tensor& buffer, Reduction reduction) override {
+    std::vector<at::Tensor> buffers{buffer};
+    c10d::AllreduceOptions options;
+    options.reduceOp = reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
+    return completion("an all-reduce", backend_->allreduce(buffers, options), buffer);
+  }
+
+  Completion all_gather(const at::Tensor& buffer) override {
+    at::Tensor whole = buffer;
+    at::Tensor part = own_part(buffer);
+    return completion("an all-gather", backend_->_allgather_base(whole, part), buffer);
+  }
+
+  Completion reduce_scatter(const at::Tensor& buffer) override {
+    at::Tensor whole = buffer;
+    at::Tensor part = own_part(buffer);
+    return completion("a reduce-scatter", backend_->_reduce_scatter_base(part, whole), buffer);
+  }
+
+ private:
+  at::Tensor own_part(const at::Tensor& buffer) const {
+    return buffer.view({backend_->getSize(), -1}).select(0, backend_->getRank());
+  }
+
+  static Completion completion(const char* action, c10::intrusive_ptr<c10d::Work> work,
+                               const at::Tensor& buffer) {
+    return [action, work = std::move(work), buffer] {
+      blaming_peers(action, [&] { return work->wait(); });
+    };
+  }
+
+  c10::intrusive_ptr<c10d::Backend> backend_;
+};
+
+// Gloo's default device is whatever the host's name resolves to, which may be unreachable for
+// peers, and is exposed to the network in a one-node job.
+auto gloo_options(const std::string& local_address, std::chrono::milliseconds timeout) {
+  auto options = c10d::ProcessGroupGloo::Options::create(timeout);
+  const std::string interfaces = get_variable("GLOO_SOCKET_IFNAME").value_or("");
+  for (const auto name : std::views::split(interfaces, ',')) {
+    const std::string interface(name.begin(), name.end());
+    try {
+      options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForInterface(interface));
+    } catch (const std::exception&) {
+      refuse("GLOO_SOCKET_IFNAME: {:?} is no interface with an address; correct or unset it",
+             interface);
+    }
+  }
+  if (options->devices.empty()) {
+    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForHostname(local_address));
+  }
+  return options;
+}
+
+}  // namespace
+
+struct Network::State {
+  std::chrono::milliseconds timeout;
+  std::string local_address;
+  c10::intrusive_ptr<c10d::Store> store;
+};
+
+Network::Network(const WorkerEnv& env, std::chrono::milliseconds timeout)
+    : state_(std::make_unique<State>(timeout)) {
+  c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(env.master_port),
+                                .isServer = env.rank == 0 && !env.use_agent_store,
+                                .waitWorkers = false,
+                                .timeout = timeout};
+  if (options.isServer)
+    options.masterListenFd = listen_for_store(env.master_addr, env.master_port).release();
+  const auto open = [&] {
+    state_->store = blaming_peers("joining the store", [&] {
+      return c10::make_intrusive<c10d::TCPStore>(env.master_addr, options);
+    });
+  };
+  if (options.isServer) open();
+  state_->local_address = await_store(env.master_addr, env.master_port, timeout);
+  if (!options.isServer) open();
+  // torchrun keeps its store over restarts.
+  state_->store =
+      c10::make_intrusive<c10d::PrefixStore>(fmt::format("xlaunch/{}", env.attempt), state_->store);
+}
+
+Network::~Network() = default;
+
+std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, int size,
+                                            const BackendFactory& factory) {
+  const c10::intrusive_ptr<c10d::Store> store =
+      c10::make_intrusive<c10d::PrefixStore>(name, state_->store);
+  if (factory)
+    return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout));
+  const auto options = gloo_options(state_->local_address, state_->timeout);
+  return std::make_unique<BackendTransport>(blaming_peers("connecting to peers", [&] {
+    return c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, size, options);
+  }));
+}
+
+}  // namespace xlaunch

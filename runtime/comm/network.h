@@ -1,0 +1,30 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "env/worker_env.h"
+#include "runtime/comm/transport.h"
+#include "xlaunch/backend.h"
+
+namespace xlaunch {
+
+// The job's c10d store, and the back ends that meet through it. No other source includes c10d.
+class Network {
+ public:
+  // Collective. Rank 0 serves the store, unless the launcher does.
+  Network(const WorkerEnv& env, std::chrono::milliseconds timeout);
+  ~Network();
+
+  // Collective over the ranks that pass this `name`, which no other group may use.
+  // Without a `factory` the back end is Gloo.
+  std::unique_ptr<Transport> connect(const std::string& name, int rank, int size,
+                                     const BackendFactory& factory = {});
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace xlaunch

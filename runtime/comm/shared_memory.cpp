@@ -1,0 +1,125 @@
+#include "runtime/comm/shared_memory.h"
+
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+
+#include "env/error.h"
+#include "runtime/comm/segment.h"
+#include "runtime/spec/slice.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Small enough that a peer finds the data in the last-level cache.
+constexpr int64_t slot_bytes = 1 << 20;
+
+// Data passes through in rounds: each rank writes its slot, all meet, each reads the others'.
+// Rounds alternate between two sets of slots, so one meeting a round is enough.
+// A collective completes within the call: on a CPU, a helper thread would only take time from
+// the computation that it overlaps.
+class SharedMemory final : public Transport {
+ public:
+  SharedMemory(std::unique_ptr<Segment> segment, int64_t rank, int64_t size)
+      : segment_(std::move(segment)), rank_(rank), size_(size) {}
+
+  Completion all_reduce(const at::Tensor& buffer, Reduction reduction) override {
+    reduce_parts(buffer, reduction);
+    return all_gather(buffer);
+  }
+
+  Completion reduce_scatter(const at::Tensor& buffer) override {
+    reduce_parts(buffer, Reduction::sum);
+    return {};
+  }
+
+  Completion all_gather(const at::Tensor& buffer) override {
+    const int64_t step = slot_bytes / buffer.element_size();
+    for (int64_t start = 0; start < divide_up(buffer.numel(), size_); start += step, ++round_) {
+      const at::Tensor own = piece(buffer, rank_, start, step);
+      slot(rank_, 0, own).copy_(own);
+      segment_->meet();
+      for (int64_t peer = 0; peer < size_; ++peer) {
+        if (peer == rank_) continue;
+        const at::Tensor theirs = piece(buffer, peer, start, step);
+        theirs.copy_(slot(peer, 0, theirs));
+      }
+    }
+    return {};
+  }
+
+ private:
+  // Up to `count` elements of a rank's part, from `start`. Parts may differ in size by one.
+  at::Tensor piece(const at::Tensor& buffer, int64_t rank, int64_t start, int64_t count) const {
+    const int64_t end = cut(buffer.numel(), rank + 1, size_);
+    const int64_t begin = std::min(cut(buffer.numel(), rank, size_) + start, end);
+    return buffer.narrow(0, begin, std::min(count, end - begin));
+  }
+
+  // Room for `like` in a rank's slot of this round, from element `start`.
+  at::Tensor slot(int64_t rank, int64_t start, const at::Tensor& like) const {
+    std::byte* data = segment_->data() + (round_ % 2 * size_ + rank) * slot_bytes;
+    return at::from_blob(data + start * like.element_size(), {like.numel()}, like.options());
+  }
+
+  void reduce_parts(const at::Tensor& buffer, Reduction reduction) {
+    const int64_t step = slot_bytes / buffer.element_size() / size_;
+    for (int64_t start = 0; start < divide_up(buffer.numel(), size_); start += step, ++round_) {
+      for (int64_t peer = 0; peer < size_; ++peer) {
+        if (peer == rank_) continue;
+        const at::Tensor theirs = piece(buffer, peer, start, step);
+        slot(rank_, peer * step, theirs).copy_(theirs);
+      }
+      segment_->meet();
+      combine_into(piece(buffer, rank_, start, step), rank_ * step, reduction);
+    }
+  }
+
+  void combine_into(const at::Tensor& own, int64_t start, Reduction reduction) const {
+    const auto term = [&](int64_t rank) { return rank == rank_ ? own : slot(rank, start, own); };
+    const auto combine = [&](const at::Tensor& total, const at::Tensor& next) {
+      reduction == Reduction::sum ? total.add_(next) : total.clamp_min_(next);
+    };
+    // Two terms commute and round once, so they need no wider total.
+    if (size_ == 2) return combine(own, term(1 - rank_));
+    const bool is_narrow = at::isReducedFloatingType(own.scalar_type());
+    const at::Tensor total =
+        term(0).to(is_narrow ? at::kFloat : own.scalar_type(), false, /*copy=*/true);
+    for (int64_t rank = 1; rank < size_; ++rank) combine(total, term(rank));
+    own.copy_(total);
+  }
+
+  std::unique_ptr<Segment> segment_;
+  int64_t rank_;
+  int64_t size_;
+  int64_t round_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
+                                                 std::chrono::milliseconds timeout) {
+  const Segment::Options options{bootstrap.rank(), bootstrap.size(),
+                                 2 * bootstrap.size() * slot_bytes, timeout};
+  std::unique_ptr<Segment> segment;
+  try {
+    const std::string address = bootstrap.from_first([&] {
+      segment = Segment::create(options);
+      return segment->address();
+    });
+    bootstrap.together([&] {
+      if (!segment) segment = Segment::attach(address, options);
+      return std::string();
+    });
+  } catch (const PeerError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    if (bootstrap.rank() == 0)
+      notice("local ranks use Gloo, which is slower than shared memory: {}", error.what());
+    return nullptr;
+  }
+  return std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,103 @@
+#include "runtime/comm/store_socket.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <thread>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/comm/transport.h"
+
+namespace xlaunch {
+
+namespace {
+
+using namespace std::chrono_literals;
+using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
+
+// Null if the name does not resolve. A null `host` is every address of `family`.
+Addresses resolve(const char* host, int port, int family = AF_UNSPEC) {
+  const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_family = family, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  ::getaddrinfo(host, std::to_string(port).c_str(), &hints, &found);
+  return {found, ::freeaddrinfo};
+}
+
+// Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
+bool is_loopback(const std::string& host) {
+  return host == "localhost" || host == "::1" || host.starts_with("127.");
+}
+
+Descriptor try_listen(const Addresses& address) {
+  if (!address) return {};
+  Descriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  const int off = 0;
+  if (!socket) return {};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (address->ai_family == AF_INET6)
+    ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  if (::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0)
+    return {};
+  return socket;
+}
+
+// Empty if nobody listens at `address`.
+std::string local_address_towards(const addrinfo& address) {
+  const Descriptor socket(::socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!socket || ::connect(socket.get(), address.ai_addr, address.ai_addrlen) != 0) return {};
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* local = reinterpret_cast<sockaddr*>(&storage);
+  std::array<char, NI_MAXHOST> text{};
+  ::getsockname(socket.get(), local, &length);
+  // A local connection to a port that nobody has bound yet can be answered by the socket itself.
+  if (length == address.ai_addrlen && std::memcmp(local, address.ai_addr, length) == 0) return {};
+  ::getnameinfo(local, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
+}
+
+}  // namespace
+
+Descriptor listen_for_store(const std::string& host, int port) {
+  Descriptor socket;
+  if (is_loopback(host)) {
+    socket = try_listen(resolve(host == "localhost" ? "127.0.0.1" : host.c_str(), port));
+  } else {
+    socket = try_listen(resolve(nullptr, port, AF_INET6));
+    if (!socket) socket = try_listen(resolve(nullptr, port, AF_INET));
+  }
+  if (!socket) {
+    const int code = errno;
+    fail("cannot serve the workers' store at {}:{}: {}; choose another --master_port", host, port,
+         std::strerror(code));
+  }
+  return socket;
+}
+
+std::string await_store(const std::string& host, int port, std::chrono::milliseconds timeout) {
+  const auto start = std::chrono::steady_clock::now();
+  for (;;) {
+    const Addresses addresses = resolve(host.c_str(), port);
+    for (const addrinfo* address = addresses.get(); address != nullptr;
+         address = address->ai_next) {
+      if (std::string local = local_address_towards(*address); !local.empty()) return local;
+    }
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > timeout) {
+      throw PeerError(fmt::format(
+          "rank 0's store at {}:{} {} after {}; check MASTER_ADDR and the firewall", host, port,
+          addresses ? "did not answer" : "had no address", format_duration(waited)));
+    }
+    std::this_thread::sleep_for(waited < 2s ? 2ms : 100ms);
+  }
+}
+
+}  // namespace xlaunch

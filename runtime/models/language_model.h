@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/nn/parameter.h"
+#include "runtime/nn/pass.h"
+#include "runtime/nn/token_batch.h"
+#include "runtime/spec/model_config.h"
+
+namespace xlaunch {
+
+// A decoder over parameters that the engine owns. It has the stages of decoder_shape(config), and
+// knows nothing of how they are sharded.
+class LanguageModel {
+ public:
+  LanguageModel(const ModelConfig& config, const Parameters& parameters);
+  ~LanguageModel();
+
+  // The pass must not outlive the model.
+  std::unique_ptr<Pass> pass(TokenBatch batch) const;
+
+ private:
+  struct Decoder;
+  class DecoderPass;
+  std::unique_ptr<Decoder> decoder_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "runtime/spec/dtype.h"
+#include "runtime/spec/model_shape.h"
+
+namespace xlaunch {
+
+// This rank's block of a parameter. Both tensors are views of the engine's flat buffers and lie
+// outside autograd. They have memory only while their stage runs: keep the tensor, never a pointer.
+struct Parameter {
+  at::Tensor value;
+  // fp32. Layers add to it directly, so gradients are born in the communication buffer.
+  at::Tensor grad;
+  Split split = Split::none;
+  // Where the block begins along the split dimension.
+  int64_t first_index = 0;
+};
+
+// The ranks that split each layer among them.
+struct TensorAxis {
+  int64_t rank = 0;
+  int64_t size = 1;
+  // Collective: replaces a contiguous tensor by its sum over the axis.
+  std::function<void(const at::Tensor&)> sum = [](const at::Tensor&) {};
+};
+
+// What a model is built from.
+struct Parameters {
+  std::map<std::string, Parameter> by_name;
+  TensorAxis axis;
+};
+
+inline at::ScalarType scalar_type(DType dtype) {
+  return dtype == DType::fp32 ? at::kFloat : dtype == DType::bf16 ? at::kBFloat16 : at::kHalf;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,74 @@
+#include "runtime/nn/vocabulary.h"
+
+#include <ATen/ops/stack.h>
+
+#include "runtime/kernels/cross_entropy.h"
+#include "runtime/kernels/matmul.h"
+#include "runtime/nn/autograd.h"
+#include "runtime/spec/memory_plan.h"
+#include "runtime/spec/slice.h"
+
+namespace xlaunch {
+
+Embedding::Embedding(const Parameters& parameters, const std::string& name,
+                     std::optional<int64_t> pad_id)
+    : table_(parameters.by_name.at(name + ".weight")), axis_(parameters.axis), pad_id_(pad_id) {}
+
+at::Tensor Embedding::operator()(const at::Tensor& ids) const {
+  const at::Tensor wanted = ids.sub(table_.first_index);
+  const at::Tensor rows = wanted.clamp(0, table_.value.size(0) - 1);
+  const at::Tensor is_elsewhere = rows.ne(wanted).unsqueeze(1);
+  const at::Tensor x = table_.value.index_select(0, rows).masked_fill_(is_elsewhere, 0);
+  axis_.sum(x);
+
+  const at::Tensor gets_no_grad =
+      is_elsewhere.logical_or(ids.eq(pad_id_.value_or(-1)).unsqueeze(1));
+  return with_backward({}, x, [this, rows, gets_no_grad](const at::Tensor& dx) {
+    table_.grad.index_add_(0, rows, dx.to(at::kFloat).masked_fill(gets_no_grad, 0));
+    return at::Tensor();
+  });
+}
+
+LossHead::LossHead(const Parameters& parameters, const std::string& name)
+    : table_(parameters.by_name.at(name + ".weight")), axis_(parameters.axis) {}
+
+at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
+                                std::optional<float> grad_scale) const {
+  const at::Tensor hidden = x.detach();
+  const at::Tensor dx = grad_scale ? hidden.new_zeros(hidden.sizes()) : at::Tensor();
+  at::Tensor loss = hidden.new_zeros({}, hidden.options().dtype(at::kFloat));
+
+  const int64_t count = batch.targets.numel();
+  const int64_t chunks = divide_up(count, head_chunk_tokens);
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const int64_t begin = cut(count, chunk, chunks);
+    const int64_t end = cut(count, chunk + 1, chunks);
+    const at::Tensor tokens = batch.predictors.slice(0, begin, end);
+    const at::Tensor targets = batch.targets.slice(0, begin, end).sub(table_.first_index);
+    const at::Tensor rows = hidden.index_select(0, tokens);
+
+    const at::Tensor logits = kernels::linear(rows, table_.value);
+    const at::Tensor statistics = whole_statistics(logits, targets);
+    loss.add_(statistics[0].sub(statistics[1]).sum());
+    if (!grad_scale) continue;
+
+    kernels::replace_logits_by_grad(logits, targets, statistics[0], *grad_scale);
+    kernels::add_linear_weight_grad(table_.grad, logits, rows);
+    dx.index_copy_(0, tokens, kernels::linear_input_grad(logits, table_.value));
+  }
+  if (grad_scale) {
+    axis_.sum(dx);
+    x.backward(dx);
+  }
+  return loss;
+}
+
+at::Tensor LossHead::whole_statistics(const at::Tensor& logits, const at::Tensor& targets) const {
+  const at::Tensor own = kernels::logit_statistics(logits, targets);
+  const at::Tensor all = own.new_zeros({axis_.size, 2, own.size(1)});
+  all[axis_.rank].copy_(own);
+  axis_.sum(all);
+  return at::stack({all.select(1, 0).logsumexp(0), all.select(1, 1).sum(0)});
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <string>
+
+#include "runtime/nn/parameter.h"
+#include "runtime/nn/token_batch.h"
+
+namespace xlaunch {
+
+// Both ends of a language model. Each rank of the tensor axis holds some of the vocabulary's rows.
+
+class Embedding {
+ public:
+  Embedding(const Parameters& parameters, const std::string& name, std::optional<int64_t> pad_id);
+
+  at::Tensor operator()(const at::Tensor& ids) const;
+
+ private:
+  Parameter table_;
+  TensorAxis axis_;
+  std::optional<int64_t> pad_id_;
+};
+
+// The output projection and the cross-entropy, a chunk of tokens at a time, and only for tokens
+// that predict something: the whole logits never exist.
+class LossHead {
+ public:
+  LossHead(const Parameters& parameters, const std::string& name);
+
+  // As Pass::loss.
+  at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
+                        std::optional<float> grad_scale) const;
+
+ private:
+  // fp32 [2, rows]: each row's logsumexp and target logit, over the whole vocabulary.
+  at::Tensor whole_statistics(const at::Tensor& logits, const at::Tensor& targets) const;
+
+  Parameter table_;
+  TensorAxis axis_;
+};
+
+}  // namespace xlaunch

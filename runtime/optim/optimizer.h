@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <vector>
+
+#include "runtime/spec/job_spec.h"
+#include "runtime/spec/random.h"
+#include "runtime/spec/unit_layout.h"
+
+namespace xlaunch {
+
+struct UpdateStep {
+  int64_t number = 1;  // among the updates that were applied
+  double learning_rate = 0;
+  float grad_scale = 1;  // unscales and clips
+  RandomKey rounding;
+};
+
+// AdamW or SGD on one flat shard. It is created on the shard, and never sees anything else.
+class Optimizer {
+ public:
+  // A tensor of the shard's size, under torch.optim's name for it.
+  struct Moment {
+    std::string name;
+    at::Tensor values;
+  };
+
+  Optimizer(const OptimizerSpec& spec, at::Tensor master, std::vector<PlacedSlice> slices);
+
+  const std::vector<Moment>& moments() const { return moments_; }
+
+  // Updates the master, and writes the new weights to `mirror` too if it is defined.
+  // It may overwrite `gradient`.
+  void update(const at::Tensor& gradient, const at::Tensor& mirror, const UpdateStep& step);
+
+ private:
+  OptimizerSpec spec_;
+  at::Tensor master_;
+  std::vector<PlacedSlice> slices_;
+  std::vector<Moment> moments_;
+};
+
+// The elements of `placed` in a flat tensor; undefined if that is.
+inline at::Tensor values_of(const PlacedSlice& placed, const at::Tensor& flat) {
+  return flat.defined() ? flat.narrow(0, placed.at, placed.slice.count) : flat;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "env/heartbeat.h"
+#include "runtime/nn/pass.h"
+#include "runtime/parallel/unit.h"
+
+namespace xlaunch {
+
+// Walks a micro-batch through the stages and back, with autograd only inside each stage. The loop,
+// not hooks, fixes the order of collectives, so they match on every rank whatever the data.
+//
+// Every method but the accessors is collective. A rank without examples passes a null Pass and
+// takes part in the collectives only; ranks of one tensor group must agree on that.
+class StageLoop {
+ public:
+  StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolicy& policy,
+            c10::Device device, Heartbeat& heartbeat);
+
+  const Parameters& parameters() const { return parameters_; }
+  std::deque<Unit>& units() { return units_; }
+
+  // Drops any gradients; what follows belongs to update `step`.
+  void begin_update(int64_t step);
+  // Adds the gradient of `grad_scale` times the loss, and returns the summed loss. After the last
+  // micro-batch, each unit's gradient() is complete.
+  double accumulate(Pass* pass, float grad_scale, bool is_last_micro_batch);
+  double evaluate(Pass* pass);
+
+ private:
+  // A stage's graph. Under recomputation only the input is kept.
+  struct Activation {
+    at::Tensor input;
+    at::Tensor output;
+  };
+
+  // Runs `compute` with the stage's weights present, while those of stage `next` are on their way.
+  void visit(size_t stage, std::optional<size_t> next, Phase phase,
+             const std::function<void()>& compute);
+  // Returns the last stage's input, and every other stage's graph in `kept`, if given.
+  at::Tensor forward(Pass* pass, Phase phase, std::vector<Activation>* kept);
+  void backward(size_t stage, Pass& pass, Activation& activation, const at::Tensor& grad);
+  void reduce_finished_units(size_t stage, bool is_last_micro_batch);
+  void continue_reductions();
+
+  std::vector<std::vector<size_t>> stages_;
+  // The stage whose backward pass adds last to each unit's gradient.
+  std::vector<size_t> first_stage_of_;
+  bool recompute_;
+  Heartbeat& heartbeat_;
+  int64_t step_ = 0;
+  Parameters parameters_;
+  std::deque<Unit> units_;
+  std::vector<Unit*> reducing_;
+};
+
+}  // namespace xlaunch

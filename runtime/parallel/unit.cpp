@@ -1,0 +1,130 @@
+#include "runtime/parallel/unit.h"
+
+#include <ATen/ops/zeros.h>
+
+namespace xlaunch {
+
+Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+           c10::Device device, Parameters& parameters)
+    : mesh_(mesh),
+      policy_(policy),
+      layout_(shapes, mesh.shape, mesh.tensor.rank()),
+      slices_(layout_.slices_of_shard(mesh.shard.rank())),
+      weights_(layout_.size, scalar_type(policy.compute), device),
+      gradients_(layout_.size, at::kFloat, device),
+      own_weights_(mesh.shard.own_part(weights_.tensor())),
+      own_gradients_(mesh.shard.own_part(gradients_.tensor())) {
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const PlacedParameter& placed = layout_.parameters[i];
+    const auto view = [&](const FlatBuffer& buffer) {
+      return buffer.tensor().narrow(0, placed.at, element_count(placed.shape)).view(placed.shape);
+    };
+    parameters.by_name[shapes[i].name] = {view(weights_), view(gradients_), shapes[i].split,
+                                          placed.first_index};
+  }
+  if (policy.transient_weights) weights_.release();
+  if (policy.transient_gradients) gradients_.release();
+
+  const auto new_shard = [&](DType dtype, bool on_host) {
+    return at::zeros({layout_.shard_size},
+                     at::TensorOptions(scalar_type(dtype)).device(on_host ? at::kCPU : device));
+  };
+  // Sharing follows the policy and never the devices, so that offload makes its copies on a CPU
+  // too.
+  shard_weights_ = policy.transient_weights ? new_shard(policy.compute, policy.offload_param)
+                                            : own_weights_.zero_();
+  shard_gradient_ = policy.transient_gradients || policy.offload_optimizer
+                        ? new_shard(DType::fp32, policy.offload_optimizer)
+                        : own_gradients_;
+  master_ = policy.master_is_weights() ? shard_weights_
+                                       : new_shard(DType::fp32, policy.offload_optimizer);
+}
+
+void Unit::prefetch() {
+  if (weights_are_current_) return;
+  weights_.acquire();
+  if (policy_.transient_weights) own_weights_.copy_(shard_weights_);
+  gathering_ = mesh_.shard.all_gather(weights_.tensor());
+  weights_are_current_ = true;
+}
+
+void Unit::gather() {
+  prefetch();
+  gathering_.wait();
+}
+
+void Unit::release() {
+  if (!policy_.transient_weights) return;
+  weights_.release();
+  weights_are_current_ = false;
+}
+
+void Unit::reset_gradients() {
+  gradients_are_open_ = false;
+  has_earlier_sum_ = false;
+}
+
+void Unit::open_gradients() {
+  if (gradients_are_open_) return;
+  gradients_.acquire();
+  gradients_.tensor().zero_();
+  gradients_are_open_ = true;
+}
+
+bool Unit::begin_reduce(bool is_last_micro_batch) {
+  if (!is_last_micro_batch && !policy_.transient_gradients) return false;
+  is_last_micro_batch_ = is_last_micro_batch;
+  gradients_are_open_ = false;
+  reduction_ = mesh_.shard.reduce_scatter(gradients_.tensor());
+  reducing_ = Reducing::over_shards;
+  return true;
+}
+
+bool Unit::continue_reduce() {
+  reduction_.wait();
+  // Replicas meet once an update, over the sum of all its micro-batches.
+  if (reducing_ == Reducing::over_shards && is_last_micro_batch_ && mesh_.replicate.size() > 1) {
+    if (std::exchange(has_earlier_sum_, false))
+      own_gradients_.add_(shard_gradient_.to(own_gradients_.device()));
+    reduction_ = mesh_.replicate.all_reduce(own_gradients_);
+    reducing_ = Reducing::over_replicas;
+    return false;
+  }
+  keep_reduced();
+  reducing_ = Reducing::nothing;
+  return true;
+}
+
+void Unit::keep_reduced() {
+  if (has_earlier_sum_) {
+    shard_gradient_.add_(own_gradients_.to(shard_gradient_.device()));
+  } else if (!shard_gradient_.is_same(own_gradients_)) {
+    shard_gradient_.copy_(own_gradients_);
+  }
+  has_earlier_sum_ = true;
+  if (policy_.transient_gradients) gradients_.release();
+}
+
+at::Tensor Unit::gather_master() const {
+  at::Tensor whole = own_gradients_.new_empty({layout_.size});
+  mesh_.shard.own_part(whole).copy_(master_);
+  mesh_.shard.all_gather(whole).wait();
+  return whole;
+}
+
+void Unit::change_master(const std::function<void(const at::Tensor& mirror)>& change) {
+  if (policy_.master_is_weights()) {
+    change({});
+  } else if (policy_.offload_optimizer == policy_.offload_param) {
+    change(shard_weights_);
+  } else {
+    // Converted beside the master, so that only the narrow copy crosses between host and device.
+    const at::Tensor staged =
+        master_.new_zeros(master_.sizes(), master_.options().dtype(shard_weights_.dtype()));
+    change(staged);
+    shard_weights_.copy_(staged);
+  }
+  weights_are_current_ = false;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "runtime/nn/parameter.h"
+#include "runtime/parallel/flat_buffer.h"
+#include "runtime/parallel/mesh.h"
+#include "runtime/spec/unit_layout.h"
+
+namespace xlaunch {
+
+// One stage's parameters in flat buffers, and this rank's shard of them. Every layout runs the same
+// cycle: gather, compute, reduce-scatter over `shard`, all-reduce over `replicate`, update the
+// shard. The policy only decides how long the whole buffers live, and where the shard does.
+//
+// Methods that gather or reduce are collective.
+class Unit {
+ public:
+  // Adds its parameters to `parameters`.
+  Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+       c10::Device device, Parameters& parameters);
+
+  // Starts bringing the whole weights, unless they are here or on their way.
+  void prefetch();
+  void gather();
+  void release();
+
+  // Forgets the gradients, for a new update.
+  void reset_gradients();
+  // Makes the whole gradient ready to be added to.
+  void open_gradients();
+  // After a micro-batch's last addition. False if the policy leaves the sum for a later one.
+  bool begin_reduce(bool is_last_micro_batch);
+  // Takes the reduction one collective further, and returns whether it is complete.
+  bool continue_reduce();
+
+  // The shard: flat tensors, in which slices() lie.
+  const std::vector<PlacedSlice>& slices() const { return slices_; }
+  const at::Tensor& master() const { return master_; }
+  // The update's gradient, summed over all data ranks; beside master().
+  const at::Tensor& gradient() const { return shard_gradient_; }
+  // Runs `change`, which alters master() and mirrors it in the tensor it is given, if that is
+  // defined. The next gather brings the new weights.
+  void change_master(const std::function<void(const at::Tensor& mirror)>& change);
+
+  // The fp32 weights of all shards, in a new tensor on the device, arranged as layout() says.
+  at::Tensor gather_master() const;
+  const UnitLayout& layout() const { return layout_; }
+
+ private:
+  enum class Reducing { nothing, over_shards, over_replicas };
+
+  void keep_reduced();
+
+  Mesh mesh_;
+  ShardPolicy policy_;
+  UnitLayout layout_;
+  std::vector<PlacedSlice> slices_;
+
+  FlatBuffer weights_;
+  FlatBuffer gradients_;
+  // This rank's parts of the two buffers above.
+  at::Tensor own_weights_;
+  at::Tensor own_gradients_;
+  // What lasts. Each is the matching part above, or shard_weights_, wherever the policy allows.
+  at::Tensor shard_weights_;
+  at::Tensor shard_gradient_;
+  at::Tensor master_;
+
+  bool weights_are_current_ = false;
+  Pending gathering_;
+  bool gradients_are_open_ = false;
+  bool has_earlier_sum_ = false;
+  bool is_last_micro_batch_ = false;
+  Reducing reducing_ = Reducing::nothing;
+  Pending reduction_;
+};
+
+}  // namespace xlaunch

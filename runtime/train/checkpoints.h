@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <future>
+#include <optional>
+#include <vector>
+
+#include "runtime/train/learner.h"
+
+namespace xlaunch {
+
+// The checkpoints in one output folder: saves them, and removes old ones beyond a limit.
+//
+// An old checkpoint goes only once a newer one is whole and its weights have given a finite loss.
+// So the update that ruins a run never costs the last good checkpoint.
+class Checkpoints {
+ public:
+  // Of `job`, it uses save_total_limit.
+  Checkpoints(std::filesystem::path output, const JobSpec& job, Learner& learner,
+              bool is_first_rank);
+
+  // Takes note of the checkpoint that the learner was restored from.
+  void adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step = {});
+  // Collective. Starts a save, unless this step is saved already. `best_step` is never removed.
+  void save(Manifest manifest, std::vector<std::filesystem::path> companions = {},
+            std::optional<int64_t> best_step = {});
+  // Says that the weights of every save so far were sound, and removes what that makes spare.
+  void confirm();
+  // Waits for the save and the removals in progress.
+  void finish();
+
+ private:
+  void prune();
+
+  std::filesystem::path output_;
+  int64_t limit_;
+  Learner& learner_;
+  bool is_first_rank_;
+  // As of the newest save: a better step that is not yet saved cannot stand in for it.
+  std::optional<int64_t> best_step_;
+  // The steps of the newest checkpoint that is begun, that is known to be sound, and that has had
+  // its elders pruned.
+  int64_t saved_ = -1;
+  int64_t confirmed_ = -1;
+  int64_t pruned_ = -1;
+  std::future<void> pruning_;
+};
+
+}  // namespace xlaunch

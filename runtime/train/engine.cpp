@@ -1,0 +1,167 @@
+#include "xlaunch/engine.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "env/json.h"
+#include "runtime/train/checkpoints.h"
+#include "runtime/train/folder_lock.h"
+#include "runtime/train/user_model.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr auto engine_settings = std::to_array<std::string_view>({"strategy",
+                                                                  "dp_replicate_size",
+                                                                  "dp_shard_size",
+                                                                  "gradient_checkpointing",
+                                                                  "offload_optimizer",
+                                                                  "offload_param",
+                                                                  "mixed_precision",
+                                                                  "loss_scale",
+                                                                  "initial_scale_power",
+                                                                  "loss_scale_window",
+                                                                  "hysteresis",
+                                                                  "consecutive_hysteresis",
+                                                                  "min_loss_scale",
+                                                                  "optim",
+                                                                  "weight_decay",
+                                                                  "adam_beta1",
+                                                                  "adam_beta2",
+                                                                  "adam_epsilon",
+                                                                  "adam_moment_dtype",
+                                                                  "sgd_momentum",
+                                                                  "max_grad_norm",
+                                                                  "seed",
+                                                                  "save_total_limit"});
+
+JobSpec make_job(const std::map<std::string, std::string>& given) {
+  JobSettings settings;
+  for (const auto& [name, text] : given) {
+    if (std::ranges::find(engine_settings, name) == engine_settings.end()) {
+      refuse("Engine has no setting {:?}; docs/library.md lists those that it takes", name);
+    }
+    settings.set(name, {text, "Engine's settings"});
+  }
+  // A model that we have not seen may not work in 16 bits.
+  settings.suggest("mixed_precision", {"no", "Engine's default"});
+  return make_job_spec(settings);
+}
+
+Layout make_layout(const JobSpec& job, int64_t world_size) {
+  const Strategy usual = job.layout.offload_param ? Strategy::zero3 : Strategy::zero2;
+  return make_layout(job.layout, job.layout.strategy.value_or(usual), *job.precision, world_size);
+}
+
+}  // namespace
+
+struct Engine::State {
+  State(Agent::Core& core, std::vector<Stage> stages,
+        const std::map<std::string, std::string>& settings)
+      : agent(core),
+        job(make_job(settings)),
+        model(std::move(stages)),
+        learner(agent, model.shape(), make_layout(job, agent.env().world_size), job) {
+    model.bind(learner, agent, *job.precision);
+    for (const TensorShape& tensor : model.shape().tensors())
+      tensors.push_back({tensor, DType::fp32});
+  }
+
+  Work share(const std::vector<MicroBatch>& batches, std::optional<RandomKey> dropout) {
+    double terms = 0;
+    for (const MicroBatch& batch : batches) terms += static_cast<double>(batch.terms);
+    const auto over_ranks = [&](double own, Reduction reduction) {
+      return static_cast<int64_t>(agent.control().reduce_numbers({own}, reduction)[0]);
+    };
+    return {over_ranks(static_cast<double>(batches.size()), Reduction::max),
+            over_ranks(terms, Reduction::sum),
+            [this, &batches, dropout](int64_t i) -> std::unique_ptr<Pass> {
+              if (i >= std::ssize(batches)) return nullptr;
+              return model.pass(batches[i],
+                                dropout ? std::optional(dropout->fold(i)) : std::nullopt);
+            }};
+  }
+
+  void use_folder(const fs::path& path) {
+    if (lock && folder == path) return;
+    if (checkpoints) checkpoints->finish();
+    lock.emplace(path, agent.control());
+    checkpoints.emplace(path, job, learner, agent.env().rank == 0);
+    folder = path;
+  }
+
+  Agent::Core& agent;
+  JobSpec job;
+  UserModel model;
+  fs::path folder;
+  std::optional<FolderLock> lock;
+  Learner learner;
+  std::optional<Checkpoints> checkpoints;
+  std::vector<TypedTensor> tensors;
+};
+
+Engine::Engine(Agent& agent, std::vector<Stage> stages,
+               const std::map<std::string, std::string>& settings)
+    : state_(std::make_unique<State>(agent.core(), std::move(stages), settings)) {}
+
+Engine::~Engine() {
+  if (std::uncaught_exceptions() > 0 || !state_->checkpoints) return;
+  try {
+    if (state_->learner.is_healthy()) state_->checkpoints->confirm();
+    state_->checkpoints->finish();
+  } catch (const std::exception& error) {
+    print_notice(error.what());
+  }
+}
+
+std::optional<StepResult> Engine::step(const std::vector<MicroBatch>& micro_batches,
+                                       double learning_rate) {
+  const RandomKey dropout =
+      RandomKey(state_->job.seed).fold("dropout").fold(steps() + 1).fold(state_->agent.env().rank);
+  const auto update = state_->learner.update(state_->share(micro_batches, dropout), learning_rate);
+  if (!update) return std::nullopt;
+  if (state_->checkpoints && std::isfinite(update->loss)) state_->checkpoints->confirm();
+  return StepResult{update->loss, update->grad_norm, update->applied};
+}
+
+std::optional<double> Engine::evaluate(const std::vector<MicroBatch>& micro_batches) {
+  return state_->learner.evaluate(state_->share(micro_batches, std::nullopt));
+}
+
+int64_t Engine::steps() const {
+  return state_->learner.step();
+}
+
+void Engine::save(const fs::path& folder, const std::string& note) {
+  state_->use_folder(folder);
+  if (!state_->learner.is_healthy()) {
+    if (state_->agent.env().rank == 0)
+      notice("step {} is not saved: its loss or gradient was not finite", steps());
+    return;
+  }
+  state_->checkpoints->save({.run_id = state_->lock->token(),
+                             .tensors = state_->tensors,
+                             .driver_state = Json{{"note", note}}.dump()});
+}
+
+std::optional<std::string> Engine::resume(const fs::path& folder) {
+  state_->use_folder(folder);
+  state_->checkpoints->finish();
+  const auto checkpoint = Checkpoint::open_newest(folder, std::nullopt, state_->agent.control(),
+                                                  state_->agent.heartbeat());
+  if (!checkpoint) return std::nullopt;
+  state_->learner.restore(*checkpoint);
+  state_->checkpoints->adopt(*checkpoint);
+  return Json::parse(checkpoint->manifest().driver_state).value("note", "");
+}
+
+void Engine::export_weights(const fs::path& folder) {
+  state_->learner.saver().finish();
+  state_->learner.require_health();
+  state_->learner.export_model(state_->tensors, folder, std::nullopt);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,175 @@
+#include "runtime/train/learner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "runtime/kernels/optimizer.h"
+
+namespace xlaunch {
+
+namespace {
+
+// One bad batch is skipped; this many in a row mean that the weights or the settings are at fault.
+constexpr int64_t most_bad_updates = 5;
+
+Mesh make_mesh(Agent::Core& agent, const MeshShape& shape) {
+  const auto along = [&](int64_t MeshPoint::* axis, int64_t size) -> Group& {
+    MeshPoint point = shape.point_of(agent.env().rank);
+    std::vector<int64_t> ranks;
+    for (point.*axis = 0; point.*axis < size; ++(point.*axis))
+      ranks.push_back(shape.rank_at(point));
+    return agent.make_device_group(ranks);
+  };
+  return {shape, along(&MeshPoint::replicate, shape.replicate),
+          along(&MeshPoint::shard, shape.shard), along(&MeshPoint::tensor, shape.tensor)};
+}
+
+}  // namespace
+
+Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layout,
+                 const JobSpec& job)
+    : agent_(agent),
+      mesh_(make_mesh(agent, layout.mesh)),
+      compute_(layout.policy.compute),
+      tensors_(model.tensors()),
+      max_grad_norm_(job.optimizer.max_grad_norm),
+      rounding_(RandomKey(job.seed).fold("rounding")),
+      loop_(model, mesh_, layout.policy, agent.device(), agent.heartbeat()),
+      loss_scale_(job.loss_scale, compute_),
+      saver_(agent.make_background_group(), agent.heartbeat(), agent.env().local_world_size) {
+  for (const Unit& unit : loop_.units()) {
+    agent_.heartbeat().enter(Phase::loading, 0);
+    optimizers_.emplace_back(job.optimizer, unit.master(), unit.slices());
+  }
+}
+
+void Learner::load_weights(const std::function<void(const Slice&, const at::Tensor&)>& read) {
+  saver_.release_slices();
+  for (Unit& unit : loop_.units()) {
+    unit.change_master([&](const at::Tensor& mirror) {
+      for (const PlacedSlice& placed : unit.slices()) {
+        agent_.heartbeat().enter(Phase::loading, step_);
+        read(placed.slice, values_of(placed, unit.master()));
+      }
+      if (mirror.defined()) mirror.copy_(unit.master());
+    });
+  }
+}
+
+void Learner::load_weights(const SliceReader& reader) {
+  load_weights([&](const Slice& slice, const at::Tensor& values) { reader.read(slice, values); });
+}
+
+std::optional<Update> Learner::update(const Work& work, double learning_rate) {
+  if (work.loss_terms == 0) {
+    ++step_;
+    return Update{.loss = std::numeric_limits<double>::quiet_NaN()};
+  }
+  const auto terms = static_cast<double>(work.loss_terms);
+  const auto grad_scale = static_cast<float>(loss_scale_.value() / terms);
+  loop_.begin_update(step_ + 1);
+  const auto own_loss = run(
+      work, [&](Pass* pass, bool is_last) { return loop_.accumulate(pass, grad_scale, is_last); });
+  if (!own_loss) return std::nullopt;
+
+  // Every rank gets the same two numbers, and so skips or clips as all the others do.
+  const auto sums =
+      agent_.control().reduce_numbers({*own_loss, own_squared_gradient()}, Reduction::sum);
+  Update update{.loss = sums[0] / terms, .grad_norm = std::sqrt(sums[1]) / loss_scale_.value()};
+  update.applied = std::isfinite(update.loss) && std::isfinite(update.grad_norm);
+  if (update.applied) apply(update.grad_norm, learning_rate);
+  ++step_;
+  judge(update);
+  return update;
+}
+
+std::optional<double> Learner::evaluate(const Work& work) {
+  const auto own_loss = run(work, [&](Pass* pass, bool) { return loop_.evaluate(pass); });
+  if (!own_loss) return std::nullopt;
+  return agent_.control().reduce_numbers({*own_loss}, Reduction::sum)[0] /
+         static_cast<double>(work.loss_terms);
+}
+
+std::optional<double> Learner::run(const Work& work,
+                                   const std::function<double(Pass*, bool)>& micro_batch) {
+  double loss = 0;
+  for (int64_t i = 0; i < work.micro_batches; ++i) {
+    if (i > 0 && agent_.poll_stop_signal() != 0) return std::nullopt;
+    loss += micro_batch(work.pass(i).get(), i + 1 == work.micro_batches);
+  }
+  return mesh_.tensor.rank() == 0 ? loss : 0;
+}
+
+double Learner::own_squared_gradient() {
+  double sum = 0;
+  if (mesh_.replicate.rank() != 0) return sum;
+  for (const Unit& unit : loop_.units()) {
+    for (const PlacedSlice& placed : unit.slices()) {
+      if (placed.is_replicated && mesh_.tensor.rank() != 0) continue;
+      sum += kernels::sum_of_squares(values_of(placed, unit.gradient()));
+    }
+  }
+  return sum;
+}
+
+void Learner::apply(double grad_norm, double learning_rate) {
+  const double clip = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
+  ++applied_updates_;
+  const UpdateStep step{applied_updates_, learning_rate,
+                        static_cast<float>(clip / loss_scale_.value()),
+                        rounding_.fold(applied_updates_)};
+  saver_.release_slices();
+  for (size_t i = 0; i < optimizers_.size(); ++i) {
+    agent_.heartbeat().enter(Phase::optimizer, step_ + 1);
+    Unit& unit = loop_.units()[i];
+    unit.change_master(
+        [&](const at::Tensor& mirror) { optimizers_[i].update(unit.gradient(), mirror, step); });
+  }
+}
+
+void Learner::judge(const Update& update) {
+  // An overflow of the scaled gradient alone is how a dynamic scale finds its level.
+  const bool is_ordinary = update.applied || (std::isfinite(update.loss) && loss_scale_.can_fall());
+  loss_scale_.record(!update.applied);
+  bad_updates_ = is_ordinary ? 0 : bad_updates_ + 1;
+  if (bad_updates_ >= most_bad_updates)
+    fail_with_diagnosis(std::isfinite(update.loss) ? "the gradient" : "the loss");
+}
+
+void Learner::require_health() {
+  if (!is_healthy()) fail_with_diagnosis("the loss or the gradient");
+}
+
+void Learner::fail_with_diagnosis(std::string_view symptom) {
+  saver_.finish();
+  const auto find_ruined = [&]() -> std::string {
+    for (const Unit& unit : loop_.units()) {
+      for (const PlacedSlice& placed : unit.slices()) {
+        if (!values_of(placed, unit.master())
+                 .to(scalar_type(compute_))
+                 .isfinite()
+                 .all()
+                 .item<bool>())
+          return placed.slice.name;
+      }
+    }
+    return "";
+  };
+  const std::string ruined = std::ranges::max(agent_.control().together(find_ruined));
+  const char* remedy = applied_updates_ == 0
+                           ? "check the model's weights"
+                           : "lower the learning rate, and resume from an earlier checkpoint";
+  fail(
+      "{} has not been finite since step {}{}; those updates were skipped and nothing was saved "
+      "after them; {}{}",
+      symptom, step_ - bad_updates_ + 1,
+      ruined.empty() ? "" : fmt::format(", and {} is not finite in {}", ruined, name_of(compute_)),
+      compute_ == DType::fp16
+          ? fmt::format("fp16 overflows at a loss scale of {}, so use --mixed_precision bf16, or ",
+                        loss_scale_.value())
+          : "",
+      remedy);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,110 @@
+// How a Learner's state goes to disk and comes back.
+
+#include <nlohmann/json.hpp>
+
+#include "env/json.h"
+#include "runtime/checkpoint/export.h"
+#include "runtime/train/learner.h"
+
+namespace xlaunch {
+
+namespace {
+
+void check_tensors(const Checkpoint& checkpoint, const std::vector<TensorShape>& tensors) {
+  std::map<std::string, Shape> saved;
+  for (const TypedTensor& typed : checkpoint.manifest().tensors)
+    saved[typed.tensor.name] = typed.tensor.shape;
+  const auto reject = [&](const std::string& name) {
+    refuse(
+        "{}: was saved for another model ({} differs); resume with the model that it was trained "
+        "from",
+        checkpoint.folder().string(), name);
+  };
+  for (const TensorShape& tensor : tensors) {
+    const auto found = saved.extract(tensor.name);
+    if (!found || found.mapped() != tensor.shape) reject(tensor.name);
+  }
+  if (!saved.empty()) reject(saved.begin()->first);
+}
+
+}  // namespace
+
+std::vector<LiveSlice> Learner::owned_slices() {
+  const auto is_counted = [&](const PlacedSlice& placed) {
+    return !placed.is_replicated || mesh_.tensor.rank() == 0;
+  };
+  int64_t total = 0;
+  for (const Unit& unit : loop_.units()) {
+    for (const PlacedSlice& placed : unit.slices())
+      total += is_counted(placed) ? placed.slice.count : 0;
+  }
+  // Replicas hold the same shard, so each takes a stretch of it.
+  const int64_t from = cut(total, mesh_.replicate.rank(), mesh_.shape.replicate);
+  const int64_t to = cut(total, mesh_.replicate.rank() + 1, mesh_.shape.replicate);
+
+  std::vector<LiveSlice> owned;
+  int64_t passed = 0;
+  for (size_t i = 0; i < optimizers_.size(); ++i) {
+    const Unit& unit = loop_.units()[i];
+    for (const PlacedSlice& placed : unit.slices()) {
+      if (!is_counted(placed)) continue;
+      const int64_t begin = std::max<int64_t>(from - passed, 0);
+      const int64_t end = std::min(to - passed, placed.slice.count);
+      passed += placed.slice.count;
+      if (begin >= end) continue;
+      const PlacedSlice part{placed.slice.part(begin, end), placed.at + begin};
+      owned.push_back({weights_kind, part.slice, values_of(part, unit.master())});
+      for (const auto& [kind, values] : optimizers_[i].moments())
+        owned.push_back({kind, part.slice, values_of(part, values)});
+    }
+  }
+  return owned;
+}
+
+void Learner::save(const std::filesystem::path& output, Manifest manifest,
+                   std::vector<std::filesystem::path> companions) {
+  Json state{{"applied_updates", applied_updates_}};
+  if (compute_ == DType::fp16) {
+    const LossScale::State& scale = loss_scale_.state();
+    state["loss_scale"] = {{"scale", scale.scale},
+                           {"clean_updates", scale.clean_updates},
+                           {"overflows_tolerated", scale.overflows_tolerated}};
+  }
+  manifest.step = step_;
+  manifest.learner_state = state.dump();
+  saver_.start(output, std::move(manifest), owned_slices(), std::move(companions));
+}
+
+void Learner::restore(const Checkpoint& checkpoint) {
+  check_tensors(checkpoint, tensors_);
+  for (const Optimizer::Moment& moment : optimizers_.front().moments()) {
+    if (checkpoint.reader(moment.name) != nullptr) continue;
+    refuse("{}: holds no {}, so it was saved by another optimizer; resume with the same --optim",
+           checkpoint.folder().string(), moment.name);
+  }
+  const Json state = Json::parse(checkpoint.manifest().learner_state);
+  step_ = checkpoint.manifest().step;
+  applied_updates_ = state.at("applied_updates");
+  bad_updates_ = 0;
+  if (const auto scale = state.find("loss_scale"); scale != state.end()) {
+    loss_scale_.restore(
+        {scale->at("scale"), scale->at("clean_updates"), scale->at("overflows_tolerated")});
+  }
+
+  load_weights(*checkpoint.reader(weights_kind));
+  for (size_t i = 0; i < optimizers_.size(); ++i) {
+    agent_.heartbeat().enter(Phase::loading, step_);
+    for (const auto& [kind, values] : optimizers_[i].moments()) {
+      for (const PlacedSlice& placed : loop_.units()[i].slices())
+        checkpoint.reader(kind)->read(placed.slice, values_of(placed, values));
+    }
+  }
+}
+
+void Learner::export_model(const std::vector<TypedTensor>& tensors,
+                           const std::filesystem::path& folder,
+                           const std::optional<std::filesystem::path>& source) {
+  export_units(loop_.units(), mesh_, agent_.control(), agent_.heartbeat(), tensors, folder, source);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,197 @@
+#include "runtime/train/reporter.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "env/json.h"
+#include "env/text.h"
+#include "env/version.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr int summary_version = 1;
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string abbreviated(int64_t count) {
+  const auto value = static_cast<double>(count);
+  if (value >= 1e9) return fmt::format("{:.1f}B", value / 1e9);
+  return value >= 1e6 ? fmt::format("{:.1f}M", value / 1e6) : fmt::format("{:.1f}K", value / 1e3);
+}
+
+Json or_null(const std::optional<double>& value) {
+  return value ? Json(*value) : Json();
+}
+
+void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
+  fmt::print(stream, "  {:<10} {}\n", label, text);
+}
+
+}  // namespace
+
+Reporter::Reporter(const Setup& setup, bool speaks, int64_t step, int64_t total_steps)
+    : setup_(setup), speaks_(speaks), first_step_(step), total_steps_(total_steps) {
+  if (!speaks) return;
+  metrics_.emplace(setup.output / metrics_file, step);
+  print_banner(step);
+}
+
+void Reporter::print_banner(int64_t step) const {
+  const Layout& layout = setup_.layout;
+  const DType compute = layout.policy.compute;
+  const auto row = [](std::string_view label, std::string_view text) {
+    print_row(stderr, label, text);
+  };
+  row("model",
+      fmt::format("{} ({}, {} parameters)", setup_.inputs.model_name,
+                  setup_.model.config.model_type, abbreviated(setup_.shape.parameter_count())));
+  row("data",
+      fmt::format(
+          "{} ({}, {}{})", setup_.inputs.data_name, counted(setup_.examples.size(), "example"),
+          counted(setup_.examples.total_tokens(), "token"),
+          setup_.held_out ? fmt::format("; {} held out", fmt::group_digits(setup_.held_out->size()))
+                          : ""));
+  row("ranks", fmt::format("{} on the CPU, about {} each", layout.mesh.world_size(),
+                           format_bytes(static_cast<double>(setup_.memory.total()))));
+  row("strategy", describe(layout));
+  row("batch", fmt::format("global batch of {}, {}", counted(setup_.state.global_batch, "example"),
+                           counted(total_steps_, "update")));
+  row("precision", compute == DType::fp32
+                       ? "fp32"
+                       : fmt::format("{} with fp32 master weights", name_of(compute)));
+  if (setup_.checkpoint)
+    row("resuming",
+        fmt::format("after step {} from {}", step, setup_.checkpoint->folder().string()));
+}
+
+void Reporter::say(std::string_view message) {
+  if (!speaks_) return;
+  if (bar_) bar_->clear();
+  print_notice(message);
+}
+
+void Reporter::evaluated(int64_t step, double loss) {
+  say(fmt::format("held-out loss {} is {:.4f} (perplexity {:.4g})",
+                  step == 0 ? "before training" : fmt::format("at step {}", step), loss,
+                  std::exp(loss)));
+}
+
+void Reporter::start_clock() {
+  if (speaks_) bar_.emplace("train", total_steps_, first_step_);
+  since_start_ = since_line_ = {};
+}
+
+void Reporter::progress(int64_t step, double loss, int64_t tokens) {
+  if (!speaks_) return;
+  since_start_.tokens += static_cast<double>(tokens);
+  since_line_.tokens += static_cast<double>(tokens);
+  training_seconds_ = since_start_.seconds();
+  // Off a terminal, even the shortest run shows about ten lines.
+  const bool is_milestone =
+      step == first_step_ + 1 || step * 10 / total_steps_ != (step - 1) * 10 / total_steps_;
+  bar_->update(static_cast<double>(step),
+               fmt::format("step {}/{}  loss {:.4f}  {:.0f} tokens/s", step, total_steps_, loss,
+                           since_start_.rate()),
+               is_milestone);
+}
+
+void Reporter::log(Metrics metrics) {
+  if (!speaks_) return;
+  metrics.tokens_per_second = std::exchange(since_line_, {}).rate();
+  metrics_->append(metrics);
+}
+
+void Reporter::sync_metrics() const {
+  if (speaks_) metrics_->sync();
+}
+
+void Reporter::finish(const RunState& state, const Outcome& outcome) {
+  if (!speaks_) return;
+  bar_.reset();
+  write_summary(state, outcome);
+  if (outcome.status == Outcome::Status::interrupted) return;
+
+  const auto row = [](std::string_view label, std::string_view text) {
+    print_row(stdout, label, text);
+  };
+  if (outcome.step > first_step_) {
+    row("trained",
+        fmt::format("{} in {}, {:.0f} tokens/s", counted(outcome.step - first_step_, "update"),
+                    format_duration(std::chrono::duration<double>(training_seconds_)),
+                    since_start_.tokens / training_seconds_));
+  }
+  if (state.first_loss && state.last_loss)
+    row("loss", fmt::format("{:.4f} -> {:.4f}", *state.first_loss, *state.last_loss));
+  if (outcome.eval_loss) {
+    row("held out",
+        fmt::format("{}{:.4f}",
+                    state.first_eval_loss ? fmt::format("{:.4f} -> ", *state.first_eval_loss) : "",
+                    *outcome.eval_loss));
+  }
+  if (outcome.skipped_updates > 0)
+    row("skipped",
+        fmt::format("{} of {}", outcome.skipped_updates, counted(outcome.step, "update")));
+  row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
+                            format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),
+                            format_bytes(static_cast<double>(setup_.memory.total()))));
+  row("result", setup_.output.string());
+  std::fflush(stdout);
+}
+
+void Reporter::write_summary(const RunState& state, const Outcome& outcome) const {
+  const Layout& layout = setup_.layout;
+  const std::vector<int64_t> peaks(outcome.peak_bytes_by_rank.begin(),
+                                   outcome.peak_bytes_by_rank.end());
+  Json saves = Json::array();
+  for (const SaveTimes& save : outcome.saves) {
+    saves.push_back({{"step", save.step},
+                     {"write_seconds", save.writing.count()},
+                     {"stall_seconds", save.stalled.count()}});
+  }
+  const Json summary{
+      {"format_version", summary_version},
+      {"xlaunch_version", version()},
+      {"status", std::array{"finished", "stopped_early", "interrupted"}.at(
+                     static_cast<size_t>(outcome.status))},
+      {"model", setup_.inputs.model_name},
+      {"parameters", setup_.shape.parameter_count()},
+      {"data", setup_.inputs.data_name},
+      {"examples", setup_.examples.size()},
+      {"world_size", layout.mesh.world_size()},
+      {"strategy", name_of(layout.strategy)},
+      {"dp_replicate_size", layout.mesh.replicate},
+      {"dp_shard_size", layout.mesh.shard},
+      {"tp_size", layout.mesh.tensor},
+      {"precision", name_of(layout.policy.compute)},
+      {"global_batch_size", state.global_batch},
+      {"micro_batch_tokens", setup_.micro_batch_tokens},
+      {"step", outcome.step},
+      {"total_steps", outcome.total_steps},
+      {"resumed_from_step", first_step_},
+      {"skipped_updates", outcome.skipped_updates},
+      {"tokens", state.tokens},
+      {"train_seconds", training_seconds_},
+      {"tokens_per_second", since_start_.tokens / training_seconds_},
+      {"first_loss", or_null(state.first_loss)},
+      {"last_loss", or_null(state.last_loss)},
+      {"eval_loss_before", or_null(state.first_eval_loss)},
+      {"eval_loss", or_null(outcome.eval_loss)},
+      {"eval_perplexity", outcome.eval_loss ? Json(std::exp(*outcome.eval_loss)) : Json()},
+      {"best_step", state.best_eval_loss ? Json(state.best_step) : Json()},
+      {"planned_memory_bytes", setup_.memory.total()},
+      {"peak_memory_bytes", std::ranges::max(peaks)},
+      {"peak_memory_bytes_by_rank", peaks},
+      {"saves", saves},
+      {"settings", setup_.job.settings.to_json()},
+  };
+  write_file_atomically(setup_.output / summary_file, summary.dump(2) + "\n");
+}
+
+}  // namespace xlaunch

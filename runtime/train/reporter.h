@@ -1,0 +1,74 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "env/progress.h"
+#include "runtime/checkpoint/saver.h"
+#include "runtime/train/metrics.h"
+#include "runtime/train/setup.h"
+
+namespace xlaunch {
+
+// How a run ended, beside its RunState.
+struct Outcome {
+  enum class Status { finished, stopped_early, interrupted };
+
+  Status status = Status::finished;
+  int64_t step = 0;
+  int64_t total_steps = 0;
+  int64_t skipped_updates = 0;
+  // Of the model that was written: the last one, or the best.
+  std::optional<double> eval_loss;
+  std::vector<SaveTimes> saves;
+  std::vector<double> peak_bytes_by_rank;
+};
+
+// All that a run tells its user: banner, progress, metrics.jsonl and summary.json. Only rank 0
+// speaks; on other ranks every method does nothing.
+class Reporter {
+ public:
+  // Prints the banner.
+  Reporter(const Setup& setup, bool speaks, int64_t step, int64_t total_steps);
+
+  // A line of its own, clear of the progress bar.
+  void say(std::string_view message);
+  void evaluated(int64_t step, double loss);
+  // Training's clock starts here, so that loading does not count against the speed.
+  void start_clock();
+  // After every update, with its own loss.
+  void progress(int64_t step, double loss, int64_t tokens);
+  // Fills in the speed since the line before.
+  void log(Metrics metrics);
+  void sync_metrics() const;
+  void finish(const RunState& state, const Outcome& outcome);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Tokens since a moment.
+  struct Meter {
+    Clock::time_point since = Clock::now();
+    double tokens = 0;
+
+    double seconds() const { return std::chrono::duration<double>(Clock::now() - since).count(); }
+    double rate() const { return tokens / seconds(); }
+  };
+
+  void print_banner(int64_t step) const;
+  void write_summary(const RunState& state, const Outcome& outcome) const;
+
+  const Setup& setup_;
+  bool speaks_;
+  int64_t first_step_;
+  int64_t total_steps_;
+  std::optional<MetricsFile> metrics_;
+  std::optional<ProgressBar> bar_;
+  Meter since_start_;
+  Meter since_line_;
+  double training_seconds_ = 0;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,64 @@
+#include "runtime/train/run_state.h"
+
+#include <nlohmann/json.hpp>
+
+#include "env/json.h"
+
+namespace xlaunch {
+
+namespace {
+
+// The stored names are part of the checkpoint format.
+template <class State, class Visit>
+void for_each_field(State& state, Visit visit) {
+  visit("model_fingerprint", state.model_fingerprint);
+  visit("data_fingerprint", state.data_fingerprint);
+  visit("settings", state.settings);
+  visit("global_batch_size", state.global_batch);
+  visit("epoch", state.position.epoch);
+  visit("row", state.position.row);
+  visit("tokens", state.tokens);
+  visit("unlogged_loss", state.unlogged_loss);
+  visit("unlogged_updates", state.unlogged_updates);
+  visit("first_loss", state.first_loss);
+  visit("last_loss", state.last_loss);
+  visit("first_eval_loss", state.first_eval_loss);
+  visit("last_eval_loss", state.last_eval_loss);
+  visit("last_eval_step", state.last_eval_step);
+  visit("best_eval_loss", state.best_eval_loss);
+  visit("best_step", state.best_step);
+  visit("evaluations_without_gain", state.evaluations_without_gain);
+}
+
+template <class T>
+constexpr bool is_optional = std::is_same_v<std::remove_cvref_t<T>, std::optional<double>>;
+
+}  // namespace
+
+std::string RunState::serialize() const {
+  Json json;
+  for_each_field(*this, [&](const char* name, const auto& field) {
+    if constexpr (is_optional<decltype(field)>) {
+      json[name] = field ? Json(*field) : Json();
+    } else {
+      json[name] = field;
+    }
+  });
+  return json.dump();
+}
+
+std::optional<RunState> RunState::parse(const std::string& text) {
+  const Json json = Json::parse(text);
+  if (!json.contains("data_fingerprint")) return std::nullopt;
+  RunState state;
+  for_each_field(state, [&](const char* name, auto& field) {
+    if constexpr (is_optional<decltype(field)>) {
+      if (!json.at(name).is_null()) field = json.at(name).get<double>();
+    } else {
+      json.at(name).get_to(field);
+    }
+  });
+  return state;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,234 @@
+#include "runtime/train/setup.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "env/machine.h"
+#include "env/text.h"
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/checkpoint/retention.h"
+#include "runtime/spec/batches.h"
+
+namespace xlaunch {
+
+namespace {
+
+// The config's values and the ends of every tensor: reading all the weights would take too long.
+std::string fingerprint_of(const ModelFiles& model) {
+  constexpr int64_t sample_bytes = 1024;
+  const ModelConfig& config = model.config;
+  Checksum checksum;
+  checksum.add(fmt::format("{} {} {} {:.3e} {::.3e}", config.model_type, config.heads,
+                           config.kv_heads, config.norm_epsilon, config.rope_frequencies));
+  for (const auto& [name, stored] : model.weights) {
+    const int64_t bytes = element_count(stored.shape) * element_bytes(*stored.dtype);
+    std::string sample(std::min(bytes, sample_bytes), '\0');
+    const File file = File::open(stored.file);
+    checksum.add(name);
+    for (const int64_t at : {int64_t{0}, bytes - std::ssize(sample)}) {
+      file.read_at(stored.offset + at, sample.data(), sample.size());
+      checksum.add(sample);
+    }
+  }
+  return checksum.hex();
+}
+
+void require_same(Group& world, const char* what, const std::string& value) {
+  const auto values = world.exchange(Checksum().add(value).hex());
+  for (size_t rank = 1; rank < values.size(); ++rank) {
+    if (values[rank] != values.front())
+      refuse("ranks 0 and {} have different {}; give every node the same command and files", rank,
+             what);
+  }
+}
+
+void announce_changed_settings(const RunState& saved, const RunState& now) {
+  std::set<std::string> names;
+  for (const RunState* state : {&saved, &now}) {
+    for (const auto& [name, text] : state->settings) names.insert(name);
+  }
+  std::vector<std::string> changes;
+  for (const std::string& name : names) {
+    const auto value = [&](const RunState& state) {
+      return state.settings.contains(name) ? state.settings.at(name) : "default";
+    };
+    if (value(saved) != value(now))
+      changes.push_back(fmt::format("{} {} -> {}", name, value(saved), value(now)));
+  }
+  if (!changes.empty())
+    notice("settings changed since the checkpoint: {}", fmt::join(changes, ", "));
+}
+
+// Collective. The job's precision, or else the fastest that every rank's hardware has.
+DType choose_precision(const JobSpec& job, Group& world) {
+  const bool lacks_bf16 = world.reduce_numbers({cpu_has_bf16() ? 0.0 : 1.0}, Reduction::max)[0] > 0;
+  if (job.precision == DType::bf16 && lacks_bf16 && world.rank() == 0) {
+    notice("this CPU has no bf16 instructions, so --mixed_precision no would be faster");
+  }
+  return job.precision.value_or(lacks_bf16 ? DType::fp32 : DType::bf16);
+}
+
+}  // namespace
+
+Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
+    : job(std::move(spec)),
+      inputs(std::move(prepared)),
+      output(job.output.folder),
+      model(open_model_files(inputs.model_folder)),
+      shape(decoder_shape(model.config)),
+      examples(inputs.train_examples) {
+  Group& world = agent.control();
+  if (!inputs.eval_examples.empty()) held_out.emplace(inputs.eval_examples);
+  for (const TensorShape& tensor : shape.tensors()) {
+    tensors.push_back({tensor, job.output.dtype.value_or(*model.weights.at(tensor.name).dtype)});
+  }
+  state = {.model_fingerprint = fingerprint_of(model),
+           .data_fingerprint = examples.fingerprint(),
+           .settings = RunRecord::settings_of(job)};
+  require_same(world, "settings", fmt::format("{} {}", state.settings, job.output.resume));
+  require_same(world, "models", state.model_fingerprint);
+  require_same(world, "data", state.data_fingerprint + (held_out ? held_out->fingerprint() : ""));
+
+  lock_.emplace(output, world);
+  // An attempt that died before commit() left no record, and the next starts as it would have.
+  const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job) : std::nullopt;
+  is_restart_ = restarted.has_value();
+  world.from_first([&] {
+    if (!is_restart_) check_output_folder(job);
+    return "";
+  });
+  find_checkpoint(agent, restarted);
+  if (checkpoint) continue_state(world.rank() == 0);
+
+  choose_batch(std::max<int64_t>(world.size() / job.layout.tensor, 1), restarted,
+               world.rank() == 0);
+  choose_layout(agent, restarted);
+  record = {restarted ? restarted->run_id : lock_->token(), state.settings, state.global_batch,
+            world.size(), std::string(name_of(layout.strategy))};
+}
+
+void Setup::find_checkpoint(Agent::Core& agent, const std::optional<RunRecord>& restarted) {
+  const std::string& resume = job.output.resume;
+  if (resume == "auto" || restarted) {
+    const auto run_id = resume == "auto" ? std::nullopt : std::optional(restarted->run_id);
+    checkpoint = Checkpoint::open_newest(output, run_id, agent.control(), agent.heartbeat());
+  }
+  if (!checkpoint && !resume.empty() && resume != "auto")
+    checkpoint = Checkpoint::open(resume, agent.control(), agent.heartbeat());
+  if (!checkpoint && (resume == "auto" || restarted) && agent.env().rank == 0) {
+    notice("{} holds no whole checkpoint, so training starts from the beginning", output.string());
+  }
+}
+
+void Setup::continue_state(bool speaks) {
+  const std::string folder = checkpoint->folder();
+  std::optional<RunState> saved = RunState::parse(checkpoint->manifest().driver_state);
+  if (!saved)
+    refuse("{}: was not saved by `xlaunch train`; resume it with the program that saved it",
+           folder);
+  if (saved->model_fingerprint != state.model_fingerprint) {
+    refuse(
+        "{}: was trained from another model than {}; name that model, or choose another "
+        "--output_dir",
+        folder, inputs.model_name);
+  }
+  // A restart goes on where this run was, whatever it was told about the run before it.
+  const bool is_own = is_restart_ && RunRecord::read(job)->run_id == checkpoint->manifest().run_id;
+  const bool starts_data_over = job.output.ignore_data_skip && !is_own;
+  if (saved->data_fingerprint != state.data_fingerprint && !starts_data_over) {
+    refuse(
+        "{}: was trained on other examples than {} now gives; restore the data and its settings, "
+        "or add --ignore_data_skip to go on with these from their beginning",
+        folder, inputs.data_name);
+  }
+  if (speaks) announce_changed_settings(*saved, state);
+  if (starts_data_over) saved->position = {};
+  if (job.output.load_best && saved->best_eval_loss &&
+      !fs::exists(find_saved_step(saved->best_step))) {
+    if (speaks)
+      notice("the best step so far, {}, has no checkpoint; the best is chosen from here on",
+             saved->best_step);
+    saved->best_eval_loss.reset();
+  }
+  saved->data_fingerprint = state.data_fingerprint;
+  saved->settings = state.settings;
+  state = std::move(*saved);
+}
+
+// The global batch defines the result, so it outlasts any change in the number of ranks.
+void Setup::choose_batch(int64_t data_ranks, const std::optional<RunRecord>& restarted,
+                         bool speaks) {
+  const int64_t saved = state.global_batch;
+  if (restarted) {
+    state.global_batch = restarted->global_batch;
+  } else if (!checkpoint) {
+    state.global_batch = global_batch_size(job, data_ranks);
+  } else if (job.batch.global) {
+    state.global_batch = *job.batch.global;
+    if (speaks && saved != state.global_batch)
+      notice("the global batch changes from {} to {}", saved, state.global_batch);
+  } else if (speaks && saved != global_batch_size(job, data_ranks)) {
+    notice("keeping the checkpoint's global batch of {}; --global_batch_size would change it",
+           saved);
+  }
+  micro_batch_tokens =
+      xlaunch::micro_batch_tokens(job, state.global_batch, data_ranks, examples.longest());
+  if (held_out) eval_batch_tokens = job.batch.eval_per_device * held_out->longest();
+}
+
+void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted) {
+  Group& world = agent.control();
+  const double own_share =
+      static_cast<double>(available_memory_bytes()) / agent.env().local_world_size;
+  const double mean_length =
+      static_cast<double>(examples.total_tokens()) / static_cast<double>(examples.size());
+  const Demand demand{
+      .compute = choose_precision(job, world),
+      .world_size = world.size(),
+      .micro_batch_tokens = micro_batch_tokens,
+      .accumulates = mean_length * static_cast<double>(state.global_batch * job.layout.tensor) >
+                     static_cast<double>(micro_batch_tokens * world.size()),
+      .available_bytes =
+          static_cast<int64_t>(-world.reduce_numbers({-own_share}, Reduction::max)[0])};
+
+  // Free memory varies, and a restart must not round differently because of it.
+  JobSpec chosen = job;
+  for (const Strategy strategy :
+       {Strategy::ddp, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
+    if (restarted && restarted->world_size == world.size() &&
+        restarted->strategy == name_of(strategy))
+      chosen.layout.strategy = strategy;
+  }
+  layout = xlaunch::choose_layout(chosen, model.config, demand);
+  memory = plan_memory(model.config, layout, job.optimizer, micro_batch_tokens);
+  if (memory.total() > demand.available_bytes && world.rank() == 0) {
+    notice(
+        "each rank needs about {} and {} is free; if it is killed, try --strategy zero3, "
+        "--gradient_checkpointing or a smaller batch",
+        format_bytes(static_cast<double>(memory.total())),
+        format_bytes(static_cast<double>(demand.available_bytes)));
+  }
+}
+
+fs::path Setup::find_saved_step(int64_t step) const {
+  const fs::path own = checkpoint_path(output, step);
+  const bool began_elsewhere = !job.output.resume.empty() && !resumes_in_place(job);
+  return began_elsewhere && !fs::exists(own)
+             ? checkpoint_path(fs::path(job.output.resume) / "..", step)
+             : own;
+}
+
+void Setup::commit(Group& world) const {
+  world.from_first([&] {
+    if (!is_restart_ && !resumes_in_place(job)) {
+      for (const int64_t step : checkpoint_steps(output))
+        remove_checkpoint(checkpoint_path(output, step));
+    }
+    fs::remove(output / summary_file);
+    record.write(output);
+    return "";
+  });
+}
+
+}  // namespace xlaunch

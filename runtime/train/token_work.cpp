@@ -1,0 +1,70 @@
+#include "runtime/train/token_work.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+
+#include "runtime/spec/batches.h"
+
+namespace xlaunch {
+
+namespace {
+
+int64_t target_count(const Examples& examples, int64_t row) {
+  return std::ranges::count_if(examples.labels(row).subspan(1),
+                               [](int32_t label) { return label != ignored_label; });
+}
+
+TokenBatch join_examples(const Examples& examples, const std::vector<int64_t>& rows,
+                         std::optional<RandomKey> dropout, c10::Device device) {
+  std::vector<int64_t> ids;
+  std::vector<int64_t> positions;
+  std::vector<int64_t> predictors;
+  std::vector<int64_t> targets;
+  TokenBatch batch{.offsets = {0}};
+  for (const int64_t row : rows) {
+    const auto tokens = examples.input_ids(row);
+    const auto labels = examples.labels(row);
+    for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+      if (i + 1 < std::ssize(tokens) && labels[i + 1] != ignored_label) {
+        predictors.push_back(std::ssize(ids));
+        targets.push_back(labels[i + 1]);
+      }
+      ids.push_back(tokens[i]);
+      positions.push_back(i);
+    }
+    batch.offsets.push_back(std::ssize(ids));
+    if (dropout) batch.dropout_keys.push_back(dropout->fold(row));
+  }
+  const auto on_device = [&](const std::vector<int64_t>& values) {
+    return at::tensor(values, at::kLong).to(device);
+  };
+  batch.ids = on_device(ids);
+  batch.positions = on_device(positions);
+  batch.predictors = on_device(predictors);
+  batch.targets = on_device(targets);
+  return batch;
+}
+
+}  // namespace
+
+Work TokenDealer::deal(const Examples& examples, std::vector<int64_t> rows, int64_t token_cap,
+                       std::optional<RandomKey> dropout) const {
+  Work work;
+  std::vector<int64_t> lengths;
+  for (const int64_t row : rows) {
+    work.loss_terms += target_count(examples, row);
+    lengths.push_back(std::ssize(examples.input_ids(row)));
+  }
+  Deal deal = deal_examples(lengths, data_ranks_, token_cap);
+  work.micro_batches = std::ssize(deal);
+  work.pass = [this, &examples, dropout, rows = std::move(rows),
+               deal = std::move(deal)](int64_t micro_batch) -> std::unique_ptr<Pass> {
+    std::vector<int64_t> own;
+    for (const size_t index : deal[micro_batch][data_rank_]) own.push_back(rows[index]);
+    return own.empty() ? nullptr : model_.pass(join_examples(examples, own, dropout, device_));
+  };
+  return work;
+}
+
+}  // namespace xlaunch

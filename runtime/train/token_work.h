@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "runtime/data/examples.h"
+#include "runtime/models/language_model.h"
+#include "runtime/train/learner.h"
+
+namespace xlaunch {
+
+// Turns rows of examples into this rank's micro-batches. Every rank computes the same deal from
+// the same rows, so no communication is needed to agree on it.
+class TokenDealer {
+ public:
+  TokenDealer(const LanguageModel& model, const Learner& learner, c10::Device device)
+      : model_(model),
+        data_rank_(learner.data_rank()),
+        data_ranks_(learner.mesh().shape.data_ranks()),
+        device_(device) {}
+
+  // Each row's dropout comes from `dropout` and the row's number; without a key there is none.
+  // The work refers to `examples` and to this object.
+  Work deal(const Examples& examples, std::vector<int64_t> rows, int64_t token_cap,
+            std::optional<RandomKey> dropout) const;
+
+ private:
+  const LanguageModel& model_;
+  int64_t data_rank_;
+  int64_t data_ranks_;
+  c10::Device device_;
+};
+
+}  // namespace xlaunch
