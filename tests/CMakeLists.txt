@@ -18,7 +18,13 @@ function(xlaunch_tests name)
 endfunction()
 
 xlaunch_tests(env FOLDERS env)
+xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(runtime FOLDERS runtime/kernels LIBRARIES xlaunch_kernels)
+
+  add_executable(logits oracle/logits.cpp)
+  set_target_properties(logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(logits PUBLIC xlaunch_train)
+  xlaunch_use_torch(logits)
 endif()

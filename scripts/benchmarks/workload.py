@@ -1,0 +1,109 @@
+"""A model with random weights, random rows, and the `xlaunch train` job over them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+import transformers
+
+XLAUNCH = Path(__file__).resolve().parents[2] / "build/bin/xlaunch"
+RANKS = 2
+
+SMOLLM2_135M = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
+
+T = TypeVar("T")
+
+
+class Workload:
+    def __init__(self, folder: Path, config: dict[str, Any], lengths: list[int]) -> None:
+        self.folder = folder
+        self.model = folder / "model"
+        self.data = folder / "rows.jsonl"
+        transformers.logging.disable_progress_bar()
+        torch.manual_seed(0)
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**config))
+        model.to(torch.bfloat16).save_pretrained(self.model)
+        generator = random.Random(0)
+        with self.data.open("w") as rows:
+            for length in lengths:
+                ids = [generator.randrange(config["vocab_size"]) for _ in range(length)]
+                print(json.dumps({"input_ids": ids}), file=rows)
+
+    @contextlib.contextmanager
+    def start(self, output: Path, settings: dict[str, Any]) -> Iterator[subprocess.Popen[bytes]]:
+        """Runs the launcher for as long as the block lasts. Its output is added to OUTPUT.log."""
+        settings = {
+            "model_name_or_path": self.model,
+            "data_path": self.data,
+            "output_dir": output,
+            "logging_steps": 1,
+            **settings,
+        }
+        command = [str(XLAUNCH), "--cpu", "--num_processes", str(RANKS), "train"]
+        command += [f"--{name}={value}" for name, value in settings.items()]
+        environment = {**os.environ, "XLAUNCH_CACHE_DIR": str(self.folder / "cache")}
+        with output.with_suffix(".log").open("ab") as log:
+            launcher = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+        try:
+            yield launcher
+        finally:
+            launcher.kill()
+            launcher.wait()
+
+    def train(self, output: Path, settings: dict[str, Any]) -> None:
+        with self.start(output, settings) as launcher:
+            require_success(launcher, output)
+
+
+def require_success(launcher: subprocess.Popen[bytes], output: Path) -> None:
+    if launcher.wait() != 0:
+        raise SystemExit(f"xlaunch failed:\n{output.with_suffix('.log').read_text()[-4000:]}")
+
+
+def read_metrics(output: Path) -> list[dict[str, Any]]:
+    """The lines that are complete so far."""
+    path = output / "metrics.jsonl"
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def read_summary(output: Path) -> Any:
+    return json.loads((output / "summary.json").read_text())
+
+
+def worker_pids(launcher: subprocess.Popen[bytes]) -> list[int]:
+    pids = []
+    for pid in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/exe").readlink().name == "xlaunch-worker":
+                pids.append(int(pid))
+    return pids
+
+
+def wait_for(condition: Callable[[], T], seconds: float = 600, every: float = 0.005) -> T:
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"the job made no progress in {seconds} s")
+        time.sleep(every)
+    return result
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"

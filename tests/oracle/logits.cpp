@@ -1,0 +1,45 @@
+// Writes a model's fp32 logits, which training never holds, for comparison with transformers'.
+//   logits MODEL_FOLDER OUTPUT_FILE ID...
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/tensor.h>
+
+#include "env/file.h"
+#include "runtime/checkpoint/slice_reader.h"
+#include "runtime/kernels/matmul.h"
+#include "runtime/models/language_model.h"
+#include "runtime/nn/layers.h"
+#include "runtime/optim/optimizer.h"
+#include "runtime/parallel/stage_loop.h"
+#include "runtime/spec/model_files.h"
+
+int main(int argc, char** argv) {
+  using namespace xlaunch;
+  const ModelFiles files = open_model_files(argv[1]);
+  const ModelShape shape = decoder_shape(files.config);
+  Group alone;
+  Heartbeat heartbeat;
+  StageLoop loop(shape, {{}, alone, alone, alone}, {}, at::kCPU, heartbeat);
+  const SliceReader reader(files.weights);
+  // In fp32 on one rank, the master is the weights.
+  for (const Unit& unit : loop.units()) {
+    for (const PlacedSlice& placed : unit.slices())
+      reader.read(placed.slice, values_of(placed, unit.master()));
+  }
+
+  std::vector<int64_t> ids;
+  for (int i = 3; i < argc; ++i) ids.push_back(std::stoll(argv[i]));
+  const c10::NoGradGuard without_gradients;
+  const LanguageModel model(files.config, loop.parameters());
+  const auto pass =
+      model.pass({at::tensor(ids), at::arange(std::ssize(ids)), {0, std::ssize(ids)}});
+  at::Tensor x;
+  for (size_t stage = 0; stage + 1 < shape.stages.size(); ++stage) x = pass->forward(stage, x);
+
+  const RmsNorm norm(loop.parameters(), "model.norm", files.config.norm_epsilon);
+  const char* head = files.config.tied_head ? "model.embed_tokens.weight" : "lm_head.weight";
+  const at::Tensor logits =
+      kernels::linear(norm(x).value, loop.parameters().by_name.at(head).value);
+  write_file_atomically(argv[2],
+                        {static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()});
+}

@@ -1,0 +1,204 @@
+"""Small models and data, and `xlaunch train` run on them."""
+
+import contextlib
+import json
+import os
+import random
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from support.product import XLAUNCH
+
+# Awkward on purpose: no width divides by the ranks or fills a vector register.
+SMALL_LLAMA = {
+    "vocab_size": 131,
+    "hidden_size": 36,
+    "intermediate_size": 53,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 6,
+    "head_dim": 6,
+    "initializer_range": 0.1,
+    "tie_word_embeddings": True,
+}
+
+
+def make_model(folder, dtype=torch.float32, seed=0, max_shard_size="5GB", **config):
+    torch.manual_seed(seed)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**SMALL_LLAMA | config))
+    with torch.no_grad():
+        # Norms start at one and biases at zero, which would hide a mix-up between them.
+        for parameter in model.parameters():
+            if parameter.dim() == 1:
+                parameter.add_(torch.randn_like(parameter), alpha=0.1)
+    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    return folder
+
+
+def make_rows(count, seed=0, longest=40):
+    """Rows of uneven length that count in steps, with a prompt of uneven length left unlearnt."""
+    generator = random.Random(seed)
+    rows = []
+    for _ in range(count):
+        length, start = generator.randint(3, longest), generator.randrange(131)
+        ids = [(start + 3 * i) % 131 for i in range(length)]
+        prompt = generator.randrange(length - 1)
+        rows.append({"input_ids": ids, "labels": [-100] * prompt + ids[prompt:]})
+    return rows
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def flags(settings):
+    return [
+        word
+        for name, value in settings.items()
+        if value is not None
+        for word in (f"--{name}", json.dumps(value) if isinstance(value, dict) else str(value))
+    ]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true in time"
+        time.sleep(0.005)
+    return result
+
+
+@dataclass
+class Run:
+    folder: Path
+    status: int = 0
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def metrics(self):
+        path = self.folder / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def column(self, name):
+        return [line[name] for line in self.metrics]
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+    @property
+    def weights(self):
+        return load_file(self.folder / "model.safetensors")
+
+    @property
+    def checkpoints(self):
+        return sorted(int(path.name[11:]) for path in self.folder.glob("checkpoint-*"))
+
+
+class Job:
+    """A model, data and settings. Each run gets a new folder unless it names `output_dir`."""
+
+    def __init__(self, folder, rows=None, model=None, **settings):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.rows = rows or make_rows(23)
+        self.model = model or make_model(folder / "model")
+        self.runs = 0
+        self.environment = os.environ | {"XLAUNCH_CACHE_DIR": str(folder / "cache")}
+        self.settings = {
+            "model_name_or_path": self.model,
+            "data_path": write_rows(folder / "rows.jsonl", self.rows),
+            "mixed_precision": "no",
+            "global_batch_size": 5,
+            "learning_rate": 1e-2,
+            "max_steps": 6,
+            "logging_steps": 1,
+            "save_strategy": None if "save_steps" in settings else "no",
+        } | settings
+
+    def command(self, ranks=1, launch=(), **settings):
+        self.runs += 1
+        settings = self.settings | {"output_dir": self.folder / f"run{self.runs}"} | settings
+        size = ["--num_processes", str(ranks)] if ranks else []
+        command = [XLAUNCH, "--cpu", *size, *launch, "train", *flags(settings)]
+        return command, Run(Path(settings["output_dir"]))
+
+    def run(self, ranks=1, status=0, environment=None, prefix=(), **settings):
+        command, run = self.command(ranks, **settings)
+        result = subprocess.run(
+            [*prefix, *command],
+            env=self.environment | (environment or {}),
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result.returncode == status, result.stderr
+        return Run(run.folder, result.returncode, result.stdout, result.stderr)
+
+    def refusal(self, ranks=2, **settings):
+        """The one line with which the job is refused."""
+        lines = self.run(ranks, status=2, **settings).stderr.splitlines()
+        assert len(lines) == 1, lines
+        return lines[0]
+
+    @contextlib.contextmanager
+    def start(self, ranks=1, **settings):
+        """Yields the launcher's process, and a Run that is complete once the block ends."""
+        command, run = self.command(ranks, **settings)
+        log = self.folder / f"stderr{self.runs}"
+        with log.open("w") as errors:
+            process = subprocess.Popen(command, env=self.environment, stderr=errors)
+        try:
+            yield process, run
+            run.status = process.wait(timeout=120)
+        finally:
+            process.kill()
+            process.wait()
+            run.stderr = log.read_text()
+            print(run.stderr)
+
+
+def worker_pids(launcher):
+    """The launcher's workers, by rank."""
+    pids = {}
+    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text()
+    for pid in map(int, children.split()):
+        with contextlib.suppress(OSError):
+            for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                if variable.startswith(b"RANK="):
+                    pids[int(variable[5:])] = pid
+    return pids
+
+
+def assert_same_curve(run, reference):
+    assert run.column("step") == reference.column("step")
+    assert run.column("learning_rate") == reference.column("learning_rate")
+    assert run.column("loss") == pytest.approx(reference.column("loss"), rel=1e-4)
+    assert run.column("grad_norm") == pytest.approx(reference.column("grad_norm"), rel=1e-3)
+
+
+def assert_same_change(weights, expected, initial, tolerance=1e-3):
+    """Compares how far each tensor moved, which the weights' own size would otherwise drown."""
+    assert weights.keys() == expected.keys()
+    for name, tensor in expected.items():
+        change = (tensor - initial[name]).norm()
+        assert (weights[name] - tensor).norm() <= tolerance * change + 1e-6, name
+
+
+def assert_identical(run, reference):
+    def without_speed(lines):
+        return [line | {"tokens_per_second": None} for line in lines]
+
+    assert without_speed(run.metrics) == without_speed(reference.metrics)
+    files = [(each.folder / "model.safetensors").read_bytes() for each in (run, reference)]
+    assert files[0] == files[1]
