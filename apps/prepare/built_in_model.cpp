@@ -76,7 +76,7 @@ std::string tokenizer_json() {
 // Norms start at 1, and matrices uniform with a standard deviation of 0.02.
 std::string random_weights(const ModelConfig& model) {
   constexpr float width = 0.0693F;
-  std::vector<std::pair<TensorShape, DType>> tensors;
+  std::vector<TypedTensor> tensors;
   std::vector<float> values;
   for (const TensorShape& tensor : decoder_shape(model).tensors()) {
     tensors.emplace_back(tensor, DType::fp32);
@@ -102,7 +102,8 @@ void write_model(const fs::path& folder) {
 }  // namespace
 
 fs::path built_in_model_folder() {
-  return CacheEntry{cache_folder() / "models" / folder_name, write_model, open_model_files}.ensure();
+  return CacheEntry{cache_folder() / "models" / folder_name, write_model, open_model_files}
+      .ensure();
 }
 
 }  // namespace xlaunch
