@@ -2,29 +2,17 @@
 //   xlaunch-worker train
 //   xlaunch-worker export CHECKPOINT OUT auto|fp32|bf16|fp16 keep|overwrite
 
-#include <malloc.h>
-
-#include <climits>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "env/error.h"
 #include "env/text.h"
+#include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/train/trainer.h"
 
 namespace xlaunch {
 namespace {
-
-// A step frees and allocates the same buffers as the one before. Kept in the heap they cost
-// nothing; returned to the kernel, each would be faulted in and zeroed again.
-void keep_freed_memory() {
-  ::mallopt(M_MMAP_MAX, 0);
-  ::mallopt(M_TRIM_THRESHOLD, INT_MAX);
-  ::mallopt(M_ARENA_MAX, 1);
-  ::setenv("THP_MEM_ALLOC_ENABLE", "1", /*replace=*/0);
-}
 
 int run(const std::vector<std::string>& arguments) {
   if (arguments.size() == 5 && arguments[0] == "export") {
@@ -36,7 +24,7 @@ int run(const std::vector<std::string>& arguments) {
   const auto inputs = get_variable(inputs_variable);
   if (arguments != std::vector<std::string>{"train"} || !inputs)
     refuse("this program is started by `xlaunch train`; run that instead");
-  keep_freed_memory();
+  keep_tensors_in_arena();
   const JobSpec job = make_job_spec(JobSettings::from_environment());
   return run_worker([&](Agent& agent) { return train(agent, job, Inputs::parse(*inputs)); },
                     {.timeout = std::chrono::seconds(job.collective_timeout_seconds)});

@@ -87,12 +87,19 @@ def read_summary(output: Path) -> Any:
     return json.loads((output / "summary.json").read_text())
 
 
+def descendants(pid: int) -> list[int]:
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return [each for child in children for each in (child, *descendants(child))]
+
+
 def worker_pids(launcher: subprocess.Popen[bytes]) -> list[int]:
     pids = []
-    for pid in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+    for pid in descendants(launcher.pid):
         with contextlib.suppress(OSError):
             if Path(f"/proc/{pid}/exe").readlink().name == "xlaunch-worker":
-                pids.append(int(pid))
+                pids.append(pid)
     return pids
 
 

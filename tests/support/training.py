@@ -168,11 +168,17 @@ class Job:
             print(run.stderr)
 
 
+def descendants(pid):
+    children = []
+    with contextlib.suppress(OSError):
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return [each for child in children for each in (child, *descendants(child))]
+
+
 def worker_pids(launcher):
     """The launcher's workers, by rank."""
     pids = {}
-    children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text()
-    for pid in map(int, children.split()):
+    for pid in descendants(launcher.pid):
         with contextlib.suppress(OSError):
             for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                 if variable.startswith(b"RANK="):
