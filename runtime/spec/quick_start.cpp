@@ -20,7 +20,7 @@ void suggest_quick_start(JobSettings& settings, const Inputs& inputs) {
   suggest("logging_steps", "1");
   // A model that starts from nothing needs larger steps, and more of them.
   suggest("learning_rate", inputs.built_in_model ? "3e-3" : "3e-4");
-  suggest("num_train_epochs", inputs.built_in_model ? "30" : "4");
+  suggest("num_train_epochs", inputs.built_in_model ? "30" : "3");
 }
 
 std::string make_quick_start_folder() {

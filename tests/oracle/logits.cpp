@@ -3,6 +3,7 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
+#include <c10/core/GradMode.h>
 
 #include "env/file.h"
 #include "runtime/checkpoint/slice_reader.h"
