@@ -21,6 +21,7 @@ xlaunch_tests(env FOLDERS env)
 xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 
 if(XLAUNCH_RUNTIME)
+  xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
   xlaunch_tests(runtime FOLDERS runtime/kernels LIBRARIES xlaunch_kernels)
 
   add_executable(logits oracle/logits.cpp)

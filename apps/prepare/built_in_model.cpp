@@ -79,7 +79,7 @@ std::string random_weights(const ModelConfig& model) {
   std::vector<TypedTensor> tensors;
   std::vector<float> values;
   for (const TensorShape& tensor : decoder_shape(model).tensors()) {
-    tensors.emplace_back(tensor, DType::fp32);
+    tensors.push_back({tensor, DType::fp32});
     const RandomKey key = RandomKey().fold(tensor.name);
     for (int64_t i = 0, count = element_count(tensor.shape); i < count; ++i) {
       values.push_back(tensor.shape.size() == 1 ? 1 : (key.uniform(i) - 0.5F) * width);

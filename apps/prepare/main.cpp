@@ -1,5 +1,5 @@
-// Does the work of `xlaunch fetch` and `xlaunch preview`, and the step before `xlaunch train`. It is
-// a program apart so that the launcher need not load the libraries for HTTP and text.
+// Does the work of `xlaunch fetch` and `xlaunch preview`, and the step before `xlaunch train`. It
+// is a program apart so that the launcher need not load the libraries for HTTP and text.
 
 #include <cstdio>
 #include <string_view>

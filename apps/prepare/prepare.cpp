@@ -30,7 +30,8 @@ void check_data_settings(const JobSpec& job) {
     refuse("{} and {} exclude each other; drop one", job.settings.describe(one),
            job.settings.describe(other));
   };
-  if (data.eval_fraction > 0 && !data.eval_path.empty()) refuse_pair("eval_fraction", "eval_data_path");
+  if (data.eval_fraction > 0 && !data.eval_path.empty())
+    refuse_pair("eval_fraction", "eval_data_path");
   if (!data.text_column.empty() && !data.column_templates.empty()) {
     refuse_pair("dataset_text_field", "column_templates");
   }
@@ -53,7 +54,8 @@ int64_t stated_vocab_size(const fs::path& config_file) {
 
 void require_targets(const Examples& examples, std::string_view name, const JobSpec& job) {
   if (examples.counts().target_tokens > 0) return;
-  refuse("{}: no row has anything to learn within {}; {}", name, job.settings.describe("max_length"),
+  refuse("{}: no row has anything to learn within {}; {}", name,
+         job.settings.describe("max_length"),
          examples.counts().truncated > 0
              ? "raise it"
              : "none is cut, so check that the rows have labels, completions or assistant's turns");
@@ -74,8 +76,8 @@ fs::path tokenize(const Data& data, RowEncoding& encoding, const JobSpec& job) {
 
 void split_off_held_out(Inputs& inputs, const JobSpec& job) {
   if (Examples(inputs.train_examples).size() < 2) {
-    refuse("{}: has one row, which {} cannot divide; add rows or drop the setting", inputs.data_name,
-           job.settings.describe("eval_fraction"));
+    refuse("{}: has one row, which {} cannot divide; add rows or drop the setting",
+           inputs.data_name, job.settings.describe("eval_fraction"));
   }
   const HeldOut parts = hold_out(inputs.train_examples, job.data.eval_fraction);
   require_targets(Examples(parts.train), inputs.data_name + " without its held-out rows", job);
@@ -87,8 +89,10 @@ void split_off_held_out(Inputs& inputs, const JobSpec& job) {
 void check_weights(const fs::path& folder, const Inputs& inputs) {
   const ModelFiles model = open_model_files(folder);
   if (!model.unused.empty()) {
-    notice("{}: the config has no use for {} of the stored tensors, such as {:?}; the result will "
-           "lack them", inputs.model_name, model.unused.size(), model.unused.front());
+    notice(
+        "{}: the config has no use for {} of the stored tensors, such as {:?}; the result will "
+        "lack them",
+        inputs.model_name, model.unused.size(), model.unused.front());
   }
 }
 
@@ -112,8 +116,10 @@ Inputs prepare_model(Inputs inputs, const JobSpec& job, const Data& train, const
 
   if (const int64_t longest = Examples(inputs.train_examples).longest();
       longest > config.max_positions) {
-    notice("{}: has examples of up to {} tokens, and the model was made for {}; consider a lower "
-           "max_length", inputs.data_name, longest, config.max_positions);
+    notice(
+        "{}: has examples of up to {} tokens, and the model was made for {}; consider a lower "
+        "max_length",
+        inputs.data_name, longest, config.max_positions);
   }
   source.fetch_weights();
   if (!source.is_local()) check_weights(source.folder(), inputs);
@@ -137,8 +143,9 @@ Inputs prepare_quick_start(JobSpec job, Weights weights) {
     notice("the quick start uses a small built-in model instead, which learns from scratch");
   }
   job.model = {.name_or_path = built_in_model_folder(), .revision = "main"};
-  return prepare_model({.model_name = "built-in Llama", .data_name = train.name, .built_in_model = true},
-                       job, train, eval, weights);
+  return prepare_model(
+      {.model_name = "built-in Llama", .data_name = train.name, .built_in_model = true}, job, train,
+      eval, weights);
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ std::string visible(std::string_view bytes) {
     for (size_t at = 0; at < std::min(valid + 1, bytes.size()); ++at) {
       const auto byte = static_cast<unsigned char>(bytes[at]);
       const bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
-      text += is_control || at == valid ? fmt::format("\\x{:02x}", byte) : std::string(1, bytes[at]);
+      text +=
+          is_control || at == valid ? fmt::format("\\x{:02x}", byte) : std::string(1, bytes[at]);
     }
     bytes.remove_prefix(std::min(valid + 1, bytes.size()));
   }
@@ -44,7 +45,9 @@ std::string visible(std::string_view bytes) {
 
 void print_example(const Examples& examples, int64_t row, const TokenizerFiles* files) {
   const auto ids = examples.input_ids(row);
-  const auto is_learnt = [&](size_t i) { return i > 0 && examples.labels(row)[i] != ignored_label; };
+  const auto is_learnt = [&](size_t i) {
+    return i > 0 && examples.labels(row)[i] != ignored_label;
+  };
   const Markers markers = choose_markers();
   std::string text;
   size_t learnt = 0;

@@ -12,4 +12,10 @@ int run_program(const Settings& flags, const Arguments& arguments);
 int run_train(const Settings& flags, const Arguments& arguments);
 int run_export(const Settings& flags, const Arguments& arguments);
 
+int run_preview(const Settings& flags, const Arguments& arguments);
+int run_fetch(const Settings& flags, const Arguments& arguments);
+// What those two share: prints their help, or becomes `xlaunch-prepare step` with the settings.
+int run_prepare_step(const char* step, std::string_view help, Settings flags,
+                     const Arguments& arguments);
+
 }  // namespace xlaunch

@@ -25,6 +25,9 @@ constexpr Command commands[] = {
     {"train", "[LAUNCH] train [recipe.yaml] [TRAIN]", "fine-tune; alone, the quick start",
      run_train},
     {"export", "export CHECKPOINT OUT", "checkpoint to a Hugging Face folder", run_export},
+    {"preview", "preview [--json] [recipe.yaml] [TRAIN]", "examples as the model will see them",
+     run_preview},
+    {"fetch", "fetch [recipe.yaml] [TRAIN]", "download and tokenize ahead", run_fetch},
 };
 
 std::string help() {

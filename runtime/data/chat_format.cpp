@@ -116,8 +116,9 @@ ChatFormat::Spans ChatFormat::learnt_spans(const Conversation& chat,
     if (!is_assistant(messages[i])) continue;
     const auto [turn, end] = turns.equal_range(&messages[i].as_dict());
     const bool is_one_turn = header_ && std::distance(turn, end) == 1;
-    spans.push_back(with_end_token(whole.text, is_one_turn ? answer_in_turn(whole.text, turn->second)
-                                                           : answer_by_prefixes(chat, i, whole.text)));
+    spans.push_back(with_end_token(whole.text, is_one_turn
+                                                   ? answer_in_turn(whole.text, turn->second)
+                                                   : answer_by_prefixes(chat, i, whole.text)));
   }
   return spans;
 }
@@ -126,7 +127,8 @@ Span ChatFormat::answer_in_turn(std::string_view text, Span turn) const {
   const std::string_view written = part(text, turn);
   // A first turn may begin with the start token, and one after a tool's with something else.
   const size_t at = written.find(*header_);
-  return {turn.begin + (at != npos ? at + header_->size() : common_prefix(written, *header_)), turn.end};
+  return {turn.begin + (at != npos ? at + header_->size() : common_prefix(written, *header_)),
+          turn.end};
 }
 
 Span ChatFormat::answer_by_prefixes(const Conversation& chat, size_t index,
@@ -140,9 +142,10 @@ Span ChatFormat::answer_by_prefixes(const Conversation& chat, size_t index,
       return {begin, through.size()};
     }
   }
-  refuse("{} does not show where the answer in message {} lies; put {{% generation %}} blocks "
-         "around the answers in a --chat_template, or set assistant_only_loss to false",
-         template_.name(), index);
+  refuse(
+      "{} does not show where the answer in message {} lies; put {{% generation %}} blocks "
+      "around the answers in a --chat_template, or set assistant_only_loss to false",
+      template_.name(), index);
 }
 
 // White space after a turn is not the model's to write, but an end token there is.

@@ -37,7 +37,8 @@ class ChatFormat {
   void study_an_exchange();
   Spans learnt_spans(const Conversation& chat, const jinja::Rendered& whole) const;
   jinja::Span answer_in_turn(std::string_view text, jinja::Span turn) const;
-  jinja::Span answer_by_prefixes(const Conversation& chat, size_t index, std::string_view text) const;
+  jinja::Span answer_by_prefixes(const Conversation& chat, size_t index,
+                                 std::string_view text) const;
   jinja::Span with_end_token(std::string_view text, jinja::Span answer) const;
 
   jinja::Template template_;

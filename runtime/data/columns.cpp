@@ -61,8 +61,10 @@ ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sourc
                                                   "system", "user",   "assistant"};
   for (const auto& [column, source] : sources) {
     if (std::ranges::find(known, column) == known.end()) {
-      refuse("column_templates has the key {:?}; use text, or prompt and completion, or user, "
-             "assistant and perhaps system", column);
+      refuse(
+          "column_templates has the key {:?}; use text, or prompt and completion, or user, "
+          "assistant and perhaps system",
+          column);
     }
     templates_.emplace_back(
         column, jinja::Template(source, "column_templates." + column, jinja::Dialect::exact));

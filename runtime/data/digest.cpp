@@ -18,7 +18,8 @@ XXH3_state_t* as_state(void* state) {
 
 }  // namespace
 
-Digest::Digest() : state_(XXH3_createState(), [](void* state) { XXH3_freeState(as_state(state)); }) {
+Digest::Digest()
+    : state_(XXH3_createState(), [](void* state) { XXH3_freeState(as_state(state)); }) {
   if (!state_) throw std::bad_alloc();
   XXH3_128bits_reset(as_state(state_.get()));
 }

@@ -163,7 +163,8 @@ void encode_batch(Batch& batch, const EncodeRow& encode, BadRows bad_rows) {
 }  // namespace
 
 void encode_files(const std::vector<fs::path>& files,
-                  const std::function<EncodeRow()>& make_encoder, BadRows bad_rows, ExamplesWriter& writer) {
+                  const std::function<EncodeRow()>& make_encoder, BadRows bad_rows,
+                  ExamplesWriter& writer) {
   size_t total_bytes = 0;
   for (const fs::path& file : files) total_bytes += fs::file_size(file);
   const auto threads = std::min<int64_t>(usable_cores(), 1 + total_bytes / batch_bytes);

@@ -32,7 +32,8 @@ Value convert_object(dom::object object) {
     const auto is_same = [&](const auto& entry) { return entry.first.as_string() == field.key; };
     const size_t place = indexed ? places.try_emplace(field.key, entries.size()).first->second
                                  : std::ranges::find_if(entries, is_same) - entries.begin();
-    if (place == entries.size()) entries.emplace_back(Value::string(std::string(field.key)), Value());
+    if (place == entries.size())
+      entries.emplace_back(Value::string(std::string(field.key)), Value());
     entries[place].second = convert(field.value);
   }
   return Value::dict(std::move(entries));
@@ -53,18 +54,20 @@ Value convert(dom::element element) {
   return Value::none();
 }
 
-std::string with_null_for_nan(std::string_view text) {
+// Rewrites what Python writes and simdjson rejects: NaN, and whole numbers beyond 64 bits.
+std::string without_pythonisms(std::string_view text) {
+  constexpr size_t safe_digits = 18;
   std::string result;
   bool in_string = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (!in_string && text.substr(at).starts_with("NaN")) {
-      result += "null";
-      at += 2;
-      continue;
-    }
-    result += text[at];
-    if (text[at] == '"') in_string = !in_string;
-    if (text[at] == '\\' && at + 1 < text.size()) result += text[++at];
+  while (!text.empty()) {
+    const std::string_view number =
+        in_string ? "" : text.substr(0, text.find_first_not_of("0123456789.eE+-"));
+    const bool is_nan = !in_string && text.starts_with("NaN");
+    const size_t length = is_nan ? 3 : text[0] == '\\' ? 2 : std::max<size_t>(number.size(), 1);
+    result += is_nan ? "null" : text.substr(0, length);
+    if (number.size() > safe_digits && number.find_first_of(".eE") == number.npos) result += ".0";
+    if (text[0] == '"') in_string = !in_string;
+    text.remove_prefix(std::min(length, text.size()));
   }
   return result;
 }
@@ -80,9 +83,7 @@ std::string with_null_for_nan(std::string_view text) {
   if (!nlohmann::json::accept(text, /*ignore_comments=*/true)) {
     parse_json(std::string(first_line - 1, '\n').append(text), file);
   }
-  refuse("{}:{}: broken JSON ({}); correct the file there", file, first_line,
-         error == simdjson::BIGINT_ERROR ? "a whole number needs more than 64 bits"
-                                         : "it holds a comment");
+  refuse("{}:{}: broken JSON (it holds a comment); correct the file there", file, first_line);
 }
 
 }  // namespace
@@ -94,7 +95,7 @@ Value parse_json_value(std::string_view text, std::string_view file, int64_t fir
   }
   dom::element element;
   if (parser.parse(text.data(), text.size()).get(element) != simdjson::SUCCESS) {
-    const std::string repaired = with_null_for_nan(text);
+    const std::string repaired = without_pythonisms(text);
     const auto error = parser.parse(repaired.data(), repaired.size()).get(element);
     if (error == simdjson::MEMALLOC) throw std::bad_alloc();
     if (error) refuse_broken(repaired, file, first_line, error);

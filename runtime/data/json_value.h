@@ -9,7 +9,8 @@
 namespace xlaunch {
 
 // Parses text that begins at `first_line` of `file`, in time linear in its size. Of two equal keys
-// the later wins, and NaN, which Python writes for an empty cell, reads as null.
+// the later wins. NaN, which Python writes for an empty cell, reads as null, and a whole number
+// beyond 64 bits as a decimal.
 Value parse_json_value(std::string_view text, std::string_view file, int64_t first_line = 1);
 
 // Refuses anything but one JSON object.

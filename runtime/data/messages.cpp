@@ -15,10 +15,10 @@ using Type = Value::Type;
 // Most templates drop a role that they do not know without a word.
 std::string standard_role(const std::string& given) {
   static const std::map<std::string, std::string> roles{
-      {"system", "system"},   {"developer", "developer"}, {"user", "user"},
-      {"human", "user"},      {"assistant", "assistant"}, {"gpt", "assistant"},
-      {"chatgpt", "assistant"}, {"model", "assistant"},   {"bot", "assistant"},
-      {"tool", "tool"},       {"observation", "tool"},    {"function", "function"},
+      {"system", "system"},     {"developer", "developer"}, {"user", "user"},
+      {"human", "user"},        {"assistant", "assistant"}, {"gpt", "assistant"},
+      {"chatgpt", "assistant"}, {"model", "assistant"},     {"bot", "assistant"},
+      {"tool", "tool"},         {"observation", "tool"},    {"function", "function"},
       {"ipython", "ipython"}};
   const auto found = roles.find(to_lower(trim(given)));
   if (found != roles.end()) return found->second;
@@ -45,10 +45,12 @@ Value read_message(const Value& given) {
   if (role == nullptr || (content == nullptr && find_column(given, {"tool_calls"}) == nullptr)) {
     refuse("has {}; it needs role and content", describe_columns(given));
   }
-  Value::Dict fields{{Value::string("role"), Value::string(standard_role(text_of_cell(*role, "the role")))}};
+  Value::Dict fields{
+      {Value::string("role"), Value::string(standard_role(text_of_cell(*role, "the role")))}};
   if (content != nullptr) {
-    fields.emplace_back(Value::string("content"),
-                        content->is(Type::string) ? *content : Value::string(text_of_content(*content)));
+    fields.emplace_back(Value::string("content"), content->is(Type::string)
+                                                      ? *content
+                                                      : Value::string(text_of_content(*content)));
   }
   for (const auto& [key, field] : given.as_dict()) {
     if (&field != role && &field != content && !field.is_missing()) fields.emplace_back(key, field);
@@ -56,7 +58,8 @@ Value read_message(const Value& given) {
   // transformers offers reasoning under both of the names that templates read.
   if (const Value* reasoning = find_column(given, {"reasoning_content", "thinking", "reasoning"})) {
     for (const char* name : {"reasoning_content", "thinking"}) {
-      if (find_column(given, {name}) == nullptr) fields.emplace_back(Value::string(name), *reasoning);
+      if (find_column(given, {name}) == nullptr)
+        fields.emplace_back(Value::string(name), *reasoning);
     }
   }
   return Value::dict(std::move(fields));

@@ -53,9 +53,10 @@ class RowEncoding::Encoder {
                                  read_sample(row, spec_, files_->has_chat_template()));
     const auto largest = std::ranges::max_element(example.ids);
     if (largest != example.ids.end() && *largest >= shared_.vocab_size_) {
-      refuse("the token {:?} has id {}, outside the model's vocabulary of {}; use the tokenizer "
-             "that belongs to the model",
-             files_->tokenizer().spelling(*largest), *largest, shared_.vocab_size_);
+      refuse(
+          "the token {:?} has id {}, outside the model's vocabulary of {}; use the tokenizer "
+          "that belongs to the model",
+          files_->tokenizer().spelling(*largest), *largest, shared_.vocab_size_);
     }
     return example;
   }
@@ -125,7 +126,9 @@ void RowEncoding::add_to(Digest& key) const {
 
 const TokenizerFiles& RowEncoding::files() {
   const std::scoped_lock lock(loading_);
-  if (!files_) files_ = blaming_no_row([&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template_path); });
+  if (!files_)
+    files_ = blaming_no_row(
+        [&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template_path); });
   return *files_;
 }
 
@@ -134,8 +137,9 @@ const ChatFormat& RowEncoding::chat_format() {
   if (chat_format_) return *chat_format_;
   chat_format_ = blaming_no_row([&] { return files().make_chat_format(); });
   if (!chat_format_->ends_answers()) {
-    notice("the chat template puts no end token of this model after an answer, so the model will "
-           "not learn to stop; use a template that writes {{{{ eos_token }}}} there");
+    notice(
+        "the chat template puts no end token of this model after an answer, so the model will "
+        "not learn to stop; use a template that writes {{{{ eos_token }}}} there");
   }
   return *chat_format_;
 }

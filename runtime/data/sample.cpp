@@ -26,7 +26,8 @@ Conversation begin_conversation(const Value& row) {
   for (const char* name : {"tools", "documents"}) {
     const Value* cell = find_column(row, {name});
     const Value list = cell != nullptr ? list_of_cell(*cell, name) : Value();
-    if (cell != nullptr && !list.as_list().empty()) chat.variables.emplace_back(Value::string(name), list);
+    if (cell != nullptr && !list.as_list().empty())
+      chat.variables.emplace_back(Value::string(name), list);
   }
   if (const Value* more = find_column(row, {"chat_template_kwargs"})) {
     if (!more->is(Type::dict)) {
@@ -45,7 +46,8 @@ Conversation with_turns_learnt(Conversation chat, const DataSpec& spec) {
   return chat;
 }
 
-Conversation with_completion_learnt(Conversation chat, size_t prompt_messages, const DataSpec& spec) {
+Conversation with_completion_learnt(Conversation chat, size_t prompt_messages,
+                                    const DataSpec& spec) {
   if (!spec.completion_only_loss.value_or(true)) return with_turns_learnt(std::move(chat), spec);
   chat.learnt_from = prompt_messages;
   return chat;
@@ -71,7 +73,8 @@ Sample read_messages(const Value& row, const Value& messages, const DataSpec& sp
 Sample read_completion(const Value& row, const Value& prompt, const Value& completion,
                        const DataSpec& spec) {
   if (!prompt.is(Type::list) && !completion.is(Type::list)) {
-    return plain_completion(text_of_cell(prompt, "prompt"), text_of_cell(completion, "completion"), spec);
+    return plain_completion(text_of_cell(prompt, "prompt"), text_of_cell(completion, "completion"),
+                            spec);
   }
   Conversation chat = begin_conversation(row);
   const auto append = [&](const Value& cell, const char* name, const char* role) {
@@ -92,7 +95,8 @@ Sample read_exchange(const Value& row, std::string question, std::string answer,
   const Value pairs = history != nullptr ? list_of_cell(*history, "history") : Value::list({});
   for (const Value& pair : pairs.as_list()) {
     if (!pair.is(Type::list) || pair.as_list().size() != 2) {
-      refuse("history holds {}; it must be a list of [question, answer] pairs", describe_type(pair));
+      refuse("history holds {}; it must be a list of [question, answer] pairs",
+             describe_type(pair));
     }
     chat.messages.push_back(make_message("user", text_of_cell(pair.as_list()[0], "history")));
     chat.messages.push_back(make_message("assistant", text_of_cell(pair.as_list()[1], "history")));
@@ -115,7 +119,8 @@ Sample read_alpaca(const Value& row, const std::string& instruction, std::string
                    const DataSpec& spec, bool has_chat_template) {
   std::string input = optional_text(row, {"input", "context"});
   if (trim(input).empty()) input.clear();
-  Sample sample = read_exchange(row, input.empty() ? instruction : instruction + "\n\n" + input, output, spec);
+  Sample sample =
+      read_exchange(row, input.empty() ? instruction : instruction + "\n\n" + input, output, spec);
   // A system message or a history needs a chat template; asking for one beats dropping them.
   if (has_chat_template || std::get<Conversation>(sample).messages.size() > 2) return sample;
   return plain_completion(alpaca_prompt(instruction, input), output, spec);
@@ -127,9 +132,10 @@ Sample read_text_column(const Value& row, std::string_view name, const DataSpec&
     refuse("the row has {} but not {:?}; check dataset_text_field", describe_columns(row), name);
   }
   if (text == nullptr) {
-    refuse("the row has {}; give it messages, conversations, prompt and completion, instruction and "
-           "output, text or input_ids, or set dataset_text_field or column_templates",
-           describe_columns(row));
+    refuse(
+        "the row has {}; give it messages, conversations, prompt and completion, instruction and "
+        "output, text or input_ids, or set dataset_text_field or column_templates",
+        describe_columns(row));
   }
   if (spec.completion_only_loss == true || spec.assistant_only_loss == true) {
     refuse("{}_only_loss is set, but the row is plain text; unset it, or split the text",
@@ -156,7 +162,8 @@ Sample read_sample(const Value& row, const DataSpec& spec, bool has_chat_templat
   }
   const Value* user = find_column(row, {"user"});
   if (const Value* assistant = user ? find_column(row, {"assistant"}) : nullptr) {
-    return read_exchange(row, text_of_cell(*user, "user"), text_of_cell(*assistant, "assistant"), spec);
+    return read_exchange(row, text_of_cell(*user, "user"), text_of_cell(*assistant, "assistant"),
+                         spec);
   }
   return read_text_column(row, "text", spec);
 }

@@ -59,7 +59,8 @@ Example read_token_row(const Value& row, int64_t vocab_size, const DataSpec& spe
                                      {"assistant_masks", spec.assistant_only_loss}}) {
     const auto learnt = wanted == false ? std::nullopt : read_beside(name, 2);
     if (wanted == true && !learnt && !given_labels) {
-      refuse("the loss is set to cover only a part, but the row has no labels or {}; add one", name);
+      refuse("the loss is set to cover only a part, but the row has no labels or {}; add one",
+             name);
     }
     for (size_t i = 0; learnt && i < ids.size(); ++i) {
       if ((*learnt)[i] == 0) labels[i] = ignored_label;

@@ -21,8 +21,10 @@ const Value& field(const Value& json, std::string_view name) {
 
 tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
   if (!fs::exists(folder / "tokenizer.json")) {
-    refuse("{}: has no tokenizer.json, which rows of text need; write one with transformers' "
-           "save_pretrained, or give rows of input_ids", folder.string());
+    refuse(
+        "{}: has no tokenizer.json, which rows of text need; write one with transformers' "
+        "save_pretrained, or give rows of input_ids",
+        folder.string());
   }
   return tokenizer::Tokenizer::load(folder / "tokenizer.json");
 }

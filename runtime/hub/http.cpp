@@ -24,7 +24,8 @@ std::string take_string(char* owned) {
 
 void use_environment(CURL* curl, const std::string& url) {
   for (const char* variable : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const auto file = get_variable(variable)) curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
+    if (const auto file = get_variable(variable))
+      curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
   }
   if (const auto folder = get_variable("SSL_CERT_DIR")) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());
@@ -109,7 +110,8 @@ Response HttpClient::follow(std::string url, Exchange& exchange) {
     send(url, exchange);
     char* next = nullptr;
     curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &next);
-    const bool described = exchange.receive == nullptr && response.headers.contains("x-linked-size");
+    const bool described =
+        exchange.receive == nullptr && response.headers.contains("x-linked-size");
     if (next == nullptr || described || !response.failure.empty()) return response;
     url = next;
   }

@@ -64,10 +64,10 @@ std::string read_token(const fs::path& hf_home) {
 HubSettings HubSettings::from_environment() {
   const fs::path hf_home =
       path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
-  HubSettings settings{
-      .endpoint = get_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
-      .token = read_token(hf_home),
-      .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", hf_home / "hub"))};
+  HubSettings settings{.endpoint = get_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
+                       .token = read_token(hf_home),
+                       .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE",
+                                                                            hf_home / "hub"))};
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
     refuse("HF_ENDPOINT does not begin with https:// or http://; correct or unset it");

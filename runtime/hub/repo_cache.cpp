@@ -21,8 +21,9 @@ bool is_word_character(char c) {
 
 bool is_plain_name(std::string_view text) {
   return !text.empty() && text.size() <= 96 && is_word_character(text.front()) &&
-         is_word_character(text.back()) &&
-         std::ranges::all_of(text, [](char c) { return is_word_character(c) || c == '-' || c == '.'; });
+         is_word_character(text.back()) && std::ranges::all_of(text, [](char c) {
+           return is_word_character(c) || c == '-' || c == '.';
+         });
 }
 
 void make_writable_folder(const fs::path& folder) {

@@ -59,9 +59,9 @@ Repository::Repository(std::string id, std::string revision, HubSettings setting
 
 void Repository::resolve_online(bool has_cached_copy) {
   const std::string url = url_of(revision_, config_file);
-  Response response = has_cached_copy
-                          ? client_.head(url, std::min(settings_.metadata_timeout, timeout_when_cached))
-                          : head_with_retries(url);
+  Response response =
+      has_cached_copy ? client_.head(url, std::min(settings_.metadata_timeout, timeout_when_cached))
+                      : head_with_retries(url);
   if (describes_file(response) && !is_commit(response.header("x-repo-commit"))) {
     response.failure = "its answer names no commit";
   }
@@ -83,7 +83,8 @@ bool Repository::is_cached(const std::string& name) const {
 }
 
 bool Repository::fetch(const std::string& name) {
-  if (!is_file_name(name)) throw Unavailable("{}: names the odd file {:?}; use another model", id_, name);
+  if (!is_file_name(name))
+    throw Unavailable("{}: names the odd file {:?}; use another model", id_, name);
   if (is_cached(name)) return true;
   if (!why_offline_.empty() || cache_.is_known_absent(commit_, name)) return false;
 
@@ -116,7 +117,8 @@ void Repository::store(const std::string& name, const Response& head) {
   }
   const FileLock lock = cache_.lock_blob(file.etag, file.label);
   if (is_cached(name)) return;
-  if (!fs::exists(cache_.blob(file.etag))) download(client_, settings_, file, cache_.blob(file.etag));
+  if (!fs::exists(cache_.blob(file.etag)))
+    download(client_, settings_, file, cache_.blob(file.etag));
   cache_.link(commit_, name, file.etag);
 }
 
@@ -130,7 +132,8 @@ Response Repository::head_with_retries(const std::string& url) {
     Response response = client_.head(url, settings_.metadata_timeout);
     // A Hub that has never answered and lets a request time out is taken to be out of reach.
     const bool is_out_of_reach = response.timed_out && (commit_.empty() || !is_cached(config_file));
-    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts) return response;
+    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts)
+      return response;
     back_off(settings_, response, attempt);
   }
 }
@@ -138,14 +141,16 @@ Response Repository::head_with_retries(const std::string& url) {
 std::pair<std::string, std::string> Repository::explain(const Response& response) const {
   const std::string hub = origin_of(settings_.endpoint);
   const std::string code = response.header("x-error-code");
-  const char* token_remedy = settings_.token.empty() ? "set HF_TOKEN or run `hf auth login`"
-                                                     : "check that your token is valid and may read it";
+  const char* token_remedy = settings_.token.empty()
+                                 ? "set HF_TOKEN or run `hf auth login`"
+                                 : "check that your token is valid and may read it";
   if (response.is_transient()) {
     return {fmt::format("cannot reach {} ({})", hub, response.describe()),
             "check the network, any proxy and HF_ENDPOINT"};
   }
   if (code == "GatedRepo") {
-    return {"the model is gated", fmt::format("ask for access at {}/{}, and {}", hub, id_, token_remedy)};
+    return {"the model is gated",
+            fmt::format("ask for access at {}/{}, and {}", hub, id_, token_remedy)};
   }
   if (code == "RevisionNotFound") {
     return {fmt::format("the Hub has no revision {:?} of it", revision_), "check model_revision"};

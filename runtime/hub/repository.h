@@ -20,7 +20,8 @@ class Repository {
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
   bool is_cached(const std::string& name) const;
 
-  // Brings a file into `folder`. False if the model has no such file or, offline, the cache has not.
+  // Brings a file into `folder`. False if the model has no such file or, offline, the cache has
+  // not.
   bool fetch(const std::string& name);
   [[noreturn]] void refuse_missing(const std::string& name) const;
 

@@ -25,8 +25,10 @@ struct Positions {
   int64_t count = 0;
 };
 
-Positions slice_positions(int64_t size, const Value& start, const Value& stop, const Value& stride) {
-  const int64_t step = stride.is(Type::none) ? 1 : std::clamp(need_whole(stride), -size - 1, size + 1);
+Positions slice_positions(int64_t size, const Value& start, const Value& stop,
+                          const Value& stride) {
+  const int64_t step =
+      stride.is(Type::none) ? 1 : std::clamp(need_whole(stride), -size - 1, size + 1);
   if (step == 0) error("a slice's step cannot be zero");
   const int64_t lowest = step > 0 ? 0 : -1;
   const int64_t highest = size + lowest;
@@ -68,8 +70,9 @@ Value get_item(Sandbox& sandbox, const Value& value, const Value& key) {
     const int64_t size = length_of(value);
     const int64_t index = key.as_integer() + (key.as_integer() < 0 ? size : 0);
     if (index >= 0 && index < size) {
-      return value.is(Type::list) ? value.as_list()[index]
-                                  : Value::string(pick_characters(value.as_string(), {index, 1, 1}));
+      return value.is(Type::list)
+                 ? value.as_list()[index]
+                 : Value::string(pick_characters(value.as_string(), {index, 1, 1}));
     }
   }
   if (!key.is(Type::string)) {
@@ -123,7 +126,8 @@ void set_entry(Value::Dict& entries, Value key, Value value) {
   if (key.is(Type::dict) || (key.is(Type::list) && key.flavor() == Flavor::plain)) {
     error("a {} cannot be a key", type_name(key));
   }
-  const auto found = std::ranges::find_if(entries, [&](auto& old) { return are_equal(old.first, key); });
+  const auto found =
+      std::ranges::find_if(entries, [&](auto& old) { return are_equal(old.first, key); });
   if (found == entries.end()) {
     entries.emplace_back(std::move(key), std::move(value));
   } else {

@@ -160,9 +160,13 @@ Expression ExpressionParser::negation() {
 
 Expression ExpressionParser::comparison() {
   using enum Operator;
-  static constexpr std::array<Spelling, 7> spellings{
-      {{"==", equal}, {"!=", unequal}, {"<", less}, {"<=", at_most}, {">", greater},
-       {">=", at_least}, {"in", within}}};
+  static constexpr std::array<Spelling, 7> spellings{{{"==", equal},
+                                                      {"!=", unequal},
+                                                      {"<", less},
+                                                      {"<=", at_most},
+                                                      {">", greater},
+                                                      {">=", at_least},
+                                                      {"in", within}}};
   const auto accept_link = [&] {
     if (!at("not") || !at("in", 1)) return accept_operator(spellings);
     at_ += 2;
@@ -183,7 +187,9 @@ Expression ExpressionParser::arithmetic(size_t level) {
   static const std::vector<std::vector<Spelling>> levels{
       {{"+", Operator::add}, {"-", Operator::subtract}},
       {{"~", Operator::concatenate}},
-      {{"*", Operator::multiply}, {"/", Operator::divide}, {"//", Operator::floor_divide},
+      {{"*", Operator::multiply},
+       {"/", Operator::divide},
+       {"//", Operator::floor_divide},
        {"%", Operator::modulo}},
       {{"**", Operator::power}}};
   if (level == levels.size()) return unary(true);
@@ -210,7 +216,8 @@ Expression ExpressionParser::unary(bool with_filters) {
     if (accept("|")) {
       result = filter(std::move(result));
     } else if (accept("is")) {
-      result = accept("not") ? wrap(Kind::negation, test(std::move(result))) : test(std::move(result));
+      result =
+          accept("not") ? wrap(Kind::negation, test(std::move(result))) : test(std::move(result));
     } else if (at("(")) {
       result = wrap(Kind::call, std::move(result));
       arguments(result);
@@ -231,8 +238,9 @@ Expression ExpressionParser::filter(Expression subject) {
 Expression ExpressionParser::test(Expression subject) {
   Expression result = wrap(Kind::builtin, std::move(subject), expect_name());
   result.builtin = find_test(result.name);
-  const bool at_operand = peek().kind == Token::Kind::literal || at("[") || at("{") ||
-                          (peek().kind == Token::Kind::name && !at("else") && !at("or") && !at("and"));
+  const bool at_operand =
+      peek().kind == Token::Kind::literal || at("[") || at("{") ||
+      (peek().kind == Token::Kind::name && !at("else") && !at("or") && !at("and"));
   if (at("(")) {
     arguments(result);
   } else if (at_operand) {

@@ -29,7 +29,8 @@ std::string format_value(const Value& value, std::string_view spec) {
   const bool wants_real = std::string_view("eEfFgG").find(spec.back()) != npos;
   try {
     if (value.is(Type::string)) return fmt::format(fmt::runtime(field), value.as_string());
-    if (value.is_whole() && !wants_real) return fmt::format(fmt::runtime(field), value.as_integer());
+    if (value.is_whole() && !wants_real)
+      return fmt::format(fmt::runtime(field), value.as_integer());
     return fmt::format(fmt::runtime(field), need_number(value));
   } catch (const fmt::format_error&) {
     error("the format {} is not supported for {}", spec, type_name(value));
@@ -56,9 +57,9 @@ std::string convert(std::string_view& format, Value value) {
     if (!value.is_whole()) value = Value::integer(truncate(need_number(value)));
   }
   const bool zeros = has('0') && !has('-');
-  return format_value(value, fmt::format("{}{}{}{}{}{}", zeros ? "" : align,
-                                         has('+') ? "+" : (has(' ') ? " " : ""), has('#') ? "#" : "",
-                                         zeros ? "0" : "", size, type));
+  return format_value(
+      value, fmt::format("{}{}{}{}{}{}", zeros ? "" : align, has('+') ? "+" : (has(' ') ? " " : ""),
+                         has('#') ? "#" : "", zeros ? "0" : "", size, type));
 }
 
 // "0", "name.attribute", "name[key]", or nothing for the next argument.
@@ -89,7 +90,8 @@ Value field_value(Sandbox& sandbox, std::string_view field, const Arguments& arg
 }  // namespace
 
 std::string format_percent(std::string_view format, const Value& values) {
-  const Value::List items = values.flavor() == Flavor::tuple ? values.as_list() : Value::List{values};
+  const Value::List items =
+      values.flavor() == Flavor::tuple ? values.as_list() : Value::List{values};
   size_t used = 0;
   std::string out;
   for (size_t at = 0; (at = format.find('%')) != npos;) {
@@ -99,7 +101,8 @@ std::string format_percent(std::string_view format, const Value& values) {
     if (format.starts_with('%')) {
       out += '%';
       format.remove_prefix(1);
-    } else if (const size_t close = format.starts_with('(') ? format.find(')') : npos; close != npos) {
+    } else if (const size_t close = format.starts_with('(') ? format.find(')') : npos;
+               close != npos) {
       const Value* value = values.find(format.substr(1, close - 1));
       if (value == nullptr) error("a format lacks the value for %{}", format.substr(0, close + 1));
       format.remove_prefix(close + 1);
@@ -129,7 +132,8 @@ std::string format_braces(Sandbox& sandbox, std::string_view format, const Argum
     if (close == 0 || close == npos) error("a format has an unmatched brace");
     const std::string_view field = format.substr(1, close - 1);
     const std::string_view source = field.substr(0, field.find(':'));
-    Value value = field_value(sandbox, source.substr(0, source.find('!')), arguments, next_argument);
+    Value value =
+        field_value(sandbox, source.substr(0, source.find('!')), arguments, next_argument);
     if (source.ends_with("!r")) value = Value::string(to_repr(value));
     if (source.ends_with("!s")) value = Value::string(to_text(value));
     out += format_value(value, field.substr(std::min(source.size() + 1, field.size())));

@@ -42,7 +42,8 @@ class Cycler final : public Object {
   std::optional<Value> attribute(Sandbox& sandbox, std::string_view name) override {
     if (name == "current") return items_[turns_ % items_.size()];
     if (name == "next") {
-      return make_function(sandbox, [this](Arguments&) { return items_[turns_++ % items_.size()]; });
+      return make_function(sandbox,
+                           [this](Arguments&) { return items_[turns_++ % items_.size()]; });
     }
     if (name != "reset") return std::nullopt;
     return make_function(sandbox, [this](Arguments&) { return turns_ = 0, Value::none(); });

@@ -29,7 +29,8 @@ std::string_view append_escape(std::string& text, std::string_view rest) {
   const auto append_number = [&](size_t skipped, size_t most_digits, int base) {
     const std::string_view digits = rest.substr(skipped, most_digits);
     uint32_t code = 0;
-    const size_t count = std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
+    const size_t count =
+        std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
     if ((base == 16 && count < most_digits) || code > 0x10FFFF || code >> 11 == 0x1B) {
       error("a string has a broken escape");
     }
@@ -195,7 +196,8 @@ class Lexer {
   void number() {
     constexpr std::string_view digits = "0123456789";
     const auto run_from = [&](size_t at) {
-      return unicode::skip(source_, at, [](char32_t code) { return is_digit(code) || code == '_'; });
+      return unicode::skip(source_, at,
+                           [](char32_t code) { return is_digit(code) || code == '_'; });
     };
     int base = 10;
     size_t end = run_from(at_);

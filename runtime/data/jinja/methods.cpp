@@ -25,7 +25,9 @@ Value text(std::string_view content) {
 // The part between the optional arguments `start` and `end`.
 Value window(C call) {
   if (call.arguments.positional.size() < 2) return call.subject;
-  const auto bound = [&](size_t index) { return call[index].is_missing() ? Value::none() : call[index]; };
+  const auto bound = [&](size_t index) {
+    return call[index].is_missing() ? Value::none() : call[index];
+  };
   return get_slice(call.subject, bound(1), bound(2), Value::none());
 }
 
@@ -104,7 +106,9 @@ Value zero_fill(C call) {
 }
 
 Value title(C call) {
-  const auto is_cased = [](char32_t code) { return unicode::is_upper(code) || unicode::is_lower(code); };
+  const auto is_cased = [](char32_t code) {
+    return unicode::is_upper(code) || unicode::is_lower(code);
+  };
   const std::string_view all = self(call);
   std::string out;
   for (size_t at = 0, end = 0; at < all.size(); at = end) {
@@ -122,7 +126,8 @@ Value join(C call) {
 
 template <bool (*... Tests)(char32_t)>
 Value consists_of(C call) {
-  const size_t end = unicode::skip(self(call), 0, [](char32_t code) { return (Tests(code) || ...); });
+  const size_t end =
+      unicode::skip(self(call), 0, [](char32_t code) { return (Tests(code) || ...); });
   return Value::boolean(end > 0 && end == self(call).size());
 }
 
@@ -151,7 +156,10 @@ Builtins string_methods() {
       {"partition", "sep", partition<Side::left>},
       {"removeprefix", "prefix", remove_affix<Side::left>},
       {"removesuffix", "suffix", remove_affix<Side::right>},
-      {"replace", "old new count", [](C c) { return text(replace_all(self(c), need_string(c[0]), need_string(c[1]), c.whole_or(2, -1))); }},
+      {"replace", "old new count",
+       [](C c) {
+         return text(replace_all(self(c), need_string(c[0]), need_string(c[1]), c.whole_or(2, -1)));
+       }},
       {"rfind", "sub start end", find<Side::right, false>},
       {"rindex", "sub start end", find<Side::right, true>},
       {"rjust", "width fillchar", pad_method<Side::left>},
@@ -159,7 +167,8 @@ Builtins string_methods() {
       {"rsplit", "sep maxsplit", split_method<Side::right>},
       {"rstrip", "chars", strip_method<Side::right>},
       {"split", "sep maxsplit", split_method<Side::left>},
-      {"splitlines", "keepends", [](C c) { return string_list(split_lines(self(c), is_true(c[0]))); }},
+      {"splitlines", "keepends",
+       [](C c) { return string_list(split_lines(self(c), is_true(c[0]))); }},
       {"startswith", "prefix start end", has_affix<Side::left>},
       {"strip", "chars", strip_method<Side::both>},
       {"title", "", title},
@@ -171,7 +180,8 @@ Builtins string_methods() {
 
 Value index_in_list(C call) {
   const Value::List& items = call.subject.as_list();
-  const auto found = std::ranges::find_if(items, [&](auto& item) { return are_equal(item, call[0]); });
+  const auto found =
+      std::ranges::find_if(items, [&](auto& item) { return are_equal(item, call[0]); });
   if (found == items.end()) error("the item is not in the list");
   return Value::integer(found - items.begin());
 }
@@ -226,8 +236,8 @@ bool would_change(const Value& value, std::string_view method) {
 std::optional<Value> find_attribute(Sandbox& sandbox, const Value& value, std::string_view name) {
   if (value.is(Type::object)) return value.as_object().attribute(sandbox, name);
   if (would_change(value, name)) {
-    return Value::undefined(fmt::format("{} would change a {}, which a template may not do", name,
-                                        type_name(value)));
+    return Value::undefined(
+        fmt::format("{} would change a {}, which a template may not do", name, type_name(value)));
   }
   // The pairs that groupby makes.
   if (value.flavor() == Flavor::tuple && value.as_list().size() == 2 &&

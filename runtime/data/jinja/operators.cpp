@@ -11,7 +11,8 @@ namespace xlaunch::jinja {
 namespace {
 
 [[noreturn]] void mismatch(std::string_view action, const Value& left, const Value& right) {
-  error("cannot {} {} and {}", action, type_name(need_defined(left)), type_name(need_defined(right)));
+  error("cannot {} {} and {}", action, type_name(need_defined(left)),
+        type_name(need_defined(right)));
 }
 
 bool are_sequences_of_one_type(const Value& left, const Value& right) {
@@ -22,10 +23,12 @@ bool are_sequences_of_one_type(const Value& left, const Value& right) {
 bool contains(const Value& container, const Value& item) {
   switch (container.type()) {
     case Type::undefined: return false;
-    case Type::string: return find_text(container.as_string(), need_string(item)) != std::string::npos;
+    case Type::string:
+      return find_text(container.as_string(), need_string(item)) != std::string::npos;
     case Type::dict: return find_entry(container.as_dict(), item) != nullptr;
     case Type::list:
-      return std::ranges::any_of(container.as_list(), [&](auto& one) { return are_equal(one, item); });
+      return std::ranges::any_of(container.as_list(),
+                                 [&](auto& one) { return are_equal(one, item); });
     default: error("cannot look for something in {}", type_name(container));
   }
 }
@@ -184,7 +187,8 @@ bool are_equal(const Value& left, const Value& right) {
 std::partial_ordering compare(const Value& left, const Value& right) {
   if (left.is_whole() && right.is_whole()) return left.as_integer() <=> right.as_integer();
   if (left.is_number() && right.is_number()) return left.as_real() <=> right.as_real();
-  if (left.is(Type::string) && right.is(Type::string)) return left.as_string() <=> right.as_string();
+  if (left.is(Type::string) && right.is(Type::string))
+    return left.as_string() <=> right.as_string();
   if (!are_sequences_of_one_type(left, right)) mismatch("order", left, right);
   const Value::List& a = left.as_list();
   const Value::List& b = right.as_list();
@@ -209,7 +213,8 @@ Value apply(Operator op, const Value& left, const Value& right) {
   if (op == Operator::concatenate) return Value::string(to_text(left) + to_text(right));
   if (left.is_number() && right.is_number()) return arithmetic(op, left, right);
   if (op == Operator::add) return joined(left, right);
-  if (op == Operator::multiply) return left.is_whole() ? repeated(right, left) : repeated(left, right);
+  if (op == Operator::multiply)
+    return left.is_whole() ? repeated(right, left) : repeated(left, right);
   if (op == Operator::modulo && left.is(Type::string)) {
     return Value::string(format_percent(left.as_string(), right));
   }

@@ -37,7 +37,7 @@ std::string string_repr(std::string_view text) {
       append_utf8(out, code);
     } else {
       const int kind = (code > 0xFF) + (code > 0xFFFF);
-      out += fmt::format("\\{}{:0{}x}", "xuU"[kind], uint32_t{code}, 2 << kind);
+      out += fmt::format("\\{}{:0{}x}", "xuU" [kind], uint32_t { code }, 2 << kind);
     }
     return true;
   });
@@ -103,7 +103,8 @@ class JsonWriter {
 
   void write_dict(Value::Dict entries) {
     if (style_.sort_keys) {
-      std::ranges::stable_sort(entries, [](auto& a, auto& b) { return compare(a.first, b.first) < 0; });
+      std::ranges::stable_sort(entries,
+                               [](auto& a, auto& b) { return compare(a.first, b.first) < 0; });
     }
     write_items("{}", entries, [&](const auto& entry) {
       write_string(entry.first.is(Type::string) ? entry.first.as_string() : scalar(entry.first));
@@ -162,8 +163,8 @@ std::string to_repr(const Value& value) {
 Value escape(const Value& value) {
   if (value.flavor() == Flavor::markup) return value;
   std::string text = to_text(value);
-  for (const auto& [plain, entity] : {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"},
-                                      {"'", "&#39;"}, {"\"", "&#34;"}}) {
+  for (const auto& [plain, entity] :
+       {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
     text = replace_all(text, plain, entity);
   }
   return Value::string(std::move(text), Flavor::markup);

@@ -79,7 +79,8 @@ Value word_count(const Call& call) {
 
 Value format(const Call& call) {
   Value::Dict named;
-  for (const auto& [name, value] : call.arguments.keywords) set_entry(named, Value::string(name), value);
+  for (const auto& [name, value] : call.arguments.keywords)
+    set_entry(named, Value::string(name), value);
   const Value values = named.empty() ? Value::list(call.arguments.positional, Flavor::tuple)
                                      : Value::dict(std::move(named));
   return Value::string(format_percent(text_of(call), values));
@@ -129,8 +130,9 @@ Value round(const Call& call) {
   if (method == "floor") return Value::real(std::floor(number * scale) / scale + 0.0);
   if (method != "common") error("round's method must be common, ceil or floor");
   // Printing rounds the exact binary value, as Python does.
-  const double rounded = places >= 0 ? parse_decimal(fmt::format("{:.{}f}", number, places))->as_real()
-                                     : std::nearbyint(number * scale) * std::pow(10.0, -places);
+  const double rounded = places >= 0
+                             ? parse_decimal(fmt::format("{:.{}f}", number, places))->as_real()
+                             : std::nearbyint(number * scale) * std::pow(10.0, -places);
   return call.subject.is_whole() ? Value::integer(truncate(rounded)) : Value::real(rounded);
 }
 
@@ -152,9 +154,13 @@ Builtins scalar_filters() {
   using C = const Call&;
   static const std::vector<Builtin> table{
       {"abs", "", absolute},
-      {"attr", "name", [](C c) { return find_attribute(c.sandbox, c.subject, need_string(c[0])).value_or(Value()); }},
+      {"attr", "name",
+       [](C c) {
+         return find_attribute(c.sandbox, c.subject, need_string(c[0])).value_or(Value());
+       }},
       {"capitalize", "", [](C c) { return like_subject(c, capitalize(text_of(c))); }},
-      {"center", "width", [](C c) { return like_subject(c, pad(text_of(c), c.whole_or(0, 80), " ", Side::both)); }},
+      {"center", "width",
+       [](C c) { return like_subject(c, pad(text_of(c), c.whole_or(0, 80), " ", Side::both)); }},
       {"default", "default_value boolean", with_default},
       {"escape", "", [](C c) { return escape(c.subject); }},
       {"float", "default", to_float},
@@ -163,7 +169,11 @@ Builtins scalar_filters() {
       {"indent", "width first blank", indent},
       {"int", "default base", to_int},
       {"lower", "", [](C c) { return like_subject(c, lower(text_of(c))); }},
-      {"replace", "old new count", [](C c) { return Value::string(replace_all(text_of(c), to_text(c[0]), to_text(c[1]), c.whole_or(2, -1))); }},
+      {"replace", "old new count",
+       [](C c) {
+         return Value::string(
+             replace_all(text_of(c), to_text(c[0]), to_text(c[1]), c.whole_or(2, -1)));
+       }},
       {"round", "precision method", round},
       {"safe", "", [](C c) { return Value::string(text_of(c), Flavor::markup); }},
       {"string", "", [](C c) { return like_subject(c, text_of(c)); }},

@@ -26,7 +26,8 @@ Value follow(Sandbox& sandbox, Value item, const Value& path, const Value& fallb
   if (path.is_missing()) return item;
   if (!path.is(Type::string)) return get_item(sandbox, item, path);
   for (const std::string_view part : split(path.as_string(), Value::string("."), -1, Side::left)) {
-    item = get_item(sandbox, item, parse_whole(part, 10).value_or(Value::string(std::string(part))));
+    item =
+        get_item(sandbox, item, parse_whole(part, 10).value_or(Value::string(std::string(part))));
     if (item.is(Type::undefined) && !fallback.is_missing()) item = fallback;
   }
   return item;
@@ -34,22 +35,25 @@ Value follow(Sandbox& sandbox, Value item, const Value& path, const Value& fallb
 
 List follow_each(const Call& call, const Value& path, const Value& fallback = {}) {
   List values = items(call);
-  for (Value& value : values) value = call.sandbox.made(follow(call.sandbox, value, path, fallback));
+  for (Value& value : values)
+    value = call.sandbox.made(follow(call.sandbox, value, path, fallback));
   return values;
 }
 
 // Pairs of key and item. A key is a list, with an entry for each of the paths between commas.
 Value::Dict keyed(Sandbox& sandbox, const List& values, const Value& paths, const Value& exact_case,
                   const Value& fallback = {}) {
-  const Value each_path = paths.is(Type::string)
-                              ? string_list(split(paths.as_string(), Value::string(","), -1, Side::left))
-                              : Value::list({paths});
+  const Value each_path =
+      paths.is(Type::string)
+          ? string_list(split(paths.as_string(), Value::string(","), -1, Side::left))
+          : Value::list({paths});
   Value::Dict pairs;
   for (const Value& value : values) {
     List key;
     for (const Value& path : each_path.as_list()) {
       Value part = follow(sandbox, value, path, fallback);
-      if (part.is(Type::string) && !is_true(exact_case)) part = Value::string(lower(part.as_string()));
+      if (part.is(Type::string) && !is_true(exact_case))
+        part = Value::string(lower(part.as_string()));
       key.push_back(sandbox.made(std::move(part)));
     }
     pairs.emplace_back(Value::list(std::move(key)), value);
@@ -79,14 +83,16 @@ Value dict_sort(const Call& call) {
   const std::string by = call[1].is_missing() ? "key" : need_string(call[1]);
   if (by != "key" && by != "value") error("dictsort sorts by key or by value");
   const List pairs = pairs_of(need_dict(call.subject));
-  return sorted(keyed(call.sandbox, pairs, Value::integer(by == "value"), call[0]), is_true(call[2]));
+  return sorted(keyed(call.sandbox, pairs, Value::integer(by == "value"), call[0]),
+                is_true(call[2]));
 }
 
 template <bool Largest>
 Value extreme(const Call& call) {
   const Value::Dict pairs = keyed(call.sandbox, items(call), call[1], call[0]);
   if (pairs.empty()) return Value::undefined("an empty sequence has no least or largest item");
-  return (Largest ? std::ranges::max(pairs, has_lesser_key) : std::ranges::min(pairs, has_lesser_key))
+  return (Largest ? std::ranges::max(pairs, has_lesser_key)
+                  : std::ranges::min(pairs, has_lesser_key))
       .second;
 }
 
@@ -222,8 +228,12 @@ Builtins sequence_filters() {
       {"dictsort", "case_sensitive by reverse", dict_sort},
       {"first", "", end_item<false>},
       {"groupby", "attribute default case_sensitive", group_by},
-      {"items", "", [](C c) { return generator(c.subject.is(Type::undefined) ? List() : pairs_of(need_dict(c.subject))); }},
-      {"join", "d attribute", [](C c) { return Value::string(join_texts(follow_each(c, c[1]), to_text(c[0]))); }},
+      {"items", "",
+       [](C c) {
+         return generator(c.subject.is(Type::undefined) ? List() : pairs_of(need_dict(c.subject)));
+       }},
+      {"join", "d attribute",
+       [](C c) { return Value::string(join_texts(follow_each(c, c[1]), to_text(c[0]))); }},
       {"last", "", end_item<true>},
       {"length", "", [](C c) { return Value::integer(length_of(c.subject)); }},
       {"list", "", [](C c) { return Value::list(items(c)); }},
@@ -236,7 +246,8 @@ Builtins sequence_filters() {
       {"select", "*", select<true, false>},
       {"selectattr", "*", select<true, true>},
       {"slice", "slices fill_with", columns},
-      {"sort", "reverse case_sensitive attribute", [](C c) { return sorted(keyed(c.sandbox, items(c), c[2], c[1]), is_true(c[0])); }},
+      {"sort", "reverse case_sensitive attribute",
+       [](C c) { return sorted(keyed(c.sandbox, items(c), c[2], c[1]), is_true(c[0])); }},
       {"sum", "attribute start", sum},
       {"unique", "case_sensitive attribute", unique},
   };

@@ -68,12 +68,14 @@ std::string_view strip(std::string_view text, const Value& characters, Side side
   std::u32string codes;
   unicode::skip(need_string(characters), 0, [&](char32_t code) { return codes += code, true; });
   std::ranges::sort(codes);
-  return strip_if(text, side, [&](char32_t code) { return std::ranges::binary_search(codes, code); });
+  return strip_if(text, side,
+                  [&](char32_t code) { return std::ranges::binary_search(codes, code); });
 }
 
 size_t find_text(std::string_view text, std::string_view wanted, size_t from) {
   if (wanted.size() <= 1 || from > text.size()) return text.find(wanted, from);
-  const void* found = ::memmem(text.data() + from, text.size() - from, wanted.data(), wanted.size());
+  const void* found =
+      ::memmem(text.data() + from, text.size() - from, wanted.data(), wanted.size());
   return found == nullptr ? npos : static_cast<const char*>(found) - text.data();
 }
 
@@ -171,8 +173,8 @@ std::string capitalize(std::string_view text) {
 std::string pad(std::string_view text, int64_t width, std::string_view fill, Side side) {
   const auto length = static_cast<int64_t>(unicode::length(text));
   const int64_t room = std::max(width, length) - length;
-  const int64_t left = side == Side::both ? room / 2 + (room & width & 1)
-                                          : (side == Side::left ? room : 0);
+  const int64_t left =
+      side == Side::both ? room / 2 + (room & width & 1) : (side == Side::left ? room : 0);
   return repeat(fill, left).append(text) + repeat(fill, room - left);
 }
 

@@ -17,7 +17,8 @@ using Paths = std::vector<fs::path>;
 bool is_data_file(const fs::path& path) {
   const std::string extension = to_lower(path.extension().string());
   const std::string name = path.filename().string();
-  return (extension == ".jsonl" || extension == ".json" || extension == ".ndjson" || extension == ".csv" || extension == ".tsv") &&
+  return (extension == ".jsonl" || extension == ".json" || extension == ".ndjson" ||
+          extension == ".csv" || extension == ".tsv") &&
          name != "dataset_info.json" && name != "dataset_infos.json";
 }
 
@@ -52,7 +53,8 @@ Paths expand(const std::string& pattern) {
 }  // namespace
 
 std::optional<fs::path> similar_path(const fs::path& path) {
-  if (!path.has_filename()) return path.has_relative_path() ? similar_path(path.parent_path()) : std::nullopt;
+  if (!path.has_filename())
+    return path.has_relative_path() ? similar_path(path.parent_path()) : std::nullopt;
   std::vector<std::string> siblings;
   std::error_code ignored;
   for (const auto& entry :

@@ -30,7 +30,8 @@ class LineRows : public RowFile {
     ++lines_;
     for (auto bytes = stream_.peek(); !bytes.empty(); bytes = stream_.peek()) {
       const size_t count =
-          std::ranges::find_if(bytes, [](char c) { return c == '\n' || c == '\r'; }) - bytes.begin();
+          std::ranges::find_if(bytes, [](char c) { return c == '\n' || c == '\r'; }) -
+          bytes.begin();
       require_row_within_limit(row.text.size() + count, name_, row.line);
       row.text += bytes.substr(0, count);
       stream_.consume(count);
@@ -125,12 +126,13 @@ class TableRows final : public LineRows {
     std::optional<RawRow> row = next_line(std::string(" \t\x1A") + delimiter_);
     if (!row || row->text.find('"') == npos) return row;
     CellSplitter splitter(delimiter_);
-    for (size_t done = 0; splitter.add(std::string_view(row->text).substr(done)), splitter.in_quotes();) {
+    for (size_t done = 0;
+         splitter.add(std::string_view(row->text).substr(done)), splitter.in_quotes();) {
       done = row->text.size();
       row->text += '\n';
       if (!append_line(*row)) {
-        refuse("{}:{}: a quote is never closed; close it, and double any quote inside a cell", name(),
-               row->line);
+        refuse("{}:{}: a quote is never closed; close it, and double any quote inside a cell",
+               name(), row->line);
       }
     }
     return row;
@@ -140,9 +142,10 @@ class TableRows final : public LineRows {
     std::vector<std::string> cells = cells_of(row);
     while (cells.size() > columns_.size() && trim(cells.back()).empty()) cells.pop_back();
     if (cells.size() > columns_.size() || cells.size() < named_columns_) {
-      refuse("{}:{}: the row has {} cells and the header on line {} has {}; quote cells that hold "
-             "{:?}, and put nothing above the header",
-             name(), row.line, cells.size(), header_line_, named_columns_, delimiter_);
+      refuse(
+          "{}:{}: the row has {} cells and the header on line {} has {}; quote cells that hold "
+          "{:?}, and put nothing above the header",
+          name(), row.line, cells.size(), header_line_, named_columns_, delimiter_);
     }
     Value::Dict entries;
     for (size_t i = 0; i < cells.size(); ++i) {

@@ -15,8 +15,9 @@ std::unique_ptr<RowFile> RowFile::open(const std::filesystem::path& path) {
 
 void require_row_within_limit(size_t bytes, std::string_view file, int64_t line) {
   if (bytes <= row_limit_bytes) return;
-  refuse("{}:{}: the row is larger than the limit of {}; split it, or close its quotes and brackets",
-         file, line, format_bytes(row_limit_bytes));
+  refuse(
+      "{}:{}: the row is larger than the limit of {}; split it, or close its quotes and brackets",
+      file, line, format_bytes(row_limit_bytes));
 }
 
 void require_utf8(std::string_view text, std::string_view file, int64_t first_line) {

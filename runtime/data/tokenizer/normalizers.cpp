@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "runtime/data/tokenizer/older_unicode.h"
 #include "runtime/data/tokenizer/steps.h"
 #include "runtime/data/unicode.h"
 
@@ -15,9 +16,10 @@ void rewrite_whole(Piece piece, const Sink& next, Rewrite rewrite) {
   const std::string_view marks(piece.marks, piece.text.size());
   for (size_t begin = 0, end = 0; end != marks.npos; begin = end) {
     end = marks.find_first_not_of(marks[begin], begin);
-    const size_t size = end == marks.npos ? result.text.size()
-                                          : result.marks.size() +
-                                                rewrite(piece.text.substr(begin, end - begin)).size();
+    const size_t size =
+        end == marks.npos
+            ? result.text.size()
+            : result.marks.size() + rewrite(piece.text.substr(begin, end - begin)).size();
     result.marks.resize(size, marks[begin]);
   }
   next(result.in_place_of(piece));
@@ -26,7 +28,7 @@ void rewrite_whole(Piece piece, const Sink& next, Rewrite rewrite) {
 Step unicode_step(unicode::NormalForm form) {
   return [form](Piece piece, const Sink& next) {
     if (unicode::is_ascii(piece.text)) return next(piece);
-    rewrite_whole(piece, next, [&](auto text) { return unicode::normalize(text, form); });
+    rewrite_whole(piece, next, [&](auto text) { return older_unicode::normalize(text, form); });
   };
 }
 
@@ -80,18 +82,18 @@ std::vector<Step> read_normalizers(const Component& root) {
 }
 
 Step replace_step(Pattern pattern, std::string content) {
-  return [pattern = std::move(pattern), content = std::move(content)](Piece piece,
-                                                                      const Sink& next) {
-    Rewritten result;
-    size_t done = 0;
-    for_each_match(pattern, piece.text, [&](Match match) {
-      result.append(piece.slice(done, match.begin));
-      result.append(content, piece.slice(match.begin, match.end).any_marked());
-      done = match.end;
-    });
-    result.append(piece.slice(done, piece.text.size()));
-    if (!result.text.empty()) next(result.in_place_of(piece));
-  };
+  return
+      [pattern = std::move(pattern), content = std::move(content)](Piece piece, const Sink& next) {
+        Rewritten result;
+        size_t done = 0;
+        for_each_match(pattern, piece.text, [&](Match match) {
+          result.append(piece.slice(done, match.begin));
+          result.append(content, piece.slice(match.begin, match.end).any_marked());
+          done = match.end;
+        });
+        result.append(piece.slice(done, piece.text.size()));
+        if (!result.text.empty()) next(result.in_place_of(piece));
+      };
 }
 
 Sink chain(const std::vector<Step>& steps, Sink last) {

@@ -47,7 +47,8 @@ std::optional<Match> search(OnigRegex regex, std::string_view text, size_t from)
       onig_region_new(), [](OnigRegion* old) { onig_region_free(old, 1); });
   const OnigUChar* begin = bytes_of(text);
   const OnigUChar* end = begin + text.size();
-  const int code = onig_search(regex, begin, end, begin + from, end, region.get(), ONIG_OPTION_NONE);
+  const int code =
+      onig_search(regex, begin, end, begin + from, end, region.get(), ONIG_OPTION_NONE);
   if (code == ONIG_MISMATCH) return std::nullopt;
   if (code < 0) {
     refuse("the tokenizer's pattern gives up on this text ({}); shorten the row",

@@ -1,6 +1,5 @@
-#include <cctype>
-
 #include "runtime/data/tokenizer/byte_level.h"
+#include "runtime/data/tokenizer/older_unicode.h"
 #include "runtime/data/tokenizer/steps.h"
 #include "runtime/data/tokenizer/word_patterns.h"
 #include "runtime/data/unicode.h"
@@ -70,10 +69,6 @@ void spell_step(Piece piece, const Sink& next) {
   next(spelled.in_place_of(piece));
 }
 
-bool is_punctuation(char32_t code) {
-  return code < 0x80 ? std::ispunct(static_cast<int>(code)) != 0 : unicode::is_punctuation(code);
-}
-
 void add_metaspace(const Component& json, std::vector<Step>& steps) {
   const std::string& space = json.text("replacement");
   const std::string scheme =
@@ -89,14 +84,15 @@ void add_metaspace(const Component& json, std::vector<Step>& steps) {
 Step read_splitter(const Component& json) {
   const std::string& type = json.type();
   if (type == "Split") {
-    return split_step(read_pattern(json.child("pattern")), read_behavior(json), json.flag("invert"));
+    return split_step(read_pattern(json.child("pattern")), read_behavior(json),
+                      json.flag("invert"));
   }
   if (type == "Digits") {
     return split_step(character_pattern(unicode::is_number),
                       json.flag("individual_digits") ? Behavior::isolated : Behavior::contiguous);
   }
   if (type == "Punctuation") {
-    return split_step(character_pattern(is_punctuation), read_behavior(json));
+    return split_step(character_pattern(older_unicode::is_punctuation), read_behavior(json));
   }
   if (type == "WhitespaceSplit") {
     return split_step(character_pattern(unicode::is_space), Behavior::removed);

@@ -1,0 +1,140 @@
+"""Data files as people save them, and the cache of examples."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from support.preparing import Workspace
+
+ROWS = [{"prompt": 'a "b", {c}\\', "completion": "é\n]😀"}, {"prompt": "d;e", "completion": "f"}]
+TEXTS = [f"{row['prompt']}«{row['completion']}<|end|>»" for row in ROWS]
+LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
+CSV = 'prompt,completion\n"a ""b"", {c}\\","é\n]😀"\nd;e,f\n'
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workspace(tmp_path)
+
+
+def test_ordinary_variations_give_the_clean_result(work):
+    variations = {
+        "blank.jsonl": "\n" + "\r\n \r\n".join(LINES),
+        "joined.jsonl": "".join(f"\ufeff{line}\n" for line in LINES),
+        "mac.jsonl": "\r".join(LINES),
+        "commas.jsonl": ",\n".join(LINES) + ",\n",
+        "windows.jsonl": "\r\n".join(LINES).encode("utf-16"),
+        "python.jsonl": [row | {"score": float("nan"), "id": 10**30} for row in ROWS],
+        "array.json": json.dumps(ROWS),
+        "array.jsonl": json.dumps(ROWS, indent=2),
+        "indented.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+        "plain.csv": CSV,
+        "excel.CSV": "\ufeff" + CSV.replace("prompt,", " Prompt ,").replace("\n", "\r\n") + ",\r\n",
+        "german.csv": 'sep=;\n;prompt;completion\n0;a "b", {c}\\;"é\n]😀"\n1;"d;e";f;\n',
+        "tabs.tsv": 'prompt\tcompletion\na "b", {c}\\\t"é\n]😀"\nd;e\tf'.encode("utf-16"),
+    }
+    for name, content in variations.items():
+        assert work.texts(work.write(name, content)) == TEXTS, name
+    assert work.texts(work.write("a.txt", "a\r\n\r\n{b\n")) == ["«a<|end|>»", "«{b<|end|>»"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", "", "a.jsonl: holds no usable row"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "é"}'.encode("latin-1"), "a.jsonl:2: byte 0xE9"),
+        ("a.json", '[\n{"text": "a"},\n{\n"text": a}]', "a.json:4:9: broken JSON"),
+        ("a.json", '[\n{"text": "a"},\n', "a.json:3: the file ends before its array does"),
+        ("a.json", '[{"text": "a"}]\n[{"text": "b"}]', "a.json:2: text follows the array"),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0), "is compressed with gzip"),
+        ("a.parquet", b"PAR1", "is a Parquet file"),
+        ("a.csv", "text\na\nb,c\n", "a.csv:3: the row has 2 cells and the header on line 1 has 1"),
+        ("a.csv", 'text\n"a\nb\n', "a.csv:2: a quote is never closed"),
+        ("a.csv", 'text\n"a" b\n', "a.csv:2: text follows a cell's closing quote"),
+        ("a.csv", "text,text\na,b\n", 'two columns are named "text"'),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(work, name, content, message):
+    assert message in work.refusal("preview", *work.job(work.write(name, content)))
+
+
+def test_a_row_past_the_limit_is_refused(work):
+    job = work.job([{"text": "a"}, {"text": "a" * 2**24}])
+    assert "rows.jsonl:2: the row is larger than the limit of 16.0 MiB" in work.refusal(
+        "preview", *job
+    )
+
+
+def test_folders_and_globs_are_read_in_natural_order(work):
+    for name in ("part-10.jsonl", "part-2.jsonl", "sub/x.json", ".hidden/y.jsonl", "README.md"):
+        work.write(f"data/{name}", [{"text": name}])
+    names = ["part-2.jsonl", "part-10.jsonl", "sub/x.json"]
+    assert work.texts("data") == [f"«{name}<|end|>»" for name in names]
+    assert work.texts("data/part-*") == work.texts("data")[:2]
+    assert "matches no file" in work.refusal("preview", *work.job("data/*.csv"))
+    assert "did you mean data/part-2.jsonl?" in work.refusal(
+        "preview", *work.job("data/part-2.json")
+    )
+
+
+def test_many_rows_keep_their_order_and_the_first_bad_one_is_reported(work):
+    rows = [{"text": f"{i:020}"} for i in range(20_000)]
+    assert [bytes(e["input_ids"][:-1]).decode() for e in work.examples(rows)] == [
+        r["text"] for r in rows
+    ]
+    rows[9_000:] = [{}] * 11_000
+    assert "rows.jsonl:9001: " in work.refusal("preview", *work.job(rows))
+
+
+def cached_file(work, *arguments):
+    return Path(work.run("fetch", *arguments).stdout.splitlines()[1].split(maxsplit=1)[1])
+
+
+def test_the_cache_is_keyed_by_content_tokenizer_template_and_settings(work):
+    job = work.job(ROWS)
+    first = cached_file(work, *job)
+    made = first.stat().st_mtime_ns
+    assert cached_file(work, *work.job(work.write("copy.jsonl", ROWS)), "--seed=1") == first
+    assert first.stat().st_mtime_ns == made
+
+    files = {first, cached_file(work, *job, "--max_length=20")}
+    files.add(cached_file(work, *job, "--completion_only_loss=false"))
+    for name in ("model/tokenizer.json", "model/chat_template.jinja", "rows.jsonl"):
+        work.write(name, (work.folder / name).read_text() + " ")
+        files.add(cached_file(work, *job))
+    assert len(files) == 6
+
+
+def test_a_damaged_cache_is_made_again_and_jobs_may_start_together(work):
+    job = work.job([{"text": str(i)} for i in range(5000)])
+    file = cached_file(work, *job)
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1])
+    processes = [work.start("fetch", *job) for _ in range(4)]
+    assert all(str(file) in process.communicate(timeout=60)[0] for process in processes)
+    assert file.read_bytes() == whole
+    assert sorted(path.suffix for path in file.parent.iterdir()) == ["", ".lock"]
+
+
+def test_a_cache_that_cannot_be_made_names_its_variable(work):
+    job = work.job(ROWS)
+    work.variables["XLAUNCH_CACHE_DIR"] = "rows.jsonl"
+    assert "set XLAUNCH_CACHE_DIR" in work.refusal("preview", *job)
+
+
+def test_a_held_out_fraction_is_spread_out_and_independent_of_the_seed(work):
+    rows = [{"input_ids": [i, i]} for i in range(100)]
+    kept = [e["input_ids"][0] for e in work.examples(rows, "--eval_fraction=0.2")]
+    assert kept == [e["input_ids"][0] for e in work.examples(rows, "--val_size=0.2", "--seed=7")]
+    assert kept == sorted(set(kept))
+    assert len(kept) == 80
+    assert 30 < sum(i < 50 for i in kept) < 50
+
+    output = work.run("fetch", *work.job(rows), "--eval_fraction=0.2").stdout
+    held = [row for i, row in enumerate(rows) if i not in kept]
+    held_out_file = Path(output.splitlines()[2].removeprefix("held out").strip())
+    assert held_out_file.read_bytes() == cached_file(work, *work.job(held)).read_bytes()
+    assert "has one row" in work.refusal("preview", *work.job(rows[:1]), "--eval_fraction=0.2")
+    both = ["--eval_fraction=0.2", "--eval_data_path=rows.jsonl"]
+    assert "exclude each other" in work.refusal("preview", *work.job(rows), *both)

@@ -1,0 +1,171 @@
+"""What each kind of row becomes. The built-in model's tokens are bytes, so examples read as text."""
+
+import json
+
+import pytest
+from support.preparing import Workspace, chat
+from support.product import shared
+
+QA = "<|user|>Q<|end|><|assistant|>«A<|end|>»"
+ALL_OF_QA = "«<|user|>Q<|end|><|assistant|>A<|end|>»"
+SYSTEM = "<|system|>S<|end|>"
+MESSAGES = {"messages": chat("Q", "A")}
+LONG_PROMPT = {"prompt": chat("Q", "A", "Q"), "completion": chat("", "A")[1:]}
+
+
+@pytest.fixture
+def work(tmp_path):
+    return Workspace(tmp_path)
+
+
+def test_each_format_is_recognised_without_flags(work):
+    parts = [{"type": "text", "text": "A"}]
+    cases = [
+        ({"text": "a {{ 7 * 7 }}"}, "«a {{ 7 * 7 }}<|end|>»"),
+        ({"Text": "a<|end|>", "messages": None}, "«a<|end|>»"),
+        ({"prompt": "Q", "completion": 42}, "Q«42<|end|>»"),
+        ({"prompt": "Q", "completion": ""}, "Q«<|end|>»"),
+        (MESSAGES, QA),
+        ({"messages": chat("{{ 1 }}", "{% x")}, QA.replace("Q", "{{ 1 }}").replace("A", "{% x")),
+        ({"messages": chat("Q", parts), "system": "S"}, SYSTEM + QA),
+        ({"messages": json.dumps(chat("Q", "A", "Q", "A"))}, QA + QA),
+        ({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]}, QA),
+        (LONG_PROMPT, ALL_OF_QA[1:-1] + QA),
+        ({"instruction": "Q", "input": None, "output": "A", "text": "unused"}, QA),
+        ({"instruction": "Q", "input": "I", "output": "A"}, QA.replace("Q", "Q\n\nI")),
+        ({"instruction": "Q", "output": "A", "history": [["Q", "A"]]}, QA + QA),
+        ({"system": "S", "user": "Q", "assistant": "A"}, SYSTEM + QA),
+        ({"input_ids": [97, 98]}, "«ab»"),
+        ({"input_ids": [97, 98], "labels": [-100, 98]}, "a«b»"),
+        ({"input_ids": [97, 98], "completion_mask": [0, 1]}, "a«b»"),
+        ({"input_ids": [0, 97, 256, 256], "attention_mask": [0, 1, 1, 0]}, "«a<|end|>»"),
+    ]
+    rows, expected = map(list, zip(*cases))
+    assert work.texts(rows) == expected
+
+
+def test_alpaca_rows_get_alpacas_prompt_without_a_chat_template(work):
+    (work.built_in_model() / "chat_template.jinja").unlink()
+    [text] = work.texts([{"instruction": "Q", "input": "I", "output": "A"}])
+    assert text.endswith("### Instruction:\nQ\n\n### Input:\nI\n\n### Response:\n«A<|end|>»")
+    assert "name one with --chat_template" in work.refusal("preview", *work.job([MESSAGES]))
+
+
+def test_the_switches_widen_the_loss(work):
+    rows = [{"prompt": "Q", "completion": "A"}, MESSAGES, LONG_PROMPT]
+    whole = ["«QA<|end|>»", ALL_OF_QA, ALL_OF_QA[:-1] + ALL_OF_QA[1:]]
+    assert work.texts(rows, "--completion_only_loss=false") == whole
+    assert work.texts(rows, "--assistant_only_loss=false")[:2] == ["Q«A<|end|>»", ALL_OF_QA]
+    assert work.texts(rows, "--completion_only_loss=false", "--assistant_only_loss")[2] == QA + QA
+    error = work.refusal("preview", *work.job([{"text": "a"}]), "--assistant_only_loss")
+    assert "assistant_only_loss is set, but the row is plain text" in error
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "{% for i in range(messages | length) %}{% set m = messages[i] %}BODY{% endfor %}",
+        "{% set all %}{% for m in messages %}BODY{% endfor %}{% endset %}{{ all }}",
+        "{% macro turn(m) %}BODY{% endmacro %}{% for m in messages %}{{ turn(m) }}{% endfor %}",
+    ],
+)
+def test_answers_are_found_however_the_template_loops(work, loop):
+    source = loop.replace("BODY", "<|{{ m.role }}|>{{ m.content }}<|end|>")
+    work.write("own.jinja", source + "{{ '<|assistant|>' if add_generation_prompt }}")
+    assert work.texts([{"messages": chat("Q", "A", "Q", "A")}], "--chat_template=own.jinja") == [
+        QA * 2
+    ]
+
+
+def test_a_template_that_hides_the_answers_or_never_ends_them_is_pointed_out(work):
+    job = [*work.job([MESSAGES]), "--chat_template=own.jinja"]
+    work.write("own.jinja", "{{ messages | map(attribute='content') | reverse | join(eos_token) }}")
+    assert "does not show where the answer in message 1 lies" in work.refusal("preview", *job)
+    work.write("own.jinja", "{% for m in messages %}{{ m.content }} {% endfor %}")
+    assert "will not learn to stop" in work.run("preview", *job).stderr
+
+
+def test_any_table_becomes_rows_through_templates(work):
+    rows = [
+        {"q": "{{ q }}", "the answer": "A", "hint": None},
+        {"q": "Q", "the answer": 1, "hint": "H"},
+    ]
+    recipe = """
+column_templates:
+  prompt: |
+    {{ q }}{% if hint %} ({{ hint }}){% endif %}
+  completion: '{{ row["the answer"] }}'
+"""
+    work.write("job.yaml", recipe)
+    assert work.texts(rows, "job.yaml") == ["{{ q }}\n«A<|end|>»", "Q (H)\n«1<|end|>»"]
+    assert work.texts(rows, "--dataset_text_field=q")[1] == "«Q<|end|>»"
+    error = work.refusal(
+        "preview", *work.job(rows), '--column_templates={"text": "{{ Q | trim }}"}'
+    )
+    assert 'rows.jsonl:1: column_templates.text:1: Q is not defined; the row has "q"' in error
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('{"text": "a"', "broken JSON"),
+        ('{"text": "a\\ud800"}', "broken JSON"),
+        ("{'text': 'a'}", "broken JSON"),
+        ("hello", '"hello" is not a JSON object'),
+        ('{"a": ' * 99 + "1" + "}" * 99, "nested deeper than the limit of 64"),
+        ('{"body": "a", "text": null}', 'the row has "body", "text" (null)'),
+        ('{"text": ["a"]}', "text is a list; it must be a string"),
+        ('{"messages": [{"role": "asistant", "content": "a"}]}', 'the role "asistant" is unknown'),
+        ('{"messages": [{"role": "user"}]}', 'messages[0]: has "role"; it needs role and content'),
+        ('{"input_ids": [1, 260]}', "input_ids[1] is 260, outside the model's vocabulary of 260"),
+        ('{"input_ids": [1, 2], "labels": [1, -1]}', "labels[1] is -1, outside"),
+        ('{"input_ids": [1, 2], "labels": [1]}', "labels has 1 entries and input_ids has 2"),
+        ('{"input_ids": [1.5]}', "input_ids[0] is 1.5; it must be a whole number"),
+    ],
+)
+def test_a_bad_row_gives_file_line_and_cause_or_is_skipped_on_request(work, row, cause):
+    job = work.job(work.write("bad.jsonl", f'{{"text": "a"}}\n\n{row}\n{{"text": "b"}}\n'))
+    error = work.refusal("preview", *job)
+    assert error.startswith("xlaunch: bad.jsonl:3:")
+    assert cause in error
+    for _ in ("fresh", "cached"):
+        result = work.run("preview", "--json", *job, "--skip_bad_rows")
+        assert len(result.stdout.splitlines()) == 2
+        assert "bad rows skipped: 1" in result.stderr
+
+
+def test_rows_keep_their_place_when_cut_or_empty(work):
+    rows = [{"text": "abcdef"}, {"prompt": "abcd", "completion": "e"}, {"text": ""}, {"text": "ab"}]
+    assert work.texts(rows, "--max_length=3") == ["«abc»", "abc", "\0", "«ab<|end|>»"]
+    result = work.run("preview", *work.job(rows), "--max_length=3")
+    assert "of 4 rows, 2 truncated to max_length=3 and 2 with nothing to learn" in result.stderr
+    assert "Example 1: 3 tokens (truncated), 2 learnt\na⟦bc⟧\n" in result.stdout
+    assert "3-4         3 ####" in result.stdout
+    error = work.refusal("preview", *work.job(rows[1:3]), "--max_length=3")
+    assert "no row has anything to learn within --max_length 3; raise it" in error
+
+
+def test_rows_of_ids_need_no_tokenizer_and_preview_needs_no_weights(work):
+    for name in ("tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        (work.built_in_model() / name).unlink()
+    assert " 5⟦ 6 7⟧" in work.run("preview", *work.job([{"input_ids": [5, 6, 7]}])).stdout
+    assert "has no tokenizer.json" in work.refusal("preview", *work.job([{"text": "a"}]))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "foundation-model-stack-fms-hf-tuning--multi_turn_chat.jsonl",
+        "hiyouga-LLaMA-Factory--identity.json",
+        "lm-sys-FastChat--dummy_conversation.json",
+    ],
+)
+def test_real_data_sets_teach_their_last_answer(work, name):
+    path = shared(f"corpus/data/{name}")
+    text = path.read_text()
+    rows = json.loads(text) if name.endswith(".json") else list(map(json.loads, text.splitlines()))
+    texts = work.texts(path, "--max_length=99999")
+    assert len(texts) == len(rows)
+    for row, text in zip(rows, texts):
+        last = (row.get("messages") or row.get("conversations") or [{"value": row["output"]}])[-1]
+        assert text.endswith(f"«{last.get('content') or last['value']}<|end|>»")
