@@ -127,15 +127,11 @@ def test_ids_equal_the_librarys(tmp_path, name):
 def test_a_token_is_learnt_if_it_reaches_into_the_completion(tmp_path, name):
     work, tokenizer = Workspace(tmp_path), build(name)
     save(work, tokenizer, eos_token=tokenizer.id_to_token(2))
-    prompts = [text + "é" for text in generate(300, 1)]
+    # Falcon lacks lead bytes of high planes, and the library's offsets drift where it drops one.
+    prompts = [text + "é" for text in generate(300, 1) if max(text) < "\U00040000"]
     completions = ["s" + text for text in generate(300, 2)]
     rows = [{"prompt": p, "completion": c} for p, c in zip(prompts, completions)]
 
-    if name == "qwen":
-        # The library's offsets drift under NFC, so it gets text that is normalized already.
-        prompts = list(map(tokenizer.normalizer.normalize_str, prompts))
-        completions = list(map(tokenizer.normalizer.normalize_str, completions))
-        tokenizer.normalizer = None
     for prompt, completion, example in zip(
         prompts, completions, work.examples(rows, model="model")
     ):

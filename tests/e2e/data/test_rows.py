@@ -1,4 +1,4 @@
-"""What each kind of row becomes. The built-in model's tokens are bytes, so examples read as text."""
+"""What each kind of row becomes. The built-in model has byte tokens, so examples read as text."""
 
 import json
 
