@@ -5,6 +5,7 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "launcher/monitor/post_mortem.h"
+#include "launcher/process/tree.h"
 
 namespace xlaunch {
 namespace {
@@ -34,9 +35,8 @@ Host::Host(const Setup& setup, Descriptor lifeline)
       supervisor_({.workers = setup.options.local_workers,
                    .native = setup.rendezvous.rules.native,
                    .shutdown_timeout = setup.options.shutdown_timeout}),
-      // Without its guardian the launcher has been killed, and leaves at once.
       signals_(loop_, std::move(lifeline), setup.signals,
-               {[this](int signal) { on_signal(signal); }, [this] { loop_.stop(); }}),
+               {[this](int signal) { on_signal(signal); }, [this] { abandon(); }}),
       rendezvous_(loop_, setup.rendezvous,
                   {[this](const Event& event) { dispatch({event}); },
                    [this](const std::string& text) { console_.announce(text); }}) {}
@@ -52,6 +52,7 @@ int Host::run() {
 }
 
 void Host::dispatch(const std::vector<Event>& events) {
+  if (status_) return;
   events_.insert(events_.end(), events.begin(), events.end());
   if (std::exchange(is_dispatching_, true)) return;
   for (; !events_.empty(); events_.pop_front()) {
@@ -123,6 +124,15 @@ void Host::on_signal(int signal) {
     console_.announce(fmt::format("{} was not passed to {}: with no handler it would be fatal",
                                   signal_name(signal), list_numbers("rank", spared)));
   }
+}
+
+// The launcher has been killed. Leaving the store spares the other nodes the wait for its time-out.
+void Host::abandon() {
+  if (status_) return loop_.stop();
+  status_ = 128 + SIGKILL;
+  monitor_timer_.cancel();
+  kill_descendants();
+  rendezvous_.close([this] { loop_.stop(); });
 }
 
 void Host::observe(TimePoint last_time) {

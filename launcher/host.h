@@ -37,6 +37,7 @@ class Host {
   void perform(const action::Finish& finish);
 
   void on_signal(int signal);
+  void abandon();
   void observe(TimePoint last_time);
   void flush(TimePoint last_progress, uint64_t written_bytes);
   void leave_error_file();

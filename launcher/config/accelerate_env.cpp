@@ -207,7 +207,7 @@ Variables accelerate_variables(const LaunchOptions& options) {
     const Setting* on = find_setting(given, mode.switch_name);
     if (on == nullptr) {
       name_idle_flags(given, mode.family, mode.switch_name);
-    } else if (options.cpu) {
+    } else if (options.cpu && options.given.at("cpu").origin == Setting::Origin::flag) {
       notice("{} has no effect on a script that runs on the CPU, as under accelerate",
              on->quoted());
     } else {
@@ -232,6 +232,10 @@ Variables accelerate_variables(const LaunchOptions& options) {
     name_idle_flags(given, fp8, "mixed_precision fp8");
   }
 
+  if (options.needs_gpus && !has_accelerator()) {
+    notice("{} asks for GPUs and none is visible; add --cpu to train together on the CPU",
+           options.needs_gpus->source);
+  }
   // Without this, each of several Accelerator()s on the CPU would train alone.
   const bool several = options.max_world_size() > 1;
   const bool use_cpu = options.cpu || (several && !distributed && !has_accelerator());

@@ -153,7 +153,8 @@ std::string Endpoint::text() const {
 }
 
 std::string random_id() {
-  std::random_device random;
+  // The default source asks the CPU what it can do, which takes milliseconds in a virtual machine.
+  std::random_device random("/dev/urandom");
   return fmt::format("{:08x}-{:04x}-{:04x}-{:04x}-{:04x}{:08x}", random(), random() & 0xffff,
                      random() & 0xffff, random() & 0xffff, random() & 0xffff, random());
 }

@@ -32,6 +32,8 @@ Pulse read_pulse(const fs::path& path) {
 }
 
 void create_heartbeat_file(const fs::path& path) {
+  // systemd may empty /dev/shm when the user logs out.
+  fs::create_directories(path.parent_path());
   const std::array<timespec, 2> epoch{};
   ::futimens(File::create(path, O_TRUNC).fd(), epoch.data());
 }

@@ -106,7 +106,9 @@ std::array<Route, 2> AttemptLogs::open_routes(int local_rank) {
         passes(logs.ranks_filter, rank)) {
       route.stream = index == 0 ? &console_.output() : &console_.errors();
     }
-    route.patterns = index == 0 ? logs.stdout_filters : logs.stderr_filters;
+    // torchrun filters only what is teed; without --tee that would be nothing.
+    if (teed || !logs.tee.any())
+      route.patterns = index == 0 ? logs.stdout_filters : logs.stderr_filters;
     route.raw =
         context_.options.local_workers == 1 && route.prefix.empty() && route.patterns.empty();
     if (folder_.empty()) continue;
@@ -116,7 +118,7 @@ std::array<Route, 2> AttemptLogs::open_routes(int local_rank) {
     if (!route.patterns.empty() && !filtered_.at(index)) {
       filtered_.at(index) = open_log(folder_ / ("filtered_" + name));
     }
-    route.filtered_log = filtered_.at(index);
+    if (!route.patterns.empty()) route.filtered_log = filtered_.at(index);
   }
   return routes;
 }

@@ -51,6 +51,10 @@ void Relay::drain() {
 
 void Relay::close() {
   drain();
+  finish();
+}
+
+void Relay::finish() {
   pipe_.reset();
   retry_.cancel();
   settle_.cancel();
@@ -63,7 +67,7 @@ bool Relay::read_once() {
   if (!pipe_) return false;
   static std::array<char, block_bytes> block;
   const ssize_t count = ::read(pipe_->fd(), block.data(), block.size());
-  if (count == 0) pipe_.reset();
+  if (count == 0) finish();
   if (count <= 0) return false;
 
   const std::string_view bytes(block.data(), count);

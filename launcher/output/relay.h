@@ -45,6 +45,7 @@ class Relay {
   void pump(Seconds retry_delay);
   // False when there is nothing more for now.
   bool read_once();
+  void finish();
   void split(std::string_view bytes);
   void end_line();
   void show_line(bool ends);

@@ -13,7 +13,7 @@ void Screen::show(const Line& line) {
     if (open_ && !owns_cursor) {
       // A bar will be drawn again, so on a terminal it gives way instead of piling up.
       bytes_ += is_terminal_ && open_is_bar_ ? "\r\033[K" : "\n";
-    } else if (line.redrawn) {
+    } else if (line.redrawn || owns_cursor) {
       bytes_ += '\r';
     }
     if (!(line.redrawn && line.text.empty())) bytes_ += line.prefix;

@@ -8,7 +8,9 @@
 
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 
+#include "env/devices.h"
 #include "env/error.h"
 #include "launcher/process/spawn.h"
 #include "launcher/process/tree.h"
@@ -36,6 +38,14 @@ Descriptor open_signals(const std::set<int>& signals) {
 
 void adopt_orphans() {
   if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) fail_with_errno("cannot become a subreaper");
+}
+
+// So that killing the launcher by its name or its arguments leaves one half to clean up.
+void rename_process(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  const std::string arguments = read_kernel_file("/proc/self/cmdline").value_or("");
+  if (arguments.empty() || std::strcmp(arguments.c_str(), program_invocation_name) != 0) return;
+  std::strncpy(program_invocation_name, name, arguments.size() - 1);
 }
 
 Exit guard(pid_t guarded, const sigset_t& signals, const Descriptor& lifeline) {
@@ -78,7 +88,7 @@ int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor
   if (guarded == 0) {
     lifeline.write = Descriptor();
     ::setsid();
-    ::prctl(PR_SET_NAME, "xl-supervisor");
+    rename_process("xl-supervisor");
     const int status = run_main([&] {
       adopt_orphans();
       return body(std::move(lifeline.read));

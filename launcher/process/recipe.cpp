@@ -1,6 +1,7 @@
 #include "launcher/process/recipe.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include "env/devices.h"
 #include "env/error.h"
@@ -49,6 +50,8 @@ WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
   if (!program.native) {
     // With it, Python prints its stack when it crashes, or is aborted for hanging.
     common_.try_emplace("PYTHONFAULTHANDLER", "1");
+    // Behind our pipes Python would hold back what it shows at once on a terminal.
+    if (::isatty(STDOUT_FILENO) != 0) common_.try_emplace("PYTHONUNBUFFERED", "1");
     if (options.as_accelerate) overlay(common_, accelerate_variables(options));
   }
   const Setting* gpu_ids = find_setting(options.given, "gpu_ids");

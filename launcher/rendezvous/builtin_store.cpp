@@ -12,6 +12,7 @@ namespace {
 using Kind = Store::Loss::Kind;
 
 constexpr Seconds greeting_timeout{3};
+constexpr Seconds probe_timeout{1};
 
 // Speaks the protocol of message.h over some channel.
 class MessageStore : public Store {
@@ -109,7 +110,10 @@ class RemoteStore final : public MessageStore {
         loop_, std::move(outcome.socket),
         Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
                              [this] { lose(Kind::unreachable, "the connection was closed"); }});
-    timer_.start(greeting_timeout, [this] {
+    // Rank 0 comes here only to learn who has taken its port.
+    const bool is_probe =
+        options_.backend == RendezvousOptions::Backend::fixed && options_.node_rank == 0;
+    timer_.start(is_probe ? probe_timeout : greeting_timeout, [this] {
       lose(server_nonce_.empty() ? Kind::foreign : Kind::unreachable, "no xlaunch answers there");
     });
   }

@@ -54,13 +54,8 @@ class EtcdStore final : public Store {
       stream.prefix = prefix;
       stream.revision = number_at(reply.at("header"), "revision");
       open(stream);
-      for (const Json& entry : reply.value("kvs", Json::array())) {
-        if (deliver(entry) || prefix != "job/") continue;
-        return lose(Kind::refused,
-                    "its job token differs; give every node the same one, and each "
-                    "job an --rdzv_id of its own");
-      }
-      listener_.on_synced(prefix);
+      for (const Json& entry : reply.value("kvs", Json::array())) deliver(entry);
+      if (!lost_) listener_.on_synced(prefix);
     });
   }
 
@@ -82,7 +77,7 @@ class EtcdStore final : public Store {
   void close(Callback done) override {
     if (lost_ || lease_.empty()) return done();
     ticker_.cancel();
-    streams_.clear();
+    hang_up_streams();
     request("/v3/lease/revoke", {{"ID", lease_}}, [done](const Json& /*reply*/) { done(); });
   }
 
@@ -229,7 +224,7 @@ class EtcdStore final : public Store {
         stream.revision = number_at(event.at("kv"), "mod_revision");
         if (event.value("type", "PUT") == "PUT") {
           deliver(event.at("kv"));
-        } else {
+        } else if (!lost_) {
           listener_.on_change(key_of(event.at("kv")), std::nullopt);
         }
       }
@@ -240,15 +235,21 @@ class EtcdStore final : public Store {
     return from_base64(entry.value("key", "")).substr(root_.size());
   }
 
-  // False if the value is not from a holder of the token.
-  bool deliver(const Json& entry) {
+  void deliver(const Json& entry) {
+    if (lost_) return;
     const std::string key = key_of(entry);
     std::string value = from_base64(entry.value("value", ""));
     const std::string signature = value.substr(0, signature_bytes);
     value.erase(0, signature_bytes);
-    if (!is_same_signature(signature, sign(options_.token, {root_ + key, value}))) return false;
-    listener_.on_change(key, value);
-    return true;
+    if (is_same_signature(signature, sign(options_.token, {root_ + key, value}))) {
+      has_seen_holder_ = true;
+      listener_.on_change(key, value);
+    } else if (!has_seen_holder_ && number_at(entry, "lease") != 0) {
+      // The first sign of life is another token's, so the stranger here is this node.
+      lose(Kind::refused,
+           "its job token differs; give every node the same one, and each job an --rdzv_id of its "
+           "own");
+    }
   }
 
   void lose(Kind kind, const std::string& reason) {
@@ -256,11 +257,16 @@ class EtcdStore final : public Store {
     ticker_.cancel();
     request_timer_.cancel();
     connection_.reset();
+    hang_up_streams();
+    listener_.on_lost({kind, reason});
+  }
+
+  // The streams themselves stay, since one of them may be delivering.
+  void hang_up_streams() {
     for (Stream& stream : streams_) {
       stream.connection.reset();
       stream.retry.cancel();
     }
-    listener_.on_lost({kind, reason});
   }
 
   Loop& loop_;
@@ -280,6 +286,7 @@ class EtcdStore final : public Store {
   std::list<Stream> streams_;
   Timer ticker_;
   int silent_ticks_ = 0;
+  bool has_seen_holder_ = false;
   bool lost_ = false;
 };
 

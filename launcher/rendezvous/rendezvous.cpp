@@ -58,7 +58,7 @@ void Rendezvous::on_change(std::string_view key, std::optional<std::string_view>
     follow_leader();
   } else if (key == keys::job) {
     session_->stored = value ? read_job(*value) : std::nullopt;
-    if (value && !session_->stored) {
+    if (value && !session_->stored && !session_->leader_id.empty()) {
       return give_up(refusal_status,
                      fmt::format("the job at {} is led by another version of xlaunch "
                                  "than {}'s; install one on all nodes",
@@ -163,17 +163,17 @@ void Rendezvous::publish(const Report& report) {
   const bool has_started =
       report.attempt != node_.report.attempt && report.activity == Report::Activity::running;
   node_.report = report;
-  if (has_started) reserved_port_ = Descriptor();
+  if (has_started) offered_port_.socket = Descriptor();
   if (!has_started && session_->enrolled && !session_->ended) write_record();
 }
 
 void Rendezvous::write_record() {
   if (options_.standalone() && options_.endpoints.front().port != 0) {
     node_.port = options_.endpoints.front().port;
-  } else if (!reserved_port_ && node_.report.activity != Report::Activity::running) {
-    reserved_port_ = bind_port(options_.standalone() ? "localhost" : "", 0);
-    if (!reserved_port_) fail_with_errno("cannot find a free port");
-    node_.port = Address::local_of(reserved_port_.get()).port();
+  } else if (!offered_port_.socket && node_.report.activity != Report::Activity::running) {
+    offered_port_ = Port::take(options_.standalone(), 0);
+    if (!offered_port_.socket) fail_with_errno("cannot find a free port");
+    node_.port = Address::local_of(offered_port_.socket.get()).port();
   }
   session_->store->put(keys::node_prefix + node_.member.id, to_record(node_));
 }
@@ -199,6 +199,7 @@ std::string Rendezvous::master_addr(const Job& job) const {
   if (job.members.size() == 1) return "127.0.0.1";
   if (!job.master_addr.empty() && !is_loopback(job.master_addr)) return job.master_addr;
   // The first node shares a machine with the store, which this one knows how to reach.
+  if (is_loopback(endpoint) && !venue_.reached_at().empty()) return venue_.reached_at();
   const std::string& first_host = job.members.front().host;
   const bool is_spread = std::ranges::any_of(
       job.members, [&](const Member& member) { return member.host != first_host; });
@@ -222,7 +223,10 @@ void Rendezvous::on_lost(const Store::Loss& loss) {
   if (!job_) {
     const bool is_sure =
         options_.backend == Backend::fixed || steady_now() - waiting_since_ > Seconds(5);
-    if (loss.kind == Kind::foreign && request_.surroundings.may_host && is_sure) {
+    // We could not have the port, and no coordinator has it.
+    const bool is_held =
+        loss.kind == Kind::foreign || (loss.kind == Kind::absent && retry_delay_ >= last_retry);
+    if (is_held && request_.surroundings.may_host && is_sure && !venue_.is_host()) {
       refuse_port(options_, EADDRINUSE);
     }
     return retry(loss.reason);

@@ -19,7 +19,7 @@ class Rendezvous final : private Store::Listener {
  public:
   struct Request {
     const RendezvousOptions& options;
-    Surroundings surroundings;
+    const Surroundings& surroundings;
     Coordinator::Rules rules;
     // Its id is filled in.
     Member member;
@@ -84,8 +84,8 @@ class Rendezvous final : private Store::Listener {
   std::string name_;
   std::string identity_;
   Node node_;
-  // Holds the port that the node offers, until workers need it.
-  Descriptor reserved_port_;
+  // For the workers' store. Its socket is closed when they start.
+  Port offered_port_;
 
   std::optional<Session> session_;
   int sessions_ = 0;

@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -34,6 +35,25 @@ Descriptor bind_address(const Address& address, bool reusable) {
   socket = Descriptor();
   errno = code;
   return socket;
+}
+
+Descriptor bind_port(bool loopback_only, uint16_t port) {
+  // A named port may linger from the last run. A free one must be ours alone.
+  const auto bind_to = [&](const std::string& host) {
+    return bind_address(resolve(host, port, /*numeric_only=*/true).at(0), port != 0);
+  };
+  if (loopback_only) return bind_to("127.0.0.1");
+  Descriptor socket = bind_to("::");
+  return socket || errno == EADDRINUSE ? std::move(socket) : bind_to("0.0.0.0");
+}
+
+// An abstract socket's name has the scope of a port, needs no file and goes with its owner.
+bool claim_port(uint16_t port, Descriptor& claim) {
+  sockaddr_un name{.sun_family = AF_UNIX};
+  ("xlaunch/port/" + std::to_string(port)).copy(name.sun_path + 1, sizeof name.sun_path - 1);
+  claim = Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return ::bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0 ||
+         errno != EADDRINUSE;
 }
 
 }  // namespace
@@ -100,14 +120,17 @@ bool is_this_machine(const std::string& host) {
   });
 }
 
-Descriptor bind_port(const std::string& host, uint16_t port) {
-  // A named port may linger from the last run. A free one must be ours alone.
-  const auto bind_to = [&](const std::string& numeric_host) {
-    return bind_address(resolve(numeric_host, port, /*numeric_only=*/true).at(0), port != 0);
-  };
-  if (is_loopback(host)) return bind_to(host == "localhost" ? "127.0.0.1" : host);
-  Descriptor socket = bind_to("::");
-  return socket || errno == EADDRINUSE ? std::move(socket) : bind_to("0.0.0.0");
+Port Port::take(bool loopback_only, uint16_t number) {
+  // Those that are promised stay bound meanwhile, so that the kernel offers others.
+  std::vector<Descriptor> promised;
+  for (;;) {
+    Port port{bind_port(loopback_only, number)};
+    if (!port.socket || claim_port(Address::local_of(port.socket.get()).port(), port.claim))
+      return port;
+    errno = EADDRINUSE;
+    if (number != 0) return {};
+    promised.push_back(std::move(port.socket));
+  }
 }
 
 }  // namespace xlaunch

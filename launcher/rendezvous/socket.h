@@ -36,8 +36,15 @@ std::string interface_of(const std::string& numeric_host);
 // Whether `host` is one of this machine's names or addresses. Blocks on the name service.
 bool is_this_machine(const std::string& host);
 
-// A socket bound to `port`, or a free one for 0: on `host` if that is loopback, else on every
-// address. Empty, with errno set, if the port cannot be had.
-Descriptor bind_port(const std::string& host, uint16_t port);
+// A TCP port that no other program has, and no other launcher has promised to its workers.
+struct Port {
+  // Bound, but not listening. Empty, with errno set, if the port cannot be had.
+  Descriptor socket;
+  // Keeps other launchers off the port while the socket is closed and no worker has bound it yet.
+  Descriptor claim;
+
+  // Any free one for 0.
+  static Port take(bool loopback_only, uint16_t number);
+};
 
 }  // namespace xlaunch

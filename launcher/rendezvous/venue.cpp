@@ -55,14 +55,18 @@ bool gloo_would_take_loopback() {
 Surroundings survey(const RendezvousOptions& options) {
   const Endpoint& endpoint = options.endpoints.front();
   if (options.standalone()) {
+    if (endpoint.port == 0) return {.may_host = true};
     // c10d's store binds every address, so all of them must be free.
-    if (endpoint.port != 0 && !bind_port("", endpoint.port)) refuse_port(options, errno);
-    return {.may_host = true};
+    Port port = Port::take(/*loopback_only=*/false, endpoint.port);
+    if (!port.socket) refuse_port(options, errno);
+    return {.may_host = true, .port_claim = std::move(port.claim)};
   }
-  const bool is_local_job = options.backend != Backend::etcd && is_loopback(endpoint.host);
-  return {.may_host = may_host(options),
-          .gloo_needs_interface =
-              !is_local_job && !get_variable("GLOO_SOCKET_IFNAME") && gloo_would_take_loopback()};
+  const bool hosts = may_host(options);
+  const bool may_have_remote_peers =
+      hosts || !is_loopback(endpoint.host) || !options.local_addr.empty();
+  return {.may_host = hosts,
+          .gloo_needs_interface = may_have_remote_peers && !get_variable("GLOO_SOCKET_IFNAME") &&
+                                  gloo_would_take_loopback()};
 }
 
 void refuse_port(const RendezvousOptions& options, int error_code) {
@@ -74,8 +78,8 @@ void refuse_port(const RendezvousOptions& options, int error_code) {
 
 bool Venue::try_to_host() {
   if (is_host_ || options_.standalone()) return is_host_ = true;
-  const Endpoint& endpoint = options_.endpoints.front();
-  Descriptor listener = bind_port(endpoint.host, endpoint.port);
+  // Even for "localhost": node 0 is often given that, and the others its real address.
+  Descriptor listener = Port::take(/*loopback_only=*/false, options_.endpoints.front().port).socket;
   if (!listener || ::listen(listener.get(), SOMAXCONN) != 0) {
     if (errno != EADDRINUSE) refuse_port(options_, errno);
     return false;

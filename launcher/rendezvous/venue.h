@@ -17,6 +17,8 @@ struct Surroundings {
   bool may_host = false;
   // Gloo, left alone, would offer its peers a loopback address.
   bool gloo_needs_interface = false;
+  // On the port that a one-node job has named. See Port.
+  Descriptor port_claim;
 };
 
 // Refuses a one-node job whose port is taken.

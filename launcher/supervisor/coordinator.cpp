@@ -326,7 +326,7 @@ void Coordinator::conclude_failure(const Failure& cause) {
     return end(status, job_.restarts > 0 ? spent : "");
   }
   if (progressed || now_ - attempt_start_ > healthy_run) job_.streak = 0;
-  const Seconds delay(job_.streak == 0 ? 0 : std::ldexp(0.25, std::min(job_.streak, 16)));
+  const Seconds delay(job_.streak == 0 ? 0 : std::ldexp(0.05, std::min(job_.streak, 16)));
   ++job_.streak;
   ++job_.restarts;
   const Seconds backoff = std::min(delay, longest_backoff);
