@@ -18,6 +18,7 @@ function(xlaunch_tests name)
 endfunction()
 
 xlaunch_tests(env FOLDERS env)
+add_subdirectory(launcher)
 xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 
 if(XLAUNCH_RUNTIME)

@@ -1,0 +1,223 @@
+"""Failures, signals and hangs on one node, with real process trees."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.launching import NATIVE_JOB, is_alive, wait_until
+from support.product import XLAUNCH, require
+
+TWO = "--nproc-per-node=2"
+# A worker, its child, and an orphan in a session of its own that ignores polite signals.
+TREE = """
+sleep 600 & echo $! > child.$RANK
+(setsid sh -c 'trap "" TERM INT HUP; echo $$ > daemon.$RANK; exec env -i sleep 600' &)
+echo $$ > worker.$RANK
+await end
+"""
+
+
+def tree_pids(lab):
+    return [lab.pid_in(f"{name}.{r}") for name in ("worker", "child", "daemon") for r in (0, 1)]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_no_descendant_survives_a_signal(lab, name):
+    job = lab.start(TWO, "--shutdown-timeout=0.3", lab.script(TREE))
+    pids = tree_pids(lab)
+    job.send(signal.Signals[name]).finish(128 + signal.Signals[name])
+    assert not any(map(is_alive, pids))
+
+
+@pytest.mark.parametrize("victim", ["launcher", "process group", "supervisor"])
+def test_no_descendant_survives_sigkill(lab, victim):
+    script = lab.script(f"echo $XLAUNCH_HEARTBEAT_FILE\n{TREE}")
+    job = lab.start(TWO, script, start_new_session=True)
+    pids = [*tree_pids(lab), job.supervisor_pid()]
+    job.expect("heartbeat", 2)
+    assert "xlaunch" not in Path(f"/proc/{pids[-1]}/cmdline").read_text()
+    os.kill({"launcher": job.pid, "process group": -job.pid, "supervisor": pids[-1]}[victim], 9)
+    job.finish(137 if victim == "supervisor" else -9)
+    wait_until(lambda: not any(map(is_alive, pids)))
+    assert not Path(job.out.split()[1]).parent.exists()
+
+
+def test_no_descendant_survives_success_even_without_pidfd(lab):
+    require(shutil.which("strace"), "needs strace, to take pidfd away")
+    calls = "pidfd_open,pidfd_send_signal,clone3,close_range"
+    old_kernel = (
+        "strace",
+        "-f",
+        "-o",
+        "calls",
+        f"-etrace={calls}",
+        f"-einject={calls}:error=ENOSYS",
+    )
+    job = lab.start(TWO, lab.script(TREE), program=(*old_kernel, XLAUNCH))
+    pids = tree_pids(lab)
+    lab.write("end", "")
+    job.finish()
+    assert not any(map(is_alive, pids))
+
+
+def test_a_wrapped_program_gets_the_shutdown_timeout_to_save(lab):
+    inner = lab.script("trap 'echo saving; await go; echo saved; exit' TERM; echo up; await never")
+    job = lab.start(lab.script(f"{inner}; true")).expect("up")
+    job.send(signal.SIGTERM).expect("saving")
+    lab.write("go", "")
+    assert "saved" in job.finish(143).out
+
+
+def test_a_stubborn_worker_is_killed_after_the_timeout_or_a_second_interrupt(lab):
+    script = lab.script("trap '' TERM INT; echo up; exec sleep 600")
+    job = lab.start("--shutdown-timeout=0.2", script).expect("up").send(signal.SIGTERM)
+    assert "outlasted --shutdown_timeout" in job.finish(143).err
+    job = lab.start("--shutdown-timeout=600", script).expect("up").send(signal.SIGINT)
+    job.expect("Ctrl-C again").send(signal.SIGINT).finish(130)
+
+
+def test_user_signals_reach_those_that_handle_them_and_end_nothing(lab):
+    handler = lab.script("trap 'echo one' USR1; trap 'echo two' USR2; echo up; await end")
+    script = lab.script(f"[ $RANK = 0 ] && {{ {handler}; exit; }}; echo up; exec sleep 600")
+    job = lab.start(TWO, script).expect("up", 2)
+    job.send(signal.SIGUSR1).expect("[rank0]: one").expect("SIGUSR1 was not passed to rank 1")
+    job.send(signal.SIGUSR2).expect("[rank0]: two")
+    assert "failure" not in job.send(signal.SIGTERM).finish(143).err
+
+
+def test_nohup_holds_for_the_launcher_and_its_workers(lab):
+    script = lab.script("kill -HUP $$; trap 'echo still' USR1; echo up; await end")
+    job = lab.start(script, program=("nohup", XLAUNCH)).expect("up")
+    job.send(signal.SIGHUP).send(signal.SIGUSR1).expect("still")
+    lab.write("end", "")
+    job.finish()
+
+
+def test_the_first_failure_is_named_and_gives_the_status(lab):
+    script = lab.script("""
+        [ $RANK = 1 ] && { await up.0; await up.2; echo the cause >&2; exit 42; }
+        [ $RANK = 2 ] && trap 'exit 3' TERM
+        touch up.$RANK; await never""")
+    summary = lab.run("--nproc-per-node=3", script, status=42).err.partition("first failure: ")[2]
+    assert summary.startswith(f"rank 1 on {os.uname().nodename} (pid ")
+    assert "exited with status 42\n" in summary
+    assert "    | the cause\n" in summary
+    assert summary.endswith("failed after it: rank 2\n")
+
+
+def test_an_out_of_memory_kill_is_told_from_another_sigkill(lab):
+    assert "sent by another process" in lab.run(lab.script("kill -9 $$"), status=137).err
+
+    allowed = subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode == 0
+    require(allowed, "needs root, to stand in for the kernel's cgroup files")
+    count = (
+        "for f in memory.events memory/memory.events; do echo oom_kill $1 >/sys/fs/cgroup/$f; done"
+    )
+    count = lab.script(count)
+    machine = lab.script(
+        f'mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && {count} 4 && exec "$@"'
+    )
+    job = lab.run(
+        lab.script(f"{count} 5; kill -9 $$"),
+        program=("unshare", "--mount", machine, XLAUNCH),
+        status=137,
+    )
+    assert "ran out of memory" in job.err
+
+
+def test_restarts_count_up_within_the_budget(lab):
+    script = lab.script('echo $TORCHELASTIC_RESTART_COUNT; [ $TORCHELASTIC_RESTART_COUNT = "$1" ]')
+    assert lab.run(script, 1, status=1).out == "0\n"
+    assert lab.run("--max-restarts=5", script, 2).out == "0\n1\n2\n"
+    assert "giving up after 1 restart" in lab.run("--max-restarts=1", script, 2, status=1).err
+
+
+def test_error_json_names_the_cause_and_is_left_for_an_outer_launcher(lab):
+    error = {"message": "KeyError: 'x'", "extraInfo": {"py_callstack": "stack", "timestamp": "17"}}
+    lab.write("error.json", json.dumps({"message": error}))
+    script = lab.script("cp error.json $TORCHELASTIC_ERROR_FILE; exit 3")
+    job = lab.run(script, status=3, env={"TORCHELASTIC_ERROR_FILE": "outer.json"})
+    assert "status 3: KeyError: 'x'" in job.err
+    assert json.loads((lab.folder / "outer.json").read_text()) == {
+        "message": error | {"errorCode": 3}
+    }
+
+
+def test_a_stopped_program_is_found_behind_its_wrapper(lab):
+    inner = lab.script("[ $RANK = 1 ] && kill -STOP $$; exec sleep 600")
+    job = lab.run(TWO, "--hang_timeout=0.5", lab.script(f"{inner}; true"), status=137)
+    assert "first failure: rank 1 " in job.err
+    assert "has been stopped by a signal" in job.err
+
+
+def test_a_script_that_stops_beating_is_named_and_shows_its_stack(lab):
+    script = lab.write(
+        "beat.py",
+        """import os, time
+def stuck_here(): time.sleep(600)
+while True:
+    os.utime(os.environ["XLAUNCH_HEARTBEAT_FILE"])
+    stuck_here() if os.environ["RANK"] == "1" else time.sleep(0.02)
+""",
+    )
+    job = lab.run(TWO, "--hang_timeout=1.5", script, status=134)
+    assert "first failure: rank 1 " in job.err
+    assert "has sent no heartbeat" in job.err
+    assert "in stuck_here" in job.err
+
+
+def test_the_silence_limit_ends_a_quiet_job(lab):
+    job = lab.run(TWO, "--silence_timeout=0.3", "sleep", "600", status=134)
+    assert "no rank has printed or sent a heartbeat for 0.3 s" in job.err
+
+
+def native(lab, *arguments):
+    return lab.start(TWO, *arguments, program=(NATIVE_JOB,))
+
+
+def test_a_native_refusal_is_one_line_and_final(lab):
+    assert native(lab, "worker", "refuse").finish(2).err == "xlaunch: rows.jsonl:3: broken\n"
+
+
+def test_a_native_job_restarts_until_it_stops_making_progress(lab):
+    job = native(lab, "worker", "kill_once").finish()
+    assert "\nattempt 1 at 127.0.0.1" in f"\n{job.out}"
+    assert "saved" not in job.out
+    job = native(lab, "worker", "fail").finish(1)
+    assert job.err.count("status 1: the loss is NaN") == 2
+    assert "no progress between" in job.err
+    assert "giving up after 3 restart" in native(lab, "worker", "fail_later").finish(1).err
+
+
+@pytest.mark.parametrize("target", ["launcher", "worker"])
+def test_native_workers_save_on_sigterm_and_are_not_restarted(lab, target):
+    job = native(lab, "worker", "none").expect("attempt 0", 2)
+    os.kill(job.pid if target == "launcher" else int(job.out.split()[-1]), signal.SIGTERM)
+    assert job.finish(143).out.count("saved") == 2
+    assert job.err == "xlaunch: stopped by SIGTERM\n"
+
+
+def test_a_stuck_native_rank_is_named_against_those_that_wait(lab):
+    job = native(lab, "--hang_timeout=1.5", "worker", "hang_once").finish()
+    assert "first failure: rank 1 " in job.err
+    assert "is stuck in the backward pass at update 3" in job.err
+    assert "only waiting for it: rank 0" in job.err
+    assert "nanosleep" in job.err
+
+
+def test_a_deadlock_blames_nobody(lab):
+    job = native(lab, "--hang_timeout=1", "--max_restarts=0", "worker", "deadlock").finish(134)
+    assert "every rank waits for a peer, the first in the backward pass at update 3" in job.err
+
+
+def test_the_step_before_training_is_captured_and_dies_with_the_launcher(lab):
+    job = native(lab, "capture", lab.script("echo $GIVEN; echo note >&2; exit 2")).finish(2)
+    assert (job.out, job.err) == ("captured yes\n", "note\n")
+    job = native(lab, "capture", lab.script("echo $$ > pid; exec sleep 600"))
+    pid = lab.pid_in("pid")
+    job.send(signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid))

@@ -1,0 +1,81 @@
+#include <fmt/format.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <cstdlib>
+
+#include "env/cgroup.h"
+#include "env/devices.h"
+#include "env/worker_env.h"
+#include "tests/support/refusal.h"
+#include "tests/support/scratch.h"
+
+namespace xlaunch::test {
+namespace {
+
+using Names = std::vector<std::string>;
+
+TEST_CASE("a container sees the GPUs that it has devices for, within CUDA_VISIBLE_DEVICES") {
+  const Scratch root;
+  ::unsetenv("CUDA_VISIBLE_DEVICES");
+  CHECK_FALSE(has_accelerator(root.path()));
+  for (const int minor : {0, 1, 2}) {
+    root.write(fmt::format("proc/driver/nvidia/gpus/0000:{}b:00.0/information", minor),
+               fmt::format("Model: \t\t X\nGPU UUID: \t GPU-a{0}\nDevice Minor: \t {0}\n", minor));
+    if (minor != 0) root.write(fmt::format("dev/nvidia{}", minor), "");
+  }
+  root.write("sys/bus/pci/devices/0000:2b:00.0/local_cpulist", "4-5,12\n");
+  CHECK(visible_gpus(root.path()) == Names{"0", "1"});
+  CHECK(cpus_near_gpu("1", root.path()) == std::vector{4, 5, 12});
+  CHECK(cpus_near_gpu("GPU-a2", root.path()) == std::vector{4, 5, 12});
+
+  for (const auto& [chosen, visible] : std::vector<std::pair<const char*, Names>>{
+           {"1, 0", {"1", "0"}}, {"0,5,1", {"0"}}, {"", {}}, {"-1", {}}, {"GPU-a2", {"GPU-a2"}}}) {
+    ::setenv("CUDA_VISIBLE_DEVICES", chosen, 1);
+    CHECK(visible_gpus(root.path()) == visible);
+  }
+  ::unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+TEST_CASE("a version 2 cgroup has the tightest quota of its ancestors") {
+  const Scratch root;
+  root.write("proc/self/cgroup", "0::/job/step\n");
+  root.write("sys/fs/cgroup/job/step/cpu.max", "max 100000\n");
+  CHECK_FALSE(Cgroup(root.path()).cpu_quota());
+  root.write("sys/fs/cgroup/job/cpu.max", "250000 100000\n");
+  root.write("sys/fs/cgroup/job/step/memory.events", "oom 9\noom_kill 3\noom_group_kill 0\n");
+  CHECK(Cgroup(root.path()).cpu_quota() == 2.5);
+  CHECK(Cgroup(root.path()).oom_kills() == 3);
+}
+
+TEST_CASE("a version 1 cgroup is found at the mount point of a container") {
+  const Scratch root;
+  root.write("proc/self/cgroup",
+             "5:cpuset:/x\n4:memory:/docker/a\n3:cpu,cpuacct:/docker/a\n0::/\n");
+  root.write("proc/vmstat", "pgfault 1\noom_kill 70\n");
+  CHECK(Cgroup(root.path()).oom_kills() == 70);
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "400000\n");
+  root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  root.write("sys/fs/cgroup/memory/memory.oom_control",
+             "oom_kill_disable 0\nunder_oom 0\noom_kill 2\n");
+  CHECK(Cgroup(root.path()).cpu_quota() == 4);
+  CHECK(Cgroup(root.path()).oom_kills() == 2);
+}
+
+TEST_CASE("a worker reads what the launcher writes, and refuses contradictions") {
+  const auto written = WorkerEnv{4, 6, 1, 3, 1, 2, "gpu-a", 29500, false, "run", 2}.variables();
+  const auto read_with = [&](const char* name, const char* value) {
+    for (const auto& entry : written) ::setenv(entry.first.c_str(), entry.second.c_str(), 1);
+    ::setenv(name, value, 1);
+    return WorkerEnv::from_environment();
+  };
+  CHECK(read_with("RANK", "4").variables() == written);
+  CHECK_REFUSED(read_with("WORLD_SIZE", ""), "WORLD_SIZE is not set");
+  CHECK_REFUSED(read_with("RANK", "6"), "RANK=6 is not a whole number from 0 to 5");
+  CHECK_REFUSED(read_with("LOCAL_WORLD_SIZE", "7"), "LOCAL_WORLD_SIZE=7");
+  CHECK_REFUSED(read_with("GROUP_WORLD_SIZE", "1"), "GROUP_WORLD_SIZE=1");
+  CHECK_REFUSED(read_with("MASTER_PORT", "80x"), "MASTER_PORT=80x");
+  for (const auto& entry : written) ::unsetenv(entry.first.c_str());
+}
+
+}  // namespace
+}  // namespace xlaunch::test
