@@ -53,6 +53,10 @@ ModelSource::ModelSource(const ModelSpec& spec) {
   }
 }
 
+void ModelSource::fetch(const std::string& name) {
+  if (repository_ && !repository_->fetch(name)) repository_->refuse_missing(name);
+}
+
 void ModelSource::fetch_companions() {
   if (!repository_) return;
   for (const std::string& name : companion_files()) repository_->fetch(name);
@@ -62,9 +66,7 @@ void ModelSource::fetch_weights() {
   if (!repository_) return;
   if (repository_->is_cached(weights_index_file) || !repository_->fetch(single_weights_file)) {
     if (!repository_->fetch(weights_index_file)) repository_->refuse_missing(single_weights_file);
-    for (const std::string& name : files_in_index(folder_ / weights_index_file)) {
-      if (!repository_->fetch(name)) repository_->refuse_missing(name);
-    }
+    for (const std::string& name : files_in_index(folder_ / weights_index_file)) fetch(name);
   }
   repository_->mark_complete();
 }

@@ -18,6 +18,8 @@ class ModelSource {
   const std::filesystem::path& folder() const { return folder_; }
   bool is_local() const { return !repository_; }
 
+  // Refuses a Hub model that lacks this file.
+  void fetch(const std::string& name);
   void fetch_companions();
   void fetch_weights();
 

@@ -1,6 +1,7 @@
 #include "apps/prepare/prepare.h"
 
 #include <limits>
+#include <ranges>
 
 #include "apps/prepare/model_source.h"
 #include "apps/prepare/quick_start.h"
@@ -20,8 +21,27 @@ struct Data {
   std::vector<fs::path> files;
 };
 
-Data find_data(const std::string& path, std::string name) {
-  return {std::move(name), path.empty() ? std::vector<fs::path>() : find_data_files(path)};
+struct JobData {
+  Data train;
+  Data eval;  // perhaps without files
+};
+
+Data find_data(const std::string& path) {
+  constexpr size_t files_named = 5;
+  Data data{path, path.empty() ? std::vector<fs::path>() : find_data_files(path)};
+  // A folder may hold a test set beside the training set.
+  if (data.files.size() > 1) {
+    std::string names;
+    for (const fs::path& file : data.files | std::views::take(files_named))
+      names += " " + file.string();
+    notice("{}: reading {} files:{}{}", path, data.files.size(), names,
+           data.files.size() > files_named ? " ..." : "");
+  }
+  return data;
+}
+
+JobData find_job_data(const DataSpec& spec) {
+  return {find_data(spec.path), find_data(spec.eval_path)};
 }
 
 void check_data_settings(const JobSpec& job) {
@@ -96,9 +116,10 @@ void check_weights(const fs::path& folder, const Inputs& inputs) {
   }
 }
 
-Inputs prepare_model(Inputs inputs, const JobSpec& job, const Data& train, const Data& eval,
-                     Weights weights) {
-  ModelSource source(job.model);
+Inputs prepare_model(ModelSource source, std::string model_name, const JobData& data,
+                     const JobSpec& job, Weights weights) {
+  const auto& [train, eval] = data;
+  Inputs inputs{.model_name = std::move(model_name), .data_name = train.name};
   const fs::path config_file = source.folder() / "config.json";
   const bool trains = weights == Weights::needed;
   const ModelConfig config = trains ? read_model_config(config_file)
@@ -130,22 +151,25 @@ Inputs prepare_model(Inputs inputs, const JobSpec& job, const Data& train, const
 }
 
 Inputs prepare_quick_start(JobSpec job, Weights weights) {
+  const bool has_own_eval = !job.data.eval_path.empty();
   use_quick_start_data(job.data);
-  const Data train = find_data(job.data.path, "the quick start's conversations");
-  const bool is_own_eval = job.settings.find("eval_data_path") != nullptr;
-  const Data eval = find_data(job.data.eval_path,
-                              is_own_eval ? job.data.eval_path : "the quick start's held-out rows");
+  JobData data = find_job_data(job.data);
+  data.train.name = "the quick start's conversations";
+  if (!has_own_eval) data.eval.name = "the quick start's held-out rows";
   try {
     job.model.name_or_path = quick_start_model;
-    return prepare_model({quick_start_model, train.name}, job, train, eval, weights);
+    ModelSource source(job.model);
+    source.fetch("tokenizer.json");
+    source.fetch("tokenizer_config.json");
+    return prepare_model(std::move(source), quick_start_model, data, job, weights);
   } catch (const hub::Unavailable& cause) {
     notice("{}", cause.what());
     notice("the quick start uses a small built-in model instead, which learns from scratch");
   }
-  job.model = {.name_or_path = built_in_model_folder(), .revision = "main"};
-  return prepare_model(
-      {.model_name = "built-in Llama", .data_name = train.name, .built_in_model = true}, job, train,
-      eval, weights);
+  const ModelSpec built_in{.name_or_path = built_in_model_folder(), .revision = "main"};
+  Inputs inputs = prepare_model(ModelSource(built_in), "built-in Llama", data, job, weights);
+  inputs.built_in_model = true;
+  return inputs;
 }
 
 }  // namespace
@@ -153,9 +177,8 @@ Inputs prepare_quick_start(JobSpec job, Weights weights) {
 Inputs prepare_inputs(const JobSpec& job, Weights weights) {
   check_data_settings(job);
   if (job.is_quick_start()) return prepare_quick_start(job, weights);
-  const Data train = find_data(job.data.path, job.data.path);
-  const Data eval = find_data(job.data.eval_path, job.data.eval_path);
-  return prepare_model({job.model.name_or_path, train.name}, job, train, eval, weights);
+  const JobData data = find_job_data(job.data);
+  return prepare_model(ModelSource(job.model), job.model.name_or_path, data, job, weights);
 }
 
 }  // namespace xlaunch

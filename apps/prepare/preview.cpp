@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 
+#include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/tokenizer_files.h"
 
@@ -41,6 +42,17 @@ std::string visible(std::string_view bytes) {
     bytes.remove_prefix(std::min(valid + 1, bytes.size()));
   }
   return text;
+}
+
+// Rows of ids need no tokenizer, so the model may have none that can be read.
+std::unique_ptr<TokenizerFiles> tokenizer_if_any(const fs::path& folder) {
+  if (!fs::exists(folder / "tokenizer.json")) return nullptr;
+  try {
+    return std::make_unique<TokenizerFiles>(folder, fs::path());
+  } catch (const Refusal& cause) {
+    notice("showing ids instead of text: {}", cause.what());
+    return nullptr;
+  }
 }
 
 void print_example(const Examples& examples, int64_t row, const TokenizerFiles* files) {
@@ -85,10 +97,7 @@ void print_histogram(const Examples& examples) {
 }  // namespace
 
 void print_preview(const Examples& examples, const fs::path& model_folder) {
-  std::unique_ptr<TokenizerFiles> files;
-  if (fs::exists(model_folder / "tokenizer.json")) {
-    files = std::make_unique<TokenizerFiles>(model_folder, fs::path());
-  }
+  const std::unique_ptr<TokenizerFiles> files = tokenizer_if_any(model_folder);
   const Markers markers = choose_markers();
   fmt::print("The model learns what is {}marked{}.\n\n", markers.open, markers.close);
   for (int64_t row = 0; row < std::min(examples_shown, examples.size()); ++row) {

@@ -80,10 +80,21 @@ std::string without_pythonisms(std::string_view text) {
     refuse("{}:{}: JSON nested deeper than the limit of {}; flatten it", file, first_line,
            json_depth_limit);
   }
-  if (!nlohmann::json::accept(text, /*ignore_comments=*/true)) {
-    parse_json(std::string(first_line - 1, '\n').append(text), file);
+  try {
+    const auto keep_nothing = [](auto&&...) { return false; };
+    const auto nothing = nlohmann::json::parse(text, keep_nothing);
+  } catch (const nlohmann::json::parse_error& fault) {
+    const std::string_view before = text.substr(0, std::max<size_t>(fault.byte, 1) - 1);
+    std::string_view cause = fault.what();
+    cause.remove_prefix(cause.find(" - ") + 3);
+    refuse("{}:{}:{}: broken JSON ({}); correct the file there", file,
+           first_line + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
+           cause.substr(0, cause.find("; last read")));
+  } catch (const nlohmann::json::out_of_range&) {
+    refuse("{}:{}: a number is too large for JSON; write it as a string", file, first_line);
   }
-  refuse("{}:{}: broken JSON (it holds a comment); correct the file there", file, first_line);
+  refuse("{}:{}: broken JSON ({}); correct the file there", file, first_line,
+         simdjson::error_message(error));
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ const Value& field(const Value& json, std::string_view name) {
 tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
   if (!fs::exists(folder / "tokenizer.json")) {
     refuse(
-        "{}: has no tokenizer.json, which rows of text need; write one with transformers' "
+        "{}: has no tokenizer.json, which rows of text need; fetch it, write one with "
+        "transformers' "
         "save_pretrained, or give rows of input_ids",
         folder.string());
   }

@@ -17,6 +17,19 @@ bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t
   return category >= first && category <= last;
 }
 
+// Putting a run of combining marks in order takes utf8proc quadratic time.
+void require_short_runs_of_marks(std::string_view text) {
+  constexpr int longest_run = 256;
+  int run = 0;
+  const size_t end = skip(text, 0, [&](char32_t code) {
+    run = code >= 0x300 && in_categories(code, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) ? run + 1
+                                                                                           : 0;
+    return run <= longest_run;
+  });
+  if (end == text.size()) return;
+  refuse("a character has more than the limit of {} combining marks; remove some", longest_run);
+}
+
 }  // namespace
 
 size_t length(std::string_view text) {
@@ -91,6 +104,7 @@ void append_title(std::string& text, char32_t code) {
 }
 
 std::string normalize(std::string_view text, NormalForm form) {
+  require_short_runs_of_marks(text);
   const int options = UTF8PROC_STABLE | (form.compose ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                       (form.compatibility ? UTF8PROC_COMPAT : 0);
   uint8_t* result = nullptr;

@@ -12,11 +12,18 @@ using namespace std::chrono_literals;
 
 constexpr const char* config_file = "config.json";
 constexpr int metadata_attempts = 4;
-// With a cached copy at hand, a silent network is not worth a long wait.
+// With cached weights at hand, a silent network is not worth a long wait.
 constexpr std::chrono::milliseconds timeout_when_cached = 3s;
 
 bool describes_file(const Response& response) {
   return response.failure.empty() && response.status >= 200 && response.status < 400;
+}
+
+bool holds_weights(const fs::path& snapshot) {
+  std::error_code ignored;
+  return std::ranges::any_of(fs::directory_iterator(snapshot, ignored), [](const auto& entry) {
+    return entry.path().extension() == ".safetensors";
+  });
 }
 
 std::string etag_of(const Response& response) {
@@ -60,12 +67,14 @@ Repository::Repository(std::string id, std::string revision, HubSettings setting
 void Repository::resolve_online(bool has_cached_copy) {
   const std::string url = url_of(revision_, config_file);
   Response response =
-      has_cached_copy ? client_.head(url, std::min(settings_.metadata_timeout, timeout_when_cached))
-                      : head_with_retries(url);
+      has_cached_copy && holds_weights(folder())
+          ? client_.head(url, std::min(settings_.metadata_timeout, timeout_when_cached))
+          : head_with_retries(url);
   if (describes_file(response) && !is_commit(response.header("x-repo-commit"))) {
     response.failure = "its answer names no commit";
   }
   if (describes_file(response)) {
+    has_answered_ = true;
     commit_ = response.header("x-repo-commit");
     if (!is_cached(config_file)) store(config_file, response);
     if (!has_cached_copy) mark_complete();
@@ -131,7 +140,7 @@ Response Repository::head_with_retries(const std::string& url) {
   for (int attempt = 1;; ++attempt) {
     Response response = client_.head(url, settings_.metadata_timeout);
     // A Hub that has never answered and lets a request time out is taken to be out of reach.
-    const bool is_out_of_reach = response.timed_out && (commit_.empty() || !is_cached(config_file));
+    const bool is_out_of_reach = response.timed_out && !has_answered_;
     if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts)
       return response;
     back_off(settings_, response, attempt);

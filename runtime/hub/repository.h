@@ -43,6 +43,7 @@ class Repository {
   HttpClient client_;
   std::string commit_;
   std::string why_offline_;
+  bool has_answered_ = false;
 };
 
 }  // namespace xlaunch::hub

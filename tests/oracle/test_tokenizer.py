@@ -172,3 +172,19 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, change, message):
     error = work.refusal("preview", *work.job([{"text": "a"}]))
     assert error.startswith(f"xlaunch: {file}: ")
     assert message in error
+
+
+def test_a_truncated_tokenizer_is_refused_with_its_line(tmp_path):
+    work = Workspace(tmp_path)
+    start = shared(f"corpus/tokenizers/{FALCON}/tokenizer.json").read_text().splitlines()[:60_000]
+    work.write("model/tokenizer.json", "\n".join(start))
+    error = work.refusal("preview", *work.job([{"text": "a"}], "model"))
+    assert "tokenizer.json:60000:" in error
+    assert "unexpected end of input" in error
+
+
+def test_a_run_of_combining_marks_has_a_limit(tmp_path):
+    work = Workspace(tmp_path)
+    save(work, build("qwen"))
+    job = work.job([{"text": "a" + "\u0301\u0323" * 500_000}], "model")
+    assert "rows.jsonl:1: a character has more than the limit" in work.refusal("preview", *job)

@@ -6,6 +6,7 @@
 #include "runtime/data/jinja/evaluator.h"
 #include "runtime/data/jinja/loop.h"
 #include "runtime/data/jinja/printing.h"
+#include "runtime/data/jinja/strings.h"
 
 namespace xlaunch::jinja {
 namespace {
@@ -198,7 +199,9 @@ class Renderer : Evaluator {
 };
 
 [[noreturn]] void refuse_template(const std::string& name, const Error& fault) {
-  refuse("{}:{}: {}", name, std::max(fault.line, 1), fault.what());
+  // The cause may quote the data.
+  const std::string_view cause = std::string_view(fault.what()).substr(0, 1000);
+  refuse("{}:{}: {}", name, std::max(fault.line, 1), replace_all(cause, "\n", "\\n"));
 }
 
 }  // namespace

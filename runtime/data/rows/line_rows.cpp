@@ -70,7 +70,9 @@ class TextRows final : public LineRows {
 // Splits a record into cells as it arrives. A quote is special only at the start of a cell.
 class CellSplitter {
  public:
-  explicit CellSplitter(char delimiter) : delimiter_(delimiter) {}
+  // With `padded`, a space after a delimiter belongs to the delimiter.
+  explicit CellSplitter(char delimiter, bool padded = false)
+      : delimiter_(delimiter), padded_(padded) {}
 
   void add(std::string_view text) {
     for (const char c : text) add(c);
@@ -84,11 +86,13 @@ class CellSplitter {
 
   void add(char c) {
     std::string& cell = cells_.back();
+    if (std::exchange(expects_padding_, false) && c == ' ') return;
     if (state_ == State::quoted) {
       if (c == '"') state_ = State::after_quote;
       if (c != '"') cell += c;
     } else if (c == delimiter_) {
       cells_.emplace_back();
+      expects_padding_ = padded_;
       state_ = State::start;
     } else if (c == '"' && state_ != State::plain) {
       if (state_ == State::start) cell.clear();
@@ -102,6 +106,8 @@ class CellSplitter {
   }
 
   char delimiter_;
+  bool padded_;
+  bool expects_padding_ = false;
   State state_ = State::start;
   bool has_stray_quote_ = false;
   std::vector<std::string> cells_{1};
@@ -126,14 +132,15 @@ class TableRows final : public LineRows {
     std::optional<RawRow> row = next_line(std::string(" \t\x1A") + delimiter_);
     if (!row || row->text.find('"') == npos) return row;
     CellSplitter splitter(delimiter_);
-    for (size_t done = 0;
-         splitter.add(std::string_view(row->text).substr(done)), splitter.in_quotes();) {
-      done = row->text.size();
+    splitter.add(row->text);
+    while (splitter.in_quotes()) {
+      const size_t done = row->text.size();
       row->text += '\n';
       if (!append_line(*row)) {
         refuse("{}:{}: a quote is never closed; close it, and double any quote inside a cell",
                name(), row->line);
       }
+      splitter.add(std::string_view(row->text).substr(done));
     }
     return row;
   }
@@ -167,7 +174,7 @@ class TableRows final : public LineRows {
 
   std::vector<std::string> cells_of(const RawRow& row) const {
     require_utf8(row.text, name(), row.line);
-    CellSplitter splitter(delimiter_);
+    CellSplitter splitter(delimiter_, padded_);
     splitter.add(row.text);
     if (splitter.has_stray_quote()) {
       refuse("{}:{}: text follows a cell's closing quote; double any quote inside a cell", name(),
@@ -178,6 +185,7 @@ class TableRows final : public LineRows {
 
   void read_header(const RawRow& header) {
     header_line_ = header.line;
+    padded_ = header.text.find({delimiter_, ' '}) != npos;
     std::set<std::string> seen;
     for (const std::string& cell : cells_of(header)) {
       const std::string column(trim(cell));
@@ -191,6 +199,7 @@ class TableRows final : public LineRows {
   }
 
   char delimiter_ = ',';
+  bool padded_ = false;
   Value::List columns_;
   size_t named_columns_ = 0;  // up to the last one with a name
   int64_t header_line_ = 0;

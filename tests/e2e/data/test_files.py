@@ -30,6 +30,7 @@ def test_ordinary_variations_give_the_clean_result(work):
         "array.jsonl": json.dumps(ROWS, indent=2),
         "indented.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
         "plain.csv": CSV,
+        "spaced.csv": CSV.replace(",c", ", c").replace('","', '", "').replace(",f", ", f"),
         "excel.CSV": "\ufeff" + CSV.replace("prompt,", " Prompt ,").replace("\n", "\r\n") + ",\r\n",
         "german.csv": 'sep=;\n;prompt;completion\n0;a "b", {c}\\;"é\n]😀"\n1;"d;e";f;\n',
         "tabs.tsv": 'prompt\tcompletion\na "b", {c}\\\t"é\n]😀"\nd;e\tf'.encode("utf-16"),
@@ -72,6 +73,7 @@ def test_folders_and_globs_are_read_in_natural_order(work):
     names = ["part-2.jsonl", "part-10.jsonl", "sub/x.json"]
     assert work.texts("data") == [f"«{name}<|end|>»" for name in names]
     assert work.texts("data/part-*") == work.texts("data")[:2]
+    assert "reading 3 files" in work.run("preview", *work.job("data")).stderr
     assert "matches no file" in work.refusal("preview", *work.job("data/*.csv"))
     assert "did you mean data/part-2.jsonl?" in work.refusal(
         "preview", *work.job("data/part-2.json")

@@ -216,3 +216,12 @@ def test_only_the_quick_start_falls_back(work, hub):
     assert "cannot reach" in result.stderr
     assert "uses a small built-in model" in result.stderr
     assert "72 examples" in result.stdout
+
+
+def test_the_quick_start_falls_back_from_a_half_filled_cache(work, hub, files):
+    repo = "hf/hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"
+    work.write(f"{repo}/refs/main", hub.commit)
+    work.write(f"{repo}/snapshots/{hub.commit}/config.json", files["config.json"])
+    errors = work.run("preview", "--local_files_only").stderr
+    assert "tokenizer.json is not in the cache" in errors
+    assert "uses a small built-in model" in errors
