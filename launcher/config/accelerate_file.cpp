@@ -5,7 +5,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
-#include <set>
+#include <sstream>
 
 #include "env/error.h"
 #include "env/file.h"
@@ -161,6 +161,30 @@ class Reader {
   Settings settings_;
 };
 
+// Undoes what copying from a web page or a chat does to a file, and keeps the lines' numbers.
+std::string tidy(std::string text, const fs::path& path) {
+  constexpr std::string_view no_break_space = "\u00a0";
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  const bool is_json = trim(text).starts_with('{');
+  std::string tidied;
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line); tidied += line + '\n') {
+    ++number;
+    for (size_t at = 0; (at = line.find(no_break_space, at)) != std::string::npos;) {
+      line.replace(at, no_break_space.size(), " ");
+    }
+    const std::string_view content = trim(line);
+    if (content.empty() || content.starts_with("```") || content.starts_with("//") ||
+        content.starts_with('#')) {
+      line.clear();
+    } else if (!is_json && line.find('\t') < line.find_first_not_of(" \t")) {
+      refuse("{}:{}: indented with a tab, which YAML forbids; use spaces", path.string(), number);
+    }
+  }
+  return tidied;
+}
+
 }  // namespace
 
 fs::path default_accelerate_file() {
@@ -171,8 +195,7 @@ fs::path default_accelerate_file() {
 }
 
 Settings read_accelerate_file(const fs::path& path) {
-  std::string text = read_text(path, limit_bytes);
-  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  const std::string text = tidy(read_text(path, limit_bytes), path);
   try {
     auto documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });

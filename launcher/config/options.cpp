@@ -35,6 +35,10 @@ std::vector<std::string> choose_gpus(const Settings& settings) {
   std::vector<std::string> chosen = split_list(ids->value);
   const auto inherited = get_variable("CUDA_VISIBLE_DEVICES");
   for (const std::string& id : chosen) {
+    if (id.find_first_not_of("0123456789") != std::string::npos && !id.starts_with("GPU-") &&
+        !id.starts_with("MIG-")) {
+      ids->reject("must be all, or a list of numbers or UUIDs such as 0,1");
+    }
     if (std::ranges::count(chosen, id) > 1) ids->reject("names a GPU twice; name each once");
     if (inherited && std::ranges::count(split_list(*inherited), id) == 0) {
       ids->reject(

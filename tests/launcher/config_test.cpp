@@ -106,6 +106,7 @@ TEST_CASE("accelerate's file reads the same however it was saved") {
            "distributed_type: 'NO'  \r\nnum_processes: 2 # two\r\n\r\n",
            "---\ndistributed_type: no\nnum_processes: \"2\"\n...\n",
            "distributed_type: NO\rnum_processes: 2\r",
+           "```yaml\ndistributed_type:\u00a0NO\nnum_processes: 2.0\n```\n",
            "{\n\t\"distributed_type\": \"NO\",\n\t\"num_processes\": 2\n}", utf16}) {
     const Settings settings = read_accelerate_file(scratch.write("a.yaml", content));
     CHECK(settings.size() == 1);
@@ -122,6 +123,7 @@ TEST_CASE("a broken accelerate file is refused with its place") {
   CHECK_REFUSED(read("num_processes: 2"), "has no distributed_type");
   CHECK_REFUSED(read("distributed_type: NO\nnum_proceses: 2"),
                 "a.yaml:2: num_proceses is not a key of accelerate's; did you mean num_processes?");
+  CHECK_REFUSED(read("fsdp_config:\n\tfsdp_version: 2"), "a.yaml:2: indented with a tab");
   CHECK_REFUSED(read("distributed_type: XLA"), "a.yaml:1: distributed_type=XLA cannot be honoured");
   CHECK_REFUSED(read("distributed_type: [NO\n"), "broken YAML");
   CHECK_REFUSED(read("distributed_type: NO\n---\nnum_processes: 2"), "a second YAML document");
