@@ -78,6 +78,8 @@ void read_endpoints(const Settings& settings, RendezvousOptions& options) {
     }
     // Here the endpoint was for launchers to meet at, and there is only one.
     if (options.standalone() && options.backend == Backend::elastic) {
+      if (options.endpoints.front().port != 0)
+        notice("{} is not used: a job of one node meets nobody", endpoint->quoted());
       options.endpoints = {{"127.0.0.1", 0}};
     }
   }

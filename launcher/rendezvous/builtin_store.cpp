@@ -11,8 +11,7 @@ namespace {
 
 using Kind = Store::Loss::Kind;
 
-constexpr Seconds greeting_timeout{3};
-constexpr Seconds probe_timeout{1};
+constexpr Seconds greeting_timeout{10};
 
 // Speaks the protocol of message.h over some channel.
 class MessageStore : public Store {
@@ -110,12 +109,7 @@ class RemoteStore final : public MessageStore {
         loop_, std::move(outcome.socket),
         Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
                              [this] { lose(Kind::unreachable, "the connection was closed"); }});
-    // Rank 0 comes here only to learn who has taken its port.
-    const bool is_probe =
-        options_.backend == RendezvousOptions::Backend::fixed && options_.node_rank == 0;
-    timer_.start(is_probe ? probe_timeout : greeting_timeout, [this] {
-      lose(server_nonce_.empty() ? Kind::foreign : Kind::unreachable, "no xlaunch answers there");
-    });
+    timer_.start(greeting_timeout, [this] { lose(Kind::unreachable, "no xlaunch answers there"); });
   }
 
   void receive(std::string_view bytes) {
@@ -123,7 +117,7 @@ class RemoteStore final : public MessageStore {
     silent_ticks_ = 0;
     while (connection_ && !on_closed_) {
       const auto message = decoder().next(welcomed_ ? job_limit_bytes : handshake_limit_bytes);
-      if (decoder().is_broken()) return lose(Kind::foreign, "no xlaunch answers there");
+      if (decoder().is_broken()) return lose(Kind::unreachable, "no xlaunch answers there");
       if (!message) return;
       if (welcomed_) {
         dispatch(*message);
@@ -137,7 +131,7 @@ class RemoteStore final : public MessageStore {
 
   void answer(const Message& greeting) {
     if (greeting.size() < 3 || greeting[0] != store_greeting || greeting[2].empty()) {
-      return lose(Kind::foreign, "no xlaunch answers there");
+      return lose(Kind::unreachable, "no xlaunch answers there");
     }
     if (greeting[1] != store_protocol) {
       return lose(Kind::refused, "that node runs another version of xlaunch; install one on all");

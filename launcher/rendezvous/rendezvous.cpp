@@ -220,17 +220,7 @@ void Rendezvous::on_lost(const Store::Loss& loss) {
     return give_up(refusal_status,
                    fmt::format("{} turned away {}: {}", venue_.describe(), name_, loss.reason));
   }
-  if (!job_) {
-    const bool is_sure =
-        options_.backend == Backend::fixed || steady_now() - waiting_since_ > Seconds(5);
-    // We could not have the port, and no coordinator has it.
-    const bool is_held =
-        loss.kind == Kind::foreign || (loss.kind == Kind::absent && retry_delay_ >= last_retry);
-    if (is_held && request_.surroundings.may_host && is_sure && !venue_.is_host()) {
-      refuse_port(options_, EADDRINUSE);
-    }
-    return retry(loss.reason);
-  }
+  if (!job_) return retry(loss.reason);
   if (job_->stage == Job::Stage::done) return;
 
   const bool is_builtin = options_.backend != Backend::etcd;

@@ -47,15 +47,6 @@ Descriptor bind_port(bool loopback_only, uint16_t port) {
   return socket || errno == EADDRINUSE ? std::move(socket) : bind_to("0.0.0.0");
 }
 
-// An abstract socket's name has the scope of a port, needs no file and goes with its owner.
-bool claim_port(uint16_t port, Descriptor& claim) {
-  sockaddr_un name{.sun_family = AF_UNIX};
-  ("xlaunch/port/" + std::to_string(port)).copy(name.sun_path + 1, sizeof name.sun_path - 1);
-  claim = Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  return ::bind(claim.get(), reinterpret_cast<sockaddr*>(&name), sizeof name) == 0 ||
-         errno != EADDRINUSE;
-}
-
 }  // namespace
 
 Address Address::local_of(int socket) {
@@ -120,13 +111,27 @@ bool is_this_machine(const std::string& host) {
   });
 }
 
+// An abstract socket's name has the scope of a port, needs no file and goes with its owner.
+std::optional<Descriptor> claim_name(const std::string& name) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  ("xlaunch/" + name).copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  Descriptor claim(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const bool is_taken =
+      ::bind(claim.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 &&
+      errno == EADDRINUSE;
+  return is_taken ? std::nullopt : std::optional(std::move(claim));
+}
+
 Port Port::take(bool loopback_only, uint16_t number) {
   // Those that are promised stay bound meanwhile, so that the kernel offers others.
   std::vector<Descriptor> promised;
   for (;;) {
     Port port{bind_port(loopback_only, number)};
-    if (!port.socket || claim_port(Address::local_of(port.socket.get()).port(), port.claim))
-      return port;
+    if (!port.socket) return port;
+    if (auto claim =
+            claim_name("port/" + std::to_string(Address::local_of(port.socket.get()).port()))) {
+      return {std::move(port.socket), std::move(*claim)};
+    }
     errno = EADDRINUSE;
     if (number != 0) return {};
     promised.push_back(std::move(port.socket));

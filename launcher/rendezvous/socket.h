@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,10 @@ std::string interface_of(const std::string& numeric_host);
 
 // Whether `host` is one of this machine's names or addresses. Blocks on the name service.
 bool is_this_machine(const std::string& host);
+
+// Takes a name among this machine's launchers, for as long as the descriptor is open. Empty if
+// another has it.
+std::optional<Descriptor> claim_name(const std::string& name);
 
 // A TCP port that no other program has, and no other launcher has promised to its workers.
 struct Port {

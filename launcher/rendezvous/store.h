@@ -16,7 +16,6 @@ class Store {
     enum class Kind {
       absent,       // nothing listens at the endpoint
       unreachable,  // no answer, or the connection broke
-      foreign,      // something else listens there
       refused       // final: the token or the job's id is wrong
     };
 

@@ -5,6 +5,7 @@
 
 #include "env/error.h"
 #include "env/text.h"
+#include "launcher/config/rendezvous_options.h"
 #include "launcher/rendezvous/builtin_store.h"
 #include "launcher/rendezvous/etcd_store.h"
 
@@ -12,6 +13,13 @@ namespace xlaunch {
 namespace {
 
 using Backend = RendezvousOptions::Backend;
+
+[[noreturn]] void refuse_port(const RendezvousOptions& options, int error_code) {
+  refuse("port {} ({}) {}; name another{}", options.endpoints.front().port, options.port_source,
+         error_code == EADDRINUSE ? "is in use, perhaps by another job"
+                                  : fmt::format("cannot be had: {}", std::strerror(error_code)),
+         options.standalone() ? ", or none to get a free one" : "");
+}
 
 bool accepts_connections(const Endpoint& endpoint) {
   Loop loop;
@@ -69,21 +77,15 @@ Surroundings survey(const RendezvousOptions& options) {
                                   gloo_would_take_loopback()};
 }
 
-void refuse_port(const RendezvousOptions& options, int error_code) {
-  refuse("port {} ({}) {}; name another{}", options.endpoints.front().port, options.port_source,
-         error_code == EADDRINUSE ? "is in use, perhaps by another job"
-                                  : fmt::format("cannot be had: {}", std::strerror(error_code)),
-         options.standalone() ? ", or none to get a free one" : "");
-}
-
 bool Venue::try_to_host() {
   if (is_host_ || options_.standalone()) return is_host_ = true;
+  const uint16_t port = options_.endpoints.front().port;
+  auto office = claim_name(fmt::format("store/{}", port));
+  if (!office) return false;
   // Even for "localhost": node 0 is often given that, and the others its real address.
-  Descriptor listener = Port::take(/*loopback_only=*/false, options_.endpoints.front().port).socket;
-  if (!listener || ::listen(listener.get(), SOMAXCONN) != 0) {
-    if (errno != EADDRINUSE) refuse_port(options_, errno);
-    return false;
-  }
+  Descriptor listener = Port::take(/*loopback_only=*/false, port).socket;
+  if (!listener || ::listen(listener.get(), node_limit) != 0) refuse_port(options_, errno);
+  office_ = std::move(*office);
   server_.emplace(loop_, std::move(listener), table_, options_, announce_);
   return is_host_ = true;
 }
@@ -95,8 +97,9 @@ std::unique_ptr<Store> Venue::connect(const std::string& name, Store::Listener& 
 }
 
 void Venue::close(Callback done) {
-  if (server_) return server_->close(std::move(done));
-  done();
+  if (!server_) return done();
+  server_->close(std::move(done));
+  office_ = Descriptor();
 }
 
 std::string Venue::describe() const {

@@ -30,7 +30,7 @@ class Venue {
   Venue(Loop& loop, const RendezvousOptions& options, StoreServer::Announce announce)
       : loop_(loop), options_(options), announce_(std::move(announce)) {}
 
-  // Whether this node now serves the store. Throws a Refusal if the port is barred to us.
+  // Whether this node now serves the store. Refuses a port that something else has taken.
   bool try_to_host();
   std::unique_ptr<Store> connect(const std::string& name, Store::Listener& listener);
   // Calls back when no other node needs this one any more.
@@ -47,10 +47,10 @@ class Venue {
   const RendezvousOptions& options_;
   StoreServer::Announce announce_;
   bool is_host_ = false;
+  // Tells other launchers on this machine that the port is taken by a store, which they may join.
+  Descriptor office_;
   KeyTable table_;
   std::optional<StoreServer> server_;
 };
-
-[[noreturn]] void refuse_port(const RendezvousOptions& options, int error_code);
 
 }  // namespace xlaunch

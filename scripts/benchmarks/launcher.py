@@ -128,9 +128,7 @@ def main() -> int:
     for label, ours, theirs, target in rows:
         print(f"{label:<34}{ours:>9.1f}{theirs:>10.1f}{theirs / ours:>7.0f}x{target:>7}x")
     seconds = median(lambda _: rendezvous_seconds(options.nodes), rounds)
-    print(
-        f"rendezvous of {options.nodes} launchers on loopback: {seconds:.2f} s (target: 3 s for 200)"
-    )
+    print(f"rendezvous of {options.nodes} launchers: {seconds:.2f} s (target: 3 s for 200)")
 
     is_met = all(theirs / ours >= target for _, ours, theirs, target in rows)
     return 0 if is_met and (seconds < 3 or options.nodes > 200) else 1

@@ -110,7 +110,7 @@ TEST_CASE("accelerate's file reads the same however it was saved") {
            "{\n\t\"distributed_type\": \"NO\",\n\t\"num_processes\": 2\n}", utf16}) {
     const Settings settings = read_accelerate_file(scratch.write("a.yaml", content));
     CHECK(settings.size() == 1);
-    CHECK(settings.at("num_processes").value == "2");
+    CHECK(settings.at("num_processes").to_int(1, 8) == 2);
   }
 }
 
@@ -128,7 +128,7 @@ TEST_CASE("a broken accelerate file is refused with its place") {
   CHECK_REFUSED(read("distributed_type: [NO\n"), "broken YAML");
   CHECK_REFUSED(read("distributed_type: NO\n---\nnum_processes: 2"), "a second YAML document");
   CHECK_REFUSED(read("gpu_ids: &a [*a]\n"), "nested list");
-  CHECK_REFUSED(read("gpu_ids: " + std::string(100000, '[')), "a.yaml:1");
+  CHECK_REFUSED(read("gpu_ids: " + std::string(100000, '[')), "nested too deeply");
   CHECK_REFUSED(read(std::string(300000, '#')), "larger than the limit");
 }
 

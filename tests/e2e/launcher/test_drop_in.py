@@ -55,18 +55,52 @@ deepspeed_config:
 # Name: (peer, variables, arguments).
 COMMANDS = {
     "plain": ("torchrun", {}, "--nproc-per-node 2"),
-    "static": ("torchrun", {"OMP_NUM_THREADS": "3"}, "--nproc-per-node 3 --master-port PORT --rdzv-id a --role r --max-restarts 4"),
-    "kubeflow": ("torchrun", {"PET_NPROC_PER_NODE": "2", "PET_MASTER_PORT": "PORT", "PET_NNODES": "1"}, "--signals-to-handle SIGTERM"),
-    "virtual": ("torchrun", {"CUDA_VISIBLE_DEVICES": "3,5"}, "--nproc-per-node 2 --virtual-local-rank --log-dir /dev/null"),
-    "logs": ("torchrun", {}, "--nproc-per-node 2 --log-dir LOGS --rdzv-id run --master-port PORT --redirects 0:3 --tee 1:1 --duplicate-stdout-filters of,,"),
+    "static": (
+        "torchrun",
+        {"OMP_NUM_THREADS": "3"},
+        "--nproc-per-node 3 --master-port PORT --rdzv-id a --role r --max-restarts 4",
+    ),
+    "kubeflow": (
+        "torchrun",
+        {"PET_NPROC_PER_NODE": "2", "PET_MASTER_PORT": "PORT", "PET_NNODES": "1"},
+        "--signals-to-handle SIGTERM",
+    ),
+    "virtual": (
+        "torchrun",
+        {"CUDA_VISIBLE_DEVICES": "3,5"},
+        "--nproc-per-node 2 --virtual-local-rank --log-dir /dev/null",
+    ),
+    "logs": (
+        "torchrun",
+        {},
+        "--nproc-per-node 2 --log-dir LOGS --rdzv-id run --master-port PORT "
+        "--redirects 0:3 --tee 1:1 --duplicate-stdout-filters of,,",
+    ),
     "single": ("accelerate", {}, "--num_processes 1 --mixed_precision fp16"),
     "cpu": ("accelerate", {}, "--cpu --num_cpu_threads_per_process 2"),
-    "gpus": ("accelerate", {}, "--multi_gpu --num_processes 2 --main_process_port PORT --enable_cpu_affinity --dynamo_backend inductor"),
-    "fsdp": ("accelerate", {}, "--config_file fsdp.yaml --main_process_port PORT --fsdp_min_num_params 7"),
-    "deepspeed": ("accelerate", {}, "--config_file deepspeed.yaml --main_process_port PORT --zero_stage 2"),
+    "gpus": (
+        "accelerate",
+        {},
+        "--multi_gpu --num_processes 2 --main_process_port PORT "
+        "--enable_cpu_affinity --dynamo_backend inductor",
+    ),
+    "fsdp": (
+        "accelerate",
+        {},
+        "--config_file fsdp.yaml --main_process_port PORT --fsdp_min_num_params 7",
+    ),
+    "deepspeed": (
+        "accelerate",
+        {},
+        "--config_file deepspeed.yaml --main_process_port PORT --zero_stage 2",
+    ),
     "fp8": ("accelerate", {}, "--mixed_precision fp8 --fp8_backend te --fp8_margin 3"),
-    "megatron": ("accelerate", {}, "--use_megatron_lm --num_processes 2 --main_process_port PORT --megatron_lm_tp_degree 2"),
-}  # fmt: skip
+    "megatron": (
+        "accelerate",
+        {},
+        "--use_megatron_lm --num_processes 2 --main_process_port PORT --megatron_lm_tp_degree 2",
+    ),
+}
 # Each launcher picks these, and ours makes rank 0 serve the store.
 CHOSEN = {"TORCHELASTIC_ERROR_FILE", "TORCHELASTIC_USE_AGENT_STORE"}
 CHOSEN_UNLESS_STATIC = {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"}

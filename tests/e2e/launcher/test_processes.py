@@ -119,7 +119,7 @@ def test_an_out_of_memory_kill_is_told_from_another_sigkill(lab):
     )
     count = lab.script(count)
     machine = lab.script(
-        f'mount -t tmpfs none /sys/fs/cgroup && mkdir /sys/fs/cgroup/memory && {count} 4 && exec "$@"'
+        f'set -e; mount -t tmpfs none /sys/fs/cgroup; mkdir /sys/fs/cgroup/memory; {count} 4; "$@"'
     )
     job = lab.run(
         lab.script(f"{count} 5; kill -9 $$"),
