@@ -1,8 +1,6 @@
 #include "runtime/checkpoint/shard_writer.h"
 
-#include <fcntl.h>
-
-#include "env/file.h"
+#include "runtime/checkpoint/bulk_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/checksum.h"
 
@@ -12,7 +10,6 @@ namespace {
 
 // Small enough to be in the cache still when it is hashed.
 constexpr int64_t piece_elements = 1 << 18;
-constexpr int64_t writeback_bytes = 32 << 20;
 
 }  // namespace
 
@@ -26,24 +23,19 @@ ShardWriter::ShardWriter(const std::vector<LiveSlice>& slices) {
 }
 
 ManifestFile ShardWriter::write(const fs::path& path) {
-  const File file = File::create(path, O_TRUNC);
+  BulkFile file(path);
   Checksum checksum;
-  int64_t flushed_bytes = 0;
   const auto append = [&](std::string_view bytes) {
-    file.write(bytes);
+    file.append(bytes);
     checksum.add(bytes);
     written_bytes_ += std::ssize(bytes);
-    // The disk starts now rather than at the sync, which would look like a hang for a large file.
-    if (written_bytes_ - flushed_bytes < writeback_bytes) return;
-    ::sync_file_range(file.fd(), 0, 0, SYNC_FILE_RANGE_WRITE);
-    flushed_bytes = written_bytes_;
   };
   append(make_safetensors_header(entries_));
   for (at::Tensor piece = next_piece(); piece.defined(); piece = next_piece()) {
     piece = piece.cpu();
     append({static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
   }
-  file.sync();
+  file.finish();
   return {path.filename(), written_bytes_, checksum.hex(), slices_};
 }
 

@@ -6,7 +6,7 @@
 
 namespace xlaunch {
 
-// fp16's loss scale. With a hysteresis of 1 it moves as torch.amp's does, else as DeepSpeed's.
+// fp16's loss scale. It moves as torch.amp's does, with DeepSpeed's hysteresis added.
 class LossScale {
  public:
   struct State {

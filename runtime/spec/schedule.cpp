@@ -209,10 +209,11 @@ Curve warmup_decay_lr(Inputs& in) {
 Curve warmup_cosine_lr(Inputs& in) {
   const double start = in.number("warmup_min_ratio").value_or(0);
   const double floor = in.number("cos_min_ratio").value_or(1e-4);
-  return deepspeed_warmup(in, start,
-                          [floor, span = std::max(1.0, deepspeed_span(in))](double past) {
-                            return above_floor(floor, half_cosine((past + 1) / span));
-                          });
+  const Curve curve =
+      deepspeed_warmup(in, start, [floor, span = std::max(1.0, deepspeed_span(in))](double past) {
+        return above_floor(floor, half_cosine(std::min(1.0, (past + 1) / span)));
+      });
+  return [curve](double step) { return step == 0 ? 0 : curve(step); };
 }
 
 struct Kind {

@@ -174,7 +174,7 @@ SettingGroup precision_settings(JobSpec& job) {
               {{"min_loss_scale"},
                real(scale.minimum, {.from = 1e-9, .below = 1e30}),
                "1",
-               "An overflow at this scale ends the run"},
+               "The lowest that a dynamic scale falls to"},
           }};
 }
 
