@@ -23,7 +23,8 @@ xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
-  xlaunch_tests(runtime FOLDERS runtime/kernels LIBRARIES xlaunch_kernels)
+  xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint
+                LIBRARIES xlaunch_checkpoint)
 
   add_executable(logits oracle/logits.cpp)
   set_target_properties(logits PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -9,10 +9,11 @@ from pathlib import Path
 import rattler
 
 
-def read_specs(file: Path) -> list[str]:
+def read_specs(file: Path) -> list[rattler.MatchSpec]:
     """Returns the dependencies of an environment file, which lists them last and flat."""
     lines = file.read_text(encoding="utf-8").partition("dependencies:")[2].splitlines()
-    return [line.strip()[2:] for line in lines if line.strip().startswith("- ")]
+    specs = [line.strip()[2:] for line in lines if line.strip().startswith("- ")]
+    return [rattler.MatchSpec(spec, strict=False) for spec in specs]
 
 
 async def create(file: Path, prefix: Path) -> None:

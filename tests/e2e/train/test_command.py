@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from support.product import BIN, XLAUNCH
-from support.training import Job, assert_same_curve, flags, make_model
+from support.product import BIN, ROOT, XLAUNCH
+from support.training import Job, Run, assert_same_curve, flags, make_model
 
 
 def test_a_run_reports_on_stderr_and_gives_results_on_stdout(tmp_path):
@@ -155,3 +155,12 @@ def test_the_launcher_links_no_libtorch():
     libraries = subprocess.run(["ldd", XLAUNCH], capture_output=True, text=True).stdout
     assert "libc.so" in libraries
     assert "torch" not in libraries
+
+
+def test_the_example_recipe_runs(tmp_path):
+    job = Job(tmp_path)
+    inputs = {name: job.settings[name] for name in ("model_name_or_path", "data_path")}
+    inputs |= {"eval_data_path": inputs["data_path"], "output_dir": tmp_path / "run"}
+    command = [XLAUNCH, "--cpu", "train", ROOT / "configs/chat.yaml", *flags(inputs)]
+    subprocess.run(command, env=job.environment, check=True)
+    assert Run(tmp_path / "run").checkpoints == [6, 9]

@@ -1,0 +1,58 @@
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+
+#include "env/file.h"
+#include "runtime/checkpoint/checksum.h"
+#include "runtime/checkpoint/retention.h"
+#include "runtime/checkpoint/shard_writer.h"
+#include "runtime/checkpoint/slice_reader.h"
+#include "runtime/spec/output_folder.h"
+#include "tests/support/scratch.h"
+
+// LibTorch has a CHECK of its own.
+#undef CHECK
+#include "tests/support/refusal.h"
+
+namespace xlaunch {
+
+TEST_CASE("a shard holds the values as they were when it was detached") {
+  const test::Scratch scratch;
+  // Longer than a piece, a chunk and a block.
+  const Slice whole{.name = "w", .count = 1'300'001};
+  const at::Tensor values = at::arange(whole.count, at::kFloat);
+  const at::Tensor expected = values.clone();
+  ShardWriter writer({{"weights", whole, values}});
+  CHECK_FALSE(writer.try_detach(/*room_bytes=*/1 << 20));
+  REQUIRE(writer.try_detach(/*room_bytes=*/1 << 30));
+  values.zero_();
+
+  const fs::path path = scratch.path() / "shard";
+  const ManifestFile written = writer.write(path);
+  CHECK(written.checksum == checksum_of_file(path, [] {}));
+  SliceReader reader;
+  reader.add(whole, read_safetensors_header(path).at("weights/w"));
+  reader.read(whole, values);
+  CHECK(values.equal(expected));
+
+  // Columns 3 to 8 of a [130000, 10] tensor, but for the first two elements.
+  const Slice columns{"w", 3, 5, 10, 2, 130'000 * 5 - 2};
+  const at::Tensor block = at::empty({columns.count});
+  reader.read(columns, block);
+  CHECK(block.equal(expected.slice(0, 0, -1).view({-1, 10}).slice(1, 3, 8).flatten().slice(0, 2)));
+  CHECK_REFUSED(reader.read(whole.part(whole.count - 1, whole.count + 1), block),
+                "do not cover it");
+}
+
+TEST_CASE("pruning keeps the newest, the best, and anything later") {
+  const test::Scratch scratch;
+  for (const int step : {1, 2, 3, 4, 5, 10})
+    scratch.write(fmt::format("checkpoint-{}/file", step), "");
+  scratch.write("checkpoint-mine/file", "");
+  prune_checkpoints(scratch.path(), 5, 3, 2);
+  CHECK(checkpoint_steps(scratch.path()) == std::vector<int64_t>{10, 5, 4, 2});
+  prune_checkpoints(scratch.path(), 5, 1, 2);
+  CHECK(checkpoint_steps(scratch.path()) == std::vector<int64_t>{10, 5, 2});
+  CHECK(fs::exists(scratch.path() / "checkpoint-mine/file"));
+}
+
+}  // namespace xlaunch

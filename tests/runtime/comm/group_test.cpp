@@ -1,0 +1,183 @@
+// Ranks are threads here; tests/e2e/train runs them as processes.
+
+#include "runtime/comm/group.h"
+
+#include <ATen/ops/arange.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <atomic>
+#include <future>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "env/error.h"
+#include "runtime/comm/network.h"
+#include "runtime/comm/segment.h"
+#include "runtime/comm/shared_memory.h"
+#include "runtime/comm/store_socket.h"
+
+// LibTorch has a CHECK of its own.
+#undef CHECK
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+namespace xlaunch {
+
+namespace {
+
+using namespace std::chrono_literals;
+using Catch::Matchers::ContainsSubstring;
+
+constexpr int ranks = 3;
+
+int free_port() {
+  const Descriptor socket = listen_for_store("127.0.0.1", 0);
+  sockaddr_in address{};
+  socklen_t length = sizeof address;
+  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  return ntohs(address.sin_port);
+}
+
+// Runs `body` on every rank of a Gloo group, and returns each rank's result.
+template <class Body>
+auto on_all_ranks(Body body) {
+  const int port = free_port();
+  std::vector<std::future<decltype(body(std::declval<Network&>(), std::declval<Group&>()))>>
+      threads(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads[rank] = std::async(std::launch::async, [&, rank] {
+      Network network(
+          {.rank = rank, .world_size = ranks, .master_addr = "127.0.0.1", .master_port = port},
+          60s);
+      Group gloo(rank, ranks, network.connect("world", rank, ranks), nullptr);
+      auto result = body(network, gloo);
+      gloo.barrier();
+      return result;
+    });
+  }
+  std::vector<decltype(threads[0].get())> results(ranks);
+  std::ranges::transform(threads, results.begin(), [](auto& thread) { return thread.get(); });
+  return results;
+}
+
+// Another device's back end, as small as one can be. It works only when it is waited for.
+class StoreBackend final : public c10d::Backend {
+ public:
+  StoreBackend(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
+      : Backend(rank, size), store_(std::move(store)) {}
+
+  c10::intrusive_ptr<c10d::Work> allreduce(std::vector<at::Tensor>& tensors,
+                                           const c10d::AllreduceOptions&) override {
+    return exchange(tensors[0],
+                    [out = tensors[0]](const at::Tensor& all) { out.copy_(all.sum(0)); });
+  }
+
+  c10::intrusive_ptr<c10d::Work> _allgather_base(at::Tensor& whole, at::Tensor& part,
+                                                 const c10d::AllgatherOptions&) override {
+    return exchange(part, [whole](const at::Tensor& all) { whole.copy_(all.flatten()); });
+  }
+
+  c10::intrusive_ptr<c10d::Work> _reduce_scatter_base(at::Tensor& part, at::Tensor& whole,
+                                                      const c10d::ReduceScatterOptions&) override {
+    return exchange(whole, [this, part](const at::Tensor& all) {
+      part.copy_(all.sum(0).view({size_, -1})[rank_]);
+    });
+  }
+
+ private:
+  struct Deferred final : c10d::Work {
+    explicit Deferred(std::function<void()> work) : action(std::move(work)) {}
+    bool wait(std::chrono::milliseconds) override {
+      action();
+      return true;
+    }
+    std::function<void()> action;
+  };
+
+  c10::intrusive_ptr<c10d::Work> exchange(const at::Tensor& own,
+                                          const std::function<void(const at::Tensor&)>& use) {
+    return c10::make_intrusive<Deferred>([this, own, use, round = rounds_++] {
+      const auto* bytes = static_cast<const uint8_t*>(own.const_data_ptr());
+      store_->set(fmt::format("{}/{}", round, rank_),
+                  std::vector<uint8_t>(bytes, bytes + own.nbytes()));
+      const at::Tensor all = own.new_empty({size_, own.numel()});
+      for (int rank = 0; rank < size_; ++rank) {
+        std::ranges::copy(store_->get(fmt::format("{}/{}", round, rank)),
+                          static_cast<uint8_t*>(all[rank].data_ptr()));
+      }
+      use(all);
+    });
+  }
+
+  c10::intrusive_ptr<c10d::Store> store_;
+  int rounds_ = 0;
+};
+
+std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Group& gloo) {
+  const auto rank = static_cast<int>(gloo.rank());
+  if (kind == "shared memory") return connect_shared_memory(gloo, 60s);
+  if (kind == "gloo") return network.connect("second", rank, ranks);
+  return network.connect("second", rank, ranks, [](const auto& store, int own, int size, auto) {
+    return c10::make_intrusive<StoreBackend>(store, own, size);
+  });
+}
+
+}  // namespace
+
+TEST_CASE("every transport gives the same collectives") {
+  const std::string_view kind = GENERATE("gloo", "shared memory", "plugged in");
+  const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
+  CAPTURE(kind, type);
+  const auto agreed = on_all_ranks([&](Network& network, Group& gloo) {
+    Group group(gloo.rank(), ranks, connect(kind, network, gloo), nullptr);
+    bool agrees = true;
+    // The larger takes several rounds of shared memory. Sums stay exact in bf16.
+    for (const int64_t share : {1, 300'007}) {
+      const at::Tensor base = at::arange(ranks * share).remainder(31).to(type);
+      const auto own = [&] { return base.mul(group.rank() + 1); };
+
+      const at::Tensor reduced = own().slice(0, 1);
+      group.all_reduce(reduced).wait();
+      const at::Tensor scattered = own();
+      group.reduce_scatter(scattered).wait();
+      const at::Tensor gathered = own();
+      group.own_part(gathered).copy_(group.own_part(base));
+      group.all_gather(gathered).wait();
+      agrees = agrees && reduced.equal(base.slice(0, 1).mul(6)) &&
+               group.own_part(scattered).equal(group.own_part(base).mul(6)) && gathered.equal(base);
+    }
+    return static_cast<int>(agrees);
+  });
+  CHECK(agreed == std::vector<int>(ranks, 1));
+}
+
+TEST_CASE("one rank's refusal is thrown on all") {
+  const auto messages = on_all_ranks([](Network&, Group& group) -> std::string {
+    try {
+      group.together([&]() -> std::string {
+        if (group.rank() > 0) refuse("rank {} objects", group.rank());
+        return "";
+      });
+    } catch (const Refusal& refusal) {
+      return refusal.what();
+    }
+    return "nothing";
+  });
+  CHECK(messages == std::vector<std::string>(ranks, "rank 1 objects"));
+}
+
+TEST_CASE("a wait in shared memory ends when a peer dies or stalls") {
+  const auto first = Segment::create({.rank = 0, .size = 2, .bytes = 64, .timeout = 100ms});
+  auto second = Segment::attach(first->address(), {.rank = 1, .size = 2, .bytes = 64});
+  SECTION("dies") {
+    second.reset();
+    CHECK_THROWS_WITH(first->meet(), ContainsSubstring("a peer ended"));
+  }
+  SECTION("stalls") {
+    CHECK_THROWS_WITH(first->meet(), ContainsSubstring("raise --ddp_timeout"));
+  }
+}
+
+}  // namespace xlaunch
