@@ -115,7 +115,7 @@ std::string alpaca_prompt(std::string_view instruction, std::string_view input) 
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
 }
 
-Sample read_alpaca(const Value& row, const std::string& instruction, std::string output,
+Sample read_alpaca(const Value& row, const std::string& instruction, const std::string& output,
                    const DataSpec& spec, bool has_chat_template) {
   std::string input = optional_text(row, {"input", "context"});
   if (trim(input).empty()) input.clear();

@@ -66,8 +66,7 @@ bool is_punctuation(char32_t code) {
 
 bool is_word(char32_t code) {
   return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-         in_categories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PC) || code == 0x200C ||
-         code == 0x200D;
+         in_categories(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PC);
 }
 
 bool is_upper(char32_t code) {

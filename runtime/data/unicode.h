@@ -62,7 +62,7 @@ bool is_letter(char32_t code);
 bool is_number(char32_t code);
 bool is_decimal(char32_t code);
 bool is_punctuation(char32_t code);
-// What \w matches.
+// A letter, a mark, a digit or a connector such as the underscore.
 bool is_word(char32_t code);
 bool is_upper(char32_t code);
 bool is_lower(char32_t code);

@@ -63,7 +63,10 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
     }
     case Kind::binary: {
       const Value left = operand(0);
-      return sandbox_.made(apply(expression.op, printable(left), printable(operand(1))));
+      const Value right = operand(1);
+      check_use(left);
+      check_use(right);
+      return sandbox_.made(apply(expression.op, left, right));
     }
     case Kind::conjunction:
     case Kind::disjunction: {
@@ -79,8 +82,8 @@ Value Evaluator::compute(const Expression& expression, const Scope& scope) {
   }
 }
 
-const Value& Evaluator::printable(const Value& value) const {
-  return dialect_ == Dialect::exact ? need_defined(value) : value;
+void Evaluator::check_use(const Value& value) const {
+  if (dialect_ == Dialect::exact) need_defined(value);
 }
 
 Value Evaluator::variable(const std::string& name, const Scope& scope) {
@@ -146,9 +149,7 @@ Value Evaluator::builtin(const Expression& expression, const Scope& scope) {
   }
   const Value subject = evaluate(expression.operands[0], scope);
   const std::string_view name = expression.builtin->name;
-  if (dialect_ == Dialect::exact && name != "default" && !name.ends_with("defined")) {
-    need_defined(subject);
-  }
+  if (name != "default" && !name.ends_with("defined")) check_use(subject);
   Arguments arguments;
   add_arguments(expression, scope, arguments);
   return sandbox_.made(expression.builtin->call(sandbox_, subject, arguments));

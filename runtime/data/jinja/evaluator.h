@@ -31,8 +31,8 @@ class Evaluator {
   // `extra` is added to a call's own arguments.
   Value call(const Expression& expression, const Scope& scope, Arguments extra = {});
   void assign(const Expression& target, const Value& value, Scope& scope);
-  // A value that is about to be written or joined to text.
-  const Value& printable(const Value& value) const;
+  // Fails for an undefined value where the dialect does not let it pass as empty.
+  void check_use(const Value& value) const;
 
  private:
   Value compute(const Expression& expression, const Scope& scope);

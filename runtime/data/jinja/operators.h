@@ -34,6 +34,7 @@ std::string_view type_name(const Value& value);
 
 // Each fails for a value of another kind, with its own message if that is undefined.
 const Value& need_defined(const Value& value);
+const Value& need_defined(Value&& value) = delete;
 const std::string& need_string(const Value& value);
 int64_t need_whole(const Value& value);
 double need_number(const Value& value);

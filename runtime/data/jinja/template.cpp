@@ -38,7 +38,9 @@ class Renderer : Evaluator {
   }
 
   void write(const Value& value) {
-    write(printable(value).is(Type::string) ? value.as_string() : to_text(value));
+    check_use(value);
+    if (value.is(Type::string)) return write(value.as_string());
+    write(to_text(value));
   }
 
   // What `produce` writes, as a value. An error ends the rendering, so it needs no cleaning up.
@@ -132,7 +134,8 @@ class Renderer : Evaluator {
   Flow loop(const Statement& statement, const ScopePointer& scope, const Value& source,
             int64_t depth) {
     const ScopePointer inner = inside(scope);
-    const Value items = loop_items(statement, printable(source), *inner);
+    check_use(source);
+    const Value items = loop_items(statement, source, *inner);
     Loop::Recurse recurse;
     if (statement.is_recursive) {
       recurse = [this, &statement, scope, depth](const Value& nested) {

@@ -6,8 +6,12 @@ namespace xlaunch::tokenizer {
 namespace {
 
 bool touches_word(std::string_view text, Match match) {
-  return (match.begin > 0 && unicode::is_word(unicode::before(text, match.begin).code)) ||
-         (match.end < text.size() && unicode::is_word(unicode::at(text, match.end).code));
+  // What \w matches in Rust.
+  static const Pattern word = regex_pattern(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\x{200C}\x{200D}])");
+  const size_t before = match.begin > 0 ? unicode::before(text, match.begin).bytes : 0;
+  const size_t after = match.end < text.size() ? unicode::at(text, match.end).bytes : 0;
+  return word(text.substr(match.begin - before, before), 0) ||
+         word(text.substr(match.end, after), 0);
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ Encoder::Encoder(const Tokenizer& tokenizer) : tokenizer_(tokenizer), cache_(cac
   });
 }
 
-Example Encoder::encode(std::string_view text, std::string_view marks) {
+Example Encoder::encode(std::string_view text, const std::string& marks) {
   example_.ids.clear();
   example_.labels.clear();
   tokenizer_.raw_tokens_.split({text, marks.data(), true}, on_raw_text_, on_token_);

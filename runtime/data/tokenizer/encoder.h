@@ -19,7 +19,7 @@ class Encoder {
 
   // The tokens of valid UTF-8, without the post-processor's. `marks` has a 0 or 1 for each byte,
   // and a token gets a label if any of its bytes has a 1.
-  Example encode(std::string_view text, std::string_view marks);
+  Example encode(std::string_view text, const std::string& marks);
 
  private:
   struct alignas(64) CachedWord {
