@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <string_view>
 
+#include "apps/prepare/model_source.h"
 #include "apps/prepare/prepare.h"
 #include "apps/prepare/preview.h"
 #include "env/error.h"
@@ -21,10 +22,15 @@ int fetch(const JobSpec& job) {
 }
 
 int run(std::string_view command) {
-  const JobSpec job = make_job_spec(JobSettings::from_environment());
+  const JobSpec job = make_job_spec(JobSettings::from_environment(),
+                                    command == "config" ? DataNeed::optional : DataNeed::required);
   int status = 0;
   if (command == "train") {
     fmt::print("{}\n", prepare_inputs(job, Weights::needed).serialize());
+  } else if (command == "config") {
+    fmt::print("{}", ModelSource(job.model).folder().string());
+  } else if (command == "measure") {
+    fmt::print("{}\n", prepare_inputs(job, Weights::not_needed).serialize());
   } else if (command == "fetch") {
     status = fetch(job);
   } else if (command == "preview") {

@@ -132,11 +132,12 @@ Inputs prepare_model(ModelSource source, std::string model_name, const JobData& 
   inputs.train_examples = tokenize(train, encoding, job);
   if (!eval.files.empty()) inputs.eval_examples = tokenize(eval, encoding, job);
   if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);
+  const Examples examples(inputs.train_examples);
+  inputs.train_size = {examples.size(), examples.total_tokens(), examples.longest()};
   inputs.model_folder = source.folder();
   if (!trains) return inputs;
 
-  if (const int64_t longest = Examples(inputs.train_examples).longest();
-      longest > config.max_positions) {
+  if (const int64_t longest = examples.longest(); longest > config.max_positions) {
     notice(
         "{}: has examples of up to {} tokens, and the model was made for {}; consider a lower "
         "max_length",

@@ -1,5 +1,7 @@
 #include "runtime/optim/optimizer.h"
 
+#include <limits>
+
 #include "runtime/kernels/optimizer.h"
 #include "runtime/nn/parameter.h"
 
@@ -26,7 +28,7 @@ void Optimizer::update(const at::Tensor& gradient, const at::Tensor& mirror,
     const at::Tensor weights = values_of(placed, master_);
     const at::Tensor grad = values_of(placed, gradient);
     const auto moment = [&](size_t i) { return values_of(placed, moments_[i].values); };
-    const double decay = placed.decays ? spec_.weight_decay : 0;
+    const double decay = placed.decays || spec_.decay_all ? spec_.weight_decay : 0;
 
     if (spec_.algorithm == Algorithm::adamw) {
       kernels::adamw(
@@ -36,7 +38,8 @@ void Optimizer::update(const at::Tensor& gradient, const at::Tensor& mirror,
            .beta2 = spec_.beta2,
            .epsilon = spec_.epsilon,
            .weight_decay = decay,
-           .step = step.number,
+           // The correction fades as steps pass, so the last of all has none.
+           .step = spec_.bias_correction ? step.number : std::numeric_limits<int64_t>::max(),
            .grad_scale = step.grad_scale,
            .rounding = step.rounding.fold(slice.name),
            .numbering = {slice.first, slice.offset, slice.block_columns, slice.whole_columns}});

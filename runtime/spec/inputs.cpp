@@ -9,8 +9,13 @@ namespace xlaunch {
 Inputs Inputs::parse(std::string_view text) {
   const Json json = parse_json(text, "the prepare step's result");
   const auto string = [&](const char* key) { return json.at(key).get<std::string>(); };
-  return {string("model_name"),     string("data_name"),     string("model_folder"),
-          string("train_examples"), string("eval_examples"), json.at("built_in_model")};
+  return {string("model_name"),
+          string("data_name"),
+          string("model_folder"),
+          string("train_examples"),
+          string("eval_examples"),
+          json.at("built_in_model"),
+          {json.at("examples"), json.at("tokens"), json.at("longest")}};
 }
 
 std::string Inputs::serialize() const {
@@ -19,7 +24,10 @@ std::string Inputs::serialize() const {
               {"model_folder", model_folder.string()},
               {"train_examples", train_examples.string()},
               {"eval_examples", eval_examples.string()},
-              {"built_in_model", built_in_model}}
+              {"built_in_model", built_in_model},
+              {"examples", train_size.examples},
+              {"tokens", train_size.tokens},
+              {"longest", train_size.longest}}
       .dump();
 }
 

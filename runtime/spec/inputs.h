@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -8,6 +9,13 @@ namespace xlaunch {
 
 // The launcher hands the prepare step's result to the workers in this variable.
 inline constexpr const char* inputs_variable = "XLAUNCH_INPUTS";
+
+// How much there is to train on.
+struct DataSize {
+  int64_t examples = 0;
+  int64_t tokens = 0;
+  int64_t longest = 0;
+};
 
 // What the prepare step left on this node: a checked model folder and tokenized examples.
 struct Inputs {
@@ -19,6 +27,7 @@ struct Inputs {
   std::filesystem::path eval_examples;  // empty without held-out data
   // The quick start could not reach the Hub, and trains its small built-in model from scratch.
   bool built_in_model = false;
+  DataSize train_size;
 
   static Inputs parse(std::string_view text);
   std::string serialize() const;

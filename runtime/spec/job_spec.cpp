@@ -93,13 +93,13 @@ void check_intervals(JobSpec& job) {
   }
 }
 
-void check_inputs(const JobSpec& job) {
+void check_inputs(const JobSpec& job, DataNeed data) {
   if (job.is_quick_start()) return;
   if (job.model.name_or_path.empty()) {
     refuse("{} needs a model; add --model_name_or_path with a Hub id or a folder",
            job.settings.describe("data_path"));
   }
-  if (job.data.path.empty()) {
+  if (job.data.path.empty() && data == DataNeed::required) {
     refuse("{} needs data; add --data_path with a file of examples",
            job.settings.describe("model_name_or_path"));
   }
@@ -107,14 +107,14 @@ void check_inputs(const JobSpec& job) {
 
 }  // namespace
 
-JobSpec make_job_spec(const JobSettings& settings) {
+JobSpec make_job_spec(const JobSettings& settings, DataNeed data) {
   JobSpec job;
   job.settings = settings;
   store_values(job);
   check_precision(job);
   check_intervals(job);
   check_dependents(job);
-  check_inputs(job);
+  check_inputs(job, data);
   if (job.batch.max_steps <= 0 && job.batch.epochs == 0) {
     refuse("{} leaves nothing to train; raise it or give --max_steps",
            settings.describe("num_train_epochs"));

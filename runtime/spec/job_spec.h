@@ -21,6 +21,7 @@ struct LayoutSpec {
   bool offload_optimizer = false;
   bool offload_param = false;
   bool recompute = false;
+  bool skip_memory_check = false;
 };
 
 struct BatchSpec {
@@ -45,6 +46,8 @@ struct OptimizerSpec {
   double epsilon = 0;
   double momentum = 0;
   double weight_decay = 0;
+  bool decay_all = false;  // norms and biases too
+  bool bias_correction = true;
   double max_grad_norm = 0;  // not positive: no clipping
   DType moment_dtype = DType::fp32;
 };
@@ -110,7 +113,10 @@ struct JobSpec {
   bool is_quick_start() const { return model.name_or_path.empty() && data.path.empty(); }
 };
 
+// A plan can do without data, and training cannot.
+enum class DataNeed { required, optional };
+
 // Refuses a bad value or combination, naming where each part came from.
-JobSpec make_job_spec(const JobSettings& settings);
+JobSpec make_job_spec(const JobSettings& settings, DataNeed data = DataNeed::required);
 
 }  // namespace xlaunch

@@ -1,6 +1,7 @@
 #include "runtime/spec/memory_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "runtime/spec/model_shape.h"
@@ -12,6 +13,9 @@ namespace {
 
 constexpr int64_t fp32_bytes = 4;
 constexpr int64_t runtime_bytes = int64_t{200} << 20;
+// Allowances, not measurements: a CUDA context with its libraries' workspaces, and their host side.
+constexpr int64_t gpu_runtime_bytes = int64_t{1} << 30;
+constexpr int64_t gpu_host_bytes = int64_t{2} << 30;
 
 int64_t moment_bytes(const OptimizerSpec& optimizer) {
   if (optimizer.algorithm == Algorithm::adamw) return 2 * element_bytes(optimizer.moment_dtype);
@@ -33,11 +37,30 @@ int64_t activation_bytes(const ModelConfig& model, const Layout& layout, int64_t
   return (tokens * kept + std::max(in_backward, in_head)) * element_bytes(layout.policy.compute);
 }
 
+// The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
+// update. ZeRO-2 is as fast with one micro-batch, and reduces gradients once for each further one.
+// ZeRO-3 also gathers for each.
+std::vector<Strategy> strategies_to_try(const LayoutSpec& spec, const Demand& demand) {
+  using enum Strategy;
+  if (demand.earlier_choice) return {*demand.earlier_choice};
+  if (spec.offload_param) return {zero3};
+  if (make_layout(spec, zero1, demand.compute, demand.world_size).mesh.shard == 1) {
+    return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
+  }
+  return demand.accumulates ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
+}
+
 }  // namespace
 
+int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer) {
+  return fp32_bytes + moment_bytes(optimizer);
+}
+
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout,
-                       const OptimizerSpec& optimizer, int64_t micro_batch_tokens) {
+                       const OptimizerSpec& optimizer, int64_t micro_batch_tokens,
+                       Processor processor) {
   const ShardPolicy& policy = layout.policy;
+  const int64_t weight_bytes = element_bytes(policy.compute);
   int64_t whole = 0;
   std::vector<int64_t> sizes;
   for (const auto& unit : decoder_shape(model).units) {
@@ -48,38 +71,64 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout,
   const int64_t shard = whole / layout.mesh.shard;
   // A unit in use and its neighbour in transit; the largest pair is the vocabulary and a layer.
   const int64_t in_use = sizes[0] + 2 * sizes[1];
-  const bool separate_gradient = policy.transient_gradients || policy.offload_optimizer;
 
-  return {.weights =
-              (policy.transient_weights ? shard + in_use : whole) * element_bytes(policy.compute),
-          .gradients =
-              ((policy.transient_gradients ? in_use : whole) + (separate_gradient ? shard : 0)) *
-              fp32_bytes,
-          .optimizer =
-              shard * ((policy.master_is_weights() ? 0 : fp32_bytes) + moment_bytes(optimizer)),
-          .activations = activation_bytes(model, layout, micro_batch_tokens),
-          .runtime = runtime_bytes};
+  const bool on_gpu = processor == Processor::gpu;
+  MemoryPlan plan{.activations = activation_bytes(model, layout, micro_batch_tokens),
+                  .runtime = on_gpu ? gpu_runtime_bytes : runtime_bytes,
+                  .host = on_gpu ? gpu_host_bytes : 0};
+  const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
+    (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;
+  };
+  if (policy.transient_weights) {
+    add_shard(plan.weights, policy.offload_param, weight_bytes);
+    plan.buffers += in_use * weight_bytes;
+  } else {
+    plan.weights += whole * weight_bytes;
+  }
+  if (policy.transient_gradients) {
+    plan.buffers += in_use * fp32_bytes;
+  } else {
+    plan.gradients += whole * fp32_bytes;
+  }
+  if (policy.transient_gradients || policy.offload_optimizer)
+    add_shard(plan.gradients, policy.offload_optimizer, fp32_bytes);
+  add_shard(plan.optimizer, policy.offload_optimizer,
+            (policy.master_is_weights() ? 0 : fp32_bytes) + moment_bytes(optimizer));
+  return plan;
+}
+
+int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                                 int64_t micro_batch_tokens) {
+  const double mean_length = static_cast<double>(data.tokens) / static_cast<double>(data.examples);
+  return static_cast<int64_t>(std::ceil(mean_length * static_cast<double>(global_batch) /
+                                        static_cast<double>(micro_batch_tokens * data_ranks)));
 }
 
 Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand) {
   check_tensor_size(model, job.layout.tensor);
-  const auto with = [&](Strategy strategy) {
-    return make_layout(job.layout, strategy, demand.compute, demand.world_size);
-  };
-  if (job.layout.strategy) return with(*job.layout.strategy);
-  if (job.layout.offload_param) return with(Strategy::zero3);
-  if (with(Strategy::zero1).mesh.shard == 1) return with(Strategy::ddp);
+  LayoutSpec spec = job.layout;
+  if (spec.strategy) return make_layout(spec, *spec.strategy, demand.compute, demand.world_size);
 
-  // ZeRO-1 moves as many bytes as DDP and divides the update. ZeRO-2 is as fast with one
-  // micro-batch, and reduces gradients once for each further one. ZeRO-3 also gathers for each.
-  for (const Strategy strategy :
-       {demand.accumulates ? Strategy::zero1 : Strategy::zero2, Strategy::zero2}) {
-    const Layout layout = with(strategy);
-    if (plan_memory(model, layout, job.optimizer, demand.micro_batch_tokens).total() <=
-        demand.available_bytes)
-      return layout;
+  Layout layout;
+  const auto finds_fit = [&] {
+    return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
+      layout = make_layout(spec, strategy, demand.compute, demand.world_size);
+      return plan_memory(model, layout, job.optimizer, demand.micro_batch_tokens, demand.processor)
+                 .total() <= demand.available_bytes;
+    });
+  };
+  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
+  if (demand.processor == Processor::gpu) {
+    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
+    savings.emplace_back("offload_param", &spec.offload_param);
   }
-  return with(Strategy::zero3);
+  if (finds_fit()) return layout;
+  for (const auto& [name, is_on] : savings) {
+    if (job.settings.find(name) != nullptr) continue;
+    *is_on = true;
+    if (finds_fit()) break;
+  }
+  return layout;
 }
 
 }  // namespace xlaunch

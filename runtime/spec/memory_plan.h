@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
+#include "runtime/spec/inputs.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/layout.h"
 #include "runtime/spec/model_config.h"
@@ -11,20 +13,34 @@ namespace xlaunch {
 // The head's logits exist for this many tokens at a time.
 inline constexpr int64_t head_chunk_tokens = 256;
 
+enum class Processor { cpu, gpu };
+
 // The peak bytes of the fullest rank. On a CPU the device and the host are one memory, so
-// offloaded state counts too.
+// offloaded state stays in the device's parts.
 struct MemoryPlan {
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t optimizer = 0;  // master weights and moments
   int64_t activations = 0;
+  int64_t buffers = 0;  // gathered layers, their whole gradients, and what ranks exchange through
   int64_t runtime = 0;  // LibTorch's code and the allocator's slack
+  int64_t host = 0;     // beside a GPU, and no part of the total
 
-  int64_t total() const { return weights + gradients + optimizer + activations + runtime; }
+  int64_t total() const {
+    return weights + gradients + optimizer + activations + buffers + runtime;
+  }
 };
 
+// A checkpoint holds this much for each parameter, as the optimizer does.
+int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer);
+
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout,
-                       const OptimizerSpec& optimizer, int64_t micro_batch_tokens);
+                       const OptimizerSpec& optimizer, int64_t micro_batch_tokens,
+                       Processor processor = Processor::cpu);
+
+// About how many micro-batches a rank runs for an update.
+int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                                 int64_t micro_batch_tokens);
 
 // What a job needs from one rank, before its layout is known.
 struct Demand {
@@ -33,9 +49,13 @@ struct Demand {
   int64_t micro_batch_tokens = 0;
   bool accumulates = false;
   int64_t available_bytes = 0;
+  Processor processor = Processor::cpu;
+  // What `auto` chose before a restart.
+  std::optional<Strategy> earlier_choice;
 };
 
-// The strategy that the job names; else the fastest that fits, or failing that the smallest.
+// The strategy that the job names; else the fastest that fits, with checkpointing or offload only
+// if none fits without and the job has not ruled them out. Failing that, the smallest.
 Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand);
 
 }  // namespace xlaunch

@@ -16,26 +16,42 @@ namespace {
 constexpr size_t recipe_limit_bytes = 64 << 10;
 constexpr std::string_view recipe_version = "1";
 
-// Values nest one level at most, so aliases cannot multiply a small file into a large one.
-std::string text_of(const YAML::Node& node, const std::string& place, const std::string& key) {
-  if (node.IsScalar()) return node.Scalar();
-  size_t bytes = 0;
-  const auto scalar = [&](const YAML::Node& item) {
-    if (!item.IsScalar()) refuse("{}: {} is nested too deeply; give it plain values", place, key);
-    bytes += item.Scalar().size();
-    if (bytes > recipe_limit_bytes) refuse("{}: {} is longer than 64 KiB; shorten it", place, key);
-    return item.Scalar();
-  };
-  Json json = node.IsMap() ? Json::object() : Json::array();
-  for (const auto& item : node) {
-    if (!node.IsMap()) {
-      json.push_back(scalar(item));
-    } else if (!item.second.IsNull()) {
-      json[scalar(item.first)] = scalar(item.second);
-    }
+// Turns a key's value into text. Depth and size are counted as aliases expand, so that they cannot
+// multiply a small file into a large one.
+class ValueReader {
+ public:
+  ValueReader(const std::string& place, const std::string& key) : place_(place), key_(key) {}
+
+  std::string text_of(const YAML::Node& node) {
+    if (node.IsScalar()) return node.Scalar();
+    const bool is_whole_config = key_ == "deepspeed" || key_.ends_with("_config");
+    return convert(node, is_whole_config ? 6 : 1)
+        .dump(-1, ' ', false, Json::error_handler_t::replace);
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+
+ private:
+  Json convert(const YAML::Node& node, int levels_left) {
+    bytes_ += 1 + (node.IsScalar() ? node.Scalar().size() : 0);
+    if (bytes_ > recipe_limit_bytes)
+      refuse("{}: {} is longer than 64 KiB; shorten it", place_, key_);
+    if (node.IsNull()) return nullptr;
+    if (node.IsScalar()) return node.Scalar();
+    if (levels_left == 0) refuse("{}: {} is nested too deeply; give it plain values", place_, key_);
+    Json json = node.IsMap() ? Json::object() : Json::array();
+    for (const auto& item : node) {
+      if (!node.IsMap()) {
+        json.push_back(convert(item, levels_left - 1));
+      } else if (const Json name = convert(item.first, 0); name.is_string()) {
+        json[name.get<std::string>()] = convert(item.second, levels_left - 1);
+      }
+    }
+    return json;
+  }
+
+  const std::string& place_;
+  const std::string& key_;
+  size_t bytes_ = 0;
+};
 
 YAML::Node parse_mapping(const std::filesystem::path& path) {
   std::vector<YAML::Node> documents;
@@ -61,7 +77,7 @@ void JobSettings::read_recipe(const std::filesystem::path& path) {
     const std::string& key = item.first.Scalar();
     if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
     if (item.second.IsNull()) continue;
-    const std::string text = text_of(item.second, place, key);
+    const std::string text = ValueReader(place, key).text_of(item.second);
     if (key != "recipe_version") {
       set(key, {text, place});
     } else if (text != recipe_version) {

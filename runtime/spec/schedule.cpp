@@ -191,8 +191,8 @@ double deepspeed_floor(Inputs& in) {
   return share_of(in.number("warmup_min_lr").value_or(0), in.peak);
 }
 
-double deepspeed_span(const Inputs& in) {
-  return in.total - std::max(2.0, in.warmup);
+double deepspeed_span(Inputs& in) {
+  return in.number("total_num_steps").value_or(in.total) - std::max(2.0, in.warmup);
 }
 
 Curve warmup_lr(Inputs& in) {

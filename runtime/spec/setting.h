@@ -41,9 +41,6 @@ struct SettingGroup {
 std::vector<SettingGroup> settings_table(JobSpec& job);
 std::vector<SettingGroup> input_settings(JobSpec& job);
 
-// Why a setting of another tool changes nothing here, if `name` is one.
-std::optional<std::string_view> why_without_effect(std::string_view name);
-
 std::optional<bool> parse_boolean(std::string_view text);
 // Takes "1e3" and "8.0" too, as YAML files hold them.
 std::optional<int64_t> parse_integer(std::string_view text);

@@ -5,6 +5,7 @@
 
 #include "env/error.h"
 #include "env/text.h"
+#include "runtime/spec/foreign_settings.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 
@@ -37,10 +38,10 @@ const SettingRow* find_row(std::string_view spelling) {
 
 [[noreturn]] void refuse_unknown(std::string_view name, const std::string& source) {
   const bool is_flag = source.starts_with('-');
-  std::vector<std::string> known;
+  std::vector<std::string> known = foreign_setting_names();
   for (const SettingGroup& group : catalogue()) {
     for (const SettingRow& setting : group.settings) {
-      known.insert(known.end(), setting.names.begin(), setting.names.end());
+      known.insert(known.begin(), setting.names.begin(), setting.names.end());
     }
   }
   const auto near = closest_word(name, known);
@@ -89,7 +90,7 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
     const std::string flag = word.substr(0, equals);
     const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
     const SettingRow* setting = find_row(name);
-    if (setting == nullptr && !why_without_effect(with_underscores(name)))
+    if (setting == nullptr && !find_foreign_setting(with_underscores(name)))
       refuse_unknown(name, flag);
 
     const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
@@ -99,6 +100,11 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
       text = word.substr(equals + 1);
     } else if (has_next && !(is_switch && looks_like_recipe(arguments[i + 1]))) {
       text = arguments[++i];
+      // Some of the other tools' flags take a list: --report_to tensorboard wandb
+      while (setting == nullptr && i + 1 < arguments.size() && !arguments[i + 1].starts_with('-') &&
+             !looks_like_recipe(arguments[i + 1])) {
+        text += " " + arguments[++i];
+      }
     } else if (!is_switch) {
       refuse("{} needs a value; use {}", flag, setting->field.expected);
     }
@@ -127,9 +133,16 @@ std::string JobSettings::serialize() const {
 void JobSettings::set(std::string_view name, Value value) {
   const SettingRow* setting = find_row(name);
   if (setting == nullptr) {
-    const auto reason = why_without_effect(with_underscores(name));
-    if (!reason) refuse_unknown(name, value.source);
-    if (to_lower(value.text) != "none") notice("{} has no effect here: {}", name, *reason);
+    const auto foreign = find_foreign_setting(with_underscores(name));
+    if (!foreign) refuse_unknown(name, value.source);
+    const bool is_neutral = foreign->is_neutral(value.text);
+    if (!is_neutral && foreign->changes_result) {
+      refuse("{}: {}={:.80} is not implemented; {}", value.source, name, value.text,
+             foreign->reason);
+    }
+    if (is_neutral) return;
+    notice("{} has no effect here: {}", name, foreign->reason);
+    note_idle({std::string(name), value.source, std::string(foreign->reason)});
     return;
   }
   if (find_invalid_utf8(value.text) || find_invalid_utf8(value.source)) {
@@ -147,6 +160,11 @@ void JobSettings::suggest(std::string_view name, Value value) {
   if (find(name) == nullptr) set(name, std::move(value));
 }
 
+std::optional<JobSettings::Value> JobSettings::take(std::string_view name) {
+  auto node = given_.extract(std::string(name));
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
 const JobSettings::Value* JobSettings::find(std::string_view name) const {
   const auto found = given_.find(name);
   return found == given_.end() ? nullptr : &found->second;
@@ -155,7 +173,9 @@ const JobSettings::Value* JobSettings::find(std::string_view name) const {
 std::string JobSettings::describe(std::string_view name) const {
   const Value* value = find(name);
   if (value == nullptr) return fmt::format("{}={} (default)", name, find_row(name)->fallback);
-  if (value->source.starts_with("--")) return fmt::format("{} {}", value->source, value->text);
+  const bool is_own_flag =
+      value->source.starts_with("--") && find_row(value->source.substr(2)) == find_row(name);
+  if (is_own_flag) return fmt::format("{} {}", value->source, value->text);
   return fmt::format("{}={} ({})", name, value->text, value->source);
 }
 

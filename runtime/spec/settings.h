@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,13 @@ class JobSettings {
     bool operator==(const Value&) const = default;
   };
 
+  // A key of another tool's that was given and changes nothing here.
+  struct Idle {
+    std::string name;
+    std::string source;
+    std::string reason;
+  };
+
   // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced.
   static JobSettings from_arguments(const std::vector<std::string>& arguments);
   static JobSettings from_environment();
@@ -32,10 +40,14 @@ class JobSettings {
   // Sets a value only if none was given.
   void suggest(std::string_view name, Value value);
 
+  std::optional<Value> take(std::string_view name);
+  void note_idle(Idle idle) { idle_.push_back(std::move(idle)); }
+
   const Value* find(std::string_view name) const;
   // "max_steps=10 (job.yaml:3)", for messages.
   std::string describe(std::string_view name) const;
   const std::map<std::string, Value, std::less<>>& given() const { return given_; }
+  const std::vector<Idle>& idle() const { return idle_; }
   // Every setting with its typed value, defaults included.
   Json to_json() const;
 
@@ -43,6 +55,7 @@ class JobSettings {
   void read_recipe(const std::filesystem::path& path);
 
   std::map<std::string, Value, std::less<>> given_;
+  std::vector<Idle> idle_;
 };
 
 // The settings table, as `--help` prints it.

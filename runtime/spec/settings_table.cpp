@@ -1,8 +1,5 @@
 // The rows of the settings table that say how to train.
 
-#include <algorithm>
-#include <array>
-
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/spec/setting.h"
@@ -112,6 +109,8 @@ SettingGroup optimizer_settings(JobSpec& job) {
            choice(optimizer.algorithm, {{"adamw_torch", Algorithm::adamw},
                                         {"adamw_torch_fused", Algorithm::adamw},
                                         {"adamw", Algorithm::adamw},
+                                        {"adamw_apex_fused", Algorithm::adamw},
+                                        {"paged_adamw_32bit", Algorithm::adamw},
                                         {"sgd", Algorithm::sgd}}),
            "adamw_torch",
            "The optimizer; every AdamW here is fused"},
@@ -119,6 +118,14 @@ SettingGroup optimizer_settings(JobSpec& job) {
            real(optimizer.weight_decay),
            "0",
            "Decay of all but norms and biases"},
+          {{"weight_decay_all"},
+           boolean(optimizer.decay_all),
+           "false",
+           "Decay norms and biases too, as DeepSpeed's own optimizers do"},
+          {{"adam_bias_correction"},
+           boolean(optimizer.bias_correction),
+           "true",
+           "Correct AdamW's moments for having started at zero"},
           {{"adam_beta1"}, real(optimizer.beta1, {.below = 1}), "0.9", "AdamW's first beta"},
           {{"adam_beta2"}, real(optimizer.beta2, {.below = 1}), "0.999", "AdamW's second beta"},
           {{"adam_epsilon"}, real(optimizer.epsilon, {.from = 1e-30}), "1e-8", "AdamW's epsilon"},
@@ -212,12 +219,35 @@ SettingGroup layout_settings(JobSpec& job) {
            offload(layout.offload_param),
            "none",
            "Keep weights on the host between uses; needs zero3"},
+          {{"skip_memory_check"},
+           boolean(layout.skip_memory_check),
+           "false",
+           "Start even if the plan says that the job does not fit"},
           {{"use_cpu", "no_cuda"}, boolean(job.use_cpu), "false", "The same as --cpu"},
           {{"ddp_timeout"},
            integer(job.collective_timeout_seconds, 1, 1 << 20),
            "1800",
            "Seconds that a rank waits for its peers"},
       }};
+}
+
+// The launcher replaces these by the settings that they stand for, so no field holds them.
+SettingGroup file_settings() {
+  const auto source = [](Field::Kind kind, const char* placeholder) {
+    return Field{kind, placeholder, "a JSON file, or the JSON itself",
+                 [](std::string_view) { return true; }};
+  };
+  const Field json = source(Field::Kind::text, "FILE|JSON");
+  return {"Other tools' files",
+          {
+              {{"deepspeed"}, json, "", "A DeepSpeed config"},
+              {{"fsdp"},
+               source(Field::Kind::boolean, "[OPTIONS]"),
+               "",
+               R"(Shard as FSDP does; alone, or with options such as "full_shard offload")"},
+              {{"fsdp_config"}, json, "", "FSDP's settings, of version 1 or 2"},
+              {{"parallelism_config"}, json, "", "accelerate's mesh sizes"},
+          }};
 }
 
 SettingGroup output_settings(OutputSpec& output) {
@@ -307,26 +337,8 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(precision_settings(job));
   table.push_back(layout_settings(job));
   table.push_back(output_settings(job.output));
+  table.push_back(file_settings());
   return table;
-}
-
-std::optional<std::string_view> why_without_effect(std::string_view name) {
-  const auto among = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, name) != names.end();
-  };
-  if (among({"dataloader_num_workers", "dataloader_pin_memory", "dataloader_persistent_workers",
-             "dataloader_prefetch_factor", "remove_unused_columns"})) {
-    return "examples are tokenized ahead and read from a mapped file";
-  }
-  if (among({"ddp_find_unused_parameters", "ddp_bucket_cap_mb", "ddp_broadcast_buffers"})) {
-    return "gradients are reduced layer by layer";
-  }
-  if (among({"torch_compile", "use_liger_kernel", "attn_implementation", "use_cache"})) {
-    return "the built-in kernels are always used";
-  }
-  if (among({"report_to", "run_name", "logging_dir"})) return "metrics go to metrics.jsonl";
-  if (name == "save_safetensors") return "weights are always saved as safetensors";
-  return std::nullopt;
 }
 
 }  // namespace xlaunch

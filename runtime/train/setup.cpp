@@ -181,26 +181,24 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   Group& world = agent.control();
   const double own_share =
       static_cast<double>(available_memory_bytes()) / agent.env().local_world_size;
-  const double mean_length =
-      static_cast<double>(examples.total_tokens()) / static_cast<double>(examples.size());
-  const Demand demand{
-      .compute = choose_precision(job, world),
-      .world_size = world.size(),
-      .micro_batch_tokens = micro_batch_tokens,
-      .accumulates = mean_length * static_cast<double>(state.global_batch * job.layout.tensor) >
-                     static_cast<double>(micro_batch_tokens * world.size()),
-      .available_bytes =
-          static_cast<int64_t>(-world.reduce_numbers({-own_share}, Reduction::max)[0])};
+  Demand demand{.compute = choose_precision(job, world),
+                .world_size = world.size(),
+                .micro_batch_tokens = micro_batch_tokens,
+                .accumulates =
+                    micro_batches_per_update(inputs.train_size, state.global_batch,
+                                             std::max<int64_t>(world.size() / job.layout.tensor, 1),
+                                             micro_batch_tokens) > 1,
+                .available_bytes =
+                    static_cast<int64_t>(-world.reduce_numbers({-own_share}, Reduction::max)[0])};
 
   // Free memory varies, and a restart must not round differently because of it.
-  JobSpec chosen = job;
   for (const Strategy strategy :
        {Strategy::ddp, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
     if (restarted && restarted->world_size == world.size() &&
         restarted->strategy == name_of(strategy))
-      chosen.layout.strategy = strategy;
+      demand.earlier_choice = strategy;
   }
-  layout = xlaunch::choose_layout(chosen, model.config, demand);
+  layout = xlaunch::choose_layout(job, model.config, demand);
   memory = plan_memory(model.config, layout, job.optimizer, micro_batch_tokens);
   if (memory.total() > demand.available_bytes && world.rank() == 0) {
     notice(

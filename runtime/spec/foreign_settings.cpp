@@ -1,0 +1,137 @@
+#include "runtime/spec/foreign_settings.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "env/text.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+
+namespace {
+
+struct Family {
+  bool changes_result;
+  std::string_view reason;
+  // Between spaces: `name`, or `name=neutral|values`.
+  std::string_view members;
+};
+
+constexpr bool idle = false;
+constexpr bool refused = true;
+
+constexpr Family families[] = {
+    {idle, "examples are tokenized ahead and read from a mapped file",
+     "dataloader_num_workers dataloader_pin_memory dataloader_persistent_workers "
+     "dataloader_prefetch_factor dataloader_multiprocessing_context dataloader_in_order "
+     "remove_unused_columns label_names dataset_num_proc dataset_batch_size dataset_kwargs "
+     "preprocessing_num_workers overwrite_cache=false use_fast_tokenizer"},
+    {idle, "batches hold no padding, and ranks get equally many tokens",
+     "group_by_length=false length_column_name padding_free pad_to_multiple_of pad_token "
+     "eval_packing=false"},
+    {idle, "gradients are reduced layer by layer",
+     "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph "
+     "fsdp_min_num_params fsdp_transformer_layer_cls_to_wrap"},
+    {idle, "the launcher places and connects the ranks", "ddp_backend local_rank=-1 xpu_backend"},
+    {idle, "the built-in kernels are always used",
+     "torch_compile=false torch_compile_backend torch_compile_mode torchdynamo use_liger "
+     "use_liger_kernel=false liger_kernel_config attn_implementation use_flash_attn use_cache "
+     "use_ipex=false jit_mode_eval=false tf32=false fp16_opt_level fp16_backend "
+     "half_precision_backend full_determinism=false trust_remote_code=false "
+     "gradient_checkpointing_kwargs activation_checkpointing_kwargs use_reentrant"},
+    {idle, "memory is planned before the run; see `xlaunch plan`",
+     "auto_find_batch_size=false torch_empty_cache_steps skip_memory_metrics low_cpu_mem_usage "
+     "activation_offloading=false"},
+    {idle, "mixed_precision sets the type of all arithmetic, and save_dtype the result's",
+     "torch_dtype=auto dtype=auto bf16_full_eval=false fp16_full_eval=false"},
+    {idle, "metrics go to metrics.jsonl",
+     "report_to run_name logging_dir project trackio_space_id trackio_bucket_id "
+     "trackio_static_space_id log_level log_level_replica log_on_each_node disable_tqdm=false "
+     "logging_nan_inf_filter include_tokens_per_second include_num_input_tokens_seen"},
+    {idle, "nothing is uploaded; use `hf upload` on the output folder",
+     "push_to_hub=false hub_model_id hub_strategy hub_private_repo hub_always_push hub_revision "
+     "push_to_hub_model_id push_to_hub_organization"},
+    {idle, "held-out data gets its loss measured, before, during and after training",
+     "do_eval do_predict=false eval_on_start=true eval_delay=0 prediction_loss_only=true "
+     "eval_accumulation_steps eval_do_concat_batches eval_use_gather_object batch_eval_metrics "
+     "include_for_metrics include_inputs_for_metrics use_legacy_prediction_loop"},
+    {idle, "weights are always saved as safetensors", "save_safetensors=true"},
+    {idle, "a checkpoint holds all that resuming needs, and SIGTERM saves one",
+     "save_only_model=false save_on_each_node=false enable_jit_checkpoint "
+     "restore_callback_states_from_checkpoint"},
+    {idle, "it matters only with use_peft", "lora_task_type use_rslora=false use_dora=false"},
+    {idle, "it matters only with load_in_4bit",
+     "bnb_4bit_quant_type bnb_4bit_compute_dtype bnb_4bit_use_double_quant bnb_4bit_quant_storage "
+     "use_bnb_nested_quant"},
+
+    {refused, "leave it out to train all the weights",
+     "use_peft=false use_lora=false lora_r lora_alpha lora_dropout lora_target_modules "
+     "lora_target_parameters lora_modules_to_save target_modules modules_to_save"},
+    {refused, "leave it out to train unquantised weights", "load_in_4bit=false load_in_8bit=false"},
+    {refused, "the loss is cross-entropy over the update's target tokens, so leave it out",
+     "label_smoothing_factor=0 neftune_noise_alpha=0 loss_type=nll|chunked_nll "
+     "average_tokens_across_devices=true past_index=-1"},
+    {refused, "the optimizers are AdamW and SGD, so leave it out",
+     "adafactor=false optim_args optim_target_modules"},
+    {refused, "the best model is the one with the lowest held-out loss, so leave it out",
+     "metric_for_best_model=loss|eval_loss greater_is_better=false"},
+    {refused, "choose the order with --shuffle",
+     "train_sampling_strategy=random shuffle_dataset=false"},
+    {refused, "leave it out: short examples share a micro-batch without padding anyway",
+     "packing=false packing_strategy=bfd"},
+    {refused, "examples keep their beginning and the tokenizer's own end token, so leave it out",
+     "truncation_mode=keep_start eos_token"},
+    {refused, "save the data as a file, and give --data_path",
+     "dataset_name dataset_config dataset_config_name dataset_train_split=train "
+     "dataset_test_split=test dataset_streaming=false"},
+    {refused, "this command always trains, so leave it out", "do_train=true"},
+    {refused, "leave it out",
+     "accelerator_config split_batches=false dispatch_batches=false model_init_kwargs "
+     "use_mps_device=false tpu_num_cores tpu_metrics_debug=false mp_parameters ray_scope=last "
+     "sharded_ddp=false"},
+};
+
+std::vector<std::string_view> pieces(std::string_view text, char separator) {
+  std::vector<std::string_view> found;
+  for (const auto piece : std::views::split(text, separator))
+    found.emplace_back(piece.begin(), piece.end());
+  return found;
+}
+
+std::string_view name_in(std::string_view member) {
+  return member.substr(0, member.find('='));
+}
+
+}  // namespace
+
+bool ForeignSetting::is_neutral(std::string_view text) const {
+  const std::string word = to_lower(trim(text));
+  if (word.empty() || word == "none" || word == "null" || word == "[]" || word == "{}") return true;
+  return std::ranges::any_of(pieces(neutral_values, '|'), [&](std::string_view neutral) {
+    if (const auto number = parse_real(neutral)) return number == parse_real(word);
+    if (const auto truth = parse_boolean(neutral)) return truth == parse_boolean(word);
+    return neutral == word;
+  });
+}
+
+std::optional<ForeignSetting> find_foreign_setting(std::string_view name) {
+  for (const Family& family : families) {
+    for (const std::string_view member : pieces(family.members, ' ')) {
+      if (name_in(member) != name) continue;
+      return ForeignSetting{family.changes_result, family.reason,
+                            member.substr(std::min(name.size() + 1, member.size()))};
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> foreign_setting_names() {
+  std::vector<std::string> names;
+  for (const Family& family : families) {
+    for (const std::string_view member : pieces(family.members, ' '))
+      names.emplace_back(name_in(member));
+  }
+  return names;
+}
+
+}  // namespace xlaunch
