@@ -10,6 +10,7 @@ namespace xlaunch {
 // `arguments` begin with the program.
 int run_program(const Settings& flags, const Arguments& arguments);
 int run_train(const Settings& flags, const Arguments& arguments);
+int run_plan(const Settings& flags, const Arguments& arguments);
 int run_export(const Settings& flags, const Arguments& arguments);
 
 int run_preview(const Settings& flags, const Arguments& arguments);

@@ -24,6 +24,7 @@ constexpr Command commands[] = {
     {"", "[LAUNCH] PROGRAM [ARGS]", "run script.py, -m module or any executable", run_program},
     {"train", "[LAUNCH] train [recipe.yaml] [TRAIN]", "fine-tune; alone, the quick start",
      run_train},
+    {"plan", "[LAUNCH] plan [recipe.yaml] [TRAIN]", "what train would do and need", run_plan},
     {"export", "export CHECKPOINT OUT", "checkpoint to a Hugging Face folder", run_export},
     {"preview", "preview [--json] [recipe.yaml] [TRAIN]", "examples as the model will see them",
      run_preview},

@@ -1,13 +1,11 @@
-#include <algorithm>
-
+#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
+#include "env/file.h"
 #include "launcher/launch.h"
+#include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/batches.h"
-#include "runtime/spec/inputs.h"
-#include "runtime/spec/layout.h"
-#include "runtime/spec/memory_plan.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/spec/quick_start.h"
 
@@ -26,56 +24,53 @@ Example:
     --data_path chats.jsonl --output_dir runs/chat
 )";
 
-// Carries over the launch settings that shape training, and refuses those that it cannot honour.
-void adopt_launch_options(const LaunchOptions& options, JobSettings& settings) {
-  if (!options.training.empty()) {
-    options.training.begin()->second.reject(
-        "is not read by train; leave it out, and choose the layout with --strategy, "
-        "--dp_shard_size and --tp_size");
-  }
-  const auto& precision = options.mixed_precision;
-  if (!precision) return;
-  const auto given = std::ranges::find_if(settings.given(), [](const auto& entry) {
-    return entry.first == "mixed_precision" || entry.first == "bf16" || entry.first == "fp16";
-  });
-  if (precision->origin != Setting::Origin::file || given == settings.given().end()) {
-    settings.set("mixed_precision", {precision->value, precision->source});
-  } else {
-    notice("{} overrides {}", settings.describe(given->first), precision->quoted());
-  }
-}
-
-void check_devices(const LaunchOptions& options, const JobSpec& job) {
-  if (options.cpu || job.use_cpu) return;
-  if (options.needs_gpus)
-    options.needs_gpus->reject("asks for GPUs, and this xlaunch trains on the CPU only; add --cpu");
-  if (!options.gpus.empty())
-    notice("this xlaunch trains on the CPU only: the {} visible GPUs stay idle",
-           options.gpus.size());
-}
-
 // What the workers would refuse, as far as it can be known here. With several nodes only they know
 // the world size, and whether the output folder's content is this job's own.
 void check_alone(const LaunchOptions& options, const JobSpec& job) {
   if (options.rendezvous.max_nodes > 1) return;
-  const Layout layout = make_layout(job.layout, job.layout.strategy.value_or(Strategy::zero3),
-                                    DType::fp32, options.local_workers);
-  if (job.output.resume.empty()) global_batch_size(job, layout.mesh.data_ranks());
+  const MeshShape mesh = check_mesh(job, options.local_workers);
+  if (job.output.resume.empty()) global_batch_size(job, mesh.data_ranks());
   if (!job.is_quick_start() || job.settings.find("output_dir") != nullptr) check_output_folder(job);
 }
 
-void check_against_inputs(const JobSpec& job, const Inputs& inputs) {
-  check_tensor_size(read_model_config(inputs.model_folder / "config.json"), job.layout.tensor);
+// Nodes may differ in size, so with several a plan that cannot be made proves nothing.
+std::optional<Plan> try_plan(const Situation& situation) {
+  check_tensor_size(situation.model, situation.job.layout.tensor);
+  try {
+    return make_plan(situation);
+  } catch (const Refusal&) {
+    if (situation.nodes == 1) throw;
+    return std::nullopt;
+  }
+}
+
+// Before any download or tokenizing: refuses a model that even the shortest examples cannot save.
+void check_model_fits(const JobRequest& request, const JobSpec& job) {
+  const fs::path folder = find_model_config(job);
+  // The prepare step knows best what to say of a folder that is no model.
+  if (std::error_code ignored; !fs::exists(folder / "config.json", ignored)) return;
+  const Situation longest = request.situation(job, folder, std::nullopt);
+  Situation shortest = longest;
+  shortest.job.data.max_length = 1;
+  if (const auto plan = try_plan(shortest); plan && !plan->chosen.fits)
+    require_fit(make_plan(longest));
+}
+
+void check_against_inputs(const JobRequest& request, const Inputs& inputs) {
+  const JobSpec job = make_job_spec(request.settings);
   if (job.output.evaluation.unit != Interval::Unit::never && inputs.eval_examples.empty()) {
     refuse("{} needs held-out data; add --eval_data_path",
            job.settings.describe(job.settings.find("eval_strategy") != nullptr ? "eval_strategy"
                                                                                : "eval_steps"));
   }
+  const auto plan = try_plan(request.situation(job, inputs.model_folder, inputs.train_size));
+  if (!plan) return;
+  require_fit(*plan);
+  if (request.launch.logs.quiet) return;
+  for (const std::string& warning : warnings_about(*plan)) print_notice(warning);
 }
 
-void complete_quick_start(JobSettings& settings, const Inputs& inputs,
-                          const LaunchOptions& options) {
-  suggest_quick_start(settings, inputs);
+void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& options) {
   if (settings.find("output_dir") != nullptr) return;
   if (options.rendezvous.max_nodes > 1 || settings.find("resume_from_checkpoint") != nullptr) {
     refuse("the quick start needs --output_dir to resume or to run on several nodes; add it");
@@ -86,29 +81,29 @@ void complete_quick_start(JobSettings& settings, const Inputs& inputs,
 
 }  // namespace
 
-int run_train(const Settings& flags, const Arguments& arguments) {
-  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+int run_train(const Settings& flags, const Arguments& arguments) try {
+  if (asks_for_help(arguments)) {
     fmt::print("{}{}", usage, settings_help());
     return 0;
   }
-  Settings launch_flags = flags;
-  JobSettings settings = JobSettings::from_arguments(take_launch_flags(arguments, launch_flags));
-  const LaunchOptions options = resolve_launch_options(launch_flags);
-  adopt_launch_options(options, settings);
+  if (Arguments rest = arguments; take_option(rest, "assume_device"))
+    refuse("--assume_device is for `xlaunch plan`; leave it out to train on this machine");
+  JobRequest request = JobRequest::read(flags, arguments);
+  auto& [options, settings] = request;
   const JobSpec job = make_job_spec(settings);
-  check_devices(options, job);
+  request.require_cpu(job);
   check_alone(options, job);
   const std::string worker = sibling_executable("xlaunch-worker");
 
-  if (job.is_quick_start()) notice("no model and no data were named, so this is the quick start");
-  const Captured prepared = run_and_capture({sibling_executable("xlaunch-prepare"), "train"},
-                                            {{settings_variable, settings.serialize()}});
-  if (prepared.exit.signal != 0)
-    notice("preparing the model and the data ended with {}", signal_name(prepared.exit.signal));
-  if (prepared.exit.status() != 0) return prepared.exit.status();
-  const Inputs inputs = Inputs::parse(prepared.output);
-  check_against_inputs(job, inputs);
-  if (job.is_quick_start()) complete_quick_start(settings, inputs, options);
+  if (job.is_quick_start()) {
+    notice("no model and no data were named, so this is the quick start");
+  } else {
+    check_model_fits(request, job);
+  }
+  const Inputs inputs = Inputs::parse(run_prepare("train", settings));
+  if (job.is_quick_start()) suggest_quick_start(settings, inputs);
+  check_against_inputs(request, inputs);
+  if (job.is_quick_start()) choose_quick_start_folder(settings, options);
 
   Program program{.argv = {worker, "train"},
                   .environment = {{settings_variable, settings.serialize()},
@@ -116,6 +111,8 @@ int run_train(const Settings& flags, const Arguments& arguments) {
                   .native = true};
   for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
   return launch(options, program);
+} catch (const PrepareFailed& failure) {
+  return failure.status;
 }
 
 }  // namespace xlaunch

@@ -135,6 +135,7 @@ class Reader {
     type->to_choice({"NO", "MULTI_CPU", "MULTI_GPU", "FSDP", "DEEPSPEED", "MEGATRON_LM",
                      "MULTI_XPU", "MULTI_NPU", "MULTI_MLU", "MULTI_MUSA", "MULTI_SDAA", "MULTI_HPU",
                      "MULTI_NEURON"});
+    if (mode.starts_with("multi_")) settings_["distributed_type"] = *type;
     const auto use_cpu = take("use_cpu");
     if (use_cpu && use_cpu->to_bool()) switch_on("cpu", *use_cpu);
     if (mode == "no") {

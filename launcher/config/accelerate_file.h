@@ -10,7 +10,8 @@ namespace xlaunch {
 std::filesystem::path default_accelerate_file();
 
 // Reads a file of any age as settings under their flags' names. `distributed_type` becomes the
-// switch of its mode, and "deepspeed_config" lists the keys of that section.
+// switch of its mode, and stays too if it is a MULTI_ one; "deepspeed_config" lists the keys of
+// that section.
 Settings read_accelerate_file(const std::filesystem::path& path);
 
 }  // namespace xlaunch

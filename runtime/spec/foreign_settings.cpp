@@ -55,6 +55,7 @@ constexpr Family families[] = {
      "do_eval do_predict=false eval_on_start=true eval_delay=0 prediction_loss_only=true "
      "eval_accumulation_steps eval_do_concat_batches eval_use_gather_object batch_eval_metrics "
      "include_for_metrics include_inputs_for_metrics use_legacy_prediction_loop"},
+    {idle, "this command always trains", "do_train=true"},
     {idle, "weights are always saved as safetensors", "save_safetensors=true"},
     {idle, "a checkpoint holds all that resuming needs, and SIGTERM saves one",
      "save_only_model=false save_on_each_node=false enable_jit_checkpoint "
@@ -84,7 +85,6 @@ constexpr Family families[] = {
     {refused, "save the data as a file, and give --data_path",
      "dataset_name dataset_config dataset_config_name dataset_train_split=train "
      "dataset_test_split=test dataset_streaming=false"},
-    {refused, "this command always trains, so leave it out", "do_train=true"},
     {refused, "leave it out",
      "accelerator_config split_batches=false dispatch_batches=false model_init_kwargs "
      "use_mps_device=false tpu_num_cores tpu_metrics_debug=false mp_parameters ray_scope=last "

@@ -1,0 +1,82 @@
+#include "apps/xlaunch/arguments.h"
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "env/file.h"
+#include "launcher/plan/job_request.h"
+#include "launcher/plan/plan_report.h"
+#include "runtime/spec/quick_start.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr std::string_view usage =
+    R"(Usage: xlaunch [LAUNCH] plan [--json] [--assume_device NAME] [recipe.yaml] [TRAIN]
+
+Shows what `xlaunch train` would do and need, and starts nothing. The model's config.json is enough;
+with --data_path the data is tokenized too, which makes the plan exact.
+
+  --json                 print one JSON object
+  --assume_device NAME   plan for GPUs such as rtx3090, v100-32gb, a100-40gb or h100
+
+Example:
+  xlaunch --num_processes 16 --num_machines 2 plan --assume_device h100 --model_name_or_path FOLDER
+)";
+
+// The job's data and model, measured. A plan can go on without, if the model has been named.
+std::optional<Inputs> measure_inputs(const JobSpec& job) {
+  if (!job.is_quick_start() && job.data.path.empty()) return std::nullopt;
+  try {
+    return Inputs::parse(run_prepare("measure", job.settings));
+  } catch (const PrepareFailed& failure) {
+    if (job.is_quick_start() || failure.status != refusal_status) throw;
+    notice("planning without the data");
+    return std::nullopt;
+  }
+}
+
+Situation survey_job(JobRequest& request, JobSpec job) {
+  // A fault of the model's ends the plan, and so comes before any of the data's.
+  fs::path folder = job.is_quick_start() ? fs::path() : find_model_config(job);
+  if (!folder.empty()) read_model_config(folder / "config.json");
+  const std::optional<Inputs> inputs = measure_inputs(job);
+  if (job.is_quick_start()) {
+    suggest_quick_start(request.settings, *inputs);
+    job = make_job_spec(request.settings);
+    job.model.name_or_path = inputs->model_name;
+    folder = inputs->model_folder;
+  }
+  return request.situation(job, folder, inputs ? std::optional(inputs->train_size) : std::nullopt);
+}
+
+}  // namespace
+
+int run_plan(const Settings& flags, const Arguments& arguments) try {
+  if (asks_for_help(arguments)) {
+    fmt::print("{}{}", usage, settings_help());
+    return 0;
+  }
+  Arguments rest = arguments;
+  const bool as_json = take_switch(rest, "json");
+  std::optional<Hardware> assumed;
+  if (const auto name = take_option(rest, "assume_device")) assumed = Hardware::assumed(*name);
+  JobRequest request = JobRequest::read(flags, rest);
+  const JobSpec job = make_job_spec(request.settings, DataNeed::optional);
+  if (!assumed) request.require_cpu(job, ", or --assume_device to plan for GPUs");
+  if (assumed && (request.launch.cpu || job.use_cpu))
+    notice("--assume_device overrides the request for the CPU");
+
+  Situation situation = survey_job(request, job);
+  if (assumed) {
+    situation.hardware = *assumed;
+    situation.idle_gpus = 0;
+  }
+  const Plan plan = make_plan(std::move(situation));
+  for (const std::string& warning : warnings_about(plan)) print_notice(warning);
+  print_result(as_json ? plan_as_json(plan) : plan_as_text(plan));
+  return 0;
+} catch (const PrepareFailed& failure) {
+  return failure.status;
+}
+
+}  // namespace xlaunch

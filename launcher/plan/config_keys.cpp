@@ -1,0 +1,173 @@
+#include "launcher/plan/config_keys.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "env/error.h"
+#include "env/json.h"
+#include "env/text.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr size_t limit_bytes = size_t{256} << 10;
+constexpr size_t limit_keys = 2000;
+
+bool lies_within(std::string_view path, std::string_view section) {
+  return path.starts_with(section) &&
+         (path.size() == section.size() || path[section.size()] == '.');
+}
+
+// The line of each key of a valid JSON text, in the order in which they are written.
+std::vector<size_t> lines_of_keys(std::string_view text) {
+  std::vector<size_t> lines;
+  size_t line = 1;
+  size_t line_of_string = 1;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') {
+      line_of_string = line;
+      while (text[++at] != '"') at += text[at] == '\\' ? 1 : 0;
+    } else if (text[at] == '/') {
+      const bool is_block = text[at + 1] == '*';
+      const size_t end = std::min(text.find(is_block ? "*/" : "\n", at + 2), text.size());
+      line += std::ranges::count(text.substr(at, end - at), '\n');
+      at = is_block ? end + 1 : end - 1;
+    } else if (text[at] == ':') {
+      lines.push_back(line_of_string);
+    } else if (text[at] == '\n') {
+      ++line;
+    }
+  }
+  return lines;
+}
+
+std::string text_of(const Json& value) {
+  if (value.is_string()) return value;
+  if (!value.is_array()) return value.dump();
+  std::string joined;
+  for (const Json& item : value) joined += (joined.empty() ? "" : ",") + text_of(item);
+  return joined;
+}
+
+// The parser tells of each key before its value, and so of repeated keys too.
+ConfigKeys::Entries flatten(const std::string& text, const std::string& place, bool has_lines) {
+  const std::vector<size_t> lines = lines_of_keys(text);
+  if (lines.size() > limit_keys)
+    refuse("{}: has more than {} keys; check that it is the right file", place, limit_keys);
+  ConfigKeys::Entries entries;
+  std::vector<std::string> paths;  // by depth
+  size_t keys_seen = 0;
+  int open_lists = 0;
+  std::string source;
+  const auto on_event = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    using enum Json::parse_event_t;
+    open_lists += event == array_start ? 1 : event == array_end ? -1 : 0;
+    keys_seen += event == key ? 1 : 0;
+    if (open_lists > 0) return true;
+    if (event == key) {
+      paths.resize(depth - 1);
+      paths.push_back(fmt::format("{}{:.80}", paths.empty() ? "" : paths.back() + ".",
+                                  parsed.get<std::string>()));
+      source =
+          fmt::format("{}{}: {}", place,
+                      has_lines ? fmt::format(":{}", lines.at(keys_seen - 1)) : "", paths.back());
+      const auto is_earlier = [&](const auto& entry) {
+        return lies_within(entry.first, paths.back());
+      };
+      if (std::erase_if(entries, is_earlier) > 0)
+        notice("{} is given twice; the later value counts", source);
+    } else if ((event == value && !parsed.is_null()) || event == array_end) {
+      entries[paths.back()] = {{text_of(parsed), source}, Layer::config_file};
+    }
+    return true;
+  };
+  std::ignore = Json::parse(text, on_event, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+  return entries;
+}
+
+}  // namespace
+
+Key launch_key(const Setting& setting) {
+  return {setting, setting.origin == Setting::Origin::file ? Layer::accelerate_file : Layer::flag};
+}
+
+ConfigKeys ConfigKeys::read_json(const Setting& given) {
+  const bool is_inline = trim(given.value).starts_with('{');
+  if (std::error_code ignored; !is_inline && !std::filesystem::exists(given.value, ignored))
+    given.reject("names no file; correct the path, or give the JSON itself");
+  const std::string& place = is_inline ? given.source : given.value;
+  std::string text = is_inline ? given.value : read_text(given.value, limit_bytes);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  if (const Json json = parse_json(text, place); !json.is_object())
+    given.reject(fmt::format("holds a JSON {}, not an object; check the path", json.type_name()));
+  ConfigKeys keys;
+  keys.entries_ = flatten(text, place, /*has_lines=*/!is_inline);
+  return keys;
+}
+
+ConfigKeys ConfigKeys::from_launch(const Settings& settings, std::string_view prefix) {
+  ConfigKeys keys;
+  for (const auto& [name, setting] : settings) {
+    if (name.starts_with(prefix)) keys.entries_[name.substr(prefix.size())] = launch_key(setting);
+  }
+  return keys;
+}
+
+void ConfigKeys::strip_prefix(std::string_view prefix) {
+  for (auto& [path, key] : std::exchange(entries_, {})) {
+    const std::string name = path.starts_with(prefix) ? path.substr(prefix.size()) : path;
+    const auto [other, is_new] = entries_.emplace(name, key);
+    if (!is_new && other->second.value != key.value)
+      refuse("{} contradicts {}; keep one", key.quoted(), other->second.quoted());
+  }
+}
+
+std::optional<Key> ConfigKeys::take(std::string_view path) {
+  asked_.emplace_back(path);
+  auto node = entries_.extract(asked_.back());
+  if (!node || to_lower(trim(node.mapped().value)) == "auto") return std::nullopt;
+  return std::move(node.mapped());
+}
+
+ConfigKeys::Entries ConfigKeys::take_section(std::string_view path) {
+  asked_.emplace_back(path);
+  Entries taken;
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    const auto current = entry++;
+    if (lies_within(current->first, path)) taken.insert(entries_.extract(current));
+  }
+  return taken;
+}
+
+bool ConfigKeys::has_section(std::string_view path) const {
+  return std::ranges::any_of(entries_,
+                             [&](const auto& entry) { return lies_within(entry.first, path); });
+}
+
+std::optional<std::string> ConfigKeys::closest_path(std::string_view path) const {
+  std::string known_part;
+  for (const std::string& part : split_list(path, '.')) {
+    std::vector<std::string> siblings;
+    for (const std::string_view asked : asked_) {
+      if (!asked.starts_with(known_part)) continue;
+      const std::string_view below = asked.substr(known_part.size());
+      siblings.emplace_back(below.substr(0, below.find('.')));
+    }
+    if (std::ranges::count(siblings, part) == 0) {
+      const auto close = closest_word(part, siblings);
+      return close ? std::optional(known_part + *close) : std::nullopt;
+    }
+    known_part += part + ".";
+  }
+  return std::nullopt;
+}
+
+void ConfigKeys::refuse_rest(std::string_view tool) const {
+  if (entries_.empty()) return;
+  const auto& [path, key] = *entries_.begin();
+  const auto close = closest_path(path);
+  refuse("{} is not a key of {}'s that xlaunch implements; {}", key.source, tool,
+         close ? fmt::format("did you mean {}?", *close) : "remove it");
+}
+
+}  // namespace xlaunch

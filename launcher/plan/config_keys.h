@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "launcher/config/setting.h"
+
+namespace xlaunch {
+
+// Where a value was written. Later ones win.
+enum class Layer { tool_default, accelerate_file, config_file, recipe, flag };
+
+struct Key : Setting {
+  Layer layer = Layer::flag;
+};
+
+// A setting of `accelerate launch`, from its file or its flags.
+Key launch_key(const Setting& setting);
+
+// The keys of another tool's configuration that no reader has taken yet, by dotted path.
+class ConfigKeys {
+ public:
+  using Entries = std::map<std::string, Key, std::less<>>;
+
+  ConfigKeys() = default;
+  // Reads the JSON object that `given` holds or names. Nulls are absent, and lists are joined by
+  // commas. A key's source is "FILE:LINE: path".
+  static ConfigKeys read_json(const Setting& given);
+  // The launch settings whose names begin with `prefix`.
+  static ConfigKeys from_launch(const Settings& settings, std::string_view prefix);
+
+  // Lets every key be written with or without `prefix`.
+  void strip_prefix(std::string_view prefix);
+
+  // Empty too for "auto", which leaves the value to the other layers.
+  std::optional<Key> take(std::string_view path);
+  // The keys at and below `path`.
+  Entries take_section(std::string_view path);
+  bool has_section(std::string_view path) const;
+  const Entries& rest() const { return entries_; }
+
+  // Of the paths that were asked for, the one that `path` misspells in its first unknown part.
+  std::optional<std::string> closest_path(std::string_view path) const;
+  // Refuses the first key that is left, as not being `tool`'s.
+  void refuse_rest(std::string_view tool) const;
+
+ private:
+  Entries entries_;
+  std::vector<std::string> asked_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,60 @@
+#include "launcher/plan/hardware.h"
+
+#include <fmt/ranges.h>
+
+#include <vector>
+
+#include "env/error.h"
+#include "env/machine.h"
+#include "env/text.h"
+
+namespace xlaunch {
+namespace {
+
+struct KnownGpu {
+  std::string_view name;
+  // Rounded down from what the driver offers, which can be less than the box says.
+  int64_t gibibytes;
+  bool has_bf16 = true;
+};
+
+constexpr KnownGpu known_gpus[] = {{"t4", 15, false},
+                                   {"v100-16gb", 16, false},
+                                   {"v100-32gb", 32, false},
+                                   {"rtx3090", 24},
+                                   {"rtx4090", 23},
+                                   {"rtx5090", 31},
+                                   {"a10g", 22},
+                                   {"l4", 22},
+                                   {"a40", 44},
+                                   {"a6000", 47},
+                                   {"l40s", 44},
+                                   {"a100-40gb", 40},
+                                   {"a100-80gb", 80},
+                                   {"h100", 79},
+                                   {"h200", 140},
+                                   {"b200", 179}};
+
+std::string without_separators(std::string_view name) {
+  std::string word = to_lower(name);
+  std::erase_if(word, [](char c) { return c == '-' || c == '_' || c == ' '; });
+  return word;
+}
+
+}  // namespace
+
+Hardware Hardware::this_machine(int local_workers) {
+  return {"cpu", Processor::cpu, available_memory_bytes() / local_workers, cpu_has_bf16()};
+}
+
+Hardware Hardware::assumed(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const KnownGpu& gpu : known_gpus) {
+    if (without_separators(gpu.name) == without_separators(name))
+      return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16};
+    names.push_back(gpu.name);
+  }
+  refuse("--assume_device: {:?} is no known device; use one of {}", name, fmt::join(names, ", "));
+}
+
+}  // namespace xlaunch

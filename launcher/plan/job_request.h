@@ -1,0 +1,42 @@
+#pragma once
+
+#include <exception>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "launcher/config/flags.h"
+#include "launcher/config/options.h"
+#include "launcher/plan/plan.h"
+
+namespace xlaunch {
+
+// A command line of `train`, `plan` or `test`, with every file that it names merged in.
+struct JobRequest {
+  LaunchOptions launch;
+  JobSettings settings;
+
+  // `flags` stood before the command's name, and `arguments` after it.
+  static JobRequest read(Settings flags, const Arguments& arguments);
+
+  // Refuses settings that ask for GPUs. `remedy` says what else to do than add --cpu.
+  void require_cpu(const JobSpec& job, std::string_view remedy = "") const;
+  // The job on this machine, and on as many like it as the launch has nodes.
+  Situation situation(const JobSpec& job, const std::filesystem::path& model_folder,
+                      const std::optional<DataSize>& data) const;
+};
+
+// A step of xlaunch-prepare failed, and has said why.
+struct PrepareFailed : std::exception {
+  explicit PrepareFailed(int exit_status) : status(exit_status) {}
+
+  int status;
+};
+
+// Runs a step of xlaunch-prepare and returns what it prints. Throws PrepareFailed.
+std::string run_prepare(const char* step, const JobSettings& settings);
+
+// A folder with the model's config.json. Of a Hub model, nothing else is fetched.
+std::filesystem::path find_model_config(const JobSpec& job);
+
+}  // namespace xlaunch

@@ -1,0 +1,96 @@
+#include "launcher/plan/plan.h"
+
+#include <algorithm>
+
+#include "runtime/spec/batches.h"
+#include "runtime/spec/model_shape.h"
+#include "runtime/spec/unit_layout.h"
+
+namespace xlaunch {
+namespace {
+
+DType precision_on(const Hardware& hardware, const std::optional<DType>& asked) {
+  if (hardware.processor == Processor::cpu)
+    return asked.value_or(hardware.has_bf16 ? DType::bf16 : DType::fp32);
+  const DType wanted = asked.value_or(DType::bf16);
+  return wanted == DType::bf16 && !hardware.has_bf16 ? DType::fp16 : wanted;
+}
+
+int64_t sent_bytes(const ModelConfig& model, const Candidate& candidate) {
+  const auto& [strategy, mesh, policy] = candidate.layout;
+  const auto others = [](int64_t bytes, int64_t ranks) { return bytes / ranks * (ranks - 1); };
+  int64_t elements = 0;
+  for (const auto& unit : decoder_shape(model).units) elements += UnitLayout(unit, mesh, 0).size;
+  const int64_t weights = elements * element_bytes(policy.compute);
+  const int64_t gradients = elements * element_bytes(DType::fp32);
+  const int64_t passes = candidate.micro_batches;
+
+  const int64_t gathers = policy.transient_weights ? 2 * passes : 1;
+  const int64_t reductions = policy.transient_gradients ? passes : 1;
+  // Attention and the MLP each sum the hidden states in every pass; the embedding and head once.
+  const int64_t sums = passes * (model.layers * (policy.recompute ? 6 : 4) + 2);
+  const int64_t hidden =
+      candidate.micro_batch_tokens * model.hidden_size * element_bytes(policy.compute);
+  return gathers * others(weights, mesh.shard) + reductions * others(gradients, mesh.shard) +
+         2 * others(gradients / mesh.shard, mesh.replicate) +
+         2 * sums * others(hidden, mesh.tensor);
+}
+
+}  // namespace
+
+DataSize Situation::size_of_data() const {
+  const int64_t length =
+      std::min(job.data.max_length, job.batch.micro_batch_tokens.value_or(job.data.max_length));
+  return data.value_or(DataSize{1, length, length});
+}
+
+Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
+  const Situation& situation = plan.situation;
+  Candidate candidate{
+      .layout = layout,
+      .micro_batch_tokens = micro_batch_tokens,
+      .micro_batches = micro_batches_per_update(situation.size_of_data(), plan.global_batch,
+                                                layout.mesh.data_ranks(), micro_batch_tokens),
+      .memory = plan_memory(situation.model, layout, situation.job.optimizer, micro_batch_tokens,
+                            situation.hardware.processor)};
+  candidate.sent_bytes = sent_bytes(situation.model, candidate);
+  candidate.fits = candidate.memory.total() <= situation.hardware.memory_bytes;
+  return candidate;
+}
+
+Plan make_plan(Situation situation) {
+  Plan plan{std::move(situation)};
+  const Situation& given = plan.situation;
+  const JobSpec& job = given.job;
+  const DataSize data = given.size_of_data();
+  const int64_t data_ranks = check_mesh(job, given.world_size()).data_ranks();
+
+  // A checkpoint's global batch outlasts the numbers that it came from.
+  plan.global_batch = job.batch.global && !job.output.resume.empty()
+                          ? *job.batch.global
+                          : global_batch_size(job, data_ranks);
+  if (job.batch.max_steps > 0) {
+    plan.steps = job.batch.max_steps;
+  } else if (given.data) {
+    plan.steps =
+        DataOrder(job, data.examples, plan.global_batch, {}).updates_until(job.batch.epochs);
+  }
+  const int64_t tokens = micro_batch_tokens(job, plan.global_batch, data_ranks, data.longest);
+  const Demand demand{
+      .compute = precision_on(given.hardware, job.precision),
+      .world_size = given.world_size(),
+      .micro_batch_tokens = tokens,
+      .accumulates = micro_batches_per_update(data, plan.global_batch, data_ranks, tokens) > 1,
+      .available_bytes = given.hardware.memory_bytes,
+      .processor = given.hardware.processor};
+  plan.chosen = evaluate(plan, choose_layout(job, given.model, demand), tokens);
+  return plan;
+}
+
+MeshShape check_mesh(const JobSpec& job, int64_t world_size) {
+  return make_layout(job.layout, job.layout.strategy.value_or(Strategy::zero3), DType::fp32,
+                     world_size)
+      .mesh;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/plan/hardware.h"
+#include "runtime/spec/memory_plan.h"
+
+namespace xlaunch {
+
+// All that a plan is made from.
+struct Situation {
+  JobSpec job;
+  ModelConfig model;
+  std::optional<DataSize> data;
+  Hardware hardware;
+  int nodes = 1;
+  int local_workers = 1;
+  // Those that are visible here and that the job will not use.
+  int idle_gpus = 0;
+
+  int64_t world_size() const { return int64_t{nodes} * local_workers; }
+  // Data that has not been read counts as one example of the greatest length allowed.
+  DataSize size_of_data() const;
+};
+
+// One way to run the job, and what it costs a rank.
+struct Candidate {
+  Layout layout;
+  int64_t micro_batch_tokens = 0;
+  int64_t micro_batches = 0;
+  MemoryPlan memory;
+  // Sent for each update, by ring collectives.
+  int64_t sent_bytes = 0;
+  bool fits = false;
+};
+
+struct Plan {
+  Situation situation;
+  int64_t global_batch = 0;
+  // Empty if it depends on data that the plan has not seen.
+  std::optional<int64_t> steps;
+  Candidate chosen;
+};
+
+// Refuses sizes that the world cannot hold. Every strategy gives this mesh's data_ranks().
+MeshShape check_mesh(const JobSpec& job, int64_t world_size);
+
+// Makes the choices that the workers will make, with the same functions.
+Plan make_plan(Situation situation);
+
+// What the plan's job would cost in another layout, or with smaller micro-batches.
+Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens);
+
+// Each strategy with and without checkpointing, then offload and tensor parallelism.
+std::vector<Candidate> other_layouts(const Plan& plan);
+
+// The fewest flags that make the job fit without changing its result, if any do.
+std::optional<std::string> nearest_fit(const Plan& plan);
+
+// What will not stop the job, and that its user would want to know before it starts.
+std::vector<std::string> warnings_about(const Plan& plan);
+
+// Refuses a job that does not fit, unless it says skip_memory_check.
+void require_fit(const Plan& plan);
+
+}  // namespace xlaunch

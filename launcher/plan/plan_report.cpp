@@ -1,0 +1,165 @@
+#include "launcher/plan/plan_report.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "env/error.h"
+#include "env/json.h"
+#include "env/text.h"
+#include "runtime/spec/model_shape.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr int plan_version = 1;
+
+std::array<std::pair<const char*, int64_t>, 6> parts_of(const MemoryPlan& memory) {
+  return {{{"weights", memory.weights},
+           {"gradients", memory.gradients},
+           {"optimizer", memory.optimizer},
+           {"activations", memory.activations},
+           {"buffers", memory.buffers},
+           {"runtime", memory.runtime}}};
+}
+
+// What a node's own memory must hold.
+int64_t host_bytes(const Plan& plan, const Candidate& candidate) {
+  const Situation& situation = plan.situation;
+  const bool on_gpu = situation.hardware.processor == Processor::gpu;
+  return situation.local_workers * (on_gpu ? candidate.memory.host : candidate.memory.total());
+}
+
+std::string bytes(int64_t count) {
+  return format_bytes(static_cast<double>(count));
+}
+
+std::string row(std::string_view label, std::string_view text) {
+  return fmt::format("  {:<13} {}\n", label, text);
+}
+
+std::string job_rows(const Plan& plan) {
+  const auto& [job, model, data, hardware, nodes, local_workers, idle_gpus] = plan.situation;
+  const Candidate& chosen = plan.chosen;
+  const MeshShape& mesh = chosen.layout.mesh;
+  std::string text = "Job\n";
+  text +=
+      row("model", fmt::format("{} ({}, {} parameters)", job.model.name_or_path, model.model_type,
+                               fmt::group_digits(decoder_shape(model).parameter_count())));
+  text += row("data", data ? fmt::format("{} examples, {} tokens, the longest {}",
+                                         fmt::group_digits(data->examples),
+                                         fmt::group_digits(data->tokens), data->longest)
+                           : fmt::format("not read; examples of {} tokens are assumed",
+                                         plan.situation.size_of_data().longest));
+  text += row("ranks", fmt::format("{} on {}, {} node(s) of {}", mesh.world_size(), hardware.name,
+                                   nodes, local_workers));
+  text += row("mesh", fmt::format("{} replicate x {} shard x {} tensor", mesh.replicate, mesh.shard,
+                                  mesh.tensor));
+  text += row("strategy", describe(chosen.layout));
+  text += row("precision", name_of(chosen.layout.policy.compute));
+  text += row("global batch",
+              fmt::format("{} examples; each rank runs {} micro-batch(es) of up to {} tokens",
+                          plan.global_batch, chosen.micro_batches, chosen.micro_batch_tokens));
+  text += row("steps", plan.steps ? fmt::format("{}", fmt::group_digits(*plan.steps))
+                                  : fmt::format("{} epoch(s); --data_path would give their number",
+                                                job.batch.epochs));
+  return text + row("sent per step", bytes(chosen.sent_bytes) + " by each rank");
+}
+
+std::string setting_rows(const JobSettings& settings) {
+  std::string text = "\nSettings (the others have their defaults)\n";
+  for (const auto& [name, value] : settings.given())
+    text += fmt::format("  {:<28} {:<14} {}\n", name, value.text, value.source);
+  return text;
+}
+
+std::string memory_rows(const Plan& plan) {
+  std::string text = "\nMemory of the fullest rank\n";
+  const auto add = [&](std::string_view label, int64_t count, std::string_view note = "") {
+    text += row(label, fmt::format("{:>10}{}", bytes(count), note));
+  };
+  for (const auto& [name, count] : parts_of(plan.chosen.memory)) add(name, count);
+  add("total", plan.chosen.memory.total(), " of " + bytes(plan.situation.hardware.memory_bytes));
+  add("host", host_bytes(plan, plan.chosen), " on each node");
+  return text;
+}
+
+std::string layout_rows(const Plan& plan) {
+  constexpr std::string_view columns = "  {:>10} {:>10} {:>13}  {:<4}  {}\n";
+  std::string text = "\nOther layouts\n";
+  text += fmt::format(columns, "memory", "host", "sent per step", "fits", "layout");
+  for (const Candidate& other : other_layouts(plan)) {
+    text += fmt::format(columns, bytes(other.memory.total()), bytes(host_bytes(plan, other)),
+                        bytes(other.sent_bytes), other.fits ? "yes" : "no", describe(other.layout));
+  }
+  return text;
+}
+
+std::string verdict(const Plan& plan) {
+  const int64_t spare = plan.situation.hardware.memory_bytes - plan.chosen.memory.total();
+  if (plan.chosen.fits) return fmt::format("It fits, with {} to spare.", bytes(spare));
+  const auto flags = nearest_fit(plan);
+  return fmt::format("It does not fit, by {}. {}", bytes(-spare),
+                     flags ? "It would with " + *flags : "No layout would.");
+}
+
+Json candidate_json(const Plan& plan, const Candidate& candidate) {
+  const auto& [strategy, mesh, policy] = candidate.layout;
+  return {{"fits", candidate.fits},
+          {"memory_bytes", candidate.memory.total()},
+          {"host_memory_bytes", host_bytes(plan, candidate)},
+          {"sent_bytes_per_step", candidate.sent_bytes},
+          {"strategy", name_of(strategy)},
+          {"dp_replicate_size", mesh.replicate},
+          {"dp_shard_size", mesh.shard},
+          {"tp_size", mesh.tensor},
+          {"gradient_checkpointing", policy.recompute},
+          {"offload_optimizer", policy.offload_optimizer ? "cpu" : "none"},
+          {"offload_param", policy.offload_param ? "cpu" : "none"}};
+}
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+}  // namespace
+
+std::string plan_as_text(const Plan& plan) {
+  return fmt::format("{}{}{}{}\n{}\n", job_rows(plan), setting_rows(plan.situation.job.settings),
+                     memory_rows(plan), layout_rows(plan), verdict(plan));
+}
+
+std::string plan_as_json(const Plan& plan) {
+  const Situation& situation = plan.situation;
+  const JobSettings& settings = situation.job.settings;
+  Json json{{"format_version", plan_version}};
+  json.update(candidate_json(plan, plan.chosen));
+  for (const auto& [name, count] : parts_of(plan.chosen.memory)) json["parts"][name] = count;
+  json.update(Json{{"available_bytes", situation.hardware.memory_bytes},
+                   {"device", situation.hardware.name},
+                   {"nodes", situation.nodes},
+                   {"world_size", situation.world_size()},
+                   {"parameters", decoder_shape(situation.model).parameter_count()},
+                   {"precision", name_of(plan.chosen.layout.policy.compute)},
+                   {"global_batch_size", plan.global_batch},
+                   {"micro_batch_tokens", plan.chosen.micro_batch_tokens},
+                   {"micro_batches", plan.chosen.micro_batches},
+                   {"total_steps", or_null(plan.steps)},
+                   {"nearest_fit", or_null(plan.chosen.fits ? std::nullopt : nearest_fit(plan))},
+                   {"warnings", warnings_about(plan)},
+                   {"other_layouts", Json::array()},
+                   {"without_effect", Json::array()}});
+  for (const Candidate& other : other_layouts(plan))
+    json["other_layouts"].push_back(candidate_json(plan, other));
+  for (const auto& [name, source, reason] : settings.idle())
+    json["without_effect"].push_back({{"name", name}, {"source", source}, {"reason", reason}});
+  const Json values = settings.to_json();
+  for (const auto& [name, value] : values.items()) {
+    const JobSettings::Value* given = settings.find(name);
+    json["settings"][name] = {{"value", value},
+                              {"source", given != nullptr ? given->source : "default"}};
+  }
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "env/error.h"
+#include "env/text.h"
+#include "launcher/plan/plan.h"
+#include "runtime/spec/model_shape.h"
+
+namespace xlaunch {
+namespace {
+
+// The most checkpoints that exist at once, as far as the plan can tell.
+int64_t checkpoints_kept(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const Interval& saving = job.output.saving;
+  if (saving.unit == Interval::Unit::never) return 0;
+  double saves = 1;
+  if (saving.unit == Interval::Unit::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
+  if (saving.unit == Interval::Unit::steps)
+    saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
+  const auto count = static_cast<int64_t>(std::ceil(saves));
+  // The oldest goes only once the newest is whole.
+  const int64_t limit = job.output.save_limit.value_or(0);
+  return limit > 0 ? std::min(count, limit + 1) : count;
+}
+
+std::optional<std::string> check_disk(const Plan& plan) {
+  namespace fs = std::filesystem;
+  const JobSpec& job = plan.situation.job;
+  std::error_code error;
+  fs::path nearest = fs::absolute(job.output.folder, error);
+  while (!fs::exists(nearest, error) && nearest.has_relative_path())
+    nearest = nearest.parent_path();
+  const auto free_bytes = static_cast<double>(fs::space(nearest, error).available);
+
+  const int64_t kept = checkpoints_kept(plan);
+  const double needed = static_cast<double>(decoder_shape(plan.situation.model).parameter_count()) *
+                        static_cast<double>(kept * state_bytes_per_parameter(job.optimizer) +
+                                            element_bytes(job.output.dtype.value_or(DType::bf16)));
+  if (error || needed <= free_bytes) return std::nullopt;
+  return fmt::format(
+      "the model and {} checkpoint(s) need at least {}, and {} has {} free; choose another "
+      "--output_dir, or keep fewer with --save_total_limit",
+      kept, format_bytes(needed), nearest.string(), format_bytes(free_bytes));
+}
+
+std::optional<std::string> describe_savings(const Plan& plan) {
+  const LayoutSpec& asked = plan.situation.job.layout;
+  const ShardPolicy& policy = plan.chosen.layout.policy;
+  std::string flags;
+  if (policy.recompute && !asked.recompute) flags += " --gradient_checkpointing";
+  if (policy.offload_optimizer && !asked.offload_optimizer) flags += " --offload_optimizer cpu";
+  if (policy.offload_param && !asked.offload_param) flags += " --offload_param cpu";
+  if (flags.empty()) return std::nullopt;
+  return fmt::format("nothing faster fits, so strategy auto adds{}", flags);
+}
+
+}  // namespace
+
+std::vector<std::string> warnings_about(const Plan& plan) {
+  const Situation& situation = plan.situation;
+  const JobSpec& job = situation.job;
+  const Layout& layout = plan.chosen.layout;
+  std::vector<std::string> warnings;
+  if (situation.idle_gpus > 0) {
+    warnings.push_back(fmt::format(
+        "this xlaunch trains on the CPU only: the {} visible GPUs stay idle", situation.idle_gpus));
+  }
+  if (job.precision && job.precision != layout.policy.compute) {
+    warnings.push_back(
+        fmt::format("{} has no bf16 arithmetic, so fp16 is used instead", situation.hardware.name));
+  }
+  if (auto savings = describe_savings(plan)) warnings.push_back(std::move(*savings));
+  if (const int64_t ranks = layout.mesh.data_ranks();
+      ranks > 1 && job.batch.max_steps > 0 && !job.batch.global && job.output.resume.empty()) {
+    warnings.push_back(
+        fmt::format("with {}, {} data ranks train on {} times the data of one, not in less time; "
+                    "--global_batch_size {} would divide one rank's work among them",
+                    job.settings.describe("max_steps"), ranks, ranks, plan.global_batch / ranks));
+  }
+  // Other hardware has other disks.
+  if (situation.hardware.processor == Processor::cpu) {
+    if (auto disk = check_disk(plan)) warnings.push_back(std::move(*disk));
+  }
+  return warnings;
+}
+
+}  // namespace xlaunch

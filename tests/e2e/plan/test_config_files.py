@@ -1,0 +1,274 @@
+"""Each key of another tool is honoured, named as without effect, or refused with its place."""
+
+import json
+
+import pytest
+from transformers import TrainingArguments
+
+DEEPSPEED = """{
+  // sharding
+  "zero_optimization": {
+    "stage": 2, /* not
+    three */ "reduce_bucket_size": 5e8
+  },
+  "train_micro_batch_size_per_gpu": 2e0,
+  "gradient_clipping": false
+}
+"""
+
+
+def accelerate_file(planner, kind, section, top="", **keys):
+    lines = "".join(f"  {name}: {value}\n" for name, value in keys.items())
+    text = f"distributed_type: {kind}\nnum_processes: 4\n{section}:\n{lines}{top}"
+    return ["--config_file", planner.write("launch/accelerate.yaml", text)]
+
+
+@pytest.mark.parametrize(
+    ("newline", "encoding"),
+    [("\n", "utf-8"), ("  \r\n", "utf-8-sig"), ("\r\n", "utf-16"), ("\r", "utf-8")],
+)
+def test_a_file_gives_the_same_values_and_lines_however_it_was_saved(planner, newline, encoding):
+    (planner.folder / "ds.json").write_bytes(DEEPSPEED.replace("\n", newline).encode(encoding))
+    plan = planner.plan("--num_processes 2 --deepspeed ds.json")
+    assert (plan["strategy"], plan["global_batch_size"], plan.value("max_grad_norm")) == (
+        "zero2",
+        4,
+        0,
+    )
+    assert plan.source("strategy") == "ds.json:4: zero_optimization.stage"
+    assert plan.source("max_grad_norm") == "ds.json:8: gradient_clipping"
+    [idle] = plan["without_effect"]
+    assert (idle["name"], idle["source"]) == ("zero_optimization.reduce_bucket_size", "ds.json:5")
+    assert "zero_optimization.reduce_bucket_size" in plan.stderr
+
+
+def test_flag_beats_recipe_beats_deepspeed_beats_accelerate(planner):
+    name = "gradient_accumulation_steps"
+    planner.write("launch/ds.json", json.dumps({name: 3}))
+    planner.write("job.yaml", f"{name}: 4\n")
+    steps = {name: 2}
+    layers = [
+        (accelerate_file, steps, []),
+        (accelerate_file, steps | {"deepspeed_config_file": "ds.json"}, []),
+        (accelerate_file, steps | {"deepspeed_config_file": "ds.json"}, ["job.yaml"]),
+        (accelerate_file, steps, ["job.yaml", f"--{name}", "5"]),
+    ]
+    for expected, (write, keys, flags) in enumerate(layers, start=2):
+        plan = planner.plan(write(planner, "DEEPSPEED", "deepspeed_config", **keys), flags)
+        assert plan["global_batch_size"] == 8 * 4 * expected
+        assert ("overrides" in plan.stderr) == (expected > 2)
+
+
+def test_a_launch_flag_beats_the_recipe(planner):
+    planner.write("job.yaml", "strategy: zero1\nbf16: true\n")
+    plan = planner.plan(
+        "job.yaml --num_processes 2 --use_deepspeed --zero_stage 3 --mixed_precision fp16"
+    )
+    assert (plan["strategy"], plan["precision"]) == ("zero3", "fp16")
+    assert "--zero_stage=3 overrides job.yaml:1: strategy=zero1" in plan.stderr
+
+
+def test_a_recipe_may_hold_whole_configs(planner):
+    planner.write(
+        "a.yaml",
+        "deepspeed:\n  zero_optimization:\n    stage: 3\n    offload_param: {device: cpu}\n",
+    )
+    planner.write(
+        "b.yaml",
+        "fsdp: [shard_grad_op, auto_wrap]\n"
+        "fsdp_config:\n  activation_checkpointing: true\n  transformer_layer_cls_to_wrap: [A, B]\n",
+    )
+    assert planner.plan("a.yaml --num_processes 2")["offload_param"] == "cpu"
+    plan = planner.plan("b.yaml --num_processes 2")
+    assert (plan["strategy"], plan["gradient_checkpointing"]) == ("zero2", True)
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "expected"),
+    [
+        (
+            {"bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}},
+            "--fp16",
+            {"precision": "fp16"},
+        ),
+        ({"bf16": {"enabled": False}}, "", {"precision": "fp32"}),
+        ({"bf16": {"enabled": True}}, "--fp16 False", {"precision": "bf16"}),
+        ({"bf16": {"enabled": True}}, "--bf16 False", {"precision": "fp32"}),
+        (
+            {"fp16": {"enabled": True, "hysteresis": 3}},
+            "--bf16",
+            {"precision": "bf16", "hysteresis": 1},
+        ),
+        ({"fp16": {"enabled": True}}, "", {"hysteresis": 2, "loss_scale_window": 1000}),
+        ({"torch_autocast": {"enabled": True, "dtype": "float16"}}, "", {"precision": "fp16"}),
+        (
+            {"zero_optimization": {"stage": 2, "cpu_offload": True}},
+            "",
+            {"offload_optimizer": "cpu"},
+        ),
+        (
+            {"zero_optimization": {"stage": 3, "offload_param": {"device": "cpu"}}},
+            "--strategy zero1",
+            {"strategy": "zero1", "offload_param": "none"},
+        ),
+        ({"zero_optimization": {"stage": 3, "mics_shard_size": 2}}, "", {"dp_replicate_size": 2}),
+        ({"optimizer": {"type": "adam"}}, "", {"learning_rate": 1e-3, "weight_decay_all": True}),
+        ({"optimizer": {"type": "SGD", "params": {"momentum": 0.9}}}, "", {"sgd_momentum": 0.9}),
+        ({"scheduler": {"type": "WarmupLR"}}, "", {"warmup_steps": 1000}),
+        (
+            {
+                "scheduler": {
+                    "type": "WarmupLR",
+                    "params": {"warmup_num_steps": 9, "warmup_type": "log"},
+                }
+            },
+            "--lr_scheduler_type cosine --warmup_ratio 0.1",
+            {"lr_scheduler_type": "cosine", "lr_scheduler_kwargs": None, "warmup_steps": 0},
+        ),
+    ],
+)
+def test_a_deepspeed_key_is_honoured(planner, config, flags, expected):
+    assert (
+        planner.plan("--num_processes 4", flags, "--deepspeed", config).pick(expected) == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n"zero_optimisation": {"stage": 2}}', "did you mean zero_optimization?"),
+        ('{"fp16": {\n"enable": true}}', "ds.json:2: fp16.enable is not a key of DeepSpeed's"),
+        ('{"zero_optimization": {"magic": 1}}', "zero_optimization.magic is not a key"),
+        ('{"zero_optimization": {"stage": 4}}', "stage=4 must be 0, 1, 2 or 3"),
+        ('{"zero_optimization": {"zero_quantized_weights": true}}', "would change the result"),
+        ('{"optimizer": {"type": "Lamb"}}', "optimizer.type=Lamb must be one of AdamW"),
+        ('{"optimizer": {"params": {"lr": 1}}}', "needs optimizer.type"),
+        (
+            '{"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 0.1}}}',
+            "adam_w_mode=false adds the decay to the gradient",
+        ),
+        ('{"scheduler": {"type": "OneCycle"}}', "scheduler.type=OneCycle must be one of"),
+        ('{"fp16": {"enabled": true}, "bf16": {"enabled": true}}', "contradicts"),
+        ('{"bf16": true}', "must be a section"),
+        ('{\n\n"train_batch_size": 2.5}', 'ds.json:3: train_batch_size: "2.5" is no value'),
+        ('{"a": 1,\n}', "ds.json:2:1: broken JSON"),
+        ("[]", "holds a JSON array"),
+        ('{"a":' * 100, "nested deeper than the limit"),
+        (json.dumps({f"key{i}": i for i in range(3000)}), "more than 2000 keys"),
+        (" " * 300_000, "256"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_bad_deepspeed_file_is_refused(planner, text, message):
+    planner.write("ds.json", text)
+    assert message in planner.refusal("--deepspeed ds.json")
+
+
+def test_a_key_that_deepspeed_would_pass_over_is_named(planner):
+    plan = planner.plan("--deepspeed", {"_comment": "mine", "experiment_tag": 7})
+    assert plan.idle == {"experiment_tag"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "strategy", "shards"),
+    [
+        ({"fsdp_sharding_strategy": 1}, "zero3", 4),
+        ({"fsdp_sharding_strategy": "Shard_Grad_Op"}, "zero2", 4),
+        ({"fsdp_sharding_strategy": 3}, "ddp", 1),
+        ({"fsdp_sharding_strategy": 4}, "zero3", 2),
+        ({"fsdp_reshard_after_forward": "hybrid_shard_zero2"}, "zero2", 2),
+        ({"fsdp_version": 2, "fsdp_reshard_after_forward": "false"}, "zero2", 4),
+        (
+            {"fsdp_version": 2, "fsdp_reshard_after_forward": True, "fsdp_sharding_strategy": 2},
+            "zero3",
+            4,
+        ),
+        (
+            {"fsdp_version": 1, "fsdp_reshard_after_forward": True, "fsdp_sharding_strategy": 2},
+            "zero2",
+            4,
+        ),
+    ],
+)
+def test_fsdp_shards_as_named_or_numbered(planner, keys, strategy, shards):
+    file = accelerate_file(planner, "FSDP", "fsdp_config", top="num_machines: 2", **keys)
+    for plan in (
+        planner.plan(file),
+        planner.plan("--nnodes 2 --nproc_per_node 2 --fsdp --fsdp_config", keys),
+    ):
+        assert (plan["strategy"], plan["dp_shard_size"]) == (strategy, shards)
+
+
+def test_the_flags_of_transformers_4(planner):
+    plan = planner.plan(
+        "--nproc_per_node=4 --master_port=12345 --fp16 True --per_device_train_batch_size 1",
+        "--gradient_accumulation_steps 32 --model_max_length 512 --evaluation_strategy no",
+        "--weight_decay 0. --warmup_ratio 0.03 --report_to tensorboard wandb --push_to_hub",
+        ["--fsdp", "full_shard auto_wrap offload", "--fsdp_transformer_layer_cls_to_wrap", "Block"],
+        "--do_train --local_rank=-1 --label_smoothing_factor 0.0 --use_peft False --deepspeed None",
+    )
+    expected = {"strategy": "zero3", "global_batch_size": 128, "offload_param": "cpu"}
+    assert plan.pick(expected) == expected
+    assert plan.idle == {"report_to", "push_to_hub", "--fsdp_transformer_layer_cls_to_wrap"}
+
+
+def test_every_default_of_training_arguments_is_taken(planner):
+    fields = TrainingArguments.__dataclass_fields__.values()
+    defaults = {field.name: field.default for field in fields if field.init}
+    # The token has no place in a recipe, and debug is the launcher's.
+    del defaults["hub_token"], defaults["debug"]
+    plain = (type(None), bool, int, float, str)
+    lines = [
+        f"{name}: {json.dumps(value)}"
+        for name, value in defaults.items()
+        if isinstance(value, plain)
+    ]
+    assert len(lines) > 90
+    planner.write("all.yaml", "\n".join(lines))
+    plan = planner.plan("all.yaml")
+    assert (plan["global_batch_size"], plan.value("learning_rate")) == (8, 5e-5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--use_peft --lora_r 8"], "--use_peft: use_peft=true is not implemented"),
+        (
+            ["--lora_target_modules q_proj v_proj"],
+            "lora_target_modules=q_proj v_proj is not implemented",
+        ),
+        (["--load_in_4bit True"], "load_in_4bit=True is not implemented"),
+        (["--label_smoothing_factor 0.1"], "label_smoothing_factor=0.1 is not implemented"),
+        (["--optim adamw_bnb_8bit"], '"adamw_bnb_8bit" is no value for optim'),
+        (["--mixed_precision fp8"], "--mixed_precision=fp8 is not implemented"),
+        (["--use_megatron_lm"], "Megatron-LM"),
+        (["--deepspeed absent.json"], "--deepspeed=absent.json names no file"),
+        (["--fsdp full_shard --deepspeed {}"], "--deepspeed and --fsdp exclude each other"),
+        (["--fsdp fullshard"], "--fsdp=fullshard is no option of FSDP's"),
+        (["--fsdp full_shard --strategy zero2"], "--fsdp=full_shard contradicts --strategy=zero2"),
+        (["--fsdp --fsdp_config", {"cpu_ofload": True}], "did you mean cpu_offload?"),
+        (["--fsdp --fsdp_config", {"xla": True}], "xla=true is not implemented"),
+        (["--parallelism_config", {"cp_size": 2}], "cp_size=2 is not implemented"),
+        (["--parallelism_config", {"tp_size": 2}], "does not divide the world size of 1"),
+    ],
+)
+def test_what_would_change_the_result_is_refused_by_name(planner, arguments, message):
+    assert message in planner.refusal(*arguments)
+
+
+def test_a_gpu_file_needs_cpu_and_then_keeps_its_strategy(planner):
+    for kind, strategy in ("MULTI_GPU", "ddp"), ("FSDP", "zero3"), ("DEEPSPEED", "zero2"):
+        file = accelerate_file(planner, kind, "fsdp_config")
+        assert "distributed_type asks for GPUs" in planner.refusal(file, device=None)
+        assert "add --cpu" in planner.refusal(file, device=None)
+        assert planner.plan(file, "--cpu", device=None)["strategy"] == strategy
+
+
+def test_the_default_file_is_found_and_named_unless_the_flags_are_torchruns(planner):
+    path = planner.write(
+        "hf/accelerate/default_config.yaml", "distributed_type: FSDP\nnum_processes: 4\n"
+    )
+    plan = planner.plan()
+    assert (plan["strategy"], plan["world_size"]) == ("zero3", 4)
+    assert str(path) in plan.stderr
+    assert planner.plan("--nproc_per_node 2").source("strategy") == "default"

@@ -1,0 +1,151 @@
+"""`xlaunch plan`, and the same check before `train`."""
+
+import json
+
+import pytest
+
+from support.planning import GIANT, TINY_LLAMA
+
+GIB = 2**30
+PARAMETERS = 1_100_048_384
+LLAMA_7B = TINY_LLAMA | {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_key_value_heads": 32,
+}
+SHORT = "--per_device_train_batch_size 1 --max_length 128"
+
+
+@pytest.mark.parametrize(
+    ("strategy", "weights", "gradients", "optimizer", "sent"),
+    [
+        ("ddp", 2, 4, 12, 6),
+        ("zero1", 2, 4, 3, 4.5),
+        ("zero2", 2, 1, 3, 7.5),
+        ("zero3", 0.5, 1, 3, 12),
+    ],
+)
+def test_bytes_per_parameter_are_zeros(planner, strategy, weights, gradients, optimizer, sent):
+    plan = planner.plan(
+        SHORT, "--num_processes 4 --gradient_accumulation_steps 2 --strategy", strategy
+    )
+    parts = plan["parts"]
+    found = [parts["weights"], parts["gradients"], parts["optimizer"], plan["sent_bytes_per_step"]]
+    expected = [weights, gradients, optimizer, sent]
+    assert [count / PARAMETERS for count in found] == pytest.approx(expected, rel=1e-3)
+    assert sum(parts.values()) == plan["memory_bytes"]
+
+
+def test_offload_moves_state_from_the_gpu_to_the_host(planner):
+    kept = planner.plan("--num_processes 2 --strategy zero2")
+    moved = planner.plan("--num_processes 2 --strategy zero2 --offload_optimizer cpu")
+    assert moved["parts"]["optimizer"] == 0
+    saved = kept["memory_bytes"] - moved["memory_bytes"]
+    assert moved["host_memory_bytes"] - kept["host_memory_bytes"] == 2 * saved
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (f"--num_processes 8 {SHORT}", ("zero2", False, "none")),
+        (f"--num_processes 4 {SHORT}", ("zero3", False, "none")),
+        ("--num_processes 8", ("zero2", True, "none")),
+        (f"--num_processes 2 {SHORT}", ("zero2", True, "cpu")),
+        (
+            "--num_processes 8 --gradient_checkpointing false --max_length 896",
+            ("zero3", False, "cpu"),
+        ),
+    ],
+)
+def test_auto_gives_up_speed_only_when_it_must(planner, flags, expected):
+    plan = planner.plan(flags, model=planner.model("7b", LLAMA_7B), device="a100-40gb")
+    assert (plan["strategy"], plan["gradient_checkpointing"], plan["offload_optimizer"]) == expected
+    assert plan["fits"]
+    assert ("auto adds" in plan.stderr) == (expected[1:] != (False, "none"))
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--num_processes 8 --strategy ddp",
+        "--num_processes 1 --strategy zero1",
+        "--num_processes 8 --per_device_train_batch_size 512",
+        "--num_processes 2 --strategy zero3 --gradient_checkpointing false",
+    ],
+)
+def test_the_flags_that_are_offered_make_it_fit_and_keep_the_batch(planner, flags):
+    model = planner.model("7b", LLAMA_7B)
+    plan = planner.plan(flags, model=model, device="rtx3090")
+    assert not plan["fits"]
+    fixed = planner.plan(flags, plan["nearest_fit"], model=model, device="rtx3090")
+    assert fixed["fits"]
+    assert fixed["global_batch_size"] == plan["global_batch_size"]
+
+
+def test_each_other_layout_costs_what_its_own_plan_says(planner):
+    flags = "--num_processes 4 --global_batch_size 64"
+    others = planner.plan(flags)["other_layouts"]
+    assert {other["tp_size"] for other in others} == {1, 2, 4}
+    costs = ("fits", "memory_bytes", "host_memory_bytes", "sent_bytes_per_step")
+    for other in others:
+        layout = [f"--{name}={value}" for name, value in other.items() if name not in costs]
+        assert planner.plan(flags, layout).pick(other) == other
+
+
+def test_data_gives_the_steps_and_the_real_length(planner):
+    rows = "".join(json.dumps({"input_ids": [1] * (2 + i)}) + "\n" for i in range(21))
+    planner.write("rows.jsonl", rows)
+    flags = "--num_processes 2 --per_device_train_batch_size 2"
+    plan = planner.plan(flags, "--data_path rows.jsonl")
+    assert (plan["total_steps"], plan["micro_batch_tokens"]) == (18, 44)
+    plan = planner.plan(flags, "--data_path absent.jsonl")
+    assert (plan["total_steps"], plan["micro_batch_tokens"]) == (None, 2048)
+    assert "absent.jsonl" in plan.stderr
+
+
+def test_the_text_shows_sources_parts_and_the_verdict(planner):
+    planner.write("job.yaml", "model_name_or_path: model\nlearning_rate: 1e-4\n")
+    before = set(planner.folder.rglob("*"))
+    lines = planner.call(
+        "--num_processes 2 plan job.yaml --assume-device=T4 --strategy ddp"
+    ).stdout.splitlines()
+    assert ["learning_rate", "1e-4", "job.yaml:2"] in [line.split() for line in lines]
+    assert ["optimizer", "12.3", "GiB"] in [line.split() for line in lines]
+    assert lines[-1].startswith("It does not fit")
+    assert "--strategy zero" in lines[-1]
+    assert set(planner.folder.rglob("*")) == before
+
+
+def test_case_2_is_warned_of_its_precision_and_its_steps(planner):
+    flags = "--num_processes 4 --bf16 True --max_steps 250 --gradient_accumulation_steps 64"
+    plan = planner.plan(SHORT, flags, device="v100-32gb")
+    assert plan["precision"] == "fp16"
+    precision, steps = plan["warnings"]
+    assert "v100-32gb has no bf16" in precision
+    assert "4 times the data" in steps
+    assert "--global_batch_size 64" in steps
+    assert (
+        planner.plan("--num_processes 4 --max_steps 250 --global_batch_size 64")["warnings"] == []
+    )
+
+
+def test_too_little_disk_is_a_warning(planner):
+    flags = "--max_steps 1000 --save_steps 100 --save_total_limit 2"
+    plan = planner.plan(flags, model=planner.model("giant", GIANT), device=None)
+    assert "the model and 3 checkpoint(s) need at least" in plan["warnings"][-1]
+    assert (plan["fits"], plan["nearest_fit"]) == (False, None)
+
+
+def test_train_refuses_what_cannot_fit_before_it_looks_for_weights_or_data(planner):
+    planner.model("giant", GIANT)
+    command = "train --model_name_or_path giant --data_path absent.jsonl"
+    [line] = planner.call(command, status=2).stderr.splitlines()
+    assert "each rank needs" in line
+    assert "--skip_memory_check" in line
+    assert "absent.jsonl" in planner.call(command, "--skip_memory_check", status=2).stderr
+
+
+def test_an_unknown_device_gets_the_known_ones(planner):
+    assert "a100-40gb, a100-80gb" in planner.refusal(device="a100")
+    assert "is for `xlaunch plan`" in planner.call("train --assume_device h100", status=2).stderr
