@@ -25,6 +25,13 @@ std::optional<Key> find_launch_key(const Settings& settings, std::string_view na
   return setting != nullptr ? std::optional(launch_key(*setting)) : std::nullopt;
 }
 
+// --use_fsdp, say, or the distributed_type that stands for it.
+std::optional<Key> find_mode(const LaunchOptions& launch, const std::string& mode) {
+  auto key = find_launch_key(launch.training, "use_" + mode);
+  if (key && key->layer == Layer::accelerate_file) key->value = mode;
+  return key;
+}
+
 // Scripts turn these off with an empty text, None or False.
 std::optional<Key> unless_off(std::optional<Key> key) {
   if (!key) return key;
@@ -85,8 +92,8 @@ void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
   FsdpSources fsdp_sources{keys_of(launch, Family::fsdp, "fsdp_"),
                            unless_off(settings.take("fsdp")),
                            unless_off(settings.take("fsdp_config"))};
-  auto deepspeed = stronger_of(named, find_launch_key(launch.training, "use_deepspeed"));
-  auto fsdp = stronger_of(fsdp_sources.options, find_launch_key(launch.training, "use_fsdp"));
+  auto deepspeed = stronger_of(named, find_mode(launch, "deepspeed"));
+  auto fsdp = stronger_of(fsdp_sources.options, find_mode(launch, "fsdp"));
   if (deepspeed && fsdp) {
     if (deepspeed->layer == fsdp->layer)
       refuse("{} and {} exclude each other; give one", deepspeed->source, fsdp->source);

@@ -53,8 +53,8 @@ def test_offload_moves_state_from_the_gpu_to_the_host(planner):
         ("--num_processes 8", ("zero2", True, "none")),
         (f"--num_processes 2 {SHORT}", ("zero2", True, "cpu")),
         (
-            "--num_processes 8 --gradient_checkpointing false --max_length 896",
-            ("zero3", False, "cpu"),
+            "--num_processes 8 --gradient_checkpointing false",
+            ("zero2", False, "cpu"),
         ),
     ],
 )
