@@ -68,10 +68,8 @@ Exit guard(pid_t guarded, const sigset_t& signals, const Descriptor& lifeline) {
 int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor)>& body,
                 const Callback& clean_up) {
   const sigset_t handled = with_children(signals);
-  sigset_t blocked = handled;
-  ::sigaddset(&blocked, SIGPIPE);
-  ::sigaddset(&blocked, SIGXFSZ);
-  ::sigprocmask(SIG_BLOCK, &blocked, nullptr);
+  ::sigprocmask(SIG_BLOCK, &handled, nullptr);
+  for (const int signal : write_error_signals) ::signal(signal, SIG_IGN);
   // A shell starts background jobs with SIGINT ignored, which workers must not inherit.
   for (const int signal : signals) ::signal(signal, SIG_DFL);
   ::signal(SIGCHLD, SIG_DFL);

@@ -52,6 +52,7 @@ int become(void* argument) {
   if (!child.cpus.empty()) ::sched_setaffinity(0, child.cpus_bytes(), child.cpus.data());
   ::dup2(child.request.output, STDOUT_FILENO);
   ::dup2(child.request.errors, STDERR_FILENO);
+  for (const int signal : write_error_signals) ::signal(signal, SIG_DFL);
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);

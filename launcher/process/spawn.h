@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -12,6 +13,9 @@
 #include "launcher/config/setting.h"
 
 namespace xlaunch {
+
+// The launcher ignores these and reads errno instead. Its children get them back.
+inline constexpr int write_error_signals[] = {SIGPIPE, SIGXFSZ};
 
 struct Pipe {
   Descriptor read;

@@ -19,6 +19,7 @@ using Target = action::Signal::Target;
 constexpr Seconds python_linger{5};
 constexpr Seconds native_linger{1};
 constexpr Seconds dump_time{1};
+constexpr Seconds settle_time{0.2};
 constexpr Seconds stray_grace{2};
 constexpr Seconds quiet_wait{2};
 constexpr Seconds kill_interval{0.1};
@@ -97,7 +98,7 @@ void Supervisor::handle(const event::Exited& exited) {
   const bool dumped = before == Phase::dumping && report_.failure &&
                       report_.failure->rank == exited.end.rank && signal_ == 0;
   if (dumped) abort_attempt();
-  if (alive_ == 0) sweep();
+  if (alive_ == 0) settle();
 }
 
 void Supervisor::judge(const Failure& end) {
@@ -173,6 +174,7 @@ void Supervisor::handle(const event::TimerFired& /*fired*/) {
       return;
     case Phase::lingering: return abort_attempt();
     case Phase::dumping: return kill();
+    case Phase::settling: return sweep();
     case Phase::killing: return keep_killing();
     case Phase::stopping:
     case Phase::sweeping: break;
@@ -215,11 +217,18 @@ void Supervisor::ask_to_stop(int signal, bool patient) {
   enter(Phase::stopping, std::min(quiet_wait, rules_.shutdown_timeout));
 }
 
-void Supervisor::sweep() {
+// A script that has ended by itself may have left its last lines with a helper such as `tee`.
+void Supervisor::settle() {
   if (phase_ == Phase::killing) {
     actions_.emplace_back(action::Signal{SIGKILL, Target::everything});
-    return;
+  } else if (report_.failure && report_.failure->exit.signal != 0) {
+    sweep();
+  } else {
+    enter(Phase::settling, settle_time);
   }
+}
+
+void Supervisor::sweep() {
   actions_.emplace_back(
       action::Signal{SIGTERM, signal_ == SIGTERM ? Target::strays : Target::everything});
   if (!patient_) deadline_ = now_ + std::min(stray_grace, rules_.shutdown_timeout);

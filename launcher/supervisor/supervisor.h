@@ -100,12 +100,13 @@ class Supervisor {
  private:
   enum class Phase {
     waiting,    // no processes
-    running,    //
+    running,    // nothing has gone wrong
     lingering,  // a peer's failure is suspected; the culprit may yet exit by itself
     dumping,    // a hung worker prints its stack
     stopping,   // the workers have been asked to stop
-    sweeping,   // the workers are gone, and their descendants have been asked to stop
-    killing,    //
+    settling,   // the workers are gone, and their descendants may be about to follow
+    sweeping,   // those have been asked to stop
+    killing,    // SIGKILL, again and again
     done
   };
 
@@ -125,6 +126,7 @@ class Supervisor {
   void linger();
   void abort_attempt();
   void ask_to_stop(int signal, bool patient);
+  void settle();
   void sweep();
   void kill();
   void keep_killing();

@@ -154,6 +154,16 @@ TEST_CASE("a job that never gathers says who is missing, and gives up") {
              ContainsSubstring("waiting for node ranks 1-3, 5 of 6 nodes; 2 here (node0, node1)"));
 }
 
+TEST_CASE("a finished worker's helpers get a moment before they are asked to stop") {
+  Supervisor supervisor({});
+  supervisor.on(event::Directed{.stage = Job::Stage::running, .placement = Placement{}}, {});
+  const auto at_exit = supervisor.on(event::Exited{}, {});
+  REQUIRE(at_exit.size() == 1);
+  const TimePoint later(std::get<action::SetTimer>(at_exit.front()).delay);
+  CHECK(std::get<action::Signal>(supervisor.on(event::TimerFired{}, later).front()).signal ==
+        SIGTERM);
+}
+
 TEST_CASE("processes that outlast SIGKILL end the launcher instead of a restart") {
   Supervisor supervisor({.workers = 2, .native = true});
   supervisor.on(event::Directed{.stage = Job::Stage::running, .placement = Placement{}}, {});

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -83,8 +84,8 @@ class Launcher:
         assert self.process.returncode == status, self.describe()
         return self
 
-    def send(self, signal):
-        self.process.send_signal(signal)
+    def send(self, number):
+        self.process.send_signal(number)
         return self
 
     def supervisor_pid(self):
@@ -108,6 +109,9 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.launchers = []
+        if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+            # Under nohup. Unlike an ignored signal, a handled one is not inherited.
+            signal.signal(signal.SIGHUP, lambda *_: None)
         kept = ("HOME", "LANG", "PYTHONNOUSERSITE")
         self.environment = {name: os.environ[name] for name in kept if name in os.environ} | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",

@@ -64,6 +64,14 @@ def test_no_descendant_survives_success_even_without_pidfd(lab):
     assert not any(map(is_alive, pids))
 
 
+def test_workers_begin_with_no_signal_blocked_or_ignored(lab):
+    background = lab.script('"$@" & wait $!')
+    job = lab.run("grep", "^Sig[BI]", "/proc/self/status", program=(background, XLAUNCH))
+    names = ("INT", "QUIT", "USR1", "USR2", "PIPE", "TERM", "CHLD", "XFSZ")
+    ours = sum(1 << signal.Signals["SIG" + name] - 1 for name in names)
+    assert [int(line.split()[1], 16) & ours for line in job.out.splitlines()] == [0, 0]
+
+
 def test_a_wrapped_program_gets_the_shutdown_timeout_to_save(lab):
     inner = lab.script("trap 'echo saving; await go; echo saved; exit' TERM; echo up; await never")
     job = lab.start(lab.script(f"{inner}; true")).expect("up")
