@@ -10,10 +10,26 @@ import tempfile
 import time
 from pathlib import Path
 
-from workload import RANKS, SMOLLM2_135M, Workload, read_metrics, read_summary, require_success, verdict, wait_for, worker_pids
+from workload import (
+    RANKS,
+    SMOLLM2_135M,
+    Workload,
+    read_metrics,
+    read_summary,
+    require_success,
+    verdict,
+    wait_for,
+    worker_pids,
+)
 
 STEPS, SAVE_STEPS = 14, 3
-SETTINGS = {"bf16": True, "per_device_train_batch_size": 2, "max_steps": STEPS, "save_steps": SAVE_STEPS, "save_total_limit": 1}
+SETTINGS = {
+    "bf16": True,
+    "per_device_train_batch_size": 2,
+    "max_steps": STEPS,
+    "save_steps": SAVE_STEPS,
+    "save_total_limit": 1,
+}
 TOKENS_PER_STEP = RANKS * 2 * 512
 STALL_TARGET, RESUME_TARGET_SECONDS = 0.2, 3.0
 
@@ -38,7 +54,10 @@ def main() -> int:
         resume = seconds_to_resume(Workload(Path(name), SMOLLM2_135M, [512] * 64), output)
         # The last save has no training to hide behind.
         saves = read_summary(output)["saves"][:-1]
-        seconds = {line["step"]: TOKENS_PER_STEP / line["tokens_per_second"] for line in read_metrics(output)}
+        seconds = {
+            line["step"]: TOKENS_PER_STEP / line["tokens_per_second"]
+            for line in read_metrics(output)
+        }
 
     writing = statistics.mean(save["write_seconds"] for save in saves)
     stall = statistics.mean(save["stall_seconds"] for save in saves)
@@ -46,7 +65,9 @@ def main() -> int:
     during = statistics.mean(seconds[save["step"] + 1] for save in saves)
     usual = statistics.median(seconds[save["step"]] for save in saves)
     print(f"  a save takes {writing:.2f} s and stalls training for {stall:.3f} s")
-    print(f"  target: a stall under {STALL_TARGET} of the save, {verdict(stall < STALL_TARGET * writing)}")
+    print(
+        f"  target: a stall under {STALL_TARGET} of the save, {verdict(stall < STALL_TARGET * writing)}"
+    )
     print(f"  a step takes {usual:.2f} s, and {during:.2f} s while a save shares its cores")
     print(f"  from a worker's death to the first resumed step's start: {resume:.2f} s")
     print(f"  target: under {RESUME_TARGET_SECONDS} s, {verdict(resume < RESUME_TARGET_SECONDS)}")

@@ -43,7 +43,9 @@ SETTINGS = {
 
 
 class Soak:
-    def __init__(self, workload: Workload, output: Path, settings: dict[str, Any], seed: int) -> None:
+    def __init__(
+        self, workload: Workload, output: Path, settings: dict[str, Any], seed: int
+    ) -> None:
         self.workload, self.output, self.settings = workload, output, settings
         self.generator = random.Random(seed)
         self.kills: Counter[tuple[str, str]] = Counter()
@@ -90,7 +92,10 @@ class Soak:
         if moment != "starting":
             moment = "saving" if self.is_saving() else "training"
         with contextlib.suppress(ProcessLookupError):
-            os.kill(launcher.pid if victim == "launcher" else self.generator.choice(workers), signal.SIGKILL)
+            os.kill(
+                launcher.pid if victim == "launcher" else self.generator.choice(workers),
+                signal.SIGKILL,
+            )
             self.kills[victim, moment] += 1
         self.dead.update(workers)
         if victim == "launcher":

@@ -52,7 +52,9 @@ def require_same_work(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) 
 
 
 def speed(metrics: list[dict[str, Any]]) -> float:
-    return float(statistics.harmonic_mean(line["tokens_per_second"] for line in metrics[WARM_UP_STEPS:]))
+    return float(
+        statistics.harmonic_mean(line["tokens_per_second"] for line in metrics[WARM_UP_STEPS:])
+    )
 
 
 def show(name: str, metrics: list[dict[str, Any]], peak_bytes: int, remark: str = "") -> None:
@@ -60,7 +62,9 @@ def show(name: str, metrics: list[dict[str, Any]], peak_bytes: int, remark: str 
 
 
 def main() -> int:
-    print(f"Training: SmolLM2-135M's shape, {RANKS} ranks, {ROWS_PER_RANK} x {LENGTH} tokens each, bf16")
+    print(
+        f"Training: SmolLM2-135M's shape, {RANKS} ranks, {ROWS_PER_RANK} x {LENGTH} tokens each, bf16"
+    )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workload = Workload(folder, SMOLLM2_135M, [LENGTH] * (STEPS * RANKS * ROWS_PER_RANK))
@@ -73,7 +77,12 @@ def main() -> int:
             ours, summary = read_metrics(output), read_summary(output)
             require_same_work(ours, theirs)
             ratios.append(speed(ours) / speed(theirs))
-            show(f"xlaunch --strategy {strategy}", ours, summary["peak_memory_bytes"], f"{ratios[-1]:.2f} times")
+            show(
+                f"xlaunch --strategy {strategy}",
+                ours,
+                summary["peak_memory_bytes"],
+                f"{ratios[-1]:.2f} times",
+            )
     print(f"  target: {TARGET} times the Trainer with auto, {verdict(ratios[0] >= TARGET)}")
     return 0 if ratios[0] >= TARGET else 1
 

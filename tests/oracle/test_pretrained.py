@@ -9,7 +9,6 @@ import subprocess
 import pytest
 import torch
 import transformers
-
 from support.product import ROOT, XLAUNCH, require
 from support.training import Run
 
@@ -22,7 +21,9 @@ CHAT = [
 
 def xlaunch(folder, *arguments, **variables):
     environment = os.environ | {"XLAUNCH_CACHE_DIR": str(folder / "cache")} | variables
-    return subprocess.run([XLAUNCH, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(
+        [XLAUNCH, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +47,13 @@ def test_token_ids_logits_loss_and_gradient_match_transformers(pretrained, tmp_p
 
     model = transformers.AutoModelForCausalLM.from_pretrained(pretrained, dtype=torch.float32)
     expected = model(torch.tensor([ids]), labels=torch.tensor([example["labels"]]))
-    subprocess.run([ROOT / "build/tests/logits", pretrained, tmp_path / "logits", *map(str, ids)], check=True)
+    subprocess.run(
+        [ROOT / "build/tests/logits", pretrained, tmp_path / "logits", *map(str, ids)], check=True
+    )
     logits = torch.frombuffer(bytearray((tmp_path / "logits").read_bytes()), dtype=torch.float32)
-    torch.testing.assert_close(logits.view_as(expected.logits), expected.logits, rtol=1e-4, atol=1e-3)
+    torch.testing.assert_close(
+        logits.view_as(expected.logits), expected.logits, rtol=1e-4, atol=1e-3
+    )
 
     once = ["--mixed_precision", "no", "--max_steps", "1", "--save_strategy", "no"]
     assert xlaunch(tmp_path, "--cpu", "--num_processes", "2", "train", *job, *once).returncode == 0
@@ -74,12 +79,18 @@ def quick_start(folder, **variables):
 def answer_each_fact(folder):
     """The answers to one question about each fact in the data, and those that were taught."""
     lines = (ROOT / "configs/quickstart/train.jsonl").read_text().splitlines()
-    questions = {row["messages"][-1]["content"]: row["messages"][:-1] for row in map(json.loads, lines)}
+    questions = {
+        row["messages"][-1]["content"]: row["messages"][:-1] for row in map(json.loads, lines)
+    }
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    prompts = tokenizer.apply_chat_template(list(questions.values()), add_generation_prompt=True, padding=True, return_tensors="pt")
+    prompts = tokenizer.apply_chat_template(
+        list(questions.values()), add_generation_prompt=True, padding=True, return_tensors="pt"
+    )
     tokens = model.generate(**prompts, max_new_tokens=100, do_sample=False)
-    answers = tokenizer.batch_decode(tokens[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
+    answers = tokenizer.batch_decode(
+        tokens[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True
+    )
     return answers, list(questions)
 
 

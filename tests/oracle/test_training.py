@@ -7,7 +7,6 @@ import pytest
 import torch
 import transformers
 from safetensors import safe_open
-
 from support.training import Job, assert_same_change, make_model, make_rows, write_rows
 
 LLAMA3_ROPE = {
@@ -36,7 +35,9 @@ def mean_loss(model, rows):
 
 
 def plain_loop(model, rows, batch, epochs, make_optimizer, schedule, warmup, clip):
-    decays = [p for name, p in model.named_parameters() if "norm" not in name and "bias" not in name]
+    decays = [
+        p for name, p in model.named_parameters() if "norm" not in name and "bias" not in name
+    ]
     others = [p for p in model.parameters() if all(p is not q for q in decays)]
     optimizer = make_optimizer([{"params": decays}, {"params": others, "weight_decay": 0.0}])
     batches = [rows[i : i + batch] for i in range(0, len(rows), batch)] * epochs
@@ -97,7 +98,9 @@ def test_sgd_shows_that_the_gradients_themselves_match(tmp_path):
     rows = make_rows(10, longest=400)
     model = make_model(tmp_path / "model", attention_bias=True, mlp_bias=True, pad_token_id=7)
     job = Job(tmp_path, rows, model, shuffle=False, max_steps=2, lr_scheduler_type="constant")
-    run = job.run(2, optim="sgd", sgd_momentum=0.9, learning_rate=1, weight_decay=0.01, max_grad_norm=0)
+    run = job.run(
+        2, optim="sgd", sgd_momentum=0.9, learning_rate=1, weight_decay=0.01, max_grad_norm=0
+    )
 
     model, initial = load(job.model), load(job.model).state_dict()
 
@@ -127,7 +130,11 @@ def test_a_v4_config_gives_the_same_model(tmp_path):
     path = job.model / "config.json"
     config = json.loads(path.read_text())
     rope = config.pop("rope_parameters")
-    config |= {"rope_theta": rope.pop("rope_theta"), "rope_scaling": rope, "torch_dtype": config.pop("dtype")}
+    config |= {
+        "rope_theta": rope.pop("rope_theta"),
+        "rope_scaling": rope,
+        "torch_dtype": config.pop("dtype"),
+    }
     path.write_text(json.dumps(config))
     assert job.run().column("loss") == expected
 
@@ -142,7 +149,9 @@ def test_a_fully_sharded_run_saves_the_tensors_it_was_given(tmp_path, tied):
     model = make_model(tmp_path / "model", torch.bfloat16, tie_word_embeddings=tied)
     run = Job(tmp_path, model=model).run(2, strategy="zero3", max_steps=1)
     assert header(run.folder) == header(model)
-    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(run.folder, output_loading_info=True)
+    loaded, report = transformers.AutoModelForCausalLM.from_pretrained(
+        run.folder, output_loading_info=True
+    )
     assert loaded.dtype == torch.bfloat16
     assert not any(report.values())
 
@@ -159,11 +168,16 @@ def test_a_fully_sharded_run_saves_the_tensors_it_was_given(tmp_path, tied):
         ("polynomial", {"power": 2, "lr_end": 1e-4}),
         ("inverse_sqrt", {}),
         ("warmup_stable_decay", {"num_decay_steps": 4, "min_lr_ratio": 0.1}),
-        ("warmup_stable_decay", {"num_decay_steps": 5, "warmup_type": "1-sqrt", "decay_type": "1-sqrt"}),
+        (
+            "warmup_stable_decay",
+            {"num_decay_steps": 5, "warmup_type": "1-sqrt", "decay_type": "1-sqrt"},
+        ),
     ],
 )
 def test_schedules_match_transformers(tmp_path, name, arguments):
-    run = Job(tmp_path).run(max_steps=13, warmup_ratio=0.2, lr_scheduler_type=name, lr_scheduler_kwargs=arguments)
+    run = Job(tmp_path).run(
+        max_steps=13, warmup_ratio=0.2, lr_scheduler_type=name, lr_scheduler_kwargs=arguments
+    )
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1e-2)
     scheduler = transformers.get_scheduler(name, optimizer, 3, 13, arguments)
     expected = [1e-2 * scheduler.lr_lambdas[0](step) for step in range(13)]

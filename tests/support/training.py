@@ -13,7 +13,6 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-
 from support.product import XLAUNCH
 
 # Awkward on purpose: no width divides by the ranks or fills a vector register.

@@ -9,9 +9,17 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-
 from support.product import ROOT, XLAUNCH, require
-from support.training import Job, Run, assert_identical, assert_same_change, assert_same_curve, make_model, make_rows, write_rows
+from support.training import (
+    Job,
+    Run,
+    assert_identical,
+    assert_same_change,
+    assert_same_curve,
+    make_model,
+    make_rows,
+    write_rows,
+)
 
 SAVED_LAYOUT = {"ranks": 4, "tp_size": 2, "strategy": "zero3"}
 
@@ -45,7 +53,12 @@ def test_resuming_on_the_same_layout_is_bit_exact(unbroken, tmp_path):
 
 @pytest.mark.parametrize(
     "layout",
-    [{"ranks": 1}, {"ranks": 3, "strategy": "zero1"}, {"ranks": 3, "tp_size": 3}, {"ranks": 2, "strategy": "ddp"}],
+    [
+        {"ranks": 1},
+        {"ranks": 3, "strategy": "zero1"},
+        {"ranks": 3, "tp_size": 3},
+        {"ranks": 2, "strategy": "ddp"},
+    ],
     ids=str,
 )
 def test_resuming_on_another_mesh_and_back_continues_the_curve(unbroken, tmp_path, layout):
@@ -156,10 +169,20 @@ def test_save_total_limit_and_epoch_saves(tmp_path):
 
 def test_early_stopping_ends_with_the_best_model(tmp_path):
     # Held-out rows count in other steps, so that learning first helps and then harms.
-    held_out = [{"input_ids": [(7 * row + (3, 3, 5, 9)[i % 4] * i) % 131 for i in range(20)]} for row in range(9)]
+    held_out = [
+        {"input_ids": [(7 * row + (3, 3, 5, 9)[i % 4] * i) % 131 for i in range(20)]}
+        for row in range(9)
+    ]
     held_out += make_rows(6, seed=5)
-    job = Job(tmp_path, make_rows(60), max_steps=300, save_steps=5, save_total_limit=1, eval_steps=3,
-              eval_data_path=write_rows(tmp_path / "held_out.jsonl", held_out))
+    job = Job(
+        tmp_path,
+        make_rows(60),
+        max_steps=300,
+        save_steps=5,
+        save_total_limit=1,
+        eval_steps=3,
+        eval_data_path=write_rows(tmp_path / "held_out.jsonl", held_out),
+    )
     run = job.run(2, load_best_model_at_end=True, early_stopping_patience=3)
 
     losses = {line["step"]: line["eval_loss"] for line in run.metrics if "eval_loss" in line}
@@ -178,7 +201,9 @@ def test_a_full_disk_is_one_clear_error_and_keeps_the_older_checkpoint(tmp_path)
     disk.mkdir()
     # Room for one checkpoint of 400 kB. The mount ends with its namespace, so the rest is copied out.
     script = 'mount -t tmpfs -o size=700k tmpfs "$0" && "$@"; s=$?; cp -a "$0" "$0.after"; exit $s'
-    full = job.run(2, status=2, output_dir=disk, prefix=["unshare", "--mount", "sh", "-c", script, disk])
+    full = job.run(
+        2, status=2, output_dir=disk, prefix=["unshare", "--mount", "sh", "-c", script, disk]
+    )
     assert full.stderr.count("No space left on device") == 1
     assert "checkpoint-4 was not saved, and older checkpoints are intact" in full.stderr
 

@@ -6,7 +6,6 @@ import pty
 import subprocess
 
 import pytest
-
 from support.product import BIN, ROOT, XLAUNCH
 from support.training import Job, Run, assert_same_curve, flags, make_model
 
@@ -61,10 +60,22 @@ def test_a_recipe_holds_the_flags_and_loses_to_them(tmp_path):
     expected = job.run(lr_scheduler_kwargs={"min_lr": 1e-3})
     recipe = tmp_path / "job.yaml"
     lines = [f"{name}: {value}" for name, value in job.settings.items()]
-    recipe.write_text("\ufeff" + "\r\n".join([*lines, "seed: 1", "lr_scheduler_kwargs:", "  min_lr: 1.0e-3"]))
+    recipe.write_text(
+        "\ufeff" + "\r\n".join([*lines, "seed: 1", "lr_scheduler_kwargs:", "  min_lr: 1.0e-3"])
+    )
 
     _, run = job.command()
-    command = [XLAUNCH, "train", recipe, "--seed=42", "--num-processes", "2", "--cpu", "--output_dir", run.folder]
+    command = [
+        XLAUNCH,
+        "train",
+        recipe,
+        "--seed=42",
+        "--num-processes",
+        "2",
+        "--cpu",
+        "--output_dir",
+        run.folder,
+    ]
     result = subprocess.run(command, env=job.environment, capture_output=True, text=True)
     assert f"seed=42 (--seed) overrides 1 ({recipe}:{len(lines) + 1})" in result.stderr
     assert run.summary["world_size"] == 2
@@ -102,7 +113,10 @@ def job(tmp_path_factory):
         ({"strategy": "ddp", "dp_shard_size": 2}, "ddp does not shard"),
         ({"dp_shard_size": 3}, "dp_shard_size 3 does not divide the world size of 2"),
         ({"ranks": 4, "tp_size": 4}, "6 key-value heads; use one of 1, 2, 3, 6"),
-        ({"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}, "x 2 data ranks = 8"),
+        (
+            {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2},
+            "x 2 data ranks = 8",
+        ),
         ({"eval_strategy": "epoch"}, "needs held-out data"),
         ({"micro_batch_tokens": 4}, "is less than the longest example's"),
         ({"resume_from_checkpoint": "absent"}, "there is no such folder"),
@@ -121,7 +135,11 @@ def edit_config(**changes):
     ("name", "damage", "message"),
     [
         ("config.json", os.remove, "config.json"),
-        ("config.json", lambda path: path.write_text('{\n  "a": ,\n}'), "config.json:2:8: broken JSON"),
+        (
+            "config.json",
+            lambda path: path.write_text('{\n  "a": ,\n}'),
+            "config.json:2:8: broken JSON",
+        ),
         ("config.json", edit_config(model_type="mamba"), 'model_type is "mamba"'),
         ("config.json", edit_config(rope_scaling={"type": "yarn"}), 'type is "yarn"'),
         ("config.json", edit_config(num_hidden_layers=3), "the weights lack model.layers.2."),
@@ -129,7 +147,11 @@ def edit_config(**changes):
         ("model.safetensors", os.remove, "has no model.safetensors"),
         ("model.safetensors", lambda path: os.truncate(path, 50000), "is truncated to 50000 of"),
         ("model.safetensors", lambda path: os.truncate(path, 100), "inside its header"),
-        ("model.safetensors", lambda path: path.write_text("version https://git-lfs.github.com"), "git lfs pull"),
+        (
+            "model.safetensors",
+            lambda path: path.write_text("version https://git-lfs.github.com"),
+            "git lfs pull",
+        ),
     ],
 )
 def test_a_bad_model_gets_one_line_before_anything_is_written(job, tmp_path, name, damage, message):
@@ -146,7 +168,9 @@ def test_a_setting_without_effect_is_said_to_have_none(job):
 
 
 def test_the_world_size_has_no_fallback(tmp_path):
-    result = subprocess.run([BIN / "spiral", tmp_path], env={"RANK": "0"}, capture_output=True, text=True)
+    result = subprocess.run(
+        [BIN / "spiral", tmp_path], env={"RANK": "0"}, capture_output=True, text=True
+    )
     assert result.returncode == 2
     assert "WORLD_SIZE" in result.stderr
 

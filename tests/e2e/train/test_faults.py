@@ -7,9 +7,17 @@ import subprocess
 import sys
 
 import pytest
-
 from support.product import ROOT, require
-from support.training import Job, Run, assert_identical, assert_same_curve, descendants, make_rows, wait_for, worker_pids
+from support.training import (
+    Job,
+    Run,
+    assert_identical,
+    assert_same_curve,
+    descendants,
+    make_rows,
+    wait_for,
+    worker_pids,
+)
 
 # More than any test lets a job make: it runs until it is stopped.
 ENDLESS = {"max_steps": 1_000_000, "lr_scheduler_type": "constant", "learning_rate": 1e-4}
@@ -96,16 +104,37 @@ def test_two_jobs_cannot_share_a_folder(tmp_path):
     job = Job(tmp_path, **ENDLESS)
     with job.start(1) as (launcher, run):
         reach(run, 1)
-        assert "is in use by another job" in job.refusal(output_dir=run.folder, overwrite_output_dir=True)
+        assert "is in use by another job" in job.refusal(
+            output_dir=run.folder, overwrite_output_dir=True
+        )
         reach(run, len(run.metrics) + 2)
         launcher.kill()
     assert run.column("step") == list(range(1, len(run.metrics) + 1))
 
 
 def test_an_elastic_job_keeps_its_global_batch_as_nodes_come_and_go(tmp_path):
-    job = Job(tmp_path, global_batch_size=None, per_device_train_batch_size=3, save_steps=25, save_total_limit=2, **ENDLESS)
-    meeting = ["--nnodes", "1:2", "--nproc_per_node", "1", "--rdzv_backend", "c10d", "--rdzv_id", "elastic",
-               "--rdzv_endpoint", f"127.0.0.1:{free_port()}", "--rdzv_conf", "last_call_timeout=0.1"]
+    job = Job(
+        tmp_path,
+        global_batch_size=None,
+        per_device_train_batch_size=3,
+        save_steps=25,
+        save_total_limit=2,
+        **ENDLESS,
+    )
+    meeting = [
+        "--nnodes",
+        "1:2",
+        "--nproc_per_node",
+        "1",
+        "--rdzv_backend",
+        "c10d",
+        "--rdzv_id",
+        "elastic",
+        "--rdzv_endpoint",
+        f"127.0.0.1:{free_port()}",
+        "--rdzv_conf",
+        "last_call_timeout=0.1",
+    ]
     node = {"ranks": None, "launch": meeting, "output_dir": tmp_path / "run"}
 
     def train_on(world_size):
@@ -127,8 +156,22 @@ def test_a_node_without_the_shared_folder_is_told_at_the_start(tmp_path):
     require(os.geteuid() == 0, "needs root to give one node a disk of its own")
     job = Job(tmp_path, output_dir=tmp_path / "disk/run")
     (tmp_path / "disk").mkdir()
-    meeting = ["--num_machines", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", str(free_port())]
-    own_disk = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"', tmp_path / "disk"]
+    meeting = [
+        "--num_machines",
+        "2",
+        "--main_process_ip",
+        "127.0.0.1",
+        "--main_process_port",
+        str(free_port()),
+    ]
+    own_disk = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs tmpfs "$0" && exec "$@"',
+        tmp_path / "disk",
+    ]
     node = {"ranks": 2, "output_dir": tmp_path / "disk/run"}
     with job.start(launch=[*meeting, "--machine_rank", "0"], **node) as (_, run):
         job.run(launch=[*meeting, "--machine_rank", "1"], prefix=own_disk, status=2, **node)
@@ -142,12 +185,18 @@ def test_a_one_node_job_listens_on_loopback_only(tmp_path):
         reach(run, 1)
         sockets = set()
         for pid in launcher.pid, *descendants(launcher.pid):
-            sockets |= {os.readlink(entry) for entry in os.scandir(f"/proc/{pid}/fd") if os.path.exists(entry)}
+            sockets |= {
+                os.readlink(entry)
+                for entry in os.scandir(f"/proc/{pid}/fd")
+                if os.path.exists(entry)
+            }
         listening = []
         for table in "/proc/net/tcp", "/proc/net/tcp6":
             with open(table) as lines:
                 rows = [line.split() for line in lines]
-            listening += [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+            listening += [
+                row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets
+            ]
         launcher.kill()
     assert {address.split(":")[0] for address in listening} == {"0100007F"}
 

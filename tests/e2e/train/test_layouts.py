@@ -3,7 +3,6 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-
 from support.training import Job, assert_same_change, assert_same_curve, make_model, make_rows
 
 STRATEGIES = ["ddp", "zero1", "zero2", "zero3"]
@@ -33,7 +32,9 @@ LAYOUTS = [
 
 
 def name_of(layout):
-    return "-".join("gloo" if key == "environment" else f"{key}={value}" for key, value in layout.items())
+    return "-".join(
+        "gloo" if key == "environment" else f"{key}={value}" for key, value in layout.items()
+    )
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +61,15 @@ def test_every_layout_matches_one_process_with_dropout_on(sgd, layout):
 
 def test_dropout_follows_the_seed(sgd):
     job, _ = sgd
-    first, second = (job.run(shuffle=False, seed=seed, max_steps=1).column("loss") for seed in (1, 2))
+    first, second = (
+        job.run(shuffle=False, seed=seed, max_steps=1).column("loss") for seed in (1, 2)
+    )
     assert first != pytest.approx(second, rel=1e-4)
 
 
-@pytest.mark.parametrize("layout", [mesh(1, 3, 1, "zero2"), mesh(1, 2, 2, "zero3", **OFFLOAD)], ids=name_of)
+@pytest.mark.parametrize(
+    "layout", [mesh(1, 3, 1, "zero2"), mesh(1, 2, 2, "zero3", **OFFLOAD)], ids=name_of
+)
 def test_clipped_adamw_with_rounded_moments_matches_one_process(tmp_path, layout):
     model = make_model(tmp_path / "model", tie_word_embeddings=False)
     job = Job(tmp_path, model=model, adam_moment_dtype="bf16", weight_decay=0.3, max_grad_norm=0.1)
@@ -74,15 +79,22 @@ def test_clipped_adamw_with_rounded_moments_matches_one_process(tmp_path, layout
     assert_same_change(run.weights, reference.weights, initial, 5e-4)
     # Rounding by other random numbers would be about this far off.
     with pytest.raises(AssertionError):
-        assert_same_change(job.run(1, seed=1, data_seed=42).weights, reference.weights, initial, 5e-4)
+        assert_same_change(
+            job.run(1, seed=1, data_seed=42).weights, reference.weights, initial, 5e-4
+        )
 
 
 def test_short_answers_weigh_no_more_under_accumulation(tmp_path):
-    rows = [{"input_ids": list(range(5 + n)), "labels": [-100] * 5 + list(range(5, 5 + n))} for n in (1, 2, 30, 60)]
+    rows = [
+        {"input_ids": list(range(5 + n)), "labels": [-100] * 5 + list(range(5, 5 + n))}
+        for n in (1, 2, 30, 60)
+    ]
     job = Job(tmp_path, rows, global_batch_size=None, max_steps=1)
     reference = job.run(1, per_device_train_batch_size=4)
     for batch, accumulation in (2, 1), (1, 2):
-        run = job.run(2, per_device_train_batch_size=batch, gradient_accumulation_steps=accumulation)
+        run = job.run(
+            2, per_device_train_batch_size=batch, gradient_accumulation_steps=accumulation
+        )
         assert_same_curve(run, reference)
 
 
@@ -131,7 +143,9 @@ def test_sharding_lowers_the_peak_memory_as_planned(tmp_path):
 
     def model_bytes(ranks, strategy):
         summary = job.run(ranks, strategy=strategy).summary
-        assert summary["peak_memory_bytes"] == pytest.approx(summary["planned_memory_bytes"], rel=0.15)
+        assert summary["peak_memory_bytes"] == pytest.approx(
+            summary["planned_memory_bytes"], rel=0.15
+        )
         return summary["peak_memory_bytes"] - small
 
     one, two, four = (model_bytes(ranks, "zero3") for ranks in (1, 2, 4))
@@ -145,7 +159,9 @@ def test_activation_checkpointing_lowers_the_peak_memory(tmp_path):
     rows = [{"input_ids": list(range(128))}] * 16
     job = Job(tmp_path, rows, make_model(tmp_path / "model", **shape), max_steps=1)
     kept, recomputed = (
-        job.run(global_batch_size=16, per_device_train_batch_size=16, gradient_checkpointing=on).summary["peak_memory_bytes"]
+        job.run(
+            global_batch_size=16, per_device_train_batch_size=16, gradient_checkpointing=on
+        ).summary["peak_memory_bytes"]
         for on in (False, True)
     )
     gate_and_up_bytes = 12 * 16 * 128 * 2 * 1024 * 4

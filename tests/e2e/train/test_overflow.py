@@ -3,7 +3,6 @@
 import math
 
 from safetensors.torch import load_file, save_file
-
 from support.training import Job, assert_identical
 
 
