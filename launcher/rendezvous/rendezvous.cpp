@@ -44,7 +44,8 @@ void Rendezvous::connect() {
   if (request_.surroundings.may_host && !job_) node_.hosts_store = venue_.try_to_host();
   // To the others, a node that comes back is a new one: its workers are gone.
   node_.member.id = fmt::format("{}.{}", identity_, ++sessions_);
-  session_.emplace().store = venue_.connect(name_, *this);
+  session_ = std::make_unique<Session>();
+  session_->store = venue_.connect(name_, *this);
 }
 
 void Rendezvous::on_connected() {

@@ -87,7 +87,7 @@ class Rendezvous final : private Store::Listener {
   // For the workers' store. Its socket is closed when they start.
   Port offered_port_;
 
-  std::optional<Session> session_;
+  std::unique_ptr<Session> session_;
   int sessions_ = 0;
   std::optional<Job> job_;
   bool is_spare_ = false;

@@ -102,8 +102,7 @@ TEST_CASE("accelerate's file reads the same however it was saved") {
   for (const char c : std::string("distributed_type: NO\r\nnum_processes: 2\r\n"))
     utf16 += {c, '\0'};
   for (const std::string& content : std::vector<std::string>{
-           "\xef\xbb\xbf"
-           "distributed_type: 'NO'  \r\nnum_processes: 2 # two\r\n\r\n",
+           "\ufeffdistributed_type: 'NO'  \r\nnum_processes: 2 # two\r\n\r\n",
            "---\ndistributed_type: no\nnum_processes: \"2\"\n...\n",
            "distributed_type: NO\rnum_processes: 2\r",
            "```yaml\ndistributed_type:\u00a0NO\nnum_processes: 2.0\n```\n",

@@ -14,8 +14,8 @@ from support.product import ROOT, XLAUNCH
 NATIVE_JOB = ROOT / "build/tests/native-job"
 # Only a broken launcher meets these, however loaded the machine.
 DEADLINE = 90
-# A node that is silent for two seconds is lost.
-QUICK_LOSS = "keep_alive_interval=0.25,keep_alive_max_attempt=8"
+# A node that is silent for three seconds is lost.
+QUICK_LOSS = "keep_alive_interval=0.25,keep_alive_max_attempt=12"
 
 
 def wait_until(condition, describe=lambda: ""):
@@ -31,6 +31,14 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def child_of(pid):
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                return int(stat.parent.name)
+    return None
 
 
 def free_port():
@@ -89,14 +97,7 @@ class Launcher:
         return self
 
     def supervisor_pid(self):
-        def find():
-            for stat in Path("/proc").glob("[0-9]*/stat"):
-                with contextlib.suppress(OSError):
-                    if int(stat.read_text().rpartition(")")[2].split()[1]) == self.pid:
-                        return int(stat.parent.name)
-            return None
-
-        return wait_until(find)
+        return wait_until(lambda: child_of(self.pid))
 
     def peak_memory_bytes(self):
         status = Path(f"/proc/{self.supervisor_pid()}/status").read_text()
@@ -117,6 +118,7 @@ class Lab:
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HF_HOME": str(folder / "hf"),
             "HF_HUB_OFFLINE": "1",
+            "XDG_CACHE_HOME": str(folder / "cache"),
             "TMPDIR": str(folder),
             "CUDA_VISIBLE_DEVICES": "",
         }

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support.launching import wait_until
-from support.product import require
+from support.launching import QUICK_LOSS, Etcd, wait_until
+from support.product import XLAUNCH, require
 
 
 class Host:
@@ -54,3 +54,23 @@ class Network:
 
     def heal(self, host):
         self.switch.ip(f"link set {host.name} master br0")
+
+
+class Cluster:
+    """Three hosts, and the flags by which their launchers meet."""
+
+    def __init__(self, lab, backend):
+        self.lab, self.backend = lab, backend
+        self.network = Network(lab, 3)
+        self.endpoint = f"{self.network.hosts[0].address}:29400"
+        if backend == "etcd":
+            switch = self.network.switch
+            self.endpoint = Etcd(lab, switch.address, switch.prefix).ready().endpoint
+
+    def start(self, index, *arguments, nodes="3", program=XLAUNCH, last_call=0):
+        return self.lab.start(
+            *("--nnodes", nodes, "--rdzv-backend", self.backend, "--rdzv-endpoint", self.endpoint),
+            *("--rdzv-conf", f"{QUICK_LOSS},last_call_timeout={last_call}", "--node-rank", index),
+            *arguments,
+            program=(*self.network.hosts[index].prefix, program),
+        )

@@ -6,30 +6,13 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.launching import NATIVE_JOB, QUICK_LOSS, Etcd, is_alive, wait_until
-from support.network import Network
-from support.product import XLAUNCH
+from support.launching import NATIVE_JOB, is_alive, wait_until
+from support.network import Cluster
 
 PROGRAMS = Path(__file__).parent / "programs"
 
 
-class Cluster:
-    def __init__(self, lab, backend):
-        self.lab, self.backend = lab, backend
-        self.network = Network(lab, 3)
-        self.endpoint = f"{self.network.hosts[0].address}:29400"
-        if backend == "etcd":
-            switch = self.network.switch
-            self.endpoint = Etcd(lab, switch.address, switch.prefix).ready().endpoint
-
-    def start(self, index, *arguments, nodes="3", program=XLAUNCH):
-        return self.lab.start(
-            *("--nnodes", nodes, "--rdzv-backend", self.backend, "--rdzv-endpoint", self.endpoint),
-            *("--rdzv-conf", f"{QUICK_LOSS},last_call_timeout=0", "--node-rank", index),
-            *arguments,
-            program=(*self.network.hosts[index].prefix, program),
-        )
-
+class CountingCluster(Cluster):
     def start_counting(self, index, *flags, nodes="3"):
         return self.start(index, *flags, PROGRAMS / "lockstep.py", nodes=nodes)
 
@@ -51,7 +34,7 @@ class Cluster:
 def cluster(request, lab):
     if request.param == "etcd":
         request.getfixturevalue("needs_etcd")
-    return Cluster(lab, request.param)
+    return CountingCluster(lab, request.param)
 
 
 def worker_pid(job):
@@ -59,7 +42,7 @@ def worker_pid(job):
 
 
 def test_a_killed_worker(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     jobs, _ = cluster.start_all("--max-restarts=1")
     os.kill(worker_pid(jobs[1]), signal.SIGKILL)
     for rank, job in enumerate(jobs):
@@ -69,7 +52,7 @@ def test_a_killed_worker(lab):
 
 
 def test_a_frozen_rank(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     jobs, _ = cluster.start_all("--max-restarts=1", "--hang_timeout=1")
     frozen = worker_pid(jobs[2])
     os.kill(frozen, signal.SIGSTOP)
@@ -81,7 +64,7 @@ def test_a_frozen_rank(lab):
 
 
 def test_a_stuck_native_rank_is_named_on_every_node(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     flags = ("--hang_timeout=2", "worker", "hang_once")
     for job in [cluster.start(index, *flags, program=NATIVE_JOB) for index in range(3)]:
         assert re.search(r"rank 2 on node2 .* is stuck in the backward pass", job.finish().err)
@@ -114,7 +97,7 @@ def test_a_partition_that_heals(cluster):
 
 
 def test_a_partition_ends_a_job_without_restarts_on_both_sides(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     jobs, _ = cluster.start_all()
     cluster.network.cut(cluster.network.hosts[2])
     assert "node 2 (node2) was lost" in jobs[1].finish(1).err
@@ -131,7 +114,7 @@ def test_a_late_joiner(cluster):
 
 
 def test_the_first_node_may_call_itself_localhost(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     show = ("printenv", "MASTER_ADDR", "GLOO_SOCKET_IFNAME")
     jobs = [cluster.start(0, "--rdzv-endpoint=localhost:29400", *show, nodes="2")]
     for job in [*jobs, cluster.start(1, *show, nodes="2")]:
@@ -139,14 +122,14 @@ def test_the_first_node_may_call_itself_localhost(lab):
 
 
 def test_rank_zero_claimed_by_a_second_machine(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     first = cluster.start(0, "true").expect("waiting for node ranks 1-2")
     assert "already taken by node0" in cluster.start(1, "--node-rank=0", "true").finish(2).err
     first.expect("turned away node1")
 
 
 def test_torch_ddp_resumes_across_machines_whose_names_do_not_resolve(lab):
-    cluster = Cluster(lab, "static")
+    cluster = CountingCluster(lab, "static")
     jobs = [
         cluster.start(index, "--max-restarts=1", PROGRAMS / "ddp.py", "--fail")
         for index in range(3)
