@@ -11,6 +11,9 @@ namespace xlaunch {
 int run_program(const Settings& flags, const Arguments& arguments);
 int run_train(const Settings& flags, const Arguments& arguments);
 int run_plan(const Settings& flags, const Arguments& arguments);
+int run_test(const Settings& flags, const Arguments& arguments);
+int run_config(const Settings& flags, const Arguments& arguments);
+int run_env(const Settings& flags, const Arguments& arguments);
 int run_export(const Settings& flags, const Arguments& arguments);
 
 int run_preview(const Settings& flags, const Arguments& arguments);

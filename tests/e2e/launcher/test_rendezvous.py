@@ -122,10 +122,13 @@ def test_native_nodes_must_agree_and_save_together(static):
 
 def test_only_holders_of_the_token_join_and_nobody_sees_it(lab, elastic):
     secret = {"XLAUNCH_JOB_TOKEN": "open sesame"}
-    first = elastic(2, "env", env=secret).expect("waiting for 1 more node")
-    assert "token differs" in elastic(2, "env").finish(2).err
-    assert "token differs" in elastic(2, "env", env={"XLAUNCH_JOB_TOKEN": "guess"}).finish(2).err
-    second = elastic(2, "--job_token_file", lab.write("token", "open sesame\r\n"), "env")
+    first = elastic(2, "/usr/bin/env", env=secret).expect("waiting for 1 more node")
+    assert "token differs" in elastic(2, "/usr/bin/env").finish(2).err
+    assert (
+        "token differs"
+        in elastic(2, "/usr/bin/env", env={"XLAUNCH_JOB_TOKEN": "guess"}).finish(2).err
+    )
+    second = elastic(2, "--job_token_file", lab.write("token", "open sesame\r\n"), "/usr/bin/env")
     for job in (first, second):
         assert "WORLD_SIZE=2" in job.finish().out
         assert "sesame" not in job.out + job.err

@@ -5,4 +5,6 @@ from support.planning import Planner
 
 @pytest.fixture
 def planner(tmp_path):
-    return Planner(tmp_path)
+    planner = Planner(tmp_path)
+    yield planner
+    planner.close()

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/spec/job_spec.h"
+#include "xlaunch/agent.h"
+
+namespace xlaunch {
+
+// The work of `xlaunch test`. Throws, naming the rank, if a collective gives a wrong result.
+int check_collectives(Agent& agent, const JobSpec& job);
+
+}  // namespace xlaunch

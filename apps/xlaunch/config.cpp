@@ -1,0 +1,57 @@
+#include "apps/xlaunch/arguments.h"
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "launcher/config/accelerate_file.h"
+#include "launcher/plan/wizard.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr std::string_view usage =
+    R"(Usage: xlaunch config [--config_file FILE]
+       xlaunch config default [--config_file FILE] [--mixed_precision no|bf16|fp16]
+
+Asks how jobs should be launched, and saves the answers where xlaunch and accelerate both look.
+`default` asks nothing, and saves what suits this machine. A file that is replaced is kept as a copy.
+)";
+
+}  // namespace
+
+int run_config(const Settings& flags, const Arguments& arguments) {
+  if (asks_for_help(arguments)) {
+    fmt::print("{}", usage);
+    return 0;
+  }
+  Settings given = flags;
+  const Arguments rest = take_launch_flags(arguments, given);
+  const bool asks = rest.empty();
+  if (!asks && rest != Arguments{"default"})
+    refuse("config does not take {:?}; see `xlaunch config --help`", rest.back());
+
+  std::filesystem::path path = default_accelerate_file();
+  LaunchChoices choices = LaunchChoices::detect();
+  for (const auto& [name, setting] : given) {
+    if (name == "config_file") {
+      path = setting.value;
+    } else if (name == "mixed_precision") {
+      choices.mixed_precision = setting.to_choice({"no", "bf16", "fp16"});
+    } else {
+      setting.reject("has no use in config; leave it out");
+    }
+  }
+  if (std::error_code ignored; path.empty() || std::filesystem::is_directory(path, ignored))
+    refuse("{:?} is no file's name; give one with --config_file", path.string());
+
+  const std::string text = (asks ? ask_for_choices(choices) : choices).to_yaml();
+  fmt::print(stderr, "{0}{1}{0}", asks ? "\n" : "", text);
+  if (asks && !ask_yes_or_no(fmt::format("Save this as {}?", path.string()), true)) {
+    notice("nothing was saved");
+    return 0;
+  }
+  save_keeping_copy(path, text);
+  print_result(path.string() + "\n");
+  return 0;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,93 @@
+#include <nlohmann/json.hpp>
+
+#include "apps/xlaunch/arguments.h"
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "env/report/report.h"
+#include "env/report/sections.h"
+#include "env/version.h"
+#include "launcher/config/program.h"
+#include "launcher/plan/job_settings.h"
+#include "launcher/process/spawn.h"
+#include "runtime/spec/job_spec.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr int report_version = 1;
+constexpr std::string_view usage = R"(Usage: xlaunch env [--json] [--config_file FILE]
+
+Prints this machine's versions, hardware, limits and settings with secrets masked, to paste into a
+bug report, and then whatever looks wrong.
+)";
+
+Json describe_worker() {
+  // A build of the launcher alone has no LibTorch.
+  if (std::string_view(XLAUNCH_TORCH_VERSION).empty()) return nullptr;
+  try {
+    return describe_libtorch(sibling_executable("xlaunch-worker"), XLAUNCH_TORCH_VERSION);
+  } catch (const std::exception& error) {
+    return {{"version", XLAUNCH_TORCH_VERSION}, {"error", error.what()}};
+  }
+}
+
+// The interpreter that a launched script would get.
+Json describe_interpreter() {
+  try {
+    return describe_python(resolve_program({"torch"}, {{"module", {"true"}}}).argv.front());
+  } catch (const Refusal&) {
+    return nullptr;
+  }
+}
+
+Json describe_config(Settings flags) {
+  Json config;
+  flags.try_emplace("quiet", Setting{"true", "--quiet"});
+  try {
+    const LaunchOptions options = resolve_launch_options(flags);
+    config = {{"file", options.config_file ? Json(options.config_file->string()) : Json()},
+              {"needs_gpus", options.needs_gpus.has_value()},
+              {"settings", Json::object()}};
+    for (const auto& [name, setting] : options.given) {
+      if (name != "quiet") config["settings"][name] = mask_secrets(name, setting.value);
+    }
+    make_job_spec(resolve_job_settings({}, options));
+  } catch (const Refusal& refusal) {
+    config["error"] = refusal.what();
+  }
+  return config;
+}
+
+}  // namespace
+
+int run_env(const Settings& flags, const Arguments& arguments) {
+  if (asks_for_help(arguments)) {
+    fmt::print("{}", usage);
+    return 0;
+  }
+  Settings launch_flags = flags;
+  Arguments rest = take_launch_flags(arguments, launch_flags);
+  const bool as_json = take_switch(rest, "json");
+  if (!rest.empty())
+    refuse("env does not take {:?}; to launch the program env, write /usr/bin/env", rest.front());
+
+  Json report{{"format_version", report_version},
+              {"xlaunch", {{"version", version()}, {"compiler", __VERSION__}}},
+              {"libtorch", describe_worker()},
+              {"python", describe_interpreter()},
+              {"system", describe_system()},
+              {"cpus", describe_cpus()},
+              {"memory", describe_memory()},
+              {"nvidia", describe_nvidia()},
+              {"network", describe_network()},
+              {"scheduler", describe_scheduler()},
+              {"variables", describe_variables()},
+              {"config", describe_config(launch_flags)}};
+  add_findings(report);
+  print_result(as_json ? report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
+                       : report_as_text(report));
+  return 0;
+}
+
+}  // namespace xlaunch

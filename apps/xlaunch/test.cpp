@@ -1,0 +1,50 @@
+#include "apps/xlaunch/arguments.h"
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "launcher/launch.h"
+#include "launcher/plan/job_request.h"
+#include "launcher/process/spawn.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr std::string_view usage = R"(Usage: xlaunch [LAUNCH] test [recipe.yaml] [TRAIN]
+
+Starts the workers as `xlaunch train` would, runs each collective along each axis of their mesh,
+checks the results and prints the bandwidth. Run it on every node.
+A rank may take --ddp_timeout seconds to answer (default 30), and a node twice as long to join.
+)";
+
+}  // namespace
+
+int run_test(const Settings& flags, const Arguments& arguments) {
+  if (asks_for_help(arguments)) {
+    fmt::print("{}", usage);
+    return 0;
+  }
+  JobRequest request = JobRequest::read(flags, arguments);
+  auto& [options, settings] = request;
+  settings.suggest("ddp_timeout", {"30", "the test's default"});
+  const JobSpec job = make_job_spec(settings, DataNeed::optional);
+  request.require_cpu(job);
+  if (options.rendezvous.max_nodes == 1) check_mesh(job, options.local_workers);
+  if (!options.gpus.empty() && !job.use_cpu)
+    notice("this xlaunch runs its collectives on the CPU only, so the GPUs are not tested");
+
+  const Seconds patience(job.collective_timeout_seconds);
+  options.max_restarts = options.max_restarts.value_or(0);
+  options.health.hang_timeout = options.health.hang_timeout.value_or(patience);
+  const Setting* conf = find_setting(options.given, "rdzv_conf");
+  if (conf == nullptr || conf->value.find("join_timeout") == std::string::npos)
+    options.rendezvous.join_timeout = std::min(options.rendezvous.join_timeout, 2 * patience);
+
+  Program program{.argv = {sibling_executable("xlaunch-worker"), "test"},
+                  .environment = {{settings_variable, settings.serialize()}},
+                  .fingerprint = {{"purpose", "test"}},
+                  .native = true};
+  for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
+  return launch(options, program);
+}
+
+}  // namespace xlaunch

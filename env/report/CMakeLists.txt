@@ -1,0 +1,1 @@
+xlaunch_layer(report FOLDERS . PUBLIC xlaunch_env PRIVATE ${CMAKE_DL_LIBS})
