@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -47,16 +47,7 @@ def test_no_descendant_survives_sigkill(lab, victim):
 
 
 def test_no_descendant_survives_success_even_without_pidfd(lab):
-    require(shutil.which("strace"), "needs strace, to take pidfd away")
-    calls = "pidfd_open,pidfd_send_signal,clone3,close_range"
-    old_kernel = (
-        "strace",
-        "-f",
-        "-o",
-        "calls",
-        f"-etrace={calls}",
-        f"-einject={calls}:error=ENOSYS",
-    )
+    old_kernel = (sys.executable, Path(__file__).parent / "programs/old_kernel.py")
     job = lab.start(TWO, lab.script(TREE), program=(*old_kernel, XLAUNCH))
     pids = tree_pids(lab)
     lab.write("end", "")
