@@ -12,6 +12,17 @@
 namespace xlaunch {
 namespace {
 
+// A cached config will do for a plan, and spares `train` a second wait for an unreachable Hub.
+fs::path folder_with_config(const ModelSpec& model) {
+  ModelSpec cached = model;
+  cached.local_files_only = true;
+  try {
+    return ModelSource(cached).folder();
+  } catch (const hub::Unavailable&) {
+    return ModelSource(model).folder();
+  }
+}
+
 int fetch(const JobSpec& job) {
   const Inputs inputs = prepare_inputs(job, Weights::needed);
   fmt::print("model     {}\nexamples  {}\n", inputs.model_folder.string(),
@@ -28,7 +39,7 @@ int run(std::string_view command) {
   if (command == "train") {
     fmt::print("{}\n", prepare_inputs(job, Weights::needed).serialize());
   } else if (command == "config") {
-    fmt::print("{}", ModelSource(job.model).folder().string());
+    fmt::print("{}", folder_with_config(job.model).string());
   } else if (command == "measure") {
     fmt::print("{}\n", prepare_inputs(job, Weights::not_needed).serialize());
   } else if (command == "fetch") {

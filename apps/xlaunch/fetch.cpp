@@ -1,8 +1,8 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
 
+#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "launcher/process/spawn.h"
@@ -21,7 +21,7 @@ network and starts at once. Prints where they are.
 
 int run_prepare_step(const char* step, std::string_view help, Settings flags,
                      const Arguments& arguments) {
-  if (std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+  if (asks_for_help(arguments)) {
     fmt::print("{}{}", help, settings_help());
     return 0;
   }

@@ -14,10 +14,7 @@ constexpr std::string_view usage =
     R"(Usage: xlaunch [LAUNCH] plan [--json] [--assume_device NAME] [recipe.yaml] [TRAIN]
 
 Shows what `xlaunch train` would do and need, and starts nothing. The model's config.json is enough;
-with --data_path the data is tokenized too, which makes the plan exact.
-
-  --json                 print one JSON object
-  --assume_device NAME   plan for GPUs such as rtx3090, v100-32gb, a100-40gb or h100
+with --data_path the data is tokenized too, which makes the plan exact. --json prints one object.
 
 Example:
   xlaunch --num_processes 16 --num_machines 2 plan --assume_device h100 --model_name_or_path FOLDER
@@ -58,11 +55,11 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   }
   Arguments rest = arguments;
   const bool as_json = take_switch(rest, "json");
-  std::optional<Hardware> assumed;
-  if (const auto name = take_option(rest, "assume_device")) assumed = Hardware::assumed(*name);
   JobRequest request = JobRequest::read(flags, rest);
+  std::optional<Hardware> assumed;
+  if (request.assumed_device) assumed = Hardware::assumed(*request.assumed_device);
   const JobSpec job = make_job_spec(request.settings, DataNeed::optional);
-  if (!assumed) request.require_cpu(job, ", or --assume_device to plan for GPUs");
+  if (!assumed) request.require_this_cpu(job, ", or --assume_device to plan for GPUs");
   if (assumed && (request.launch.cpu || job.use_cpu))
     notice("--assume_device overrides the request for the CPU");
 

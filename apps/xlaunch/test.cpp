@@ -24,10 +24,11 @@ int run_test(const Settings& flags, const Arguments& arguments) {
     return 0;
   }
   JobRequest request = JobRequest::read(flags, arguments);
-  auto& [options, settings] = request;
+  LaunchOptions& options = request.launch;
+  JobSettings& settings = request.settings;
   settings.suggest("ddp_timeout", {"30", "the test's default"});
   const JobSpec job = make_job_spec(settings, DataNeed::optional);
-  request.require_cpu(job);
+  request.require_this_cpu(job);
   if (options.rendezvous.max_nodes == 1) check_mesh(job, options.local_workers);
   if (!options.gpus.empty() && !job.use_cpu)
     notice("this xlaunch runs its collectives on the CPU only, so the GPUs are not tested");

@@ -86,12 +86,11 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
     fmt::print("{}{}", usage, settings_help());
     return 0;
   }
-  if (Arguments rest = arguments; take_option(rest, "assume_device"))
-    refuse("--assume_device is for `xlaunch plan`; leave it out to train on this machine");
   JobRequest request = JobRequest::read(flags, arguments);
-  auto& [options, settings] = request;
+  const LaunchOptions& options = request.launch;
+  JobSettings& settings = request.settings;
   const JobSpec job = make_job_spec(settings);
-  request.require_cpu(job);
+  request.require_this_cpu(job);
   check_alone(options, job);
   const std::string worker = sibling_executable("xlaunch-worker");
 

@@ -83,6 +83,14 @@ class Reader {
                        close ? fmt::format("did you mean {}?", *close) : "remove it");
   }
 
+  void name_idle_key(const std::string& key) const {
+    std::vector<std::string> known;
+    for (const Flag& flag : launch_flags()) known.emplace_back(flag.name);
+    const auto close = closest_word(key, known);
+    notice("{} has no effect, as under accelerate{}", source_,
+           close ? fmt::format("; did you mean {}?", *close) : "");
+  }
+
   void store(const std::string& name, const YAML::Node& value) {
     if (value.IsNull()) return;
     std::vector<std::string> items;
@@ -108,7 +116,7 @@ class Reader {
       std::string name = find_launch_flag(prefix + key) != nullptr ? prefix + key : key;
       if (name == "fsdp_backward_prefetch_policy") name = "fsdp_backward_prefetch";
       const Flag* flag = find_launch_flag(name);
-      if (flag == nullptr) return notice("{} has no effect, as under accelerate", source_);
+      if (flag == nullptr) return name_idle_key(key);
       if (!flag->refusal.empty() && !value.IsNull()) {
         refuse("{} cannot be honoured: {}", source_, flag->refusal);
       }

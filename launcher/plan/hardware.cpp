@@ -47,14 +47,15 @@ Hardware Hardware::this_machine(int local_workers) {
   return {"cpu", Processor::cpu, available_memory_bytes() / local_workers, cpu_has_bf16()};
 }
 
-Hardware Hardware::assumed(std::string_view name) {
+Hardware Hardware::assumed(const JobSettings::Value& name) {
   std::vector<std::string_view> names;
   for (const KnownGpu& gpu : known_gpus) {
-    if (without_separators(gpu.name) == without_separators(name))
+    if (without_separators(gpu.name) == without_separators(name.text))
       return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16};
     names.push_back(gpu.name);
   }
-  refuse("--assume_device: {:?} is no known device; use one of {}", name, fmt::join(names, ", "));
+  refuse("{}: {:?} is no known device; use one of {}", name.source, name.text,
+         fmt::join(names, ", "));
 }
 
 }  // namespace xlaunch

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "runtime/spec/memory_plan.h"
 
@@ -18,7 +17,7 @@ struct Hardware {
   // This machine's CPU, and one worker's share of the memory that is free now.
   static Hardware this_machine(int local_workers);
   // The GPU that --assume_device names. Refuses an unknown one, listing those that are known.
-  static Hardware assumed(std::string_view name);
+  static Hardware assumed(const JobSettings::Value& name);
 };
 
 }  // namespace xlaunch

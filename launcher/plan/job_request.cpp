@@ -9,11 +9,16 @@ namespace xlaunch {
 JobRequest JobRequest::read(Settings flags, const Arguments& arguments) {
   JobSettings given = JobSettings::from_arguments(take_launch_flags(arguments, flags));
   JobRequest request{resolve_launch_options(flags)};
+  request.assumed_device = given.take("assume_device");
   request.settings = resolve_job_settings(std::move(given), request.launch);
   return request;
 }
 
-void JobRequest::require_cpu(const JobSpec& job, std::string_view remedy) const {
+void JobRequest::require_this_cpu(const JobSpec& job, std::string_view remedy) const {
+  if (assumed_device) {
+    refuse("{}: assume_device is for `xlaunch plan`; leave it out to run on this machine",
+           assumed_device->source);
+  }
   if (!launch.needs_gpus || job.use_cpu) return;
   refuse("{} asks for GPUs, and {}; add --cpu to run the same strategy on the CPU{}",
          launch.needs_gpus->source,

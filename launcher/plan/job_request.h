@@ -15,12 +15,13 @@ namespace xlaunch {
 struct JobRequest {
   LaunchOptions launch;
   JobSettings settings;
+  std::optional<JobSettings::Value> assumed_device;
 
   // `flags` stood before the command's name, and `arguments` after it.
   static JobRequest read(Settings flags, const Arguments& arguments);
 
-  // Refuses settings that ask for GPUs. `remedy` says what else to do than add --cpu.
-  void require_cpu(const JobSpec& job, std::string_view remedy = "") const;
+  // Refuses settings that ask for GPUs or for other hardware. `remedy` follows "add --cpu".
+  void require_this_cpu(const JobSpec& job, std::string_view remedy = "") const;
   // The job on this machine, and on as many like it as the launch has nodes.
   Situation situation(const JobSpec& job, const std::filesystem::path& model_folder,
                       const std::optional<DataSize>& data) const;

@@ -16,6 +16,22 @@ bool mean_the_same(std::string_view first, std::string_view second) {
 
 }  // namespace
 
+LayeredSettings::LayeredSettings(JobSettings given, bool quiet)
+    : settings_(std::move(given)), quiet_(quiet) {
+  // A flag beats the recipe's precision under whichever name the recipe gives it.
+  for (const auto& [name, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
+    const auto flag = find(name);
+    if (!flag || flag->layer != Layer::flag) continue;
+    const bool is_on = is(name, "true");
+    for (const auto& [rival, disagrees] :
+         {std::pair{other, is_on && is(other, "true")},
+          {"mixed_precision", is_on != is("mixed_precision", name)}}) {
+      if (const auto held = find(rival); held && held->layer < Layer::flag && disagrees)
+        announce_override(*flag, *take(rival));
+    }
+  }
+}
+
 std::optional<Key> LayeredSettings::find(std::string_view name) const {
   const JobSettings::Value* value = settings_.find(name);
   if (value == nullptr) return std::nullopt;

@@ -15,7 +15,7 @@ namespace xlaunch {
 class LayeredSettings {
  public:
   // `given` holds the flags and the recipe.
-  LayeredSettings(JobSettings given, bool quiet) : settings_(std::move(given)), quiet_(quiet) {}
+  LayeredSettings(JobSettings given, bool quiet);
 
   // The value in force, if any layer gave one.
   std::optional<Key> find(std::string_view name) const;

@@ -12,7 +12,8 @@ namespace xlaunch {
 namespace {
 
 constexpr int64_t fp32_bytes = 4;
-constexpr int64_t runtime_bytes = int64_t{200} << 20;
+// A worker that holds no tensors, as measured by scripts/benchmarks/planning.py.
+constexpr int64_t runtime_bytes = int64_t{150} << 20;
 // Allowances, not measurements: a CUDA context with its libraries' workspaces, and their host side.
 constexpr int64_t gpu_runtime_bytes = int64_t{1} << 30;
 constexpr int64_t gpu_host_bytes = int64_t{2} << 30;
@@ -22,19 +23,43 @@ int64_t moment_bytes(const OptimizerSpec& optimizer) {
   return optimizer.momentum > 0 ? fp32_bytes : 0;
 }
 
-int64_t activation_bytes(const ModelConfig& model, const Layout& layout, int64_t tokens) {
+// What exists only for a while, at one of the moments when a rank may be fullest.
+struct Moment {
+  int64_t activations = 0;
+  int64_t buffers = 0;
+};
+
+// `units` holds a rank's elements of the embedding, of each layer, and of the norm with the head.
+std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layout,
+                                    const std::vector<int64_t>& units, int64_t tokens) {
+  const ShardPolicy& policy = layout.policy;
   const int64_t split = layout.mesh.tensor;
   const int64_t hidden = model.hidden_size;
   const int64_t inner = divide_up(model.intermediate_size, split);
   const int64_t attention = (2 * model.heads + 2 * model.kv_heads) * model.head_dim / split;
   // Kept per token: both norms' inputs, queries, keys, values, attention's output, gate and up.
-  const int64_t layer = 2 * hidden + attention + 2 * inner;
-  const int64_t kept =
-      layout.policy.recompute ? model.layers * hidden + layer : model.layers * layer;
-  const int64_t in_backward = tokens * (4 * inner + 3 * hidden);
-  const int64_t in_head = tokens * 4 * hidden +
-                          std::min(tokens, head_chunk_tokens) * divide_up(model.vocab_size, split);
-  return (tokens * kept + std::max(in_backward, in_head)) * element_bytes(layout.policy.compute);
+  const int64_t of_layer = 2 * hidden + attention + 2 * inner;
+  const int64_t kept = model.layers * (policy.recompute ? hidden : of_layer);
+  const int64_t in_backward = (policy.recompute ? of_layer : 0) + 4 * inner + 3 * hidden;
+  const int64_t logits = std::min(tokens, head_chunk_tokens) * divide_up(model.vocab_size, split);
+
+  const int64_t bytes = element_bytes(policy.compute);
+  const auto moment = [&](int64_t activations, int64_t gathered, int64_t gradients) {
+    return Moment{activations * bytes,
+                  (policy.transient_weights ? gathered * bytes : 0) +
+                      (policy.transient_gradients ? gradients * fp32_bytes : 0)};
+  };
+  const int64_t layer = units[1];
+  const int64_t head = units.back() + (model.tied_head ? units.front() : 0);
+  const int64_t largest = std::ranges::max(units);
+  // A stage works while the next is gathered and the one before is reduced. A tied head's
+  // gradient stays until the embedding has added its own.
+  return {moment(tokens * (kept + 4 * hidden) + logits, head + layer, head),
+          moment(tokens * (kept + in_backward), 2 * layer,
+                 model.tied_head ? head + 2 * layer : std::max(head, layer) + layer),
+          moment(tokens * in_backward, units.front() + layer, units.front() + 2 * layer),
+          // Saving the model gathers one unit's master weights, and joins its split tensors.
+          {.buffers = largest * fp32_bytes * (split > 1 ? 1 + split : 1)}};
 }
 
 // The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
@@ -69,31 +94,31 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout,
     whole += sizes.back();
   }
   const int64_t shard = whole / layout.mesh.shard;
-  // A unit in use and its neighbour in transit; the largest pair is the vocabulary and a layer.
-  const int64_t in_use = sizes[0] + 2 * sizes[1];
 
   const bool on_gpu = processor == Processor::gpu;
-  MemoryPlan plan{.activations = activation_bytes(model, layout, micro_batch_tokens),
-                  .runtime = on_gpu ? gpu_runtime_bytes : runtime_bytes,
+  MemoryPlan plan{.runtime = on_gpu ? gpu_runtime_bytes : runtime_bytes,
                   .host = on_gpu ? gpu_host_bytes : 0};
   const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
     (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;
   };
   if (policy.transient_weights) {
     add_shard(plan.weights, policy.offload_param, weight_bytes);
-    plan.buffers += in_use * weight_bytes;
   } else {
     plan.weights += whole * weight_bytes;
   }
-  if (policy.transient_gradients) {
-    plan.buffers += in_use * fp32_bytes;
-  } else {
-    plan.gradients += whole * fp32_bytes;
-  }
+  if (!policy.transient_gradients) plan.gradients += whole * fp32_bytes;
   if (policy.transient_gradients || policy.offload_optimizer)
     add_shard(plan.gradients, policy.offload_optimizer, fp32_bytes);
   add_shard(plan.optimizer, policy.offload_optimizer,
             (policy.master_is_weights() ? 0 : fp32_bytes) + moment_bytes(optimizer));
+
+  // The two peak at different moments, so buffers count for what they add to the activations' peak.
+  int64_t passing = 0;
+  for (const Moment& moment : fullest_moments(model, layout, sizes, micro_batch_tokens)) {
+    plan.activations = std::max(plan.activations, moment.activations);
+    passing = std::max(passing, moment.activations + moment.buffers);
+  }
+  plan.buffers = passing - plan.activations;
   return plan;
 }
 

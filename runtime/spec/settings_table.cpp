@@ -231,14 +231,13 @@ SettingGroup layout_settings(JobSpec& job) {
       }};
 }
 
-// The launcher replaces these by the settings that they stand for, so no field holds them.
-SettingGroup file_settings() {
+// The launcher reads these and hands on only what follows from them, so no field holds them.
+SettingGroup launcher_settings() {
   const auto source = [](Field::Kind kind, const char* placeholder) {
-    return Field{kind, placeholder, "a JSON file, or the JSON itself",
-                 [](std::string_view) { return true; }};
+    return Field{kind, placeholder, placeholder, [](std::string_view) { return true; }};
   };
   const Field json = source(Field::Kind::text, "FILE|JSON");
-  return {"Other tools' files",
+  return {"Other tools' files, and other hardware",
           {
               {{"deepspeed"}, json, "", "A DeepSpeed config"},
               {{"fsdp"},
@@ -247,6 +246,10 @@ SettingGroup file_settings() {
                R"(Shard as FSDP does; alone, or with options such as "full_shard offload")"},
               {{"fsdp_config"}, json, "", "FSDP's settings, of version 1 or 2"},
               {{"parallelism_config"}, json, "", "accelerate's mesh sizes"},
+              {{"assume_device"},
+               source(Field::Kind::text, "NAME"),
+               "",
+               "For `xlaunch plan`: GPUs such as rtx3090, v100-32gb, a100-40gb or h100"},
           }};
 }
 
@@ -337,7 +340,7 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(precision_settings(job));
   table.push_back(layout_settings(job));
   table.push_back(output_settings(job.output));
-  table.push_back(file_settings());
+  table.push_back(launcher_settings());
   return table;
 }
 

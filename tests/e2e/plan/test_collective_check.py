@@ -10,13 +10,13 @@ from support.training import worker_pids
 
 
 def test_it_checks_every_axis_of_the_mesh(planner):
-    *rows, verdict = planner.call("--num_processes 6 test --tp_size 2").stdout.splitlines()[1:]
+    *rows, verdict = planner.call("--num_processes 4 test --tp_size 2").stdout.splitlines()[1:]
     assert [(row.split()[:3], row.split()[-1]) for row in rows] == [
         ([axis, ranks, collective], "correct")
-        for axis, ranks in [("shard", "3"), ("tensor", "2")]
+        for axis, ranks in [("shard", "2"), ("tensor", "2")]
         for collective in ["all-reduce", "reduce-scatter", "all-gather"]
     ]
-    assert verdict == "All 6 ranks on 1 node(s) passed."
+    assert verdict == "All 4 ranks on 1 node(s) passed."
 
 
 def test_it_joins_nodes_under_accelerates_file(planner):

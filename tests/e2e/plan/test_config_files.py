@@ -68,6 +68,21 @@ def test_a_launch_flag_beats_the_recipe(planner):
     assert "--zero_stage=3 overrides job.yaml:1: strategy=zero1" in plan.stderr
 
 
+@pytest.mark.parametrize("line", ["bf16: true", "mixed_precision: bf16"])
+def test_a_precision_flag_beats_the_recipe_under_any_name(planner, line):
+    planner.write("job.yaml", line)
+    assert planner.plan("job.yaml --fp16 False")["precision"] == "bf16"
+    assert planner.plan("job.yaml --bf16 False")["precision"] == "fp32"
+    plan = planner.plan("job.yaml --fp16")
+    assert plan["precision"] == "fp16"
+    assert "--fp16=true overrides job.yaml:1" in plan.stderr
+
+
+def test_a_misspelt_key_in_accelerates_section_gets_a_suggestion(planner):
+    file = accelerate_file(planner, "FSDP", "fsdp_config", fsdp_ofload_params=True)
+    assert "did you mean fsdp_offload_params?" in planner.plan(file).stderr
+
+
 def test_a_recipe_may_hold_whole_configs(planner):
     planner.write(
         "a.yaml",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.mock_hub import REPO, MockHub
 from support.planning import GIANT, TINY_LLAMA
 
 GIB = 2**30
@@ -144,6 +145,29 @@ def test_train_refuses_what_cannot_fit_before_it_looks_for_weights_or_data(plann
     assert "each rank needs" in line
     assert "--skip_memory_check" in line
     assert "absent.jsonl" in planner.call(command, "--skip_memory_check", status=2).stderr
+
+
+def test_of_a_hub_model_only_the_config_is_fetched_before_the_verdict(planner):
+    hub = MockHub({"config.json": json.dumps(GIANT).encode(), "model.safetensors": b"large"})
+    planner.environment |= {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": hub.endpoint}
+    try:
+        assert not planner.plan(model=REPO)["fits"]
+        refused = planner.call("train --data_path rows.jsonl --model_name_or_path", REPO, status=2)
+    finally:
+        hub.stop()
+    assert "each rank needs" in refused.stderr
+    assert {request.name for request in hub.requests} == {"config.json"}
+
+
+def test_the_quick_start_has_a_plan_too(planner):
+    plan = json.loads(planner.call("plan --json").stdout)
+    assert (plan["fits"], plan["global_batch_size"], plan["total_steps"]) == (True, 8, 270)
+    assert not (planner.folder / "runs").exists()
+
+
+def test_a_recipe_may_name_the_device(planner):
+    planner.write("job.yaml", "assume_device: RTX 3090")
+    assert planner.plan("job.yaml", device=None)["available_bytes"] == 24 * GIB
 
 
 def test_an_unknown_device_gets_the_known_ones(planner):
