@@ -61,7 +61,7 @@ def compare_memory(folder: Path) -> bool:
     workloads = {name: Workload(folder / name, MODELS[name], [512] * 16) for name in MODELS}
     print(f"Peak resident memory of the fullest of {RANKS} ranks over two updates, in MiB")
     print(f"{'model':<7} {'batch':>8} {'planned':>8} {'measured':>9} {'error':>7}  settings")
-    errors = []
+    errors: list[float] = []
     for name, batch, length, settings in grid():
         output = folder / "run"
         sizes = {"per_device_train_batch_size": batch, "max_length": length, "max_steps": 2}

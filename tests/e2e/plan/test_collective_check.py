@@ -4,7 +4,6 @@ import os
 import signal
 
 import pytest
-
 from support.launching import free_port, wait_until
 from support.training import worker_pids
 

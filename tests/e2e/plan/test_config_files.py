@@ -159,7 +159,7 @@ def test_a_deepspeed_key_is_honoured(planner, config, flags, expected):
         ('{"optimizer": {"type": "Lamb"}}', "optimizer.type=Lamb must be one of AdamW"),
         ('{"optimizer": {"params": {"lr": 1}}}', "needs optimizer.type"),
         (
-            '{"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 0.1}}}',
+            '{"optimizer": {"type": "Adam", "params": {"adam_w_mode": false, "weight_decay": 1}}}',
             "adam_w_mode=false adds the decay to the gradient",
         ),
         ('{"scheduler": {"type": "OneCycle"}}', "scheduler.type=OneCycle must be one of"),

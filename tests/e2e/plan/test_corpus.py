@@ -1,7 +1,6 @@
 """Files that people published give the values that they mean, or a refusal that names the key."""
 
 import pytest
-
 from support.product import shared
 
 
@@ -41,10 +40,10 @@ ACCELERATE = {
     "huggingface-trl--tests_zero2.yaml": job("zero2", 2),
     "pacman100-LLM-Workshop--fsdp_config.yaml": job("zero3", 8),
 }
-# The DeepSpeed files that two of those name, and where they expect them.
+# The DeepSpeed files that two of those name, by where they expect them, and whose they are.
 NAMED = {
-    "configs/ds_config_trlx_gptj_summarize.json": "CarperAI-trlx--ds_config_trlx_gptj_summarize.json",
-    "sp-alst.ds-config.json": "huggingface-accelerate--sp-alst.ds-config.json",
+    "configs/ds_config_trlx_gptj_summarize.json": "CarperAI-trlx",
+    "sp-alst.ds-config.json": "huggingface-accelerate",
 }
 
 OPTIMIZER = {"offload_optimizer": "cpu", "offload_param": "none"}
@@ -108,7 +107,8 @@ def test_no_file_of_the_corpus_is_left_out(folder, table):
 
 @pytest.mark.parametrize("name", ACCELERATE)
 def test_an_accelerate_file(planner, name):
-    for place, source in NAMED.items():
+    for place, project in NAMED.items():
+        source = f"{project}--{place.rpartition('/')[2]}"
         planner.write(place, shared(f"corpus/deepspeed/{source}").read_text())
     check(planner, "--config_file", shared(f"corpus/accelerate/{name}"), ACCELERATE[name])
 

@@ -8,7 +8,6 @@ import sys
 
 import pytest
 import torch
-
 from support.product import BIN, ROOT, XLAUNCH
 
 FAKE_DRIVER = {"LD_LIBRARY_PATH": str(ROOT / "build/tests/fake-nvml")}

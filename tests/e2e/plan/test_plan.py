@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from support.mock_hub import REPO, MockHub
 from support.planning import GIANT, TINY_LLAMA
 

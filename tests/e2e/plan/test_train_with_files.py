@@ -7,7 +7,6 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file
-
 from support.training import Job, assert_same_change, make_model, make_rows
 
 

@@ -10,7 +10,6 @@ import termios
 
 import pytest
 from accelerate.commands.config.config_args import load_config_from_file
-
 from support.launching import DEADLINE
 from support.product import XLAUNCH
 
