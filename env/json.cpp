@@ -26,7 +26,7 @@ void check_limits(std::string_view text, std::string_view place) {
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') {
-      while (++at < text.size() && text[at] != '"') at += text[at] == '\\' ? 1 : 0;
+      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
     } else if (c == '/' && at + 1 < text.size()) {
       at = std::min(text.find(text[at + 1] == '*' ? "*/" : "\n", at + 2), text.size()) +
            (text[at + 1] == '*' ? 1 : 0);

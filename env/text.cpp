@@ -55,7 +55,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string read_text(const fs::path& path, size_t limit_bytes) {
-  std::string text = read_file(path, limit_bytes);
+  return decode_text(read_file(path, limit_bytes), path);
+}
+
+std::string decode_text(std::string text, const fs::path& path) {
   const bool has_two = text.size() >= 2;
   if (text.starts_with("\xFF\xFE") || (has_two && text[0] != 0 && text[1] == 0)) {
     text = from_utf16(text, false, path);

@@ -14,6 +14,9 @@ namespace xlaunch {
 // Refuses any other encoding, naming the line.
 std::string read_text(const std::filesystem::path& path, size_t limit_bytes);
 
+// The same for bytes that were read already; `path` is for errors.
+std::string decode_text(std::string text, const std::filesystem::path& path);
+
 // The offset of the first byte that is not part of valid UTF-8, if there is one.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 

@@ -30,6 +30,7 @@ target_link_libraries(xlaunch_checkpoint PRIVATE PkgConfig::xxhash)
 
 # What a program of one's own links; runtime/include holds its headers.
 add_library(xlaunch::runtime ALIAS xlaunch_train)
+target_compile_features(xlaunch_train PUBLIC cxx_std_20)
 
 # LibTorch ships Gloo's process group but none of Gloo's headers. The group holds Gloo's types only
 # by pointer, so declarations are enough.

@@ -1,3 +1,6 @@
+#include <csignal>
+#include <random>
+
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
@@ -6,6 +9,7 @@
 #include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/batches.h"
+#include "runtime/spec/idle_settings.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/spec/quick_start.h"
 
@@ -92,6 +96,11 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   const JobSpec job = make_job_spec(settings);
   request.require_this_cpu(job);
   check_alone(options, job);
+  for (const std::string& sentence : idle_settings(job)) print_notice(sentence);
+  // Until there are workers, a request to save has nothing to save.
+  for (const int signal : {SIGUSR1, SIGUSR2}) {
+    if (!options.stop_signals.contains(signal)) std::signal(signal, SIG_IGN);
+  }
   const std::string worker = sibling_executable("xlaunch-worker");
 
   if (job.is_quick_start()) {
@@ -104,10 +113,12 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   check_against_inputs(request, inputs);
   if (job.is_quick_start()) choose_quick_start_folder(settings, options);
 
-  Program program{.argv = {worker, "train"},
-                  .environment = {{settings_variable, settings.serialize()},
-                                  {inputs_variable, inputs.serialize()}},
-                  .native = true};
+  Program program{
+      .argv = {worker, "train"},
+      .environment = {{settings_variable, settings.serialize()},
+                      {inputs_variable, inputs.serialize()},
+                      {launch_id_variable, fmt::format("{:08x}", std::random_device()())}},
+      .native = true};
   for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
   return launch(options, program);
 } catch (const PrepareFailed& failure) {

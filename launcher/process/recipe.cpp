@@ -71,8 +71,11 @@ WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
 
 SpawnRequest WorkerRecipe::request(const Placement& placement, int local_rank) const {
   const CpuShare& share = shares_.at(local_rank);
-  SpawnRequest request{
-      .argv = program_.argv, .environment = common_, .cpus = share.cpus, .own_session = true};
+  SpawnRequest request{.argv = program_.argv,
+                       .environment = common_,
+                       .cpus = share.cpus,
+                       .own_session = true,
+                       .defers_user_signals = program_.native};
   if (!program_.native) {
     for (size_t index = 1; index < request.argv.size(); ++index) {
       request.argv[index] =

@@ -53,9 +53,12 @@ int become(void* argument) {
   ::dup2(child.request.output, STDOUT_FILENO);
   ::dup2(child.request.errors, STDERR_FILENO);
   for (const int signal : write_error_signals) ::signal(signal, SIG_DFL);
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
+  if (child.request.defers_user_signals) {
+    for (const int signal : {SIGUSR1, SIGUSR2}) ::sigaddset(&blocked, signal);
+  }
+  ::sigprocmask(SIG_SETMASK, &blocked, nullptr);
   ::execve(child.argv.front(), child.argv.data(), child.environment.data());
   child.error = errno;
   ::_exit(127);

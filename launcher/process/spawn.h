@@ -45,6 +45,8 @@ struct SpawnRequest {
   // Empty: those of the caller.
   std::vector<int> cpus;
   bool own_session = false;
+  // Starts it with SIGUSR1 and SIGUSR2 blocked, so that they wait until it has handlers for them.
+  bool defers_user_signals = false;
 };
 
 // Starts a child, which the caller must reap. It gets SIGKILL if the calling thread dies.

@@ -56,6 +56,7 @@ int run_worker(const std::function<int(Agent&)>& body, const AgentOptions& optio
   try {
     agent.emplace(options);
     const int status = body(*agent);
+    if (agent->core().deferred_failure) std::rethrow_exception(agent->core().deferred_failure);
     // Nobody closes a connection, or the store, that a peer still needs.
     agent->barrier();
     return status;

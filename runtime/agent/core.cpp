@@ -99,19 +99,23 @@ Group& Agent::Core::make_background_group() {
   return groups_.emplace_back(connect(all_ranks(), {}, nullptr));
 }
 
-int Agent::Core::poll_stop_signal() {
+int Agent::Core::own_stop_signal() const {
+  return stop_signal;
+}
+
+void Agent::Core::catch_stop_signals() {
   static std::once_flag catching;
   std::call_once(catching, [] { catch_signals({SIGTERM, SIGINT}); });
-  return static_cast<int>(
-      control_->reduce_numbers({static_cast<double>(stop_signal)}, Reduction::max)[0]);
 }
 
 Requests Agent::Core::poll_requests() {
-  const int stop = poll_stop_signal();
-  const bool save = control_->reduce_numbers({save_requested ? 1.0 : 0.0}, Reduction::max)[0] > 0;
+  catch_stop_signals();
+  const auto votes = control_->reduce_numbers(
+      {static_cast<double>(stop_signal), save_requested ? 1.0 : 0.0}, Reduction::max);
+  const bool save = votes[1] > 0;
   // Cleared after the vote: one signal to all ranks is one request, even if some got it late.
   if (save) save_requested = false;
-  return {save, stop};
+  return {save, static_cast<int>(votes[0])};
 }
 
 Group Agent::Core::connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,

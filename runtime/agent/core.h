@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <exception>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,9 +33,14 @@ class Agent::Core {
   // Like control(), for the use of one other thread.
   Group& make_background_group();
 
-  // Collective. Whether any rank was told to stop; a request to save is left for poll_requests().
-  int poll_stop_signal();
+  // The signal that told this rank to stop, or 0. Only a vote may act on it.
+  int own_stop_signal() const;
+  // From now on SIGTERM and SIGINT are requests, rather than the end of the process.
+  void catch_stop_signals();
   Requests poll_requests();
+
+  // A failure that could not be thrown where it was found; run_worker() throws it at the end.
+  std::exception_ptr deferred_failure;
 
  private:
   Group connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,

@@ -69,7 +69,7 @@ Checkpoint Checkpoint::open(const fs::path& folder, Group& group, Heartbeat& hea
 }
 
 std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output,
-                                                  const std::optional<std::string>& run_id,
+
                                                   Group& group, Heartbeat& heartbeat) {
   // Rank 0's listing, because a network file system may show each node a different one.
   std::istringstream steps(
@@ -77,8 +77,7 @@ std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output,
   for (int64_t step = 0; steps >> step;) {
     const fs::path folder = checkpoint_path(output, step);
     try {
-      Checkpoint checkpoint = open(folder, group, heartbeat);
-      if (!run_id || checkpoint.manifest().run_id == run_id) return checkpoint;
+      return open(folder, group, heartbeat);
     } catch (const DamagedCheckpoint& damage) {
       if (group.rank() == 0)
         notice("passing over {}, which is damaged: {}", folder.string(), damage.cause());

@@ -22,10 +22,10 @@ class Checkpoint {
   // Collective: the ranks share the checking. Throws DamagedCheckpoint on all or on none.
   static Checkpoint open(const std::filesystem::path& folder, Group& group, Heartbeat& heartbeat);
 
-  // Collective. The newest whole checkpoint in `output`, of any run or only of `run_id`.
+  // Collective. The newest whole checkpoint in `output`.
   // Damaged ones are named on standard error and passed over.
   static std::optional<Checkpoint> open_newest(const std::filesystem::path& output,
-                                               const std::optional<std::string>& run_id,
+
                                                Group& group, Heartbeat& heartbeat);
 
   const std::filesystem::path& folder() const { return folder_; }

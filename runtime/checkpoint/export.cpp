@@ -35,7 +35,7 @@ Checkpoint open_for_export(const fs::path& path) {
   Group alone;
   Heartbeat heartbeat;
   if (checkpoint_steps(path).empty()) return Checkpoint::open(path, alone, heartbeat);
-  auto newest = Checkpoint::open_newest(path, std::nullopt, alone, heartbeat);
+  auto newest = Checkpoint::open_newest(path, alone, heartbeat);
   if (!newest) refuse("{}: none of its checkpoints is whole; name another", path.string());
   return std::move(*newest);
 }
@@ -44,9 +44,25 @@ Checkpoint open_for_export(const fs::path& path) {
 
 void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
                   Heartbeat& heartbeat, const std::vector<TypedTensor>& tensors,
-                  const fs::path& folder, const std::optional<fs::path>& source) {
+                  const fs::path& folder, const Companions& companions) {
   std::optional<ModelWriter> writer;
-  if (world.rank() == 0) writer.emplace(folder, tensors);
+  std::string failure;
+  // Rank 0 keeps to the collectives after a failure, until all ranks hear of it.
+  const auto write = [&](const std::function<void()>& action) {
+    if (world.rank() != 0 || !failure.empty()) return;
+    try {
+      action();
+    } catch (const std::runtime_error& error) {
+      failure = error.what();
+      writer.reset();
+    }
+  };
+  const auto agree = [&] {
+    const std::string cause = world.exchange(failure).front();
+    if (!cause.empty()) refuse("the model was not written: {}", cause);
+  };
+
+  write([&] { writer.emplace(folder, tensors); });
   auto tensor = tensors.begin();
   for (const Unit& unit : units) {
     heartbeat.enter(Phase::finishing, 0);
@@ -56,14 +72,14 @@ void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
         if (mesh.shard.rank() != 0) break;
         const at::Tensor whole =
             join_blocks(block, flat, element_count(tensor++->tensor.shape), mesh.tensor);
-        if (writer) writer->append(whole);
+        write([&] { writer->append(whole); });
       }
     }
     // However large the model, nobody waits for longer than one unit takes.
-    world.barrier();
+    agree();
   }
-  if (writer) writer->publish(source);
-  world.barrier();
+  write([&] { writer->publish(companions); });
+  agree();
 }
 
 void export_checkpoint(const fs::path& checkpoint, const fs::path& folder,
@@ -93,7 +109,7 @@ void export_checkpoint(const fs::path& checkpoint, const fs::path& folder,
     }
     bar.update(static_cast<double>(i + 1), whole.name);
   }
-  writer.publish(opened.folder());
+  writer.publish(read_companions(opened.folder()));
   bar.clear();
   notice("exported step {} from {}", opened.manifest().step, opened.folder().string());
 }

@@ -98,7 +98,7 @@ Manifest Manifest::read(const fs::path& folder) {
   }
   try {
     Manifest manifest{.step = size_from(json.at("step"), 0),
-                      .run_id = json.at("run_id"),
+
                       .learner_state = json.at("learner").dump(),
                       .driver_state = json.at("driver").dump()};
     for (const Json& tensor : json.at("tensors")) manifest.tensors.push_back(tensor_from(tensor));
@@ -113,7 +113,7 @@ void Manifest::write(const fs::path& folder) const {
   Json json{{"format_version", format_version},
             {"xlaunch_version", version()},
             {"step", step},
-            {"run_id", run_id},
+
             {"learner", Json::parse(learner_state)},
             {"driver", Json::parse(driver_state)},
             {"tensors", Json::array()},

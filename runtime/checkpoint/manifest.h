@@ -36,7 +36,7 @@ struct ManifestFile {
 // What a checkpoint holds. docs/formats.md describes the files.
 struct Manifest {
   int64_t step = 0;
-  std::string run_id;
+
   // Each with the dtype that it is exported in.
   std::vector<TypedTensor> tensors;
   std::vector<ManifestFile> files;

@@ -8,6 +8,7 @@
 
 #include "env/error.h"
 #include "env/json.h"
+#include "env/text.h"
 #include "runtime/checkpoint/retention.h"
 #include "runtime/nn/parameter.h"
 #include "runtime/spec/model_files.h"
@@ -25,8 +26,8 @@ int64_t bytes_of(const TypedTensor& typed) {
 }
 
 // transformers loads weights in the dtype that the config names, under v4's key or v5's.
-std::string config_with_dtype(const fs::path& path, DType dtype) {
-  Json config = read_json_object(path);
+std::string config_with_dtype(std::string_view text, DType dtype) {
+  Json config = parse_json(decode_text(std::string(text), "config.json"), "config.json");
   const char* name = dtype == DType::fp32   ? "float32"
                      : dtype == DType::bf16 ? "bfloat16"
                                             : "float16";
@@ -74,7 +75,7 @@ void ModelWriter::append(const at::Tensor& values) {
   for (const at::Tensor& chunk : values.split(chunk_elements)) {
     const at::Tensor converted = chunk.to(scalar_type(dtype)).cpu();
     if (!std::isfinite(converted.abs().max().item<float>())) {
-      fail("{} is not finite in {}, so no model was written; {}", tensor.name, name_of(dtype),
+      fail("{} is not finite in {}; {}", tensor.name, name_of(dtype),
            dtype == DType::fp16 ? "try --save_dtype bf16" : "lower the learning rate");
     }
     file_->write({static_cast<const char*>(converted.const_data_ptr()), converted.nbytes()});
@@ -85,22 +86,24 @@ void ModelWriter::append(const at::Tensor& values) {
   if (++tensor_ == parts_[parts_opened_ - 1].end) std::exchange(file_, std::nullopt)->sync();
 }
 
-void ModelWriter::publish(const std::optional<fs::path>& source) {
+void ModelWriter::publish(const Companions& companions) {
   if (tensor_ != tensors_.size())
     fail("only {} of {} tensors were written", tensor_, tensors_.size());
   std::set<fs::path> ours;
   for (const Part& part : parts_) ours.insert(part.name);
   if (parts_.size() > 1) ours.insert(weights_index_file);
-  if (source) {
-    for (const fs::path& companion : companions_in(*source)) ours.insert(companion.filename());
-    copy_companions(*source);
+  for (const auto& [name, content] : companions) {
+    ours.insert(name);
+    write_file_atomically(folder_ / name, name == "config.json"
+                                              ? config_with_dtype(content, tensors_.front().dtype)
+                                              : content);
   }
   for (const Part& part : parts_) fs::rename(draft_of(folder_ / part.name), folder_ / part.name);
   if (parts_.size() > 1) write_index();
   // A file of an earlier model would be loaded in preference to ours, or beside them.
   for (const fs::path& file : model_files_in(folder_)) {
     const bool is_weights = file.filename().string().starts_with("model");
-    if (!ours.contains(file.filename()) && (source || is_weights)) fs::remove(file);
+    if (!ours.contains(file.filename()) && (!companions.empty() || is_weights)) fs::remove(file);
   }
   sync_folder(folder_);
 }
@@ -118,23 +121,6 @@ void ModelWriter::write_index() const {
   const nlohmann::json index{{"metadata", {{"total_size", total_bytes}}},
                              {"weight_map", weight_map}};
   write_file_atomically(folder_ / weights_index_file, index.dump(2) + "\n");
-}
-
-void ModelWriter::copy_companions(const fs::path& source) const {
-  for (const fs::path& file : companions_in(source)) {
-    const bool is_config = file.filename() == "config.json";
-    write_file_atomically(folder_ / file.filename(),
-                          is_config ? config_with_dtype(file, tensors_.front().dtype)
-                                    : std::string(MappedFile(file).bytes()));
-  }
-}
-
-std::vector<fs::path> companions_in(const fs::path& folder) {
-  std::vector<fs::path> files;
-  for (const std::string& name : companion_files()) {
-    if (fs::exists(folder / name)) files.push_back(folder / name);
-  }
-  return files;
 }
 
 }  // namespace xlaunch

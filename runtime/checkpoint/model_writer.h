@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "env/file.h"
-#include "runtime/spec/safetensors.h"
+#include "runtime/spec/model_files.h"
 
 namespace xlaunch {
 
@@ -24,8 +24,8 @@ class ModelWriter {
   // Throws if one is not finite in its tensor's dtype.
   void append(const at::Tensor& values);
 
-  // Puts the weights in place, with the config and tokenizer that `source` holds, if any.
-  void publish(const std::optional<fs::path>& source);
+  // Puts the weights in place. Any companions replace all that the folder had.
+  void publish(const Companions& companions);
 
  private:
   struct Part {
@@ -35,7 +35,6 @@ class ModelWriter {
 
   void open_next_part();
   void write_index() const;
-  void copy_companions(const fs::path& source) const;
 
   fs::path folder_;
   std::vector<TypedTensor> tensors_;
@@ -45,8 +44,5 @@ class ModelWriter {
   size_t tensor_ = 0;
   int64_t elements_written_ = 0;
 };
-
-// The files in `folder` that go with its weights.
-std::vector<fs::path> companions_in(const fs::path& folder);
 
 }  // namespace xlaunch

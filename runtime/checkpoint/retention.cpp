@@ -38,6 +38,19 @@ void remove_checkpoint(const fs::path& checkpoint) {
   fs::remove_all(removed);
 }
 
+std::optional<fs::path> set_aside_after(const fs::path& output, int64_t step) {
+  std::vector<int64_t> later = checkpoint_steps(output);
+  std::erase_if(later, [&](int64_t other) { return other <= step; });
+  if (later.empty()) return std::nullopt;
+  fs::path folder;
+  for (int number = 1; folder.empty() || !fs::create_directory(folder); ++number) {
+    folder = output / ("superseded-" + std::to_string(number));
+  }
+  for (const int64_t other : later)
+    fs::rename(checkpoint_path(output, other), checkpoint_path(folder, other));
+  return folder;
+}
+
 void remove_leftovers(const fs::path& output) {
   for (const auto& entry : fs::directory_iterator(output)) {
     const std::string name = entry.path().filename();

@@ -15,6 +15,11 @@ std::filesystem::path draft_of(const std::filesystem::path& checkpoint);
 void publish_checkpoint(const std::filesystem::path& checkpoint);
 void remove_checkpoint(const std::filesystem::path& checkpoint);
 
+// Moves the checkpoints after `step` into a new folder within `output`, where they cannot be taken
+// for the newest. Returns that folder, if there were any.
+std::optional<std::filesystem::path> set_aside_after(const std::filesystem::path& output,
+                                                     int64_t step);
+
 // Removes the drafts and half-removed checkpoints that a killed run left.
 void remove_leftovers(const std::filesystem::path& output);
 

@@ -12,10 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t companion_limit_bytes = size_t{1} << 30;
-
 void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, ShardWriter& shard,
-                      const std::vector<fs::path>& companions) {
+                      const Companions& companions) {
   const fs::path draft = draft_of(folder);
   group.from_first([&] {
     fs::remove_all(draft);
@@ -27,11 +25,9 @@ void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, 
   const auto shards = group.together([&] { return shard.write(draft / name).serialize(); });
   group.from_first([&] {
     for (const std::string& text : shards) manifest.files.push_back(ManifestFile::parse(text));
-    for (const fs::path& source : companions) {
-      const std::string content = read_file(source, companion_limit_bytes);
-      write_file_atomically(draft / source.filename(), content);
-      manifest.files.push_back(
-          {source.filename(), std::ssize(content), Checksum().add(content).hex()});
+    for (const auto& [file, content] : companions) {
+      write_file_atomically(draft / file, content);
+      manifest.files.push_back({file, std::ssize(content), Checksum().add(content).hex()});
     }
     manifest.write(draft);
     publish_checkpoint(folder);
@@ -53,24 +49,23 @@ Saver::Saver(Group& background, Heartbeat& heartbeat, int local_ranks)
     : background_(background), heartbeat_(heartbeat), local_ranks_(local_ranks) {}
 
 void Saver::start(const fs::path& output, Manifest manifest, const std::vector<LiveSlice>& slices,
-                  std::vector<fs::path> companions) {
+                  const Companions& companions) {
   finish();
   const auto began = Clock::now();
   current_ = {.step = manifest.step};
   shard_ = std::make_unique<ShardWriter>(slices);
   writing_ =
-      std::async(std::launch::async,
-                 [this, began, folder = checkpoint_path(output, manifest.step),
-                  manifest = std::move(manifest), companions = std::move(companions)]() mutable {
-                   try {
-                     write_checkpoint(background_, folder, manifest, *shard_, companions);
-                   } catch (const PeerError&) {
-                     throw;
-                   } catch (const std::runtime_error& error) {
-                     abandon(background_, folder, error.what());
-                   }
-                   return Clock::now() - began;
-                 });
+      std::async(std::launch::async, [this, began, folder = checkpoint_path(output, current_.step),
+                                      manifest = std::move(manifest), companions]() mutable {
+        try {
+          write_checkpoint(background_, folder, manifest, *shard_, companions);
+        } catch (const PeerError&) {
+          throw;
+        } catch (const std::runtime_error& error) {
+          abandon(background_, folder, error.what());
+        }
+        return Clock::now() - began;
+      });
   current_.stalled = Clock::now() - began;
 }
 

@@ -10,6 +10,7 @@
 #include "env/heartbeat.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/comm/group.h"
+#include "runtime/spec/model_files.h"
 
 namespace xlaunch {
 
@@ -31,7 +32,7 @@ class Saver {
   // Collective. Waits for the save before. The manifest's files are filled in here, with
   // `companions` copied beside the shards.
   void start(const std::filesystem::path& output, Manifest manifest,
-             const std::vector<LiveSlice>& slices, std::vector<std::filesystem::path> companions);
+             const std::vector<LiveSlice>& slices, const Companions& companions);
   // Returns once the slices may change: at once if they are written or can be copied, else when
   // they are written.
   void release_slices();

@@ -25,7 +25,7 @@ using Addresses = std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)>;
 Addresses resolve(const char* host, int port, int family = AF_UNSPEC) {
   const addrinfo hints{.ai_flags = AI_PASSIVE, .ai_family = family, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  ::getaddrinfo(host, std::to_string(port).c_str(), &hints, &found);
+  if (::getaddrinfo(host, std::to_string(port).c_str(), &hints, &found) != 0) found = nullptr;
   return {found, ::freeaddrinfo};
 }
 

@@ -20,11 +20,12 @@ double value_of(const at::Tensor& loss) {
 }  // namespace
 
 StageLoop::StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolicy& policy,
-                     c10::Device device, Heartbeat& heartbeat)
+                     c10::Device device, Heartbeat& heartbeat, std::function<bool()> should_stop)
     : stages_(model.stages),
       first_stage_of_(model.units.size()),
       recompute_(policy.recompute),
-      heartbeat_(heartbeat) {
+      heartbeat_(heartbeat),
+      should_stop_(std::move(should_stop)) {
   parameters_.axis = {
       mesh.tensor.rank(), mesh.tensor.size(),
       [&group = mesh.tensor](const at::Tensor& tensor) { group.all_reduce(tensor).wait(); }};
@@ -42,7 +43,8 @@ void StageLoop::begin_update(int64_t step) {
   for (Unit& unit : units_) unit.reset_gradients();
 }
 
-double StageLoop::accumulate(Pass* pass, float grad_scale, bool is_last_micro_batch) {
+std::optional<double> StageLoop::accumulate(Pass* pass, float grad_scale,
+                                            bool is_last_micro_batch) {
   const c10::AutoGradMode with_gradients(true);
   const size_t last = stages_.size() - 1;
   std::vector<Activation> kept(stages_.size());
@@ -63,25 +65,31 @@ double StageLoop::accumulate(Pass* pass, float grad_scale, bool is_last_micro_ba
       pass->after_backward(stage);
       grad = activation.input.defined() ? activation.input.grad() : at::Tensor();
     });
-    reduce_finished_units(stage, is_last_micro_batch);
+    if (!is_stopped_) reduce_finished_units(stage, is_last_micro_batch);
   }
   while (!reducing_.empty()) continue_reductions();
-  return value_of(loss);
+  return is_stopped_ ? std::nullopt : std::optional(value_of(loss));
 }
 
-double StageLoop::evaluate(Pass* pass) {
+std::optional<double> StageLoop::evaluate(Pass* pass) {
   const c10::NoGradGuard without_gradients;
   const at::Tensor x = forward(pass, Phase::evaluating, nullptr);
   at::Tensor loss;
   visit(stages_.size() - 1, std::nullopt, Phase::evaluating, [&] {
     if (pass != nullptr) loss = pass->loss(x, std::nullopt);
   });
-  return value_of(loss);
+  return is_stopped_ ? std::nullopt : std::optional(value_of(loss));
 }
 
 void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
                       const std::function<void()>& compute) {
   heartbeat_.enter(phase, step_);
+  if (is_stopped_) return;
+  is_stopped_ = should_stop_ && should_stop_();
+  if (is_stopped_) {
+    for (Unit& unit : units_) unit.release();
+    return;
+  }
   static const std::vector<size_t> none;
   const std::vector<size_t>& upcoming = next ? stages_[*next] : none;
   for (const size_t unit : stages_[stage]) units_[unit].gather();
@@ -93,6 +101,7 @@ void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
 }
 
 at::Tensor StageLoop::forward(Pass* pass, Phase phase, std::vector<Activation>* kept) {
+  is_stopped_ = false;
   const bool keeps_graphs = kept != nullptr && !recompute_;
   const c10::AutoGradMode mode(keeps_graphs);
   at::Tensor x;

@@ -20,8 +20,10 @@ namespace xlaunch {
 // takes part in the collectives only; ranks of one tensor group must agree on that.
 class StageLoop {
  public:
+  // `should_stop` is asked before each stage, and must answer alike on all ranks. If it says yes,
+  // the method in progress returns nothing, and the update's gradients are useless.
   StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolicy& policy,
-            c10::Device device, Heartbeat& heartbeat);
+            c10::Device device, Heartbeat& heartbeat, std::function<bool()> should_stop = {});
 
   const Parameters& parameters() const { return parameters_; }
   std::deque<Unit>& units() { return units_; }
@@ -30,8 +32,8 @@ class StageLoop {
   void begin_update(int64_t step);
   // Adds the gradient of `grad_scale` times the loss, and returns the summed loss. After the last
   // micro-batch, each unit's gradient() is complete.
-  double accumulate(Pass* pass, float grad_scale, bool is_last_micro_batch);
-  double evaluate(Pass* pass);
+  std::optional<double> accumulate(Pass* pass, float grad_scale, bool is_last_micro_batch);
+  std::optional<double> evaluate(Pass* pass);
 
  private:
   // A stage's graph. Under recomputation only the input is kept.
@@ -41,6 +43,7 @@ class StageLoop {
   };
 
   // Runs `compute` with the stage's weights present, while those of stage `next` are on their way.
+  // Does nothing once the walk is stopped.
   void visit(size_t stage, std::optional<size_t> next, Phase phase,
              const std::function<void()>& compute);
   // Returns the last stage's input, and every other stage's graph in `kept`, if given.
@@ -54,6 +57,8 @@ class StageLoop {
   std::vector<size_t> first_stage_of_;
   bool recompute_;
   Heartbeat& heartbeat_;
+  std::function<bool()> should_stop_;
+  bool is_stopped_ = false;
   int64_t step_ = 0;
   Parameters parameters_;
   std::deque<Unit> units_;

@@ -54,6 +54,7 @@ void Unit::gather() {
 }
 
 void Unit::release() {
+  gathering_.wait();
   if (!policy_.transient_weights) return;
   weights_.release();
   weights_are_current_ = false;

@@ -46,6 +46,14 @@ const std::vector<std::string>& companion_files() {
   return names;
 }
 
+Companions read_companions(const fs::path& folder) {
+  Companions companions;
+  for (const std::string& name : companion_files()) {
+    if (fs::exists(folder / name)) companions[name] = read_file(folder / name, size_t{1} << 30);
+  }
+  return companions;
+}
+
 std::vector<std::string> files_in_index(const fs::path& index) {
   // Unordered, because a large model's index has many thousands of keys.
   const auto json = nlohmann::json::parse(read_text(index, size_t{64} << 20), nullptr, false);

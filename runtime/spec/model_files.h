@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,10 @@ inline constexpr const char* weights_index_file = "model.safetensors.index.json"
 
 // The files other than weights that make up a model, and that go with it into a result.
 const std::vector<std::string>& companion_files();
+
+// Those of companion_files() that a folder has: their content, by name.
+using Companions = std::map<std::string, std::string>;
+Companions read_companions(const std::filesystem::path& folder);
 
 // The weights files that an index names, each a plain name in the index's folder.
 std::vector<std::string> files_in_index(const std::filesystem::path& index);

@@ -35,6 +35,50 @@ void check_writable(const JobSpec& job) {
   }
 }
 
+// Checkpoints get replaced and pruned, so nothing that the job reads may lie in one.
+void check_inputs_are_safe(const JobSpec& job) {
+  if (is_same_folder(job.output.folder, job.model.name_or_path)) {
+    refuse("{} is the model's own folder; choose another, so that the model is kept",
+           job.settings.describe("output_dir"));
+  }
+  for (const std::string& input : {job.model.name_or_path, job.data.path, job.data.eval_path}) {
+    std::error_code absent;
+    for (fs::path path = fs::canonical(input, absent); path.has_relative_path();
+         path = path.parent_path()) {
+      if (path.filename().string().starts_with(checkpoint_prefix) &&
+          is_same_folder(path.parent_path(), job.output.folder)) {
+        refuse(
+            "{} lies in a checkpoint of {}, which the job could remove; choose another "
+            "--output_dir",
+            input, job.output.folder);
+      }
+    }
+  }
+}
+
+void check_resumable(const fs::path& checkpoint) {
+  for (const char* name :
+       {"trainer_state.json", "pytorch_model.bin", single_weights_file, weights_index_file}) {
+    if (!fs::exists(checkpoint / name)) continue;
+    refuse(
+        "{}: holds {}, so it is not a checkpoint of xlaunch; to train on from its weights, give it "
+        "as --model_name_or_path with a new --output_dir",
+        checkpoint.string(), name);
+  }
+}
+
+void check_resume_path(const JobSpec& job) {
+  const std::string given = job.settings.describe("resume_from_checkpoint");
+  const fs::path folder = job.output.resume;
+  if (!fs::is_directory(folder))
+    refuse("{}: there is no such folder; name a checkpoint, or use auto", given);
+  if (const auto steps = checkpoint_steps(folder); !steps.empty()) {
+    refuse("{}: is a run's folder; name one of its checkpoints, such as {}", given,
+           checkpoint_path(folder, steps.front()).string());
+  }
+  check_resumable(folder);
+}
+
 // One of the things that a run would replace, if the folder has any.
 std::optional<fs::path> find_result(const fs::path& output) {
   if (const auto files = model_files_in(output); !files.empty()) return files.front();
@@ -79,7 +123,7 @@ std::vector<fs::path> model_files_in(const fs::path& folder) {
   return files;
 }
 
-std::optional<RunRecord> RunRecord::read(const JobSpec& job) {
+std::optional<RunRecord> RunRecord::read(const JobSpec& job, const std::string& launch_id) {
   const fs::path path = fs::path(job.output.folder) / record_file;
   if (!fs::exists(path)) return std::nullopt;
   const Json json = read_json_object(path);
@@ -90,9 +134,12 @@ std::optional<RunRecord> RunRecord::read(const JobSpec& job) {
         path.string(), record_version);
   }
   try {
-    RunRecord record{json.at("run_id"), json.at("settings"), json.at("global_batch_size"),
+    RunRecord record{json.at("launch_id"), json.at("settings"), json.at("global_batch_size"),
                      json.at("world_size"), json.at("strategy")};
-    return record.settings == settings_of(job) ? std::optional(record) : std::nullopt;
+    // Rank 0 may have moved to another node's launcher. A run that has ended is not ours then.
+    const bool is_ours =
+        record.launch_id == launch_id || !fs::exists(path.parent_path() / summary_file);
+    return is_ours && record.settings == settings_of(job) ? std::optional(record) : std::nullopt;
   } catch (const Json::exception&) {
     refuse("{}: is damaged; delete it", path.string());
   }
@@ -108,7 +155,7 @@ std::map<std::string, std::string> RunRecord::settings_of(const JobSpec& job) {
 
 void RunRecord::write(const fs::path& output) const {
   const Json json{{"format_version", record_version},
-                  {"run_id", run_id},
+                  {"launch_id", launch_id},
                   {"global_batch_size", global_batch},
                   {"world_size", world_size},
                   {"strategy", strategy},
@@ -125,24 +172,29 @@ bool resumes_in_place(const JobSpec& job) {
 void check_output_folder(const JobSpec& job) {
   const OutputSpec& output = job.output;
   check_writable(job);
-  if (is_same_folder(output.folder, job.model.name_or_path)) {
-    refuse("{} is the model's own folder; choose another, so that the model is kept",
-           job.settings.describe("output_dir"));
+  check_inputs_are_safe(job);
+  if (!output.resume.empty() && output.resume != "auto") check_resume_path(job);
+
+  const std::vector<int64_t> steps = checkpoint_steps(output.folder);
+  if (resumes_in_place(job)) {
+    for (const int64_t step : steps) check_resumable(checkpoint_path(output.folder, step));
+    if (steps.empty()) check_fresh_start(job);
+  } else if (const auto result = find_result(output.folder); result && !output.overwrite) {
+    refuse(
+        "{} exists from an earlier run; choose another --output_dir, or add "
+        "{}--overwrite_output_dir to replace it",
+        result->string(),
+        !steps.empty() && output.resume.empty() ? "--resume_from_checkpoint auto to continue it or "
+                                                : "");
   }
-  if (!output.resume.empty() && output.resume != "auto" && !fs::is_directory(output.resume)) {
-    refuse("{}: there is no such folder; name a checkpoint, or use auto",
-           job.settings.describe("resume_from_checkpoint"));
-  }
-  const auto result = find_result(output.folder);
-  if (!result || output.overwrite) return;
-  const bool has_checkpoints = !checkpoint_steps(output.folder).empty();
-  if (resumes_in_place(job) && (has_checkpoints || RunRecord::read(job))) return;
+}
+
+void check_fresh_start(const JobSpec& job) {
+  if (job.output.overwrite || model_files_in(job.output.folder).empty()) return;
   refuse(
-      "{} exists from an earlier run; choose another --output_dir, or add {}--overwrite_output_dir "
-      "to replace it",
-      result->string(),
-      has_checkpoints && output.resume.empty() ? "--resume_from_checkpoint auto to continue it or "
-                                               : "");
+      "{} holds a model but no whole checkpoint to resume; choose another --output_dir, or add "
+      "--overwrite_output_dir to replace it",
+      job.output.folder);
 }
 
 }  // namespace xlaunch

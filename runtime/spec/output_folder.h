@@ -11,6 +11,9 @@
 
 namespace xlaunch {
 
+// Differs between two starts of the launcher, and not between the attempts of one.
+inline constexpr const char* launch_id_variable = "XLAUNCH_LAUNCH_ID";
+
 inline constexpr const char* metrics_file = "metrics.jsonl";
 inline constexpr const char* summary_file = "summary.json";
 
@@ -24,15 +27,15 @@ std::vector<std::filesystem::path> model_files_in(const std::filesystem::path& f
 
 // run.json: what a restart must know even before the first checkpoint.
 struct RunRecord {
-  std::string run_id;
+  std::string launch_id;
   // As given, but for those that only say how to treat earlier results.
   std::map<std::string, std::string> settings;
   int64_t global_batch = 0;
   int64_t world_size = 0;
   std::string strategy;
 
-  // Empty unless the folder holds the record of a run with this job's settings.
-  static std::optional<RunRecord> read(const JobSpec& job);
+  // Empty unless the folder holds the record of an earlier attempt of this very job.
+  static std::optional<RunRecord> read(const JobSpec& job, const std::string& launch_id);
   static std::map<std::string, std::string> settings_of(const JobSpec& job);
   void write(const std::filesystem::path& output) const;
 };
@@ -42,5 +45,8 @@ bool resumes_in_place(const JobSpec& job);
 
 // Refuses an output folder that cannot be written, or whose results the job would replace unasked.
 void check_output_folder(const JobSpec& job);
+
+// For a job that was to resume and found nothing whole: refuses to replace a model unasked.
+void check_fresh_start(const JobSpec& job);
 
 }  // namespace xlaunch

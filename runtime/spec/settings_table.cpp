@@ -327,7 +327,7 @@ SettingGroup output_settings(OutputSpec& output) {
           {{"ignore_data_skip"},
            boolean(output.ignore_data_skip),
            "false",
-           "On resuming, start the data from its beginning; it may then be other data"},
+           "Allow resuming on other data, which then starts from its beginning"},
       }};
 }
 

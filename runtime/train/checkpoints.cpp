@@ -20,12 +20,15 @@ void Checkpoints::adopt(const Checkpoint& checkpoint, std::optional<int64_t> bes
   best_step_ = best_step;
 }
 
-void Checkpoints::save(Manifest manifest, std::vector<fs::path> companions,
+void Checkpoints::save(Manifest manifest, const Companions& companions,
                        std::optional<int64_t> best_step) {
-  if (learner_.step() == saved_) return;
+  if (learner_.step() == saved_) {
+    best_step_ = best_step;
+    return;
+  }
   // Room is made first, so that the disk never holds more than one beyond the limit.
   finish();
-  learner_.save(output_, std::move(manifest), std::move(companions));
+  learner_.save(output_, std::move(manifest), companions);
   saved_ = learner_.step();
   best_step_ = best_step;
 }

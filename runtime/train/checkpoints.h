@@ -22,7 +22,7 @@ class Checkpoints {
   // Takes note of the checkpoint that the learner was restored from.
   void adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step = {});
   // Collective. Starts a save, unless this step is saved already. `best_step` is never removed.
-  void save(Manifest manifest, std::vector<std::filesystem::path> companions = {},
+  void save(Manifest manifest, const Companions& companions = {},
             std::optional<int64_t> best_step = {});
   // Says that the weights of every save so far were sound, and removes what that makes spare.
   void confirm();

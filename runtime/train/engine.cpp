@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "env/json.h"
+#include "runtime/spec/output_folder.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/folder_lock.h"
 #include "runtime/train/user_model.h"
@@ -85,10 +86,18 @@ struct Engine::State {
             }};
   }
 
-  void use_folder(const fs::path& path) {
-    if (lock && folder == path) return;
+  void use_folder(const fs::path& path, bool resumes) {
+    if (checkpoints && folder == path) return;
     if (checkpoints) checkpoints->finish();
+    checkpoints.reset();
     lock.emplace(path, agent.control());
+    agent.control().from_first([&] {
+      if (resumes || checkpoint_steps(path).empty()) return "";
+      refuse(
+          "{} holds checkpoints of an earlier run; call resume() on it first, or save to another "
+          "folder",
+          path.string());
+    });
     checkpoints.emplace(path, job, learner, agent.env().rank == 0);
     folder = path;
   }
@@ -112,8 +121,8 @@ Engine::~Engine() {
   try {
     if (state_->learner.is_healthy()) state_->checkpoints->confirm();
     state_->checkpoints->finish();
-  } catch (const std::exception& error) {
-    print_notice(error.what());
+  } catch (const std::exception&) {
+    state_->agent.deferred_failure = std::current_exception();
   }
 }
 
@@ -136,22 +145,21 @@ int64_t Engine::steps() const {
 }
 
 void Engine::save(const fs::path& folder, const std::string& note) {
-  state_->use_folder(folder);
+  state_->use_folder(folder, /*resumes=*/false);
   if (!state_->learner.is_healthy()) {
     if (state_->agent.env().rank == 0)
       notice("step {} is not saved: its loss or gradient was not finite", steps());
     return;
   }
-  state_->checkpoints->save({.run_id = state_->lock->token(),
-                             .tensors = state_->tensors,
-                             .driver_state = Json{{"note", note}}.dump()});
+  state_->checkpoints->save(
+      {.tensors = state_->tensors, .driver_state = Json{{"note", note}}.dump()});
 }
 
 std::optional<std::string> Engine::resume(const fs::path& folder) {
-  state_->use_folder(folder);
+  state_->use_folder(folder, /*resumes=*/true);
   state_->checkpoints->finish();
-  const auto checkpoint = Checkpoint::open_newest(folder, std::nullopt, state_->agent.control(),
-                                                  state_->agent.heartbeat());
+  const auto checkpoint =
+      Checkpoint::open_newest(folder, state_->agent.control(), state_->agent.heartbeat());
   if (!checkpoint) return std::nullopt;
   state_->learner.restore(*checkpoint);
   state_->checkpoints->adopt(*checkpoint);
@@ -161,7 +169,7 @@ std::optional<std::string> Engine::resume(const fs::path& folder) {
 void Engine::export_weights(const fs::path& folder) {
   state_->learner.saver().finish();
   state_->learner.require_health();
-  state_->learner.export_model(state_->tensors, folder, std::nullopt);
+  state_->learner.export_model(state_->tensors, folder, {});
 }
 
 }  // namespace xlaunch

@@ -49,9 +49,10 @@ std::optional<FileLock> lock_folder(const fs::path& folder) {
 }  // namespace
 
 FolderLock::FolderLock(const fs::path& folder, Group& world) {
+  std::string token;
   // A new name each time, because a network file system remembers that a name was missing.
-  const auto probe = [&] { return folder / fmt::format(".checkpoint-probe-{}.partial", token_); };
-  token_ = world.from_first([&] {
+  const auto probe = [&] { return folder / fmt::format(".checkpoint-probe-{}.partial", token); };
+  token = world.from_first([&] {
     std::error_code error;
     fs::create_directories(folder, error);
     if (error)
@@ -59,9 +60,9 @@ FolderLock::FolderLock(const fs::path& folder, Group& world) {
     lock_ = lock_folder(folder);
     remove_leftovers(folder);
     std::random_device random;
-    token_ = fmt::format("{:08x}{:08x}", random(), random());
+    token = fmt::format("{:08x}{:08x}", random(), random());
     File::create(probe(), O_EXCL);
-    return token_;
+    return token;
   });
   const auto hosts_without = world.exchange(
       eventually([&] { return ::access(probe().c_str(), F_OK) == 0; }) ? "" : host_name());

@@ -15,12 +15,8 @@ class FolderLock {
   // not see. Removes what a killed job left half written.
   FolderLock(const std::filesystem::path& folder, Group& world);
 
-  // A random name that all ranks share.
-  const std::string& token() const { return token_; }
-
  private:
   std::optional<FileLock> lock_;
-  std::string token_;
 };
 
 }  // namespace xlaunch

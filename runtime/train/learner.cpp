@@ -13,6 +13,8 @@ namespace {
 
 // One bad batch is skipped; this many in a row mean that the weights or the settings are at fault.
 constexpr int64_t most_bad_updates = 5;
+constexpr double seconds_per_vote = 0.5;
+constexpr double most_stages_per_vote = 64;
 
 }  // namespace
 
@@ -24,7 +26,8 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
       tensors_(model.tensors()),
       max_grad_norm_(job.optimizer.max_grad_norm),
       rounding_(RandomKey(job.seed).fold("rounding")),
-      loop_(model, mesh_, layout.policy, agent.device(), agent.heartbeat()),
+      loop_(model, mesh_, layout.policy, agent.device(), agent.heartbeat(),
+            [this] { return should_stop(); }),
       loss_scale_(job.loss_scale, compute_),
       saver_(agent.make_background_group(), agent.heartbeat(), agent.env().local_world_size) {
   for (const Unit& unit : loop_.units()) {
@@ -80,14 +83,32 @@ std::optional<double> Learner::evaluate(const Work& work) {
          static_cast<double>(work.loss_terms);
 }
 
-std::optional<double> Learner::run(const Work& work,
-                                   const std::function<double(Pass*, bool)>& micro_batch) {
+std::optional<double> Learner::run(
+    const Work& work, const std::function<std::optional<double>(Pass*, bool)>& micro_batch) {
   double loss = 0;
   for (int64_t i = 0; i < work.micro_batches; ++i) {
-    if (i > 0 && agent_.poll_stop_signal() != 0) return std::nullopt;
-    loss += micro_batch(work.pass(i).get(), i + 1 == work.micro_batches);
+    const auto part = micro_batch(work.pass(i).get(), i + 1 == work.micro_batches);
+    if (!part) return std::nullopt;
+    loss += *part;
   }
   return mesh_.tensor.rank() == 0 ? loss : 0;
+}
+
+bool Learner::should_stop() {
+  if (++stages_since_vote_ < stages_per_vote_) return false;
+  const auto now = std::chrono::steady_clock::now();
+  const double own_seconds =
+      std::chrono::duration<double>(now - std::exchange(last_vote_, now)).count();
+  const auto agreed = agent_.control().reduce_numbers(
+      {static_cast<double>(agent_.own_stop_signal()), own_seconds}, Reduction::max);
+  // The pace is the slowest rank's, so all ranks hold the next vote at the same stage.
+  const double stages_in_time =
+      static_cast<double>(stages_since_vote_) * seconds_per_vote / std::max(agreed[1], 1e-6);
+  stages_per_vote_ = static_cast<int64_t>(
+      std::clamp(stages_in_time, 1.0,
+                 std::min(2.0 * static_cast<double>(stages_per_vote_), most_stages_per_vote)));
+  stages_since_vote_ = 0;
+  return agreed[0] != 0;
 }
 
 double Learner::own_squared_gradient() {
@@ -126,10 +147,16 @@ void Learner::judge(const Update& update) {
     fail_with_diagnosis(std::isfinite(update.loss) ? "the gradient" : "the loss");
 }
 
-void Learner::require_health() {
-  if (!is_healthy()) fail_with_diagnosis("the loss or the gradient");
+bool Learner::require_health(const std::optional<Work>& sound) {
+  if (is_healthy()) return true;
+  const auto loss = sound ? evaluate(*sound) : std::numeric_limits<double>::quiet_NaN();
+  if (!loss) return false;
+  if (!std::isfinite(*loss)) fail_with_diagnosis("the loss or the gradient");
+  bad_updates_ = 0;
+  return true;
 }
 
+// A restart would only repeat the same steps, so this is a refusal.
 void Learner::fail_with_diagnosis(std::string_view symptom) {
   saver_.finish();
   const auto find_ruined = [&]() -> std::string {
@@ -149,10 +176,9 @@ void Learner::fail_with_diagnosis(std::string_view symptom) {
   const char* remedy = applied_updates_ == 0
                            ? "check the model's weights"
                            : "lower the learning rate, and resume from an earlier checkpoint";
-  fail(
-      "{} has not been finite since step {}{}; those updates were skipped and nothing was saved "
-      "after them; {}{}",
-      symptom, step_ - bad_updates_ + 1,
+  refuse(
+      "{} has not been finite since step {}{}; those updates were skipped; {}{}", symptom,
+      step_ - bad_updates_ + 1,
       ruined.empty() ? "" : fmt::format(", and {} is not finite in {}", ruined, name_of(compute_)),
       compute_ == DType::fp16
           ? fmt::format("fp16 overflows at a loss scale of {}, so use --mixed_precision bf16, or ",

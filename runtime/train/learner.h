@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -50,7 +51,7 @@ class Learner {
   int64_t applied_updates() const { return applied_updates_; }
   double loss_scale() const { return loss_scale_.value(); }
   // False after an update whose loss or gradient was not finite for no ordinary reason. The
-  // weights may be ruined then, so they are not to be saved.
+  // weights may be ruined then, so a checkpoint of them must not replace another.
   bool is_healthy() const { return bad_updates_ == 0; }
   Saver& saver() { return saver_; }
 
@@ -58,25 +59,28 @@ class Learner {
   void load_weights(const std::function<void(const Slice&, const at::Tensor&)>& read);
   void load_weights(const SliceReader& reader);
 
-  // Both return nothing if the job was told to stop between micro-batches; nothing has changed
+  // Both return nothing if the job was told to stop meanwhile; nothing has changed
   // then. update() throws once values have stayed non-finite for several updates.
   std::optional<Update> update(const Work& work, double learning_rate);
   std::optional<double> evaluate(const Work& work);
-  // Throws the diagnosis unless is_healthy().
-  void require_health();
+  // Throws the diagnosis unless is_healthy(), or `sound`, which once gave a finite loss, still
+  // does: then the batch was at fault and not the weights. False if the job was told to stop
+  // meanwhile.
+  bool require_health(const std::optional<Work>& sound = {});
 
   // Starts a checkpoint of `manifest` with the step and this object's state filled in.
-  void save(const std::filesystem::path& output, Manifest manifest,
-            std::vector<std::filesystem::path> companions);
+  void save(const std::filesystem::path& output, Manifest manifest, const Companions& companions);
   // Refuses a checkpoint of other tensors or of another optimizer.
   void restore(const Checkpoint& checkpoint);
   void export_model(const std::vector<TypedTensor>& tensors, const std::filesystem::path& folder,
-                    const std::optional<std::filesystem::path>& source);
+                    const Companions& companions);
 
  private:
   // The loss summed over this rank's micro-batches, of which one rank in each tensor group reports.
-  std::optional<double> run(const Work& work,
-                            const std::function<double(Pass*, bool is_last)>& micro_batch);
+  std::optional<double> run(
+      const Work& work,
+      const std::function<std::optional<double>(Pass*, bool is_last)>& micro_batch);
+  bool should_stop();
   double own_squared_gradient();
   void apply(double grad_norm, double learning_rate);
   void judge(const Update& update);
@@ -96,6 +100,10 @@ class Learner {
   int64_t step_ = 0;
   int64_t applied_updates_ = 0;
   int64_t bad_updates_ = 0;
+  // A vote on stopping makes ranks wait for each other, so it is not held at every stage.
+  int64_t stages_per_vote_ = 1;
+  int64_t stages_since_vote_ = 0;
+  std::chrono::steady_clock::time_point last_vote_ = std::chrono::steady_clock::now();
   Saver saver_;
 };
 

@@ -62,8 +62,8 @@ std::vector<LiveSlice> Learner::owned_slices() {
 }
 
 void Learner::save(const std::filesystem::path& output, Manifest manifest,
-                   std::vector<std::filesystem::path> companions) {
-  Json state{{"applied_updates", applied_updates_}};
+                   const Companions& companions) {
+  Json state{{"applied_updates", applied_updates_}, {"bad_updates", bad_updates_}};
   if (compute_ == DType::fp16) {
     const LossScale::State& scale = loss_scale_.state();
     state["loss_scale"] = {{"scale", scale.scale},
@@ -72,7 +72,7 @@ void Learner::save(const std::filesystem::path& output, Manifest manifest,
   }
   manifest.step = step_;
   manifest.learner_state = state.dump();
-  saver_.start(output, std::move(manifest), owned_slices(), std::move(companions));
+  saver_.start(output, std::move(manifest), owned_slices(), companions);
 }
 
 void Learner::restore(const Checkpoint& checkpoint) {
@@ -85,7 +85,7 @@ void Learner::restore(const Checkpoint& checkpoint) {
   const Json state = Json::parse(checkpoint.manifest().learner_state);
   step_ = checkpoint.manifest().step;
   applied_updates_ = state.at("applied_updates");
-  bad_updates_ = 0;
+  bad_updates_ = state.at("bad_updates");
   if (const auto scale = state.find("loss_scale"); scale != state.end()) {
     loss_scale_.restore(
         {scale->at("scale"), scale->at("clean_updates"), scale->at("overflows_tolerated")});
@@ -102,9 +102,9 @@ void Learner::restore(const Checkpoint& checkpoint) {
 }
 
 void Learner::export_model(const std::vector<TypedTensor>& tensors,
-                           const std::filesystem::path& folder,
-                           const std::optional<std::filesystem::path>& source) {
-  export_units(loop_.units(), mesh_, agent_.control(), agent_.heartbeat(), tensors, folder, source);
+                           const std::filesystem::path& folder, const Companions& companions) {
+  export_units(loop_.units(), mesh_, agent_.control(), agent_.heartbeat(), tensors, folder,
+               companions);
 }
 
 }  // namespace xlaunch

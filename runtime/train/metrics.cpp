@@ -35,7 +35,7 @@ MetricsFile::MetricsFile(const fs::path& path, int64_t step) : file_(File::creat
 void MetricsFile::append(const Metrics& metrics) const {
   Json line{{"step", metrics.step},
             {"loss", metrics.loss},
-            {"grad_norm", metrics.grad_norm},
+            {"grad_norm", metrics.grad_norm.value_or(NAN)},
             {"learning_rate", metrics.learning_rate},
             {"tokens_per_second", metrics.tokens_per_second},
             {"epoch", metrics.epoch}};

@@ -12,7 +12,7 @@ namespace xlaunch {
 struct Metrics {
   int64_t step = 0;
   double loss = 0;
-  double grad_norm = 0;
+  std::optional<double> grad_norm;
   double learning_rate = 0;
   double tokens_per_second = 0;
   double epoch = 0;

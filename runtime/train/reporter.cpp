@@ -39,7 +39,7 @@ void print_row(std::FILE* stream, std::string_view label, std::string_view text)
 Reporter::Reporter(const Setup& setup, bool speaks, int64_t step, int64_t total_steps)
     : setup_(setup), speaks_(speaks), first_step_(step), total_steps_(total_steps) {
   if (!speaks) return;
-  metrics_.emplace(setup.output / metrics_file, step);
+  metrics_.emplace(setup.output / metrics_file, setup.state.is_step_open ? step - 1 : step);
   print_banner(step);
 }
 
@@ -130,10 +130,11 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   if (state.first_loss && state.last_loss)
     row("loss", fmt::format("{:.4f} -> {:.4f}", *state.first_loss, *state.last_loss));
   if (outcome.eval_loss) {
-    row("held out",
-        fmt::format("{}{:.4f}",
-                    state.first_eval_loss ? fmt::format("{:.4f} -> ", *state.first_eval_loss) : "",
-                    *outcome.eval_loss));
+    row("held out", fmt::format("{}{:.4f}",
+                                state.evaluations.first_loss
+                                    ? fmt::format("{:.4f} -> ", *state.evaluations.first_loss)
+                                    : "",
+                                *outcome.eval_loss));
   }
   if (outcome.skipped_updates > 0)
     row("skipped",
@@ -181,10 +182,10 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"tokens_per_second", since_start_.tokens / training_seconds_},
       {"first_loss", or_null(state.first_loss)},
       {"last_loss", or_null(state.last_loss)},
-      {"eval_loss_before", or_null(state.first_eval_loss)},
+      {"eval_loss_before", or_null(state.evaluations.first_loss)},
       {"eval_loss", or_null(outcome.eval_loss)},
       {"eval_perplexity", outcome.eval_loss ? Json(std::exp(*outcome.eval_loss)) : Json()},
-      {"best_step", state.best_eval_loss ? Json(state.best_step) : Json()},
+      {"best_step", state.evaluations.best_loss ? Json(state.evaluations.best_step) : Json()},
       {"planned_memory_bytes", setup_.memory.total()},
       {"peak_memory_bytes", std::ranges::max(peaks)},
       {"peak_memory_bytes_by_rank", peaks},

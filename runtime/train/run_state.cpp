@@ -13,6 +13,7 @@ template <class State, class Visit>
 void for_each_field(State& state, Visit visit) {
   visit("model_fingerprint", state.model_fingerprint);
   visit("data_fingerprint", state.data_fingerprint);
+  visit("held_out_fingerprint", state.held_out_fingerprint);
   visit("settings", state.settings);
   visit("global_batch_size", state.global_batch);
   visit("epoch", state.position.epoch);
@@ -22,12 +23,17 @@ void for_each_field(State& state, Visit visit) {
   visit("unlogged_updates", state.unlogged_updates);
   visit("first_loss", state.first_loss);
   visit("last_loss", state.last_loss);
-  visit("first_eval_loss", state.first_eval_loss);
-  visit("last_eval_loss", state.last_eval_loss);
-  visit("last_eval_step", state.last_eval_step);
-  visit("best_eval_loss", state.best_eval_loss);
-  visit("best_step", state.best_step);
-  visit("evaluations_without_gain", state.evaluations_without_gain);
+  visit("first_eval_loss", state.evaluations.first_loss);
+  visit("last_eval_loss", state.evaluations.last_loss);
+  visit("last_eval_step", state.evaluations.last_step);
+  visit("best_eval_loss", state.evaluations.best_loss);
+  visit("best_step", state.evaluations.best_step);
+  visit("evaluations_without_gain", state.evaluations.without_gain);
+  visit("is_step_open", state.is_step_open);
+  visit("open_step_grad_norm", state.open_step.grad_norm);
+  visit("open_step_learning_rate", state.open_step.learning_rate);
+  visit("open_step_skipped", state.open_step.skipped);
+  visit("open_step_loss_scale", state.open_step.loss_scale);
 }
 
 template <class T>

@@ -6,14 +6,25 @@
 #include <string>
 
 #include "runtime/spec/batches.h"
+#include "runtime/train/metrics.h"
 
 namespace xlaunch {
+
+struct Evaluations {
+  std::optional<double> first_loss;
+  std::optional<double> last_loss;
+  int64_t last_step = 0;
+  std::optional<double> best_loss;
+  int64_t best_step = 0;
+  int64_t without_gain = 0;
+};
 
 // What the training loop carries from one update to the next, beside the Learner. Randomness is
 // counter-based, so the seed among the settings is all of its state.
 struct RunState {
   std::string model_fingerprint;
   std::string data_fingerprint;
+  std::string held_out_fingerprint;
   std::map<std::string, std::string> settings;
   int64_t global_batch = 0;
   DataPosition position;
@@ -25,12 +36,11 @@ struct RunState {
   std::optional<double> first_loss;
   std::optional<double> last_loss;
 
-  std::optional<double> first_eval_loss;
-  std::optional<double> last_eval_loss;
-  int64_t last_eval_step = 0;
-  std::optional<double> best_eval_loss;
-  int64_t best_step = 0;
-  int64_t evaluations_without_gain = 0;
+  Evaluations evaluations;
+
+  // The last update still awaits its evaluation and its line of metrics, which a stop cut short.
+  bool is_step_open = false;
+  Metrics open_step;
 
   std::string serialize() const;
   // Empty for state that a program other than `xlaunch train` saved.

@@ -2,12 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include "env/machine.h"
 #include "env/text.h"
 #include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/retention.h"
 #include "runtime/spec/batches.h"
 
 namespace xlaunch {
@@ -43,23 +40,6 @@ void require_same(Group& world, const char* what, const std::string& value) {
   }
 }
 
-void announce_changed_settings(const RunState& saved, const RunState& now) {
-  std::set<std::string> names;
-  for (const RunState* state : {&saved, &now}) {
-    for (const auto& [name, text] : state->settings) names.insert(name);
-  }
-  std::vector<std::string> changes;
-  for (const std::string& name : names) {
-    const auto value = [&](const RunState& state) {
-      return state.settings.contains(name) ? state.settings.at(name) : "default";
-    };
-    if (value(saved) != value(now))
-      changes.push_back(fmt::format("{} {} -> {}", name, value(saved), value(now)));
-  }
-  if (!changes.empty())
-    notice("settings changed since the checkpoint: {}", fmt::join(changes, ", "));
-}
-
 // Collective. The job's precision, or else the fastest that every rank's hardware has.
 DType choose_precision(const JobSpec& job, Group& world) {
   const bool lacks_bf16 = world.reduce_numbers({cpu_has_bf16() ? 0.0 : 1.0}, Reduction::max)[0] > 0;
@@ -79,81 +59,33 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
       shape(decoder_shape(model.config)),
       examples(inputs.train_examples) {
   Group& world = agent.control();
+  if (world.rank() == 0) companions = read_companions(model.folder);
   if (!inputs.eval_examples.empty()) held_out.emplace(inputs.eval_examples);
   for (const TensorShape& tensor : shape.tensors()) {
     tensors.push_back({tensor, job.output.dtype.value_or(*model.weights.at(tensor.name).dtype)});
   }
   state = {.model_fingerprint = fingerprint_of(model),
            .data_fingerprint = examples.fingerprint(),
+           .held_out_fingerprint = held_out ? held_out->fingerprint() : "",
            .settings = RunRecord::settings_of(job)};
   require_same(world, "settings", fmt::format("{} {}", state.settings, job.output.resume));
   require_same(world, "models", state.model_fingerprint);
-  require_same(world, "data", state.data_fingerprint + (held_out ? held_out->fingerprint() : ""));
+  require_same(world, "data", state.data_fingerprint + state.held_out_fingerprint);
 
   lock_.emplace(output, world);
+  const std::string launch_id =
+      world.exchange(get_variable(launch_id_variable).value_or("")).front();
   // An attempt that died before commit() left no record, and the next starts as it would have.
-  const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job) : std::nullopt;
+  const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job, launch_id) : std::nullopt;
   is_restart_ = restarted.has_value();
-  world.from_first([&] {
-    if (!is_restart_) check_output_folder(job);
-    return "";
-  });
-  find_checkpoint(agent, restarted);
+  find_checkpoint(agent);
   if (checkpoint) continue_state(world.rank() == 0);
 
   choose_batch(std::max<int64_t>(world.size() / job.layout.tensor, 1), restarted,
                world.rank() == 0);
   choose_layout(agent, restarted);
-  record = {restarted ? restarted->run_id : lock_->token(), state.settings, state.global_batch,
-            world.size(), std::string(name_of(layout.strategy))};
-}
-
-void Setup::find_checkpoint(Agent::Core& agent, const std::optional<RunRecord>& restarted) {
-  const std::string& resume = job.output.resume;
-  if (resume == "auto" || restarted) {
-    const auto run_id = resume == "auto" ? std::nullopt : std::optional(restarted->run_id);
-    checkpoint = Checkpoint::open_newest(output, run_id, agent.control(), agent.heartbeat());
-  }
-  if (!checkpoint && !resume.empty() && resume != "auto")
-    checkpoint = Checkpoint::open(resume, agent.control(), agent.heartbeat());
-  if (!checkpoint && (resume == "auto" || restarted) && agent.env().rank == 0) {
-    notice("{} holds no whole checkpoint, so training starts from the beginning", output.string());
-  }
-}
-
-void Setup::continue_state(bool speaks) {
-  const std::string folder = checkpoint->folder();
-  std::optional<RunState> saved = RunState::parse(checkpoint->manifest().driver_state);
-  if (!saved)
-    refuse("{}: was not saved by `xlaunch train`; resume it with the program that saved it",
-           folder);
-  if (saved->model_fingerprint != state.model_fingerprint) {
-    refuse(
-        "{}: was trained from another model than {}; name that model, or choose another "
-        "--output_dir",
-        folder, inputs.model_name);
-  }
-  // A restart goes on where this run was, whatever it was told about the run before it.
-  const bool is_own = is_restart_ && RunRecord::read(job)->run_id == checkpoint->manifest().run_id;
-  const bool starts_data_over = job.output.ignore_data_skip && !is_own;
-  if (saved->data_fingerprint != state.data_fingerprint && !starts_data_over) {
-    refuse(
-        "{}: was trained on other examples than {} now gives; restore the data and its settings, "
-        "or add --ignore_data_skip to go on with these from their beginning",
-        folder, inputs.data_name);
-  }
-  if (speaks) announce_changed_settings(*saved, state);
-  if (starts_data_over) saved->position = {};
-  if (job.output.load_best && saved->best_eval_loss &&
-      !fs::exists(find_saved_step(saved->best_step))) {
-    if (speaks)
-      notice("the best step so far, {}, has no checkpoint; the best is chosen from here on",
-             saved->best_step);
-    saved->best_eval_loss.reset();
-  }
-  saved->data_fingerprint = state.data_fingerprint;
-  saved->settings = state.settings;
-  state = std::move(*saved);
+  record = {launch_id, state.settings, state.global_batch, world.size(),
+            std::string(name_of(layout.strategy))};
 }
 
 // The global batch defines the result, so it outlasts any change in the number of ranks.
@@ -207,26 +139,6 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
         format_bytes(static_cast<double>(memory.total())),
         format_bytes(static_cast<double>(demand.available_bytes)));
   }
-}
-
-fs::path Setup::find_saved_step(int64_t step) const {
-  const fs::path own = checkpoint_path(output, step);
-  const bool began_elsewhere = !job.output.resume.empty() && !resumes_in_place(job);
-  return began_elsewhere && !fs::exists(own)
-             ? checkpoint_path(fs::path(job.output.resume) / "..", step)
-             : own;
-}
-
-void Setup::commit(Group& world) const {
-  world.from_first([&] {
-    if (!is_restart_ && !resumes_in_place(job)) {
-      for (const int64_t step : checkpoint_steps(output))
-        remove_checkpoint(checkpoint_path(output, step));
-    }
-    fs::remove(output / summary_file);
-    record.write(output);
-    return "";
-  });
 }
 
 }  // namespace xlaunch

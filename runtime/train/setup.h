@@ -26,6 +26,8 @@ class Setup {
   // Collective. Makes the folder this run's, once nothing can refuse the job any more.
   void commit(Group& world) const;
 
+  // Whether the step with the lowest held-out loss is saved and kept.
+  bool keeps_best() const;
   // Where an earlier step of this run lies: in its folder, or beside the checkpoint it began from.
   fs::path find_saved_step(int64_t step) const;
 
@@ -33,6 +35,8 @@ class Setup {
   Inputs inputs;
   fs::path output;
   ModelFiles model;
+  // On rank 0 only. Read now, because the folder may be gone by the time of a save.
+  Companions companions;
   ModelShape shape;
   Examples examples;
   std::optional<Examples> held_out;
@@ -48,7 +52,7 @@ class Setup {
   MemoryPlan memory;
 
  private:
-  void find_checkpoint(Agent::Core& agent, const std::optional<RunRecord>& restarted);
+  void find_checkpoint(Agent::Core& agent);
   void continue_state(bool speaks);
   void choose_batch(int64_t data_ranks, const std::optional<RunRecord>& restarted, bool speaks);
   void choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted);

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "env/machine.h"
-#include "runtime/checkpoint/model_writer.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/reporter.h"
@@ -39,21 +38,31 @@ class Trainer {
   }
 
   int run() {
-    agent_.poll_stop_signal();
-    if (setup_.held_out && !setup_.checkpoint) state_.first_eval_loss = evaluate();
+    agent_.catch_stop_signals();
+    if (learner_.step() > total_steps_) {
+      reporter_->say(
+          fmt::format("the checkpoint is past the {} updates asked for, so it is the final model",
+                      total_steps_));
+    }
+    if (setup_.held_out && !setup_.checkpoint) state_.evaluations.first_loss = evaluate();
     reporter_->start_clock();
+    // Whatever is interrupted changes nothing, and comes back here to find the request.
     for (;;) {
       const Requests requests = agent_.poll_requests();
       if (requests.stop_signal != 0) return interrupt(requests.stop_signal);
       if (requests.save) save_on_request();
-      if (is_over()) return finish();
-      train_step();
+      if (!state_.is_step_open && !is_over()) update();
+      if (state_.is_step_open) {
+        close_step();
+      } else if (is_over() && finish()) {
+        return 0;
+      }
     }
   }
 
  private:
   bool has_lost_patience() const {
-    return output_.patience && state_.evaluations_without_gain >= *output_.patience;
+    return output_.patience && state_.evaluations.without_gain >= *output_.patience;
   }
 
   bool is_over() const { return learner_.step() >= total_steps_ || has_lost_patience(); }
@@ -67,39 +76,46 @@ class Trainer {
     return interval.unit == Unit::steps && learner_.step() % static_cast<int64_t>(steps) == 0;
   }
 
-  // Changes nothing if it is interrupted.
-  void train_step() {
+  Work work_on(const std::vector<int64_t>& rows, std::optional<RandomKey> dropout) const {
+    return dealer_.deal(setup_.examples, rows, setup_.micro_batch_tokens, dropout);
+  }
+
+  void update() {
     const std::vector<int64_t> rows = order_.peek();
     const RandomKey dropout = RandomKey(setup_.job.seed).fold("dropout").fold(learner_.step() + 1);
-    Metrics metrics{.step = learner_.step() + 1,
-                    .learning_rate = schedule_(learner_.applied_updates())};
+    Metrics metrics{.learning_rate = schedule_(learner_.applied_updates())};
     if (setup_.layout.policy.compute == DType::fp16) metrics.loss_scale = learner_.loss_scale();
-    const auto update =
-        learner_.update(dealer_.deal(setup_.examples, rows, setup_.micro_batch_tokens, dropout),
-                        metrics.learning_rate);
-    if (!update) return;
+    const auto result = learner_.update(work_on(rows, dropout), metrics.learning_rate);
+    if (!result) return;
 
     order_.advance();
-    count(*update, rows);
-    metrics.grad_norm = update->grad_norm;
-    metrics.skipped = !update->applied;
-    metrics.epoch = order_.epochs_done();
+    count(*result, rows);
+    metrics.grad_norm = result->grad_norm;
+    metrics.skipped = !result->applied;
+    state_.open_step = metrics;
+    state_.is_step_open = true;
+  }
 
+  // Evaluates, logs and saves, as far as each is due.
+  void close_step() {
+    Metrics metrics = state_.open_step;
+    metrics.step = learner_.step();
+    metrics.epoch = order_.epochs_done();
     const bool is_last = learner_.step() == total_steps_;
-    bool is_best = false;
     if (setup_.held_out && learner_.is_healthy() && (is_due(output_.evaluation) || is_last)) {
       metrics.eval_loss = evaluate();
-      is_best = metrics.eval_loss && weigh(*metrics.eval_loss);
+      if (!metrics.eval_loss) return;
+      weigh(*metrics.eval_loss);
     }
+    state_.is_step_open = false;
     const bool must_log =
         is_last || (metrics.step == 1 && output_.log_first_step) || metrics.eval_loss;
     if (output_.logging.unit != Unit::never && (is_due(output_.logging) || must_log)) log(metrics);
 
     const bool saves_at_intervals =
         output_.saving.unit == Unit::steps || output_.saving.unit == Unit::epoch;
-    const bool keeps_best = output_.load_best || output_.saving.unit == Unit::best;
-    if (is_due(output_.saving) || (saves_at_intervals && is_over()) || (keeps_best && is_best))
-      save();
+    if (is_due(output_.saving) || (saves_at_intervals && is_over())) is_save_owed_ = true;
+    save_if_owed();
   }
 
   void count(const Update& update, const std::vector<int64_t>& rows) {
@@ -114,6 +130,7 @@ class Trainer {
       state_.last_loss = update.loss;
       checkpoints_.confirm();
     }
+    if (update.applied) sound_rows_ = rows;
     reporter_->progress(learner_.step(), update.loss, tokens);
     if (!learner_.is_healthy())
       reporter_->say(
@@ -134,93 +151,115 @@ class Trainer {
     const auto loss = learner_.evaluate(
         dealer_.deal(*setup_.held_out, std::move(rows), setup_.eval_batch_tokens, std::nullopt));
     if (!loss) return loss;
-    state_.last_eval_loss = loss;
-    state_.last_eval_step = learner_.step();
+    state_.evaluations.last_loss = loss;
+    state_.evaluations.last_step = learner_.step();
     reporter_->evaluated(learner_.step(), *loss);
     return loss;
   }
 
-  // Returns whether this held-out loss is the lowest so far.
-  bool weigh(double loss) {
+  void weigh(double loss) {
+    Evaluations& evaluations = state_.evaluations;
     const double gain =
-        state_.best_eval_loss.value_or(std::numeric_limits<double>::infinity()) - loss;
-    state_.evaluations_without_gain =
-        gain > output_.patience_threshold ? 0 : state_.evaluations_without_gain + 1;
+        evaluations.best_loss.value_or(std::numeric_limits<double>::infinity()) - loss;
+    evaluations.without_gain = gain > output_.patience_threshold ? 0 : evaluations.without_gain + 1;
     if (gain > 0) {
-      state_.best_eval_loss = loss;
-      state_.best_step = learner_.step();
+      evaluations.best_loss = loss;
+      evaluations.best_step = learner_.step();
+      if (setup_.keeps_best()) is_save_owed_ = true;
     }
-    return gain > 0;
   }
 
-  // False if there is nothing worth saving.
-  bool save() {
-    if (learner_.step() == 0 || !learner_.is_healthy()) return false;
+  void save() {
     reporter_->sync_metrics();
-    checkpoints_.save({.run_id = setup_.record.run_id,
-                       .tensors = setup_.tensors,
-                       .driver_state = state_.serialize()},
-                      companions_in(setup_.model.folder), best_step_to_keep());
-    return true;
+    checkpoints_.save({.tensors = setup_.tensors, .driver_state = state_.serialize()},
+                      setup_.companions, best_step_to_keep());
+    is_save_owed_ = false;
+  }
+
+  // While the weights are in doubt, a save waits for the next sound update.
+  void save_if_owed() {
+    if (is_save_owed_ && learner_.is_healthy()) save();
   }
 
   std::optional<int64_t> best_step_to_keep() const {
-    return output_.load_best ? std::optional(state_.best_step) : std::nullopt;
+    return setup_.keeps_best() ? std::optional(state_.evaluations.best_step) : std::nullopt;
   }
 
   std::string current_checkpoint() const { return checkpoint_path(setup_.output, learner_.step()); }
 
   void save_on_request() {
-    reporter_->say(save() ? fmt::format("saving {} on request", current_checkpoint())
-                          : "not saving on request: there is no sound update to save");
+    is_save_owed_ = true;
+    if (learner_.step() > 0) save_if_owed();
+    reporter_->say(is_save_owed_ ? "saving after the next sound update, on request"
+                                 : fmt::format("saving {} on request", current_checkpoint()));
   }
 
   int interrupt(int signal) {
-    const bool saved = save();
-    if (saved) checkpoints_.confirm();
+    const bool saves = learner_.step() > 0;
+    if (saves) save();
+    if (learner_.is_healthy()) checkpoints_.confirm();
     checkpoints_.finish();
-    reporter_->say(saved ? fmt::format("stopped, and saved {}; add --output_dir {} "
+    reporter_->say(saves ? fmt::format("stopped, and saved {}; add --output_dir {} "
                                        "--resume_from_checkpoint auto to go on",
                                        current_checkpoint(), setup_.output.string())
-                         : "stopped with no new update to save");
+                         : "stopped before the first update was complete");
     conclude({.status = Outcome::Status::interrupted});
     return 128 + signal;
   }
 
-  int finish() {
+  // False if it is interrupted.
+  bool finish() {
+    const Evaluations& evaluations = state_.evaluations;
+    if (!learner_.require_health(
+            sound_rows_.empty() ? std::nullopt : std::optional(work_on(sound_rows_, std::nullopt))))
+      return false;
+    if (setup_.held_out && (!evaluations.last_loss || evaluations.last_step != learner_.step())) {
+      const auto loss = evaluate();
+      if (!loss) return false;
+      weigh(*loss);
+    }
+    save_if_owed();
     checkpoints_.finish();
-    learner_.require_health();
-    Outcome outcome;
+
+    Outcome outcome{.eval_loss = setup_.held_out ? evaluations.last_loss : std::nullopt};
     if (learner_.step() < total_steps_) {
       outcome.status = Outcome::Status::stopped_early;
       reporter_->say(
           fmt::format("stopping early at step {}: held-out loss has not improved in {} evaluations",
-                      learner_.step(), state_.evaluations_without_gain));
+                      learner_.step(), evaluations.without_gain));
     }
-    // A run that was stopped during its last evaluation still owes it.
-    if (setup_.held_out && (!state_.last_eval_loss || state_.last_eval_step != learner_.step())) {
-      const auto loss = evaluate();
-      if (!loss) return interrupt(agent_.poll_stop_signal());
-      weigh(*loss);
-    }
-    if (setup_.held_out) outcome.eval_loss = state_.last_eval_loss;
-    if (output_.load_best && state_.best_eval_loss && state_.best_step != learner_.step()) {
+    const bool loads_best =
+        output_.load_best && evaluations.best_loss && evaluations.best_step != learner_.step();
+    if (loads_best) {
       load_best();
-      outcome.eval_loss = state_.best_eval_loss;
+      outcome.eval_loss = evaluations.best_loss;
     }
     if (learner_.applied_updates() == 0)
       reporter_->say("every update was skipped, so the model is unchanged");
-    learner_.export_model(setup_.tensors, setup_.output, setup_.model.folder);
+    export_model(/*has_checkpoint=*/loads_best);
     checkpoints_.confirm();
     checkpoints_.finish();
     conclude(outcome);
-    return 0;
+    return true;
+  }
+
+  // If the model cannot be written, a checkpoint may yet keep the training.
+  void export_model(bool has_checkpoint) {
+    try {
+      learner_.export_model(setup_.tensors, setup_.output, setup_.companions);
+    } catch (const Refusal& refusal) {
+      if (has_checkpoint) throw;
+      save();
+      checkpoints_.finish();
+      refuse("{}; {} holds the training, for `xlaunch export`", refusal.what(),
+             current_checkpoint());
+    }
   }
 
   void load_best() {
-    const fs::path folder = setup_.find_saved_step(state_.best_step);
+    const fs::path folder = setup_.find_saved_step(state_.evaluations.best_step);
     reporter_->say(fmt::format("the final model is that of step {}, whose held-out loss was lowest",
-                               state_.best_step));
+                               state_.evaluations.best_step));
     learner_.load_weights(
         *Checkpoint::open(folder, agent_.control(), agent_.heartbeat()).reader(weights_kind));
   }
@@ -249,6 +288,9 @@ class Trainer {
   Schedule schedule_;
   Checkpoints checkpoints_;
   std::optional<Reporter> reporter_;
+  bool is_save_owed_ = false;
+  // Of the last update that was applied.
+  std::vector<int64_t> sound_rows_;
 };
 
 }  // namespace

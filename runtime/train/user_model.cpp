@@ -18,7 +18,8 @@ class UserModel::UserPass final : public Pass {
       at::Generator generator = at::globalContext().defaultGenerator(model_.compute_.device());
       generator.set_current_seed(dropout_->bits(stage));
     }
-    return model_.stages_[stage].forward(stage == 0 ? input() : x);
+    // A copy, so that a stage may work in place and still be recomputed.
+    return model_.stages_[stage].forward((stage == 0 ? input() : x).clone());
   }
 
   at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {

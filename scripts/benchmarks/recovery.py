@@ -65,9 +65,7 @@ def main() -> int:
     during = statistics.mean(seconds[save["step"] + 1] for save in saves)
     usual = statistics.median(seconds[save["step"]] for save in saves)
     print(f"  a save takes {writing:.2f} s and stalls training for {stall:.3f} s")
-    print(
-        f"  target: a stall under {STALL_TARGET} of the save, {verdict(stall < STALL_TARGET * writing)}"
-    )
+    print(f"  target: under {STALL_TARGET} of the save, {verdict(stall < STALL_TARGET * writing)}")
     print(f"  a step takes {usual:.2f} s, and {during:.2f} s while a save shares its cores")
     print(f"  from a worker's death to the first resumed step's start: {resume:.2f} s")
     print(f"  target: under {RESUME_TARGET_SECONDS} s, {verdict(resume < RESUME_TARGET_SECONDS)}")

@@ -63,7 +63,7 @@ def show(name: str, metrics: list[dict[str, Any]], peak_bytes: int, remark: str 
 
 def main() -> int:
     print(
-        f"Training: SmolLM2-135M's shape, {RANKS} ranks, {ROWS_PER_RANK} x {LENGTH} tokens each, bf16"
+        f"Training: SmolLM2-135M's shape, {RANKS} ranks of {ROWS_PER_RANK} x {LENGTH} tokens, bf16"
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

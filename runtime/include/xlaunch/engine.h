@@ -48,7 +48,7 @@ class Engine {
   // of `xlaunch train`; docs/library.md lists those that apply.
   Engine(Agent& agent, std::vector<Stage> stages,
          const std::map<std::string, std::string>& settings = {});
-  // Waits for a save in progress.
+  // Waits for a save in progress. If that fails, so does run_worker().
   ~Engine();
 
   // One update from all ranks' micro-batches; ranks may differ in how many they have, down to none.
@@ -61,7 +61,7 @@ class Engine {
   int64_t steps() const;
 
   // Starts writing `folder`/checkpoint-STEP in the background. Rank 0's `note`, UTF-8 text such as
-  // a position in the data, is kept with it.
+  // a position in the data, is kept with it. A folder that has checkpoints must be resumed first.
   void save(const std::filesystem::path& folder, const std::string& note = {});
   // Loads the newest whole checkpoint in `folder`, whatever layout saved it, and returns its note.
   std::optional<std::string> resume(const std::filesystem::path& folder);

@@ -199,7 +199,7 @@ def test_a_full_disk_is_one_clear_error_and_keeps_the_older_checkpoint(tmp_path)
     job = Job(tmp_path, save_steps=2, save_total_limit=1)
     disk = tmp_path / "disk"
     disk.mkdir()
-    # Room for one checkpoint of 400 kB. The mount ends with its namespace, so the rest is copied out.
+    # Room for one checkpoint of 400 kB. The mount ends with its namespace, so it is copied out.
     script = 'mount -t tmpfs -o size=700k tmpfs "$0" && "$@"; s=$?; cp -a "$0" "$0.after"; exit $s'
     full = job.run(
         2, status=2, output_dir=disk, prefix=["unshare", "--mount", "sh", "-c", script, disk]

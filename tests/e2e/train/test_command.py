@@ -82,20 +82,6 @@ def test_a_recipe_holds_the_flags_and_loses_to_them(tmp_path):
     assert_same_curve(run, expected)
 
 
-def test_a_result_is_replaced_only_when_asked(tmp_path):
-    job = Job(tmp_path, save_steps=4)
-    run = job.run()
-    before = (run.folder / "model.safetensors").read_bytes()
-    assert "exists from an earlier run" in job.refusal(output_dir=run.folder)
-    assert "the model's own folder" in job.refusal(output_dir=job.model, overwrite_output_dir=True)
-    assert (run.folder / "model.safetensors").read_bytes() == before
-
-    (run.folder / "notes.txt").write_text("mine")
-    job.run(output_dir=run.folder, overwrite_output_dir=True, max_steps=2)
-    assert (run.checkpoints, run.column("step")) == ([2], [1, 2])
-    assert (run.folder / "notes.txt").read_text() == "mine"
-
-
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
     return Job(tmp_path_factory.mktemp("refusals"))
@@ -188,3 +174,8 @@ def test_the_example_recipe_runs(tmp_path):
     command = [XLAUNCH, "--cpu", "train", ROOT / "configs/chat.yaml", *flags(inputs)]
     subprocess.run(command, env=job.environment, check=True)
     assert Run(tmp_path / "run").checkpoints == [6, 9]
+
+
+def test_a_setting_that_another_puts_out_of_use_is_announced(job):
+    run = job.run(lr_scheduler_type="constant", warmup_steps=2)
+    assert "--warmup_steps 2 has no effect beside --lr_scheduler_type constant" in run.stderr

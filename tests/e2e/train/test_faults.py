@@ -1,10 +1,12 @@
 """Signals, killed workers, and jobs that lose or gain a node."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 from support.product import ROOT, require
@@ -14,9 +16,11 @@ from support.training import (
     assert_identical,
     assert_same_curve,
     descendants,
+    make_model,
     make_rows,
     wait_for,
     worker_pids,
+    write_rows,
 )
 
 # More than any test lets a job make: it runs until it is stopped.
@@ -46,24 +50,81 @@ def test_a_stop_signal_saves_the_last_finished_update(tmp_path, stop):
     assert_identical(run, job.run(2, max_steps=step + 3))
 
 
-def test_a_stop_signal_does_not_wait_for_a_long_update(tmp_path):
-    # The first update is two short rows; the second would take thousands of micro-batches.
-    job = Job(tmp_path, make_rows(20000), per_device_train_batch_size=1, save_steps=1, **ENDLESS)
+def test_a_stop_signal_drops_an_update_of_one_long_micro_batch(tmp_path):
+    model = make_model(tmp_path / "model", num_hidden_layers=40)
+    job = Job(tmp_path, make_rows(2000), model, save_steps=1, **ENDLESS)
     first = job.run(2, global_batch_size=2, max_steps=1)
-    again = {"output_dir": first.folder, "resume_from_checkpoint": "auto"}
-    with job.start(2, global_batch_size=20000, **again) as (launcher, run):
+    again = {"output_dir": first.folder, "resume_from_checkpoint": "auto", "strategy": "zero3"}
+    with job.start(2, global_batch_size=2000, per_device_train_batch_size=1000, **again) as (
+        launcher,
+        run,
+    ):
         wait_for(lambda: not (run.folder / "summary.json").exists())
-        # One rank alone is told; the others must agree to stop.
         rank_1 = worker_pids(launcher)[1]
         wait_for(lambda: catches(rank_1, signal.SIGTERM))
+        # Growing activations show that the update is under way.
+        before = status_of(rank_1, "VmRSS")
+        wait_for(lambda: int(status_of(rank_1, "VmRSS")) > int(before) + 100_000)
+        # One rank alone is told; the other must agree to stop.
         os.kill(rank_1, signal.SIGTERM)
     assert (run.status, run.checkpoints, run.column("step")) == (143, [1], [1])
 
 
-def catches(pid, number):
+def test_a_stop_during_an_evaluation_loses_nothing(tmp_path):
+    held_out = write_rows(tmp_path / "held_out.jsonl", make_rows(3000, seed=1))
+    job = Job(
+        tmp_path, eval_data_path=held_out, eval_steps=2, max_steps=4, load_best_model_at_end=True
+    )
+    with job.start(2) as (launcher, run):
+        reach(run, 1)
+        # Step 2 takes a thousandth of its evaluation's time.
+        rank_0 = worker_pids(launcher)[0]
+        before = cpu_ticks(rank_0)
+        wait_for(lambda: cpu_ticks(rank_0) > before + 3)
+        launcher.terminate()
+    assert (run.checkpoints, run.column("step")) == ([2], [1])
+    job.run(2, output_dir=run.folder, resume_from_checkpoint="auto")
+    assert_identical(run, job.run(2))
+
+
+def status_of(pid, name):
     with open(f"/proc/{pid}/status") as status:
-        mask = next(line.split()[1] for line in status if line.startswith("SigCgt"))
-    return int(mask, 16) >> (number - 1) & 1
+        return next(line.split()[1] for line in status if line.startswith(name))
+
+
+def cpu_ticks(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        return int(stat.read().rpartition(")")[2].split()[11])
+
+
+def catches(pid, number):
+    return int(status_of(pid, "SigCgt"), 16) >> (number - 1) & 1
+
+
+def test_sigusr1_before_training_has_begun_harms_nothing(tmp_path):
+    job = Job(tmp_path)
+    with job.start(2) as (launcher, run):
+        # The first child is the step that prepares the data.
+        wait_for(lambda: descendants(launcher.pid))
+        while not run.metrics and launcher.poll() is None:
+            launcher.send_signal(signal.SIGUSR1)
+            time.sleep(0.005)
+    assert run.status == 0
+    assert "restart" not in run.stderr
+
+
+def test_a_stop_keeps_the_best_checkpoint(tmp_path):
+    held_out = write_rows(tmp_path / "held_out.jsonl", [{"input_ids": [9, 9, 9, 9]}])
+    best = {
+        "eval_data_path": held_out,
+        "eval_steps": 5,
+        "save_strategy": "best",
+        "save_total_limit": 1,
+    }
+    with Job(tmp_path, **best, **ENDLESS | {"learning_rate": 1e-2}).start(1) as (launcher, run):
+        reach(run, 60)
+        launcher.terminate()
+    assert run.checkpoints == [run.summary["best_step"], run.summary["step"]]
 
 
 def test_sigusr1_saves_and_goes_on(tmp_path):
@@ -88,16 +149,27 @@ def test_a_restart_resumes_by_itself(tmp_path, fault):
     assert_identical(run, job.run(2))
 
 
-def test_a_restart_does_not_jump_to_an_earlier_runs_later_checkpoint(tmp_path):
-    job = Job(tmp_path, save_steps=200, max_steps=400)
+def test_a_restart_does_not_adopt_the_run_that_it_is_to_replace(tmp_path):
+    job = Job(tmp_path, save_steps=3, overwrite_output_dir=True)
     old = job.run(1)
-    changed = {"learning_rate": 1e-3, "resume_from_checkpoint": old.folder / "checkpoint-200"}
-    expected = job.run(1, **changed)
-    with job.start(1, output_dir=old.folder, **changed) as (launcher, run):
-        wait_for(lambda: 200 < len(run.metrics) < 400)
-        os.kill(worker_pids(launcher)[0], signal.SIGKILL)
-    assert run.summary["resumed_from_step"] == 200
-    assert run.column("loss")[200:] == expected.column("loss")
+    with job.start(1, output_dir=old.folder) as (launcher, run):
+        os.kill(wait_for(lambda: worker_pids(launcher))[0], signal.SIGKILL)
+    assert "restart 1" in run.stderr
+    assert (run.status, run.summary["resumed_from_step"]) == (0, 0)
+
+
+def test_a_restart_keeps_the_strategy_that_auto_chose(tmp_path):
+    with Job(tmp_path, **ENDLESS).start(2) as (launcher, run):
+        reach(run, 1)
+        # As if memory had been short at the first start.
+        record = run.folder / "run.json"
+        record.write_text(json.dumps(json.loads(record.read_text()) | {"strategy": "zero3"}))
+        before = worker_pids(launcher)
+        os.kill(before[1], signal.SIGKILL)
+        rank_0 = wait_for(lambda: {worker_pids(launcher).get(0)} - {before[0], None}).pop()
+        wait_for(lambda: catches(rank_0, signal.SIGTERM))
+        launcher.terminate()
+    assert run.summary["strategy"] == "zero3"
 
 
 def test_two_jobs_cannot_share_a_folder(tmp_path):
