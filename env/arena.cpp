@@ -47,8 +47,9 @@ void* Arena::allocate(size_t bytes) {
     const size_t needed = std::max(round_up(top_ + bytes, huge_page_bytes), committed_);
     if (needed > reserved_) return nullptr;
     if (needed > committed_ &&
-        ::mprotect(base_ + committed_, needed - committed_, PROT_READ | PROT_WRITE) != 0)
+        ::mprotect(base_ + committed_, needed - committed_, PROT_READ | PROT_WRITE) != 0) {
       return nullptr;
+    }
     committed_ = needed;
     top_ += bytes;
   }

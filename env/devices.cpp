@@ -108,8 +108,9 @@ std::vector<int> cpus_near_gpu(std::string_view gpu, const fs::path& root) {
 
 std::vector<int> allowed_cpus() {
   std::array<cpu_set_t, most_cpus / CPU_SETSIZE> mask{};
-  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0)
+  if (::sched_getaffinity(0, sizeof mask, mask.data()) != 0) {
     fail_with_errno("cannot list the CPUs");
+  }
   std::vector<int> cpus;
   for (int cpu = 0; cpu < most_cpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.push_back(cpu);

@@ -22,8 +22,9 @@ hub::HubSettings hub_settings(const ModelSpec& spec) {
 
 void refuse_unless_hub_id(const std::string& name) {
   std::error_code ignored;
-  if (fs::exists(name, ignored))
+  if (fs::exists(name, ignored)) {
     refuse("{}: is a file; name the folder that holds the model", name);
+  }
   if (hub::is_repo_id(name)) return;
   if (name.find("://") != std::string::npos) {
     refuse("model_name_or_path is a web address; write a Hub id as owner/name");
@@ -75,8 +76,9 @@ fs::path with_chat_template(const fs::path& model_folder, const fs::path& templa
   const std::string source = read_text(template_file, jinja::source_limit_bytes);
   std::set<fs::path> files;
   for (const auto& entry : fs::directory_iterator(model_folder)) {
-    if (entry.is_regular_file() && entry.path().filename() != chat_template_file)
+    if (entry.is_regular_file() && entry.path().filename() != chat_template_file) {
       files.insert(entry);
+    }
   }
   Digest key;
   key.add(source);

@@ -32,8 +32,9 @@ Data find_data(const std::string& path) {
   // A folder may hold a test set beside the training set.
   if (data.files.size() > 1) {
     std::string names;
-    for (const fs::path& file : data.files | std::views::take(files_named))
+    for (const fs::path& file : data.files | std::views::take(files_named)) {
       names += " " + file.string();
+    }
     notice("{}: reading {} files:{}{}", path, data.files.size(), names,
            data.files.size() > files_named ? " ..." : "");
   }
@@ -50,8 +51,9 @@ void check_data_settings(const JobSpec& job) {
     refuse("{} and {} exclude each other; drop one", job.settings.describe(one),
            job.settings.describe(other));
   };
-  if (data.eval_fraction > 0 && !data.eval_path.empty())
+  if (data.eval_fraction > 0 && !data.eval_path.empty()) {
     refuse_pair("eval_fraction", "eval_data_path");
+  }
   if (!data.text_column.empty() && !data.column_templates.empty()) {
     refuse_pair("dataset_text_field", "column_templates");
   }

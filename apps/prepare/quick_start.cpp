@@ -25,8 +25,9 @@ fs::path cached_rows(std::string_view rows) {
 
 void use_quick_start_data(DataSpec& data) {
   data.path = cached_rows(train_rows);
-  if (data.eval_path.empty() && data.eval_fraction == 0)
+  if (data.eval_path.empty() && data.eval_fraction == 0) {
     data.eval_path = cached_rows(held_out_rows);
+  }
 }
 
 }  // namespace xlaunch

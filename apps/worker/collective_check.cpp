@@ -101,9 +101,10 @@ int check_collectives(Agent& agent, const JobSpec& job) {
   const Layout layout = make_layout(job.layout, job.layout.strategy.value_or(Strategy::zero3),
                                     DType::fp32, agent.world_size());
   const Mesh mesh = make_mesh(core, layout.mesh);
-  if (agent.rank() == 0 && agent.world_size() > 1)
+  if (agent.rank() == 0 && agent.world_size() > 1) {
     fmt::print("  {:<10} {:>5}  {:<15} {:>9} {:>14}\n", "axis", "ranks", "collective", "buffer",
                "speed");
+  }
   for (const auto& [axis, group] : {std::pair{"replicate", &mesh.replicate},
                                     {"shard", &mesh.shard},
                                     {"tensor", &mesh.tensor}}) {

@@ -30,8 +30,9 @@ int run(const std::vector<std::string>& arguments) {
                       {.timeout = std::chrono::seconds(2 * job.collective_timeout_seconds)});
   }
   const auto inputs = get_variable(inputs_variable);
-  if (arguments != std::vector<std::string>{"train"} || !inputs)
+  if (arguments != std::vector<std::string>{"train"} || !inputs) {
     refuse("this program is started by `xlaunch train`; run that instead");
+  }
   keep_tensors_in_arena();
   const JobSpec job = make_job_spec(JobSettings::from_environment());
   return run_worker([&](Agent& agent) { return train(agent, job, Inputs::parse(*inputs)); },

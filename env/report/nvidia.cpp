@@ -85,15 +85,17 @@ Json ask_nvml() {
     return is_absent && visible_gpus().empty() ? Json() : Json{{"error", cause}};
   }
   const Nvml nvml(library);
-  if (const int status = nvml.call("nvmlInit_v2"); status != 0)
+  if (const int status = nvml.call("nvmlInit_v2"); status != 0) {
     return {{"error", nvml.explain(status)}};
+  }
 
   Json report{{"driver", nvml.text("nvmlSystemGetDriverVersion")},
               {"driver_cuda", nullptr},
               {"visible", visible_gpus()},
               {"gpus", Json::array()}};
-  if (int cuda = 0; nvml.call("nvmlSystemGetCudaDriverVersion", &cuda) == 0)
+  if (int cuda = 0; nvml.call("nvmlSystemGetCudaDriverVersion", &cuda) == 0) {
     report["driver_cuda"] = fmt::format("{}.{}", cuda / 1000, cuda % 1000 / 10);
+  }
   unsigned count = 0;
   nvml.call("nvmlDeviceGetCount_v2", &count);
   std::vector<Nvml::Device> devices;

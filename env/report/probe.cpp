@@ -71,8 +71,9 @@ Probe Probe::run(const std::function<void()>& print_answer) {
   }
   int status = 0;
   ::waitpid(child, &status, 0);
-  if (WIFSIGNALED(status))
+  if (WIFSIGNALED(status)) {
     probe.failure = fmt::format("crashed: {}", ::strsignal(WTERMSIG(status)));
+  }
   if (WIFEXITED(status) && WEXITSTATUS(status) != 0) {
     probe.failure = fmt::format("ended with status {}: {:.300}", WEXITSTATUS(status),
                                 probe.output.substr(0, probe.output.find('\n')));

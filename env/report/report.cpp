@@ -50,27 +50,32 @@ class Examiner {
   }
 
   void check_host() {
-    if (at("/cpus/bf16") == false)
+    if (at("/cpus/bf16") == false) {
       add("this CPU has no bf16 instructions", "train on it with --mixed_precision no");
+    }
     if (const Json quota = at("/cpus/cgroup_quota");
         !quota.is_null() && quota < at("/cpus/allowed")) {
       add(fmt::format("the cgroup allows {} CPUs' worth of time on {} CPUs", quota.dump(),
                       at("/cpus/allowed").dump()),
           "start no more workers than the quota, or raise it");
     }
-    if (at("/config/needs_gpus") == true && at("/nvidia/visible").empty())
+    if (at("/config/needs_gpus") == true && at("/nvidia/visible").empty()) {
       add("the config asks for GPUs, and none is visible", "add --cpu, or run `xlaunch config`");
+    }
   }
 
   void check_gpus() {
     const Json gpus = at("/nvidia/gpus");
     if (gpus.empty()) return;
-    if (at("/nvidia/visible").empty())
+    if (at("/nvidia/visible").empty()) {
       add("none of the GPUs is visible", "check CUDA_VISIBLE_DEVICES and the job's allocation");
-    if (at("/libtorch/cuda").is_null())
+    }
+    if (at("/libtorch/cuda").is_null()) {
       add("this xlaunch trains on the CPU only", "launch a script of your own to use the GPUs");
-    if (const Json shm = at("/memory/shm_free_bytes"); gpus.size() > 1 && shm < (1 << 30))
+    }
+    if (const Json shm = at("/memory/shm_free_bytes"); gpus.size() > 1 && shm < (1 << 30)) {
       add("/dev/shm has less than 1 GiB for NCCL", "start the container with --shm-size 8g");
+    }
     for (const auto& [index, gpu] : gpus.items()) {
       if (gpu["bf16"] == false) add(fmt::format("GPU {} has no bf16", index), "use fp16 on it");
       if (gpu["free_bytes"].is_number() &&
@@ -81,8 +86,9 @@ class Examiner {
     const auto major = [&](const char* path) {
       return std::strtol(text(path).c_str(), nullptr, 10);
     };
-    if (!text("/python/torch").empty() && text("/python/torch_cuda").empty())
+    if (!text("/python/torch").empty() && text("/python/torch_cuda").empty()) {
       add("Python's torch is built without CUDA", "install a CUDA build of torch");
+    }
     if (major("/nvidia/driver_cuda") > 0 &&
         major("/python/torch_cuda") > major("/nvidia/driver_cuda")) {
       add(fmt::format("Python's torch needs CUDA {}, and the driver has {}",

@@ -64,8 +64,9 @@ bool is_relevant(std::string_view name) {
 }  // namespace
 
 std::string mask_secrets(std::string_view name, std::string value) {
-  if (contains_any(to_lower(name), {"token", "secret", "passw", "key", "auth", "credential"}))
+  if (contains_any(to_lower(name), {"token", "secret", "passw", "key", "auth", "credential"})) {
     return "***";
+  }
   if (const size_t at = value.rfind('@'); at != std::string::npos) {
     const size_t scheme = value.find("://");
     const size_t begin = scheme < at ? scheme + 3 : 0;
@@ -165,8 +166,9 @@ Json describe_variables() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
     const std::string name = text.substr(0, text.find('='));
-    if (name != text && is_relevant(name))
+    if (name != text && is_relevant(name)) {
       variables[name] = mask_secrets(name, text.substr(name.size() + 1));
+    }
   }
   return variables;
 }

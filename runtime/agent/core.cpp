@@ -54,8 +54,9 @@ void size_thread_pool(const WorkerEnv& env) {
 c10::Device bind_device(const AgentOptions& options, const WorkerEnv& env) {
   if (options.device_type == c10::DeviceType::CPU) return at::kCPU;
   const c10::Device device(options.device_type, static_cast<c10::DeviceIndex>(env.local_rank));
-  if (!options.backend)
+  if (!options.backend) {
     refuse("device {} needs a c10d back end; set AgentOptions::backend", device.str());
+  }
   c10::impl::getDeviceGuardImpl(device.type())->setDevice(device);
   return device;
 }

@@ -79,8 +79,9 @@ std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output,
     try {
       return open(folder, group, heartbeat);
     } catch (const DamagedCheckpoint& damage) {
-      if (group.rank() == 0)
+      if (group.rank() == 0) {
         notice("passing over {}, which is damaged: {}", folder.string(), damage.cause());
+      }
     }
   }
   return std::nullopt;

@@ -29,9 +29,10 @@ at::Tensor join_blocks(const PlacedSlice& block, const at::Tensor& flat, int64_t
 }
 
 Checkpoint open_for_export(const fs::path& path) {
-  if (!fs::is_directory(path))
+  if (!fs::is_directory(path)) {
     refuse("{}: there is no such folder; name a checkpoint or a run's output folder",
            path.string());
+  }
   Group alone;
   Heartbeat heartbeat;
   if (checkpoint_steps(path).empty()) return Checkpoint::open(path, alone, heartbeat);
@@ -84,10 +85,12 @@ void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
 
 void export_checkpoint(const fs::path& checkpoint, const fs::path& folder,
                        std::optional<DType> dtype, bool overwrite) {
-  if (fs::exists(folder) && !fs::is_directory(folder))
+  if (fs::exists(folder) && !fs::is_directory(folder)) {
     refuse("{}: is a file; name a folder for the model", folder.string());
-  if (fs::exists(folder / "manifest.json"))
+  }
+  if (fs::exists(folder / "manifest.json")) {
     refuse("{}: is a checkpoint; name another folder for the model", folder.string());
+  }
   if (const auto files = model_files_in(folder); !files.empty() && !overwrite) {
     refuse("{} exists; name another folder, or add --overwrite_output_dir to replace it",
            files.front().string());

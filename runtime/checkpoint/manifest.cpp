@@ -62,13 +62,15 @@ TypedTensor tensor_from(const Json& json) {
 
 Json read_checked(const fs::path& folder) {
   for (const char* name : {manifest_file, checksum_file}) {
-    if (!fs::exists(folder / name))
+    if (!fs::exists(folder / name)) {
       throw DamagedCheckpoint(folder, fmt::format("it has no {}", name));
+    }
   }
   try {
     const std::string text = read_file(folder / manifest_file, manifest_limit_bytes);
-    if (Checksum().add(text).hex() != trim(read_file(folder / checksum_file, 64)))
+    if (Checksum().add(text).hex() != trim(read_file(folder / checksum_file, 64))) {
       fail("{} does not match its checksum", manifest_file);
+    }
     return parse_json(text, manifest_file);
   } catch (const std::runtime_error& error) {
     throw DamagedCheckpoint(folder, error.what());

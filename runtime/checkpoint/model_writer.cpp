@@ -87,8 +87,9 @@ void ModelWriter::append(const at::Tensor& values) {
 }
 
 void ModelWriter::publish(const Companions& companions) {
-  if (tensor_ != tensors_.size())
+  if (tensor_ != tensors_.size()) {
     fail("only {} of {} tensors were written", tensor_, tensors_.size());
+  }
   std::set<fs::path> ours;
   for (const Part& part : parts_) ours.insert(part.name);
   if (parts_.size() > 1) ours.insert(weights_index_file);

@@ -46,8 +46,9 @@ std::optional<fs::path> set_aside_after(const fs::path& output, int64_t step) {
   for (int number = 1; folder.empty() || !fs::create_directory(folder); ++number) {
     folder = output / ("superseded-" + std::to_string(number));
   }
-  for (const int64_t other : later)
+  for (const int64_t other : later) {
     fs::rename(checkpoint_path(output, other), checkpoint_path(folder, other));
+  }
   return folder;
 }
 
@@ -55,8 +56,9 @@ void remove_leftovers(const fs::path& output) {
   for (const auto& entry : fs::directory_iterator(output)) {
     const std::string name = entry.path().filename();
     const bool is_ours = name.starts_with(".checkpoint-") || name.starts_with(".model");
-    if (is_ours && (name.ends_with(draft_suffix) || name.ends_with(removed_suffix)))
+    if (is_ours && (name.ends_with(draft_suffix) || name.ends_with(removed_suffix))) {
       fs::remove_all(entry);
+    }
   }
 }
 

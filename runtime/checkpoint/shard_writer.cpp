@@ -54,8 +54,9 @@ bool ShardWriter::try_detach(int64_t room_bytes) {
     int64_t bytes = 0;
     for (const at::Tensor& piece : unwritten_) bytes += static_cast<int64_t>(piece.nbytes());
     if (bytes > room_bytes) return false;
-    for (at::Tensor& piece : unwritten_)
+    for (at::Tensor& piece : unwritten_) {
       piece = piece.to(piece.options().device(at::kCPU), false, /*copy=*/true);
+    }
     is_detached_ = true;
   }
   return !holds_live_piece_;

@@ -25,8 +25,9 @@ void read_elements(const StoredTensor& stored, int64_t first, const at::Tensor& 
 }  // namespace
 
 SliceReader::SliceReader(const StoredTensors& whole_tensors) {
-  for (const auto& [name, stored] : whole_tensors)
+  for (const auto& [name, stored] : whole_tensors) {
     add({.name = name, .count = element_count(stored.shape)}, stored);
+  }
 }
 
 void SliceReader::add(const Slice& slice, const StoredTensor& stored) {
@@ -57,8 +58,9 @@ void SliceReader::read(const Slice& wanted, const at::Tensor& values) const {
 void SliceReader::read_range(const std::string& name, int64_t begin,
                              const at::Tensor& range) const {
   const auto sources = sources_.find(name);
-  if (sources == sources_.end())
+  if (sources == sources_.end()) {
     refuse("the saved state lacks {}; use one saved for this model", name);
+  }
   int64_t found = 0;
   for (const auto& [slice, stored] : sources->second) {
     const int64_t first = slice.count_before(begin);
@@ -76,8 +78,9 @@ void SliceReader::read_range(const std::string& name, int64_t begin,
       std::copy_n(from + i, length, to + (position - begin));
     });
   }
-  if (found != range.numel())
+  if (found != range.numel()) {
     refuse("the saved slices of {} do not cover it exactly; use another checkpoint", name);
+  }
 }
 
 }  // namespace xlaunch

@@ -91,8 +91,9 @@ std::vector<std::string> Group::exchange(const std::string& text) {
   std::ranges::copy(text, bytes + rank_ * share);
   all_gather(buffer).wait();
   std::vector<std::string> texts(size_);
-  for (int64_t rank = 0; rank < size_; ++rank)
+  for (int64_t rank = 0; rank < size_; ++rank) {
     texts[rank].assign(bytes + rank * share, static_cast<size_t>(lengths[rank]));
+  }
   return texts;
 }
 

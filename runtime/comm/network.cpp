@@ -97,8 +97,9 @@ Network::Network(const WorkerEnv& env, std::chrono::milliseconds timeout)
                                 .isServer = env.rank == 0 && !env.use_agent_store,
                                 .waitWorkers = false,
                                 .timeout = timeout};
-  if (options.isServer)
+  if (options.isServer) {
     options.masterListenFd = listen_for_store(env.master_addr, env.master_port).release();
+  }
   const auto open = [&] {
     state_->store = blaming_peers("joining the store", [&] {
       return c10::make_intrusive<c10d::TCPStore>(env.master_addr, options);
@@ -118,8 +119,9 @@ std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, i
                                             const BackendFactory& factory) {
   const c10::intrusive_ptr<c10d::Store> store =
       c10::make_intrusive<c10d::PrefixStore>(name, state_->store);
-  if (factory)
+  if (factory) {
     return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout));
+  }
   const auto options = gloo_options(state_->local_address, state_->timeout);
   return std::make_unique<BackendTransport>(blaming_peers("connecting to peers", [&] {
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, size, options);

@@ -46,8 +46,9 @@ std::unique_ptr<Segment> Segment::create(const Options& options) {
   std::random_device random;
   const std::string name = fmt::format("xlaunch-{:08x}{:08x}", random(), random());
   Descriptor file(::memfd_create(name.c_str(), MFD_CLOEXEC));
-  if (!file || ::fallocate(file.get(), 0, 0, header_bytes + options.bytes) != 0)
+  if (!file || ::fallocate(file.get(), 0, 0, header_bytes + options.bytes) != 0) {
     fail_with_errno("cannot create shared memory");
+  }
   return std::make_unique<Segment>(std::move(file), options);
 }
 
@@ -55,8 +56,9 @@ std::unique_ptr<Segment> Segment::attach(const std::string& address, const Optio
   const size_t blank = address.find(' ');
   const std::string path = address.substr(0, blank);
   // In another process namespace the same path would be an unrelated file.
-  if (fs::read_symlink(path) != address.substr(blank + 1))
+  if (fs::read_symlink(path) != address.substr(blank + 1)) {
     fail("ranks do not share a process namespace");
+  }
   Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
   if (!file) fail_with_errno("cannot open rank 0's shared memory");
   return std::make_unique<Segment>(std::move(file), options);
@@ -109,8 +111,9 @@ void Segment::check_peers(std::chrono::steady_clock::time_point since, uint32_t 
     const bool is_gone = rank != options_.rank && ::fcntl(file_.get(), F_OFD_GETLK, &probe) == 0 &&
                          probe.l_type == F_UNLCK;
     // A peer may pass its last meeting and exit before this rank looks.
-    if (is_gone && header_->generation == generation)
+    if (is_gone && header_->generation == generation) {
       throw PeerError("a peer ended in the middle of a collective");
+    }
   }
   if (std::chrono::steady_clock::now() - since > options_.timeout) {
     throw PeerError(fmt::format(

@@ -115,8 +115,9 @@ std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
   } catch (const PeerError&) {
     throw;
   } catch (const std::runtime_error& error) {
-    if (bootstrap.rank() == 0)
+    if (bootstrap.rank() == 0) {
       notice("local ranks use Gloo, which is slower than shared memory: {}", error.what());
+    }
     return nullptr;
   }
   return std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());

@@ -41,11 +41,13 @@ Descriptor try_listen(const Addresses& address) {
   const int off = 0;
   if (!socket) return {};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (address->ai_family == AF_INET6)
+  if (address->ai_family == AF_INET6) {
     ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  }
   if (::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0)
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     return {};
+  }
   return socket;
 }
 

@@ -32,8 +32,9 @@ Value convert_object(dom::object object) {
     const auto is_same = [&](const auto& entry) { return entry.first.as_string() == field.key; };
     const size_t place = indexed ? places.try_emplace(field.key, entries.size()).first->second
                                  : std::ranges::find_if(entries, is_same) - entries.begin();
-    if (place == entries.size())
+    if (place == entries.size()) {
       entries.emplace_back(Value::string(std::string(field.key)), Value());
+    }
     entries[place].second = convert(field.value);
   }
   return Value::dict(std::move(entries));

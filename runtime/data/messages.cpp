@@ -58,8 +58,9 @@ Value read_message(const Value& given) {
   // transformers offers reasoning under both of the names that templates read.
   if (const Value* reasoning = find_column(given, {"reasoning_content", "thinking", "reasoning"})) {
     for (const char* name : {"reasoning_content", "thinking"}) {
-      if (find_column(given, {name}) == nullptr)
+      if (find_column(given, {name}) == nullptr) {
         fields.emplace_back(Value::string(name), *reasoning);
+      }
     }
   }
   return Value::dict(std::move(fields));

@@ -126,9 +126,10 @@ void RowEncoding::add_to(Digest& key) const {
 
 const TokenizerFiles& RowEncoding::files() {
   const std::scoped_lock lock(loading_);
-  if (!files_)
+  if (!files_) {
     files_ = blaming_no_row(
         [&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template_path); });
+  }
   return *files_;
 }
 

@@ -26,8 +26,9 @@ Conversation begin_conversation(const Value& row) {
   for (const char* name : {"tools", "documents"}) {
     const Value* cell = find_column(row, {name});
     const Value list = cell != nullptr ? list_of_cell(*cell, name) : Value();
-    if (cell != nullptr && !list.as_list().empty())
+    if (cell != nullptr && !list.as_list().empty()) {
       chat.variables.emplace_back(Value::string(name), list);
+    }
   }
   if (const Value* more = find_column(row, {"chat_template_kwargs"})) {
     if (!more->is(Type::dict)) {

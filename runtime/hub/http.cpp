@@ -24,8 +24,9 @@ std::string take_string(char* owned) {
 
 void use_environment(CURL* curl, const std::string& url) {
   for (const char* variable : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const auto file = get_variable(variable))
+    if (const auto file = get_variable(variable)) {
       curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
+    }
   }
   if (const auto folder = get_variable("SSL_CERT_DIR")) {
     curl_easy_setopt(curl, CURLOPT_CAPATH, folder->c_str());

@@ -92,8 +92,9 @@ bool Repository::is_cached(const std::string& name) const {
 }
 
 bool Repository::fetch(const std::string& name) {
-  if (!is_file_name(name))
+  if (!is_file_name(name)) {
     throw Unavailable("{}: names the odd file {:?}; use another model", id_, name);
+  }
   if (is_cached(name)) return true;
   if (!why_offline_.empty() || cache_.is_known_absent(commit_, name)) return false;
 
@@ -126,8 +127,9 @@ void Repository::store(const std::string& name, const Response& head) {
   }
   const FileLock lock = cache_.lock_blob(file.etag, file.label);
   if (is_cached(name)) return;
-  if (!fs::exists(cache_.blob(file.etag)))
+  if (!fs::exists(cache_.blob(file.etag))) {
     download(client_, settings_, file, cache_.blob(file.etag));
+  }
   cache_.link(commit_, name, file.etag);
 }
 
@@ -141,8 +143,9 @@ Response Repository::head_with_retries(const std::string& url) {
     Response response = client_.head(url, settings_.metadata_timeout);
     // A Hub that has never answered and lets a request time out is taken to be out of reach.
     const bool is_out_of_reach = response.timed_out && !has_answered_;
-    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts)
+    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts) {
       return response;
+    }
     back_off(settings_, response, attempt);
   }
 }

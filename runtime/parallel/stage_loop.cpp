@@ -128,8 +128,9 @@ void StageLoop::reduce_finished_units(size_t stage, bool is_last_micro_batch) {
   continue_reductions();
   for (const size_t index : stages_[stage]) {
     Unit& unit = units_[index];
-    if (first_stage_of_[index] == stage && unit.begin_reduce(is_last_micro_batch))
+    if (first_stage_of_[index] == stage && unit.begin_reduce(is_last_micro_batch)) {
       reducing_.push_back(&unit);
+    }
   }
 }
 

@@ -85,8 +85,9 @@ bool Unit::continue_reduce() {
   reduction_.wait();
   // Replicas meet once an update, over the sum of all its micro-batches.
   if (reducing_ == Reducing::over_shards && is_last_micro_batch_ && mesh_.replicate.size() > 1) {
-    if (std::exchange(has_earlier_sum_, false))
+    if (std::exchange(has_earlier_sum_, false)) {
       own_gradients_.add_(shard_gradient_.to(own_gradients_.device()));
+    }
     reduction_ = mesh_.replicate.all_reduce(own_gradients_);
     reducing_ = Reducing::over_replicas;
     return false;

@@ -93,8 +93,9 @@ constexpr Family families[] = {
 
 std::vector<std::string_view> pieces(std::string_view text, char separator) {
   std::vector<std::string_view> found;
-  for (const auto piece : std::views::split(text, separator))
+  for (const auto piece : std::views::split(text, separator)) {
     found.emplace_back(piece.begin(), piece.end());
+  }
   return found;
 }
 
@@ -128,8 +129,9 @@ std::optional<ForeignSetting> find_foreign_setting(std::string_view name) {
 std::vector<std::string> foreign_setting_names() {
   std::vector<std::string> names;
   for (const Family& family : families) {
-    for (const std::string_view member : pieces(family.members, ' '))
+    for (const std::string_view member : pieces(family.members, ' ')) {
       names.emplace_back(name_in(member));
+    }
   }
   return names;
 }

@@ -40,8 +40,9 @@ void check_precision(JobSpec& job) {
   if (switched("bf16") == true && switched("fp16") == true) conflict("bf16", "fp16");
   if (const JobSettings::Value* mixed = settings.find("mixed_precision")) {
     for (const char* name : {"bf16", "fp16"}) {
-      if (switched(name) == true && to_lower(trim(mixed->text)) != name)
+      if (switched(name) == true && to_lower(trim(mixed->text)) != name) {
         conflict(name, "mixed_precision");
+      }
     }
   }
   // Ruling out bf16 leaves nothing for the hardware to decide.

@@ -24,8 +24,9 @@ void LossScale::record(bool overflowed) {
     return;
   }
   const bool window_is_over = ++state_.clean_updates >= spec_.window;
-  if (window_is_over || spec_.consecutive_hysteresis)
+  if (window_is_over || spec_.consecutive_hysteresis) {
     state_.overflows_tolerated = spec_.hysteresis - 1;
+  }
   if (window_is_over) {
     state_.clean_updates = 0;
     state_.scale *= 2;

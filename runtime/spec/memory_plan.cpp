@@ -107,8 +107,9 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout,
     plan.weights += whole * weight_bytes;
   }
   if (!policy.transient_gradients) plan.gradients += whole * fp32_bytes;
-  if (policy.transient_gradients || policy.offload_optimizer)
+  if (policy.transient_gradients || policy.offload_optimizer) {
     add_shard(plan.gradients, policy.offload_optimizer, fp32_bytes);
+  }
   add_shard(plan.optimizer, policy.offload_optimizer,
             (policy.master_is_weights() ? 0 : fp32_bytes) + moment_bytes(optimizer));
 

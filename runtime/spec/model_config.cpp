@@ -31,8 +31,9 @@ class Section {
   double number(const char* key, std::optional<double> fallback = {}) const {
     const Json* value = find(key);
     if (value == nullptr && fallback) return *fallback;
-    if (value == nullptr || !value->is_number() || *value < 0)
+    if (value == nullptr || !value->is_number() || *value < 0) {
       reject(key, "it must be a number of at least 0");
+    }
     return *value;
   }
 
@@ -120,8 +121,9 @@ void check_architecture(const Section& config) {
                   "the only architecture implemented is \"llama\", so choose such a model");
   }
   const std::string activation = config.word("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish")
+  if (activation != "silu" && activation != "swish") {
     config.reject("hidden_act", "only silu is implemented");
+  }
   if (config.find("quantization_config") != nullptr) {
     config.reject("quantization_config", "use the model's unquantised weights");
   }

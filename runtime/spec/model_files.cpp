@@ -14,8 +14,9 @@ namespace xlaunch {
 namespace {
 
 StoredTensors read_weight_headers(const fs::path& folder) {
-  if (fs::exists(folder / single_weights_file))
+  if (fs::exists(folder / single_weights_file)) {
     return read_safetensors_header(folder / single_weights_file);
+  }
   if (fs::exists(folder / weights_index_file)) {
     StoredTensors tensors;
     for (const std::string& name : files_in_index(folder / weights_index_file)) {

@@ -70,8 +70,9 @@ void check_resumable(const fs::path& checkpoint) {
 void check_resume_path(const JobSpec& job) {
   const std::string given = job.settings.describe("resume_from_checkpoint");
   const fs::path folder = job.output.resume;
-  if (!fs::is_directory(folder))
+  if (!fs::is_directory(folder)) {
     refuse("{}: there is no such folder; name a checkpoint, or use auto", given);
+  }
   if (const auto steps = checkpoint_steps(folder); !steps.empty()) {
     refuse("{}: is a run's folder; name one of its checkpoints, such as {}", given,
            checkpoint_path(folder, steps.front()).string());
@@ -82,8 +83,9 @@ void check_resume_path(const JobSpec& job) {
 // One of the things that a run would replace, if the folder has any.
 std::optional<fs::path> find_result(const fs::path& output) {
   if (const auto files = model_files_in(output); !files.empty()) return files.front();
-  if (const auto steps = checkpoint_steps(output); !steps.empty())
+  if (const auto steps = checkpoint_steps(output); !steps.empty()) {
     return checkpoint_path(output, steps.front());
+  }
   for (const char* name : {summary_file, metrics_file}) {
     if (fs::exists(output / name) && !fs::is_empty(output / name)) return output / name;
   }
@@ -116,8 +118,9 @@ std::vector<fs::path> model_files_in(const fs::path& folder) {
     const std::string name = entry.path().filename();
     const bool is_weights = name == single_weights_file || name == weights_index_file ||
                             (name.starts_with("model-") && name.ends_with(".safetensors"));
-    if (is_weights || std::ranges::count(companion_files(), name) > 0)
+    if (is_weights || std::ranges::count(companion_files(), name) > 0) {
       files.push_back(entry.path());
+    }
   }
   std::ranges::sort(files);
   return files;
@@ -148,8 +151,9 @@ std::optional<RunRecord> RunRecord::read(const JobSpec& job, const std::string& 
 std::map<std::string, std::string> RunRecord::settings_of(const JobSpec& job) {
   std::map<std::string, std::string> settings;
   for (const auto& [name, value] : job.settings.given()) settings[name] = value.text;
-  for (const char* name : {"output_dir", "overwrite_output_dir", "resume_from_checkpoint"})
+  for (const char* name : {"output_dir", "overwrite_output_dir", "resume_from_checkpoint"}) {
     settings.erase(name);
+  }
   return settings;
 }
 

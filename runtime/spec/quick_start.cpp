@@ -13,8 +13,9 @@ void suggest_quick_start(JobSettings& settings, const Inputs& inputs) {
     return settings.find(first) == nullptr && settings.find(second) == nullptr;
   };
 
-  if (neither("per_device_train_batch_size", "gradient_accumulation_steps"))
+  if (neither("per_device_train_batch_size", "gradient_accumulation_steps")) {
     suggest("global_batch_size", "8");
+  }
   if (neither("warmup_steps", "warmup_ratio")) suggest("warmup_steps", "3");
   if (neither("save_steps", "save_total_limit")) suggest("save_strategy", "no");
   suggest("logging_steps", "1");

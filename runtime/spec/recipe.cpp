@@ -32,8 +32,9 @@ class ValueReader {
  private:
   Json convert(const YAML::Node& node, int levels_left) {
     bytes_ += 1 + (node.IsScalar() ? node.Scalar().size() : 0);
-    if (bytes_ > recipe_limit_bytes)
+    if (bytes_ > recipe_limit_bytes) {
       refuse("{}: {} is longer than 64 KiB; shorten it", place_, key_);
+    }
     if (node.IsNull()) return nullptr;
     if (node.IsScalar()) return node.Scalar();
     if (levels_left == 0) refuse("{}: {} is nested too deeply; give it plain values", place_, key_);

@@ -32,8 +32,9 @@ std::string read_header_text(const File& file) {
     refuse("{}: is a Git LFS pointer, not weights; run `git lfs pull` in that folder",
            file.path().string());
   }
-  if (file.size() <= length_bytes)
+  if (file.size() <= length_bytes) {
     refuse_damaged(file.path(), fmt::format("is truncated to {} bytes", file.size()));
+  }
   uint64_t length = 0;
   std::memcpy(&length, start.data(), length_bytes);
   if (length > header_limit_bytes || start[length_bytes] != '{') {
@@ -62,8 +63,9 @@ std::optional<Shape> sizes_at(const nlohmann::json& entry, const char* key) {
 
 bool fills(const StoredTensor& tensor, int64_t bytes) {
   double elements = 1;
-  for (const int64_t size : tensor.shape)
+  for (const int64_t size : tensor.shape) {
     elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  }
   if (elements > most_elements || bytes < 0) return false;
   return !tensor.dtype || element_count(tensor.shape) * element_bytes(*tensor.dtype) == bytes;
 }

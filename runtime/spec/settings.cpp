@@ -90,8 +90,9 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
     const std::string flag = word.substr(0, equals);
     const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
     const SettingRow* setting = find_row(name);
-    if (setting == nullptr && !find_foreign_setting(with_underscores(name)))
+    if (setting == nullptr && !find_foreign_setting(with_underscores(name))) {
       refuse_unknown(name, flag);
+    }
 
     const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
     const bool is_switch = setting == nullptr || setting->field.kind == Field::Kind::boolean;
@@ -198,8 +199,9 @@ std::string settings_help() {
     for (const SettingRow& setting : group.settings) {
       help += fmt::format("  --{}", setting.names.front());
       if (!setting.field.placeholder.empty()) help += " " + setting.field.placeholder;
-      for (size_t i = 1; i < setting.names.size(); ++i)
+      for (size_t i = 1; i < setting.names.size(); ++i) {
         help += fmt::format(", --{}", setting.names[i]);
+      }
       help += fmt::format("\n      {}", setting.help);
       help += setting.fallback.empty() ? "\n" : fmt::format(" (default {})\n", setting.fallback);
     }

@@ -14,8 +14,9 @@ Checkpoints::Checkpoints(fs::path output, const JobSpec& job, Learner& learner, 
 
 void Checkpoints::adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step) {
   std::error_code absent;
-  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(output_, learner_.step()), absent))
+  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(output_, learner_.step()), absent)) {
     return;
+  }
   saved_ = learner_.step();
   best_step_ = best_step;
 }
@@ -46,8 +47,9 @@ void Checkpoints::finish() {
 
 void Checkpoints::prune() {
   const bool is_whole = learner_.saver().poll();
-  if (!is_first_rank_ || limit_ == 0 || !is_whole || confirmed_ != saved_ || pruned_ == saved_)
+  if (!is_first_rank_ || limit_ == 0 || !is_whole || confirmed_ != saved_ || pruned_ == saved_) {
     return;
+  }
   if (pruning_.valid()) pruning_.get();
   // Deleting gigabytes takes long enough to be felt.
   pruning_ = std::async(std::launch::async, prune_checkpoints, output_, saved_, limit_, best_step_);

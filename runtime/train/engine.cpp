@@ -67,8 +67,9 @@ struct Engine::State {
         model(std::move(stages)),
         learner(agent, model.shape(), make_layout(job, agent.env().world_size), job) {
     model.bind(learner, agent, *job.precision);
-    for (const TensorShape& tensor : model.shape().tensors())
+    for (const TensorShape& tensor : model.shape().tensors()) {
       tensors.push_back({tensor, DType::fp32});
+    }
   }
 
   Work share(const std::vector<MicroBatch>& batches, std::optional<RandomKey> dropout) {
@@ -147,8 +148,9 @@ int64_t Engine::steps() const {
 void Engine::save(const fs::path& folder, const std::string& note) {
   state_->use_folder(folder, /*resumes=*/false);
   if (!state_->learner.is_healthy()) {
-    if (state_->agent.env().rank == 0)
+    if (state_->agent.env().rank == 0) {
       notice("step {} is not saved: its loss or gradient was not finite", steps());
+    }
     return;
   }
   state_->checkpoints->save(

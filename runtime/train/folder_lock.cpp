@@ -33,12 +33,14 @@ bool eventually(const std::function<bool()>& condition) {
 std::optional<FileLock> lock_folder(const fs::path& folder) {
   std::optional<FileLock> lock;
   try {
-    if (eventually([&] { return (lock = FileLock::try_acquire(folder / ".lock")).has_value(); }))
+    if (eventually([&] { return (lock = FileLock::try_acquire(folder / ".lock")).has_value(); })) {
       return lock;
+    }
   } catch (const std::system_error& error) {
     const int code = error.code().value();
-    if (code != ENOLCK && code != ENOSYS && code != EOPNOTSUPP)
+    if (code != ENOLCK && code != ENOSYS && code != EOPNOTSUPP) {
       refuse("{}; choose another --output_dir", error.what());
+    }
     notice("{} has no file locks, so take care that no other job writes there", folder.string());
     return std::nullopt;
   }
@@ -55,8 +57,9 @@ FolderLock::FolderLock(const fs::path& folder, Group& world) {
   token = world.from_first([&] {
     std::error_code error;
     fs::create_directories(folder, error);
-    if (error)
+    if (error) {
       refuse("cannot create {}: {}; choose another --output_dir", folder.string(), error.message());
+    }
     lock_ = lock_folder(folder);
     remove_leftovers(folder);
     std::random_device random;

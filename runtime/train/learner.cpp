@@ -143,8 +143,9 @@ void Learner::judge(const Update& update) {
   const bool is_ordinary = update.applied || (std::isfinite(update.loss) && loss_scale_.can_fall());
   loss_scale_.record(!update.applied);
   bad_updates_ = is_ordinary ? 0 : bad_updates_ + 1;
-  if (bad_updates_ >= most_bad_updates)
+  if (bad_updates_ >= most_bad_updates) {
     fail_with_diagnosis(std::isfinite(update.loss) ? "the gradient" : "the loss");
+  }
 }
 
 bool Learner::require_health(const std::optional<Work>& sound) {
@@ -166,8 +167,9 @@ void Learner::fail_with_diagnosis(std::string_view symptom) {
                  .to(scalar_type(compute_))
                  .isfinite()
                  .all()
-                 .item<bool>())
+                 .item<bool>()) {
           return placed.slice.name;
+        }
       }
     }
     return "";

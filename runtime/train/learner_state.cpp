@@ -12,8 +12,9 @@ namespace {
 
 void check_tensors(const Checkpoint& checkpoint, const std::vector<TensorShape>& tensors) {
   std::map<std::string, Shape> saved;
-  for (const TypedTensor& typed : checkpoint.manifest().tensors)
+  for (const TypedTensor& typed : checkpoint.manifest().tensors) {
     saved[typed.tensor.name] = typed.tensor.shape;
+  }
   const auto reject = [&](const std::string& name) {
     refuse(
         "{}: was saved for another model ({} differs); resume with the model that it was trained "
@@ -35,8 +36,9 @@ std::vector<LiveSlice> Learner::owned_slices() {
   };
   int64_t total = 0;
   for (const Unit& unit : loop_.units()) {
-    for (const PlacedSlice& placed : unit.slices())
+    for (const PlacedSlice& placed : unit.slices()) {
       total += is_counted(placed) ? placed.slice.count : 0;
+    }
   }
   // Replicas hold the same shard, so each takes a stretch of it.
   const int64_t from = cut(total, mesh_.replicate.rank(), mesh_.shape.replicate);
@@ -54,8 +56,9 @@ std::vector<LiveSlice> Learner::owned_slices() {
       if (begin >= end) continue;
       const PlacedSlice part{placed.slice.part(begin, end), placed.at + begin};
       owned.push_back({weights_kind, part.slice, values_of(part, unit.master())});
-      for (const auto& [kind, values] : optimizers_[i].moments())
+      for (const auto& [kind, values] : optimizers_[i].moments()) {
         owned.push_back({kind, part.slice, values_of(part, values)});
+      }
     }
   }
   return owned;
@@ -95,8 +98,9 @@ void Learner::restore(const Checkpoint& checkpoint) {
   for (size_t i = 0; i < optimizers_.size(); ++i) {
     agent_.heartbeat().enter(Phase::loading, step_);
     for (const auto& [kind, values] : optimizers_[i].moments()) {
-      for (const PlacedSlice& placed : loop_.units()[i].slices())
+      for (const PlacedSlice& placed : loop_.units()[i].slices()) {
         checkpoint.reader(kind)->read(placed.slice, values_of(placed, values));
+      }
     }
   }
 }

@@ -28,8 +28,9 @@ size_t bytes_up_to(std::string_view text, int64_t step) {
 
 MetricsFile::MetricsFile(const fs::path& path, int64_t step) : file_(File::create(path, O_APPEND)) {
   const auto kept = static_cast<off_t>(bytes_up_to(MappedFile(path).bytes(), step));
-  if (::ftruncate(file_.fd(), kept) != 0)
+  if (::ftruncate(file_.fd(), kept) != 0) {
     fail_with_errno(fmt::format("cannot write {}", path.string()));
+  }
 }
 
 void MetricsFile::append(const Metrics& metrics) const {

@@ -66,9 +66,10 @@ void Reporter::print_banner(int64_t step) const {
   row("precision", compute == DType::fp32
                        ? "fp32"
                        : fmt::format("{} with fp32 master weights", name_of(compute)));
-  if (setup_.checkpoint)
+  if (setup_.checkpoint) {
     row("resuming",
         fmt::format("after step {} from {}", step, setup_.checkpoint->folder().string()));
+  }
 }
 
 void Reporter::say(std::string_view message) {
@@ -127,8 +128,9 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
                     format_duration(std::chrono::duration<double>(training_seconds_)),
                     since_start_.tokens / training_seconds_));
   }
-  if (state.first_loss && state.last_loss)
+  if (state.first_loss && state.last_loss) {
     row("loss", fmt::format("{:.4f} -> {:.4f}", *state.first_loss, *state.last_loss));
+  }
   if (outcome.eval_loss) {
     row("held out", fmt::format("{}{:.4f}",
                                 state.evaluations.first_loss
@@ -136,9 +138,10 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
                                     : "",
                                 *outcome.eval_loss));
   }
-  if (outcome.skipped_updates > 0)
+  if (outcome.skipped_updates > 0) {
     row("skipped",
         fmt::format("{} of {}", outcome.skipped_updates, counted(outcome.step, "update")));
+  }
   row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
                             format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),
                             format_bytes(static_cast<double>(setup_.memory.total()))));

@@ -34,9 +34,10 @@ std::string fingerprint_of(const ModelFiles& model) {
 void require_same(Group& world, const char* what, const std::string& value) {
   const auto values = world.exchange(Checksum().add(value).hex());
   for (size_t rank = 1; rank < values.size(); ++rank) {
-    if (values[rank] != values.front())
+    if (values[rank] != values.front()) {
       refuse("ranks 0 and {} have different {}; give every node the same command and files", rank,
              what);
+    }
   }
 }
 
@@ -98,8 +99,9 @@ void Setup::choose_batch(int64_t data_ranks, const std::optional<RunRecord>& res
     state.global_batch = global_batch_size(job, data_ranks);
   } else if (job.batch.global) {
     state.global_batch = *job.batch.global;
-    if (speaks && saved != state.global_batch)
+    if (speaks && saved != state.global_batch) {
       notice("the global batch changes from {} to {}", saved, state.global_batch);
+    }
   } else if (speaks && saved != global_batch_size(job, data_ranks)) {
     notice("keeping the checkpoint's global batch of {}; --global_batch_size would change it",
            saved);
@@ -127,8 +129,9 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   for (const Strategy strategy :
        {Strategy::ddp, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
     if (restarted && restarted->world_size == world.size() &&
-        restarted->strategy == name_of(strategy))
+        restarted->strategy == name_of(strategy)) {
       demand.earlier_choice = strategy;
+    }
   }
   layout = xlaunch::choose_layout(job, model.config, demand);
   memory = plan_memory(model.config, layout, job.optimizer, micro_batch_tokens);

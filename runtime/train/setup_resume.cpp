@@ -20,11 +20,13 @@ void announce_changed_settings(const RunState& saved, const RunState& now) {
     const auto value = [&](const RunState& state) {
       return state.settings.contains(name) ? state.settings.at(name) : "default";
     };
-    if (value(saved) != value(now))
+    if (value(saved) != value(now)) {
       changes.push_back(fmt::format("{} {} -> {}", name, value(saved), value(now)));
+    }
   }
-  if (!changes.empty())
+  if (!changes.empty()) {
     notice("settings changed since the checkpoint: {}", fmt::join(changes, ", "));
+  }
 }
 
 }  // namespace
@@ -39,14 +41,17 @@ void Setup::find_checkpoint(Agent::Core& agent) {
   check(check_output_folder);
   const std::string& resume = job.output.resume;
   const bool takes_newest = resume == "auto" || is_restart_;
-  if (takes_newest)
+  if (takes_newest) {
     checkpoint = Checkpoint::open_newest(output, agent.control(), agent.heartbeat());
-  if (!checkpoint && !resume.empty() && resume != "auto")
+  }
+  if (!checkpoint && !resume.empty() && resume != "auto") {
     checkpoint = Checkpoint::open(resume, agent.control(), agent.heartbeat());
+  }
   if (checkpoint || !takes_newest) return;
   check(check_fresh_start);
-  if (agent.env().rank == 0)
+  if (agent.env().rank == 0) {
     notice("{} holds no whole checkpoint, so training starts from the beginning", output.string());
+  }
 }
 
 void Setup::continue_state(bool speaks) {
@@ -55,9 +60,10 @@ void Setup::continue_state(bool speaks) {
   };
   const std::string folder = checkpoint->folder();
   std::optional<RunState> saved = RunState::parse(checkpoint->manifest().driver_state);
-  if (!saved)
+  if (!saved) {
     refuse("{}: was not saved by `xlaunch train`; resume it with the program that saved it",
            folder);
+  }
   if (saved->model_fingerprint != state.model_fingerprint) {
     refuse(
         "{}: was trained from another model than {}; name that model, or choose another "
@@ -78,8 +84,9 @@ void Setup::continue_state(bool speaks) {
 
   Evaluations& evaluations = saved->evaluations;
   if (saved->held_out_fingerprint != state.held_out_fingerprint) {
-    if (evaluations.last_loss)
+    if (evaluations.last_loss) {
       say("the held-out examples have changed, so their earlier losses no longer count");
+    }
     evaluations = {};
   } else if (keeps_best() && evaluations.best_loss &&
              !fs::exists(find_saved_step(evaluations.best_step))) {
@@ -110,13 +117,15 @@ fs::path Setup::find_saved_step(int64_t step) const {
 void Setup::commit(Group& world) const {
   world.from_first([&] {
     if (!is_restart_ && !resumes_in_place(job)) {
-      for (const int64_t step : checkpoint_steps(output))
+      for (const int64_t step : checkpoint_steps(output)) {
         remove_checkpoint(checkpoint_path(output, step));
+      }
       fs::remove(output / metrics_file);
     } else if (!is_restart_ && job.output.resume != "auto") {
       const int64_t step = checkpoint->manifest().step;
-      if (const auto folder = set_aside_after(output, step))
+      if (const auto folder = set_aside_after(output, step)) {
         notice("the checkpoints after step {} were moved to {}", step, folder->string());
+      }
     }
     record.write(output);
     fs::remove(output / summary_file);

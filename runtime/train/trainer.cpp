@@ -132,9 +132,10 @@ class Trainer {
     }
     if (update.applied) sound_rows_ = rows;
     reporter_->progress(learner_.step(), update.loss, tokens);
-    if (!learner_.is_healthy())
+    if (!learner_.is_healthy()) {
       reporter_->say(
           fmt::format("step {} was skipped: its loss or gradient is not finite", learner_.step()));
+    }
   }
 
   void log(Metrics metrics) {
@@ -210,9 +211,11 @@ class Trainer {
   // False if it is interrupted.
   bool finish() {
     const Evaluations& evaluations = state_.evaluations;
-    if (!learner_.require_health(
-            sound_rows_.empty() ? std::nullopt : std::optional(work_on(sound_rows_, std::nullopt))))
+    if (!learner_.require_health(sound_rows_.empty()
+                                     ? std::nullopt
+                                     : std::optional(work_on(sound_rows_, std::nullopt)))) {
       return false;
+    }
     if (setup_.held_out && (!evaluations.last_loss || evaluations.last_step != learner_.step())) {
       const auto loss = evaluate();
       if (!loss) return false;
@@ -234,8 +237,9 @@ class Trainer {
       load_best();
       outcome.eval_loss = evaluations.best_loss;
     }
-    if (learner_.applied_updates() == 0)
+    if (learner_.applied_updates() == 0) {
       reporter_->say("every update was skipped, so the model is unchanged");
+    }
     export_model(/*has_checkpoint=*/loads_best);
     checkpoints_.confirm();
     checkpoints_.finish();

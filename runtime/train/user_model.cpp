@@ -24,8 +24,9 @@ class UserModel::UserPass final : public Pass {
 
   at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {
     const at::Tensor loss = batch_.loss(forward(model_.stages_.size() - 1, x).to(at::kFloat));
-    if (loss.numel() != 1)
+    if (loss.numel() != 1) {
       refuse("MicroBatch::loss returned {} values; return their sum", loss.numel());
+    }
     if (grad_scale) loss.mul(*grad_scale).backward();
     return loss.detach();
   }
@@ -33,8 +34,9 @@ class UserModel::UserPass final : public Pass {
   void after_backward(size_t stage) override {
     for (const size_t index : model_.leaves_of_stage_[stage]) {
       const Leaf& leaf = model_.leaves_[index];
-      if (leaf.tensor.grad().defined())
+      if (leaf.tensor.grad().defined()) {
         leaf.grad.add_(std::exchange(leaf.tensor.mutable_grad(), {}));
+      }
     }
   }
 
@@ -81,8 +83,9 @@ void UserModel::collect_leaves() {
             name, stage);
       }
       const auto [found, is_new] = leaf_of.emplace(tensor.unsafeGetTensorImpl(), leaves_.size());
-      if (is_new && !names.insert(name).second)
+      if (is_new && !names.insert(name).second) {
         refuse("two parameters are called {:?}; prefix each with its stage's name", name);
+      }
       if (is_new) leaves_.push_back({name, tensor});
       std::vector<size_t>& users = leaves_[found->second].stages;
       if (!users.empty() && users.back() == stage) continue;
@@ -90,8 +93,9 @@ void UserModel::collect_leaves() {
       leaves_of_stage_[stage].push_back(found->second);
     }
   }
-  if (leaves_.empty())
+  if (leaves_.empty()) {
     refuse("the stages have no parameters; list those to be trained in Stage::parameters");
+  }
 }
 
 void UserModel::bind(Learner& learner, Agent::Core& agent, DType compute) {

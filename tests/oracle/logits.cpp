@@ -24,8 +24,9 @@ int main(int argc, char** argv) {
   const SliceReader reader(files.weights);
   // In fp32 on one rank, the master is the weights.
   for (const Unit& unit : loop.units()) {
-    for (const PlacedSlice& placed : unit.slices())
+    for (const PlacedSlice& placed : unit.slices()) {
       reader.read(placed.slice, values_of(placed, unit.master()));
+    }
   }
 
   std::vector<int64_t> ids;

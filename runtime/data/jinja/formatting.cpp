@@ -29,8 +29,9 @@ std::string format_value(const Value& value, std::string_view spec) {
   const bool wants_real = std::string_view("eEfFgG").find(spec.back()) != npos;
   try {
     if (value.is(Type::string)) return fmt::format(fmt::runtime(field), value.as_string());
-    if (value.is_whole() && !wants_real)
+    if (value.is_whole() && !wants_real) {
       return fmt::format(fmt::runtime(field), value.as_integer());
+    }
     return fmt::format(fmt::runtime(field), need_number(value));
   } catch (const fmt::format_error&) {
     error("the format {} is not supported for {}", spec, type_name(value));

@@ -187,8 +187,9 @@ bool are_equal(const Value& left, const Value& right) {
 std::partial_ordering compare(const Value& left, const Value& right) {
   if (left.is_whole() && right.is_whole()) return left.as_integer() <=> right.as_integer();
   if (left.is_number() && right.is_number()) return left.as_real() <=> right.as_real();
-  if (left.is(Type::string) && right.is(Type::string))
+  if (left.is(Type::string) && right.is(Type::string)) {
     return left.as_string() <=> right.as_string();
+  }
   if (!are_sequences_of_one_type(left, right)) mismatch("order", left, right);
   const Value::List& a = left.as_list();
   const Value::List& b = right.as_list();
@@ -213,8 +214,9 @@ Value apply(Operator op, const Value& left, const Value& right) {
   if (op == Operator::concatenate) return Value::string(to_text(left) + to_text(right));
   if (left.is_number() && right.is_number()) return arithmetic(op, left, right);
   if (op == Operator::add) return joined(left, right);
-  if (op == Operator::multiply)
+  if (op == Operator::multiply) {
     return left.is_whole() ? repeated(right, left) : repeated(left, right);
+  }
   if (op == Operator::modulo && left.is(Type::string)) {
     return Value::string(format_percent(left.as_string(), right));
   }

@@ -79,8 +79,9 @@ Value word_count(const Call& call) {
 
 Value format(const Call& call) {
   Value::Dict named;
-  for (const auto& [name, value] : call.arguments.keywords)
+  for (const auto& [name, value] : call.arguments.keywords) {
     set_entry(named, Value::string(name), value);
+  }
   const Value values = named.empty() ? Value::list(call.arguments.positional, Flavor::tuple)
                                      : Value::dict(std::move(named));
   return Value::string(format_percent(text_of(call), values));

@@ -35,8 +35,9 @@ Value follow(Sandbox& sandbox, Value item, const Value& path, const Value& fallb
 
 List follow_each(const Call& call, const Value& path, const Value& fallback = {}) {
   List values = items(call);
-  for (Value& value : values)
+  for (Value& value : values) {
     value = call.sandbox.made(follow(call.sandbox, value, path, fallback));
+  }
   return values;
 }
 
@@ -52,8 +53,9 @@ Value::Dict keyed(Sandbox& sandbox, const List& values, const Value& paths, cons
     List key;
     for (const Value& path : each_path.as_list()) {
       Value part = follow(sandbox, value, path, fallback);
-      if (part.is(Type::string) && !is_true(exact_case))
+      if (part.is(Type::string) && !is_true(exact_case)) {
         part = Value::string(lower(part.as_string()));
+      }
       key.push_back(sandbox.made(std::move(part)));
     }
     pairs.emplace_back(Value::list(std::move(key)), value);

@@ -86,8 +86,9 @@ class Renderer : Evaluator {
       case Kind::generation: {
         const size_t begin = output_.text.size();
         run(statement.blocks[0], inside(scope));
-        if (begin < output_.text.size())
+        if (begin < output_.text.size()) {
           output_.generations.push_back({begin, output_.text.size()});
+        }
         break;
       }
     }
@@ -169,8 +170,9 @@ class Renderer : Evaluator {
       bind(parameters, arguments, *inner);
       if (statement.takes_extra_arguments) {
         Value::Dict named;
-        for (auto& [name, value] : arguments.keywords)
+        for (auto& [name, value] : arguments.keywords) {
           named.emplace_back(Value::string(name), value);
+        }
         inner->set("kwargs", sandbox().made(Value::dict(std::move(named))));
         inner->set("varargs", sandbox().made(Value::list(arguments.positional, Flavor::tuple)));
       } else if (!arguments.positional.empty() || !arguments.keywords.empty()) {

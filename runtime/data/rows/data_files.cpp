@@ -53,8 +53,9 @@ Paths expand(const std::string& pattern) {
 }  // namespace
 
 std::optional<fs::path> similar_path(const fs::path& path) {
-  if (!path.has_filename())
+  if (!path.has_filename()) {
     return path.has_relative_path() ? similar_path(path.parent_path()) : std::nullopt;
+  }
   std::vector<std::string> siblings;
   std::error_code ignored;
   for (const auto& entry :

@@ -34,8 +34,9 @@ void refuse_other_models(const Component& json) {
   const std::string type = json.text_or("type", json.has("merges") ? "BPE" : "without merges");
   if (type != "BPE") json.refuse_unsupported(type);
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!json.text_or(affix, "").empty())
+    if (!json.text_or(affix, "").empty()) {
       json.refuse_unsupported(fmt::format("BPE with {}", affix));
+    }
   }
   if (json.has("dropout") && json.field("dropout", Value::Type::real).as_real() != 0) {
     json.refuse_unsupported("BPE with dropout");
@@ -77,8 +78,9 @@ void Bpe::read_merges(const Value::List& merges) {
     const auto [left, right] = read_pair(merges[rank], rank);
     const uint64_t pair = join_halves(require(left), require(right));
     merges_[slot_of(pair)] = {pair, rank, require(joined.assign(left).append(right))};
-    if (right.starts_with(meta_space) && !left.ends_with(meta_space))
+    if (right.starts_with(meta_space) && !left.ends_with(meta_space)) {
       words_begin_at_spaces_ = false;
+    }
   }
 }
 

@@ -45,8 +45,9 @@ TEST_CASE("a shard holds the values as they were when it was detached") {
 
 TEST_CASE("pruning keeps the newest, the best, and anything later") {
   const test::Scratch scratch;
-  for (const int step : {1, 2, 3, 4, 5, 10})
+  for (const int step : {1, 2, 3, 4, 5, 10}) {
     scratch.write(fmt::format("checkpoint-{}/file", step), "");
+  }
   scratch.write("checkpoint-mine/file", "");
   prune_checkpoints(scratch.path(), 5, 3, 2);
   CHECK(checkpoint_steps(scratch.path()) == std::vector<int64_t>{10, 5, 4, 2});

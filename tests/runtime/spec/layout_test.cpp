@@ -43,8 +43,9 @@ TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   const MeshShape mesh{.shard = GENERATE(1, 2, 3, 7), .tensor = GENERATE(1, 2, 3)};
   const ModelShape model = decoder_shape(awkward);
   std::map<std::string, std::vector<int>> holders;
-  for (const TensorShape& tensor : model.tensors())
+  for (const TensorShape& tensor : model.tensors()) {
     holders[tensor.name].resize(element_count(tensor.shape));
+  }
 
   for (int64_t rank = 0; rank < mesh.world_size(); ++rank) {
     const MeshPoint point = mesh.point_of(rank);
