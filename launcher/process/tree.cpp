@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cctype>
 #include <chrono>
 #include <csignal>
@@ -21,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kill_patience = 10s;
-constexpr size_t deepest_wrapper = 8;
+constexpr size_t most_wrapped = 32;
 
 struct Status {
   char state = 0;
@@ -41,6 +42,32 @@ std::optional<Status> read_status(pid_t pid) {
   for (int field = 6; field < 20; ++field) fields >> skipped;
   fields >> status.threads;
   return fields ? std::optional(status) : std::nullopt;
+}
+
+// A process with several threads is a program in its own right, and no wrapper.
+void add_wrapped(pid_t pid, std::vector<pid_t>& found) {
+  if (read_status(pid).value_or(Status{}).threads != 1) return;
+  std::istringstream children(
+      read_kernel_file(fmt::format("/proc/{0}/task/{0}/children", pid)).value_or(""));
+  for (pid_t child = 0; found.size() < most_wrapped && children >> child;) found.push_back(child);
+}
+
+// True also where the kernel does not tell.
+bool is_in_mask(pid_t pid, std::initializer_list<std::string_view> labels, int signal) {
+  const std::string status = read_kernel_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  return std::ranges::any_of(labels, [&](std::string_view label) {
+    const size_t found = status.find(label);
+    if (found == std::string::npos) return true;
+    const uint64_t mask = std::strtoull(status.c_str() + found + label.size(), nullptr, 16);
+    return (mask >> (signal - 1) & 1) != 0;
+  });
+}
+
+bool handles_signal(pid_t pid, int signal) {
+  if (is_in_mask(pid, {"SigCgt:", "SigBlk:"}, signal)) return true;
+  // While a thread is in sigwait(), the kernel shows the awaited signals as unblocked.
+  const std::string wait = read_kernel_file(fmt::format("/proc/{}/wchan", pid)).value_or("");
+  return wait.find("sigtimedwait") != std::string::npos;
 }
 
 }  // namespace
@@ -75,35 +102,30 @@ void kill_descendants() {
 }
 
 std::vector<pid_t> through_wrappers(pid_t pid) {
-  std::vector<pid_t> chain = {pid};
-  while (chain.size() < deepest_wrapper &&
-         read_status(chain.back()).value_or(Status{}).threads == 1) {
-    std::istringstream children(
-        read_kernel_file(fmt::format("/proc/{0}/task/{0}/children", chain.back())).value_or(""));
-    pid_t child = 0;
-    pid_t second = 0;
-    if (!(children >> child) || children >> second) break;
-    chain.push_back(child);
-  }
-  return chain;
+  std::vector<pid_t> found = {pid};
+  for (size_t index = 0; index < found.size(); ++index) add_wrapped(found[index], found);
+  return found;
 }
 
 bool is_stopped(pid_t pid) {
   return read_status(pid).value_or(Status{}).state == 'T';
 }
 
-bool handles_signal(pid_t pid, int signal) {
-  const auto status = read_kernel_file(fmt::format("/proc/{}/status", pid));
-  if (!status) return true;
-  for (const std::string_view label : {"SigCgt:", "SigBlk:", "SigIgn:"}) {
-    const size_t found = status->find(label);
-    if (found == std::string::npos) return true;
-    const uint64_t mask = std::strtoull(status->c_str() + found + label.size(), nullptr, 16);
-    if ((mask >> (signal - 1) & 1) != 0) return true;
+bool ignores_signal(pid_t pid, int signal) {
+  return is_in_mask(pid, {"SigIgn:"}, signal);
+}
+
+std::vector<pid_t> find_handlers(pid_t pid, int signal) {
+  std::vector<pid_t> handlers;
+  std::vector<pid_t> found = {pid};
+  for (size_t index = 0; index < found.size(); ++index) {
+    if (handles_signal(found[index], signal)) {
+      handlers.push_back(found[index]);
+    } else {
+      add_wrapped(found[index], found);
+    }
   }
-  // While a thread is in sigwait(), the kernel shows the awaited signals as unblocked.
-  const std::string wait = read_kernel_file(fmt::format("/proc/{}/wchan", pid)).value_or("");
-  return wait.find("sigtimedwait") != std::string::npos;
+  return handlers;
 }
 
 }  // namespace xlaunch

@@ -19,13 +19,15 @@ std::vector<Descendant> find_descendants();
 // Kills and reaps all descendants, giving up on those that are stuck in the kernel.
 void kill_descendants();
 
-// `pid`, then its only child if it is a wrapper such as `sh run.sh`, and so on.
+// `pid`, then its children if it is a wrapper such as `sh run.sh`, and so on.
 std::vector<pid_t> through_wrappers(pid_t pid);
 
 // By SIGSTOP or its like; not by a debugger.
 bool is_stopped(pid_t pid);
 
-// Whether the process would live through `signal`.
-bool handles_signal(pid_t pid, int signal);
+bool ignores_signal(pid_t pid, int signal);
+
+// `pid` if it catches or awaits `signal`, or else the outermost that do among those it wraps.
+std::vector<pid_t> find_handlers(pid_t pid, int signal);
 
 }  // namespace xlaunch

@@ -173,7 +173,10 @@ void Workers::signal(const action::Signal& order) {
   }
   if (!has_children()) return;
   for (const Descendant& descendant : find_descendants()) {
-    if (order.target == Target::everything || !signalled_groups_.contains(descendant.group)) {
+    const auto sent = signalled_groups_.find(descendant.group);
+    // A shell's background jobs ignore SIGINT, and so have not been asked to stop yet.
+    if (order.target == Target::everything || sent == signalled_groups_.end() ||
+        (order.signal == SIGTERM && ignores_signal(descendant.pid, sent->second))) {
       send(descendant.pid, order.signal);
     }
   }
@@ -188,7 +191,7 @@ void Workers::signal_group(const Worker& worker, int signal) {
     for (const pid_t pid : through_wrappers(worker.pid))
       ::prlimit(pid, RLIMIT_CORE, &none, nullptr);
   }
-  signalled_groups_.insert(worker.pid);
+  signalled_groups_[worker.pid] = signal;
   send(-worker.pid, signal);
 }
 
@@ -196,12 +199,9 @@ std::vector<int> Workers::forward(int signal) {
   std::vector<int> spared;
   for (const Worker& worker : workers_) {
     if (!worker.alive) continue;
-    const std::vector<pid_t> chain = through_wrappers(worker.pid);
-    const auto handler =
-        std::ranges::find_if(chain, [&](pid_t pid) { return handles_signal(pid, signal); });
-    if (handler != chain.end()) {
-      ::kill(*handler, signal);
-    } else {
+    const std::vector<pid_t> handlers = find_handlers(worker.pid, signal);
+    for (const pid_t handler : handlers) ::kill(handler, signal);
+    if (handlers.empty() && !ignores_signal(worker.pid, signal)) {
       spared.push_back(placement_.first_rank + worker.local_rank);
     }
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "env/cgroup.h"
@@ -62,7 +62,8 @@ class Workers {
   AttemptLogs logs_;
   std::deque<Worker> workers_;
   Watchdog watchdog_;
-  std::set<pid_t> signalled_groups_;
+  // The last signal sent to each.
+  std::map<pid_t, int> signalled_groups_;
   bool has_killed_ = false;
   int64_t oom_kills_ = Cgroup().oom_kills();
 };

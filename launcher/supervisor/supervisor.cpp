@@ -229,8 +229,9 @@ void Supervisor::settle() {
 }
 
 void Supervisor::sweep() {
-  actions_.emplace_back(
-      action::Signal{SIGTERM, signal_ == SIGTERM ? Target::strays : Target::everything});
+  // A program may still be saving after the signal has killed its wrapper.
+  const bool were_asked = patient_ || signal_ == SIGTERM;
+  actions_.emplace_back(action::Signal{SIGTERM, were_asked ? Target::strays : Target::everything});
   if (!patient_) deadline_ = now_ + std::min(stray_grace, rules_.shutdown_timeout);
   enter(Phase::sweeping, std::min(stray_grace, deadline_ - now_));
 }

@@ -71,6 +71,35 @@ def test_a_wrapped_program_gets_the_shutdown_timeout_to_save(lab):
     assert "saved" in job.finish(143).out
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
+def test_a_program_may_save_on_a_signal_that_kills_its_wrapper(lab, name):
+    save = lab.write(
+        "save.py",
+        f"""import os, signal, time
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.{name}, signal.SIGTERM])
+print("up", flush=True)
+signal.sigwait([signal.{name}])
+while not os.path.exists("go"):
+    time.sleep(0.01)
+print("also got", *signal.sigpending(), "and saved")
+""",
+    )
+    # The helper ignores the signal, as a shell's background jobs do SIGINT.
+    helper = lab.script("trap '' INT USR1; trap 'echo swept; exit' TERM; echo up; await never")
+    wrapper = lab.write(
+        "wrapper.py",
+        f"""import signal, subprocess, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+subprocess.Popen([sys.executable, "{save}"])
+subprocess.run(["{helper}"])
+""",
+    )
+    job = lab.start(f"--signals_to_handle={name}", wrapper).expect("up", 2)
+    job.send(signal.Signals[name]).expect("swept")
+    lab.write("go", "")
+    assert "also got and saved" in job.finish(128 + signal.Signals[name]).out
+
+
 def test_a_stubborn_worker_is_killed_after_the_timeout_or_a_second_interrupt(lab):
     script = lab.script("trap '' TERM INT; echo up; exec sleep 600")
     job = lab.start("--shutdown-timeout=0.2", script).expect("up").send(signal.SIGTERM)
@@ -86,6 +115,23 @@ def test_user_signals_reach_those_that_handle_them_and_end_nothing(lab):
     job.send(signal.SIGUSR1).expect("[rank0]: one").expect("SIGUSR1 was not passed to rank 1")
     job.send(signal.SIGUSR2).expect("[rank0]: two")
     assert "failure" not in job.send(signal.SIGTERM).finish(143).err
+
+
+@pytest.mark.parametrize("wrapper", ["{} | tee log", "trap '' USR1; {}; true"])
+def test_user_signals_reach_a_program_behind_its_wrapper(lab, wrapper):
+    handler = lab.write(
+        "handler.py",
+        """import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b"heard"))
+os.write(1, b"up")
+while not os.path.exists("end"):
+    time.sleep(0.01)
+""",
+    )
+    job = lab.start(lab.script(wrapper.format(f"python {handler}"))).expect("up")
+    job.send(signal.SIGUSR1).expect("heard")
+    lab.write("end", "")
+    assert "not passed" not in job.finish().err
 
 
 def test_nohup_holds_for_the_launcher_and_its_workers(lab):
@@ -146,9 +192,10 @@ def test_error_json_names_the_cause_and_is_left_for_an_outer_launcher(lab):
     }
 
 
-def test_a_stopped_program_is_found_behind_its_wrapper(lab):
+@pytest.mark.parametrize("rest", ["; true", " | tee log"])
+def test_a_stopped_program_is_found_behind_its_wrapper(lab, rest):
     inner = lab.script("[ $RANK = 1 ] && kill -STOP $$; exec sleep 600")
-    job = lab.run(TWO, "--hang_timeout=0.5", lab.script(f"{inner}; true"), status=137)
+    job = lab.run(TWO, "--hang_timeout=0.5", lab.script(f"{inner}{rest}"), status=137)
     assert "first failure: rank 1 " in job.err
     assert "has been stopped by a signal" in job.err
 
