@@ -33,8 +33,12 @@ std::string whereabouts(const Pulse& pulse) {
 Watchdog::Finding Watchdog::observe(const std::vector<Sample>& samples, Seconds elapsed) {
   // If the launcher was itself suspended, so most likely were the workers.
   elapsed = std::min(elapsed, options_.monitor_interval + Seconds(1));
+  // A worker that waits for its reader holds up its peers, and a script's touch cannot say so.
+  const bool is_reader_slow = std::ranges::any_of(samples, &Sample::held_back);
   for (size_t index = 0; index < workers_.size(); ++index) {
-    update(workers_[index], samples.at(index), elapsed);
+    Sample sample = samples.at(index);
+    sample.held_back = is_reader_slow;
+    update(workers_[index], sample, elapsed);
   }
   Finding finding{.hang = find_hang(), .stall = find_stall()};
   for (size_t index = 0; index < workers_.size(); ++index) {

@@ -52,6 +52,15 @@ TEST_CASE("a stuck rank is named with its phase, against one that waits for it")
   CHECK(ward.finding.waiting == std::vector{0});
 }
 
+TEST_CASE("a script is not stuck while its peer waits for a slow reader") {
+  Ward ward({.hang_timeout = Seconds(5)});
+  for (auto& sample : ward.samples) sample.pulse.beats = 1;
+  ward.samples[0].held_back = true;
+  CHECK(ward.pass(5000));
+  ward.samples[0].held_back = false;
+  CHECK_FALSE(ward.pass(10));
+}
+
 TEST_CASE("the limit grows with the step time") {
   Ward ward;
   ward.train(3, 100);
