@@ -262,6 +262,10 @@ LaunchOptions resolve_launch_options(const Settings& flags) {
 
   read_modes(settings, options);
   if (!options.cpu) options.gpus = choose_gpus(settings);
+  const Setting* gpu_ids = find_setting(settings, "gpu_ids");
+  if (options.cpu && gpu_ids != nullptr && gpu_ids->origin == Setting::Origin::flag) {
+    notice("{} has no effect on the CPU", gpu_ids->quoted());
+  }
   options.rendezvous = resolve_rendezvous_options(settings);
   options.local_workers = count_local_workers(settings, options);
   options.logs = read_logs(settings);

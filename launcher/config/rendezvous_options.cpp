@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <random>
 
 #include "env/error.h"
@@ -165,9 +166,16 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
   RendezvousOptions options;
   const Setting* nnodes = find_setting(settings, "nnodes");
   if (nnodes != nullptr) read_node_count(*nnodes, options);
-  if (is_switched_on(settings, "standalone")) {
+  const bool standalone = is_switched_on(settings, "standalone");
+  const Setting* address = find_setting(settings, "local_addr");
+  if (address != nullptr && (standalone || options.max_nodes == 1)) {
+    notice("{} is not used: a job of one node meets nobody", address->quoted());
+  }
+  if (standalone) {
     if (options.min_nodes > 1) nnodes->reject("contradicts --standalone; drop one");
-    for (const char* name : {"rdzv_backend", "rdzv_endpoint", "rdzv_id", "master_port"}) {
+    if (options.max_nodes > 1) notice("--standalone overrides {}", nnodes->quoted());
+    for (const char* name : {"rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "node_rank",
+                             "master_addr", "master_port"}) {
       const Setting* unused = find_setting(settings, name);
       if (unused != nullptr) notice("--standalone overrides {}", unused->quoted());
     }
@@ -189,9 +197,7 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
   read_node_rank(settings, options);
   read_endpoints(settings, options);
   if (const Setting* conf = find_setting(settings, "rdzv_conf")) read_conf(*conf, options);
-  if (const Setting* address = find_setting(settings, "local_addr")) {
-    options.local_addr = checked_host(address->value, *address);
-  }
+  if (address != nullptr) options.local_addr = checked_host(address->value, *address);
   if (const Setting* id = find_setting(settings, "rdzv_id")) {
     if (id->value.size() > longest_name) id->reject("is too long; use at most 255 bytes");
     options.run_id = id->value;
@@ -199,6 +205,12 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
     options.run_id = random_id();
   }
   options.token = read_token(settings);
+  // As after `XLAUNCH_JOB_TOKEN=$(cat missing)`.
+  if (options.token.empty() && !options.standalone() &&
+      std::getenv(job_token_variable) != nullptr) {
+    refuse("{} is set but empty, which would let anyone join; give it a secret, or unset it",
+           job_token_variable);
+  }
   return options;
 }
 

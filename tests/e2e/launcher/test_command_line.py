@@ -55,6 +55,28 @@ def test_bad_commands_get_one_line(lab, arguments, message):
     assert "hunter2" not in job.err
 
 
+def test_a_blank_token_is_refused_rather_than_leaving_the_job_open(lab):
+    job = lab.run("--nnodes=2", "--dry_run", "true", status=2, env={"XLAUNCH_JOB_TOKEN": ""})
+    assert "XLAUNCH_JOB_TOKEN is set but empty" in job.err
+    lab.run("true", env={"XLAUNCH_JOB_TOKEN": ""})
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--standalone", "--master_addr=127.0.0.2"], "--standalone overrides --master_addr"),
+        (["--standalone", "--node_rank=1"], "--standalone overrides --node_rank"),
+        (["--standalone", "--rdzv_conf=timeout=1"], "--standalone overrides --rdzv_conf"),
+        (["--standalone", "--nnodes=1:4"], "--standalone overrides --nnodes"),
+        (["--standalone", "--local_addr=127.0.0.2"], "--local_addr=127.0.0.2 is not used"),
+        (["--local_addr=127.0.0.2"], "--local_addr=127.0.0.2 is not used"),
+        (["--cpu", "--gpu_ids=0"], "--gpu_ids=0 has no effect on the CPU"),
+    ],
+)
+def test_a_flag_without_effect_is_named(lab, flags, message):
+    assert message in lab.run(*flags, "true").err
+
+
 def test_a_program_that_cannot_be_executed_is_not_restarted(lab):
     lab.write("tool", "#!/no/such/shell\n").chmod(0o755)
     job = lab.run("--quiet", "--nproc-per-node=2", "--max-restarts=3", "./tool", status=2)
