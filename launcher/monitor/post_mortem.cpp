@@ -17,6 +17,7 @@ namespace xlaunch {
 namespace {
 
 constexpr size_t most_lines = 12;
+constexpr size_t most_exception_lines = 1000;
 constexpr size_t longest_line_bytes = 400;
 constexpr size_t longest_message_bytes = 2000;
 constexpr size_t longest_callstack_bytes = 8000;
@@ -61,7 +62,9 @@ std::string last_exception(const std::string& lines) {
   int lines_after = 0;
   bool in_frames = false;
   std::istringstream stream(lines);
-  for (std::string line; std::getline(stream, line); ++lines_after) {
+  for (std::string line; std::getline(stream, line);) {
+    // An exception's own text may be long: a list of tensors, or a C++ stack.
+    if (!line.starts_with(' ') && !line.starts_with("frame #")) ++lines_after;
     if (line.starts_with("  File \"")) in_frames = true;
     if (!in_frames || line.starts_with(' ')) continue;
     // A stack that faulthandler prints has frames too, but no exception after them.
@@ -70,7 +73,7 @@ std::string last_exception(const std::string& lines) {
     lines_after = 0;
     in_frames = false;
   }
-  return lines_after <= 6 ? exception : "";
+  return lines_after <= 5 ? exception : "";
 }
 
 void read_error_file(const fs::path& path, Failure& failure) {
@@ -93,11 +96,9 @@ void read_error_file(const fs::path& path, Failure& failure) {
   }
 }
 
-}  // namespace
-
-std::string last_lines(std::string_view output) {
+std::string clean_lines(std::string_view output, size_t count) {
   std::deque<std::string> lines;
-  while (!output.empty() && lines.size() < most_lines) {
+  while (!output.empty() && lines.size() < count) {
     const size_t start = output.rfind('\n') + 1;
     std::string_view line = output.substr(start);
     output = output.substr(0, std::max<size_t>(start, 1) - 1);
@@ -109,6 +110,12 @@ std::string last_lines(std::string_view output) {
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
+}  // namespace
+
+std::string last_lines(std::string_view output) {
+  return clean_lines(output, most_lines);
+}
+
 void examine(Failure& failure, const Pulse& pulse, const fs::path& error_file,
              std::string_view standard_error) {
   if (!pulse.failure.empty()) {
@@ -118,7 +125,12 @@ void examine(Failure& failure, const Pulse& pulse, const fs::path& error_file,
   }
   failure.tail = last_lines(standard_error);
   read_error_file(error_file, failure);
-  if (failure.message.empty()) failure.message = last_exception(failure.tail);
+  if (failure.message.empty()) {
+    // Python exits with 1 after an exception. Otherwise a distant traceback is one that was caught.
+    const bool may_have_raised = failure.exit.code == 1;
+    failure.message = last_exception(
+        may_have_raised ? clean_lines(standard_error, most_exception_lines) : failure.tail);
+  }
   // NCCL's watchdog aborts the process; any other signal comes from this worker or from outside.
   if (failure.exit.signal == SIGABRT) {
     failure.caused_by_peer = blames_peer(standard_error);

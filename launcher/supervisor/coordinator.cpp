@@ -297,9 +297,12 @@ void Coordinator::conclude_failure(const Failure& cause) {
   std::vector<int> failed;
   std::vector<int> waiting;
   int64_t step = -1;
+  const Failure* own = nullptr;
   for (const Member& member : job_.members) {
     const Report* report = report_of(member);
     if (report == nullptr) continue;
+    const auto& failure = report->failure;
+    if (own == nullptr && failure && !failure->caused_by_peer && !failure->late) own = &*failure;
     append(failed, report->failed_ranks);
     if (cause.kind == Kind::hung) append(waiting, report->waiting_ranks);
     step = std::max(step, report->step);
@@ -314,7 +317,11 @@ void Coordinator::conclude_failure(const Failure& cause) {
   if (rules_.native && status == refusal_status) {
     return end(status, cause.message.empty() ? summarize(cause, {}, {}) : cause.message);
   }
+  // A loss is noticed late, so there is no telling which of the two came first.
+  const bool is_unclear = cause.kind == Kind::lost && own != nullptr;
+  if (is_unclear) std::erase(failed, own->rank);
   announce(summarize(cause, failed, waiting));
+  if (is_unclear) announce("before that was noticed, " + describe(*own));
   if (cause.kind == Kind::lost && std::ssize(candidates()) >= rules_.min_nodes) {
     return regroup("going on without that node");
   }

@@ -64,6 +64,12 @@ std::string summarize(const Failure& cause, std::vector<int> failed, std::vector
   for (std::string line; std::getline(lines, line);) text += "\n    | " + line;
   if (!cause.log_path.empty()) text += "\n  its whole log: " + cause.log_path;
 
+  if (cause.caused_by_peer) {
+    text +=
+        "\n  that error points to a peer, yet none failed by itself; look for a rank that ended "
+        "early or hangs, or for a network fault";
+  }
+
   std::erase(waiting, cause.rank);
   std::erase_if(failed, [&](int rank) {
     return rank == cause.rank || std::ranges::count(waiting, rank) > 0;

@@ -154,6 +154,17 @@ def test_the_first_failure_is_named_and_gives_the_status(lab):
     assert summary.endswith("failed after it: rank 2\n")
 
 
+@pytest.mark.parametrize("line", ["\tsize mismatch for a.weight", "frame #1: c10::Error"])
+def test_an_exception_of_many_lines_is_named(lab, line):
+    script = lab.write("long.py", f"raise RuntimeError('cannot load' + ('\\n' + {line!r}) * 40)\n")
+    assert "exited with status 1: RuntimeError: cannot load\n" in lab.run(script, status=1).err
+
+
+def test_a_broken_collective_is_not_passed_off_as_the_cause(lab):
+    script = lab.script("[ $RANK = 1 ] && exit 0; echo Connection closed by peer >&2; exit 1")
+    assert "look for a rank that ended early" in lab.run(TWO, script, status=1).err
+
+
 def test_an_out_of_memory_kill_is_told_from_another_sigkill(lab):
     assert "sent by another process" in lab.run(lab.script("kill -9 $$"), status=137).err
 

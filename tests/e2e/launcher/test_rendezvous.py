@@ -187,6 +187,17 @@ def test_a_killed_launcher_ends_a_static_job(lab, static, victim):
     assert ["lost the coordinator", "node 1 ("][victim] in jobs[1 - victim].finish(1).err
 
 
+def test_a_failure_is_still_named_if_a_node_is_lost_while_stopping(lab):
+    script = lab.script("""
+        [ $RANK = 0 ] && { await up; exit 42; }
+        trap 'kill -9 $PPID' TERM; touch up; await never""")
+    flags = ["--nnodes=2", f"--master_port={free_port()}"]
+    first = lab.start(*flags, script)
+    lab.run(*flags, "--node_rank=1", script, status=137)
+    assert "was lost" in first.finish(1).err
+    assert "exited with status 42" in first.err.partition("before that was noticed, rank 0 ")[2]
+
+
 def test_a_static_job_waits_for_a_lost_nodes_replacement(lab, static):
     script = lab.script(f"{SHOW}; [ $TORCHELASTIC_RESTART_COUNT = 1 ] || exec sleep 600")
     first, second = (static(rank, "--max-restarts=1", script) for rank in (0, 1))
