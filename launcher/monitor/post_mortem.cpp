@@ -68,8 +68,9 @@ std::string last_exception(const std::string& lines) {
     if (line.starts_with("  File \"")) in_frames = true;
     if (!in_frames || line.starts_with(' ')) continue;
     // A stack that faulthandler prints has frames too, but no exception after them.
-    if (!line.starts_with("Extension modules") && line.find("hread 0x") == line.npos)
+    if (!line.starts_with("Extension modules") && line.find("hread 0x") == line.npos) {
       exception = line;
+    }
     lines_after = 0;
     in_frames = false;
   }

@@ -205,8 +205,9 @@ void Coordinator::watch() {
   note_lost_members();
   for (const Member& member : job_.members) {
     const Report* report = report_of(member);
-    if (report != nullptr && report->interrupt != 0)
+    if (report != nullptr && report->interrupt != 0) {
       return stop(Cause::interrupt, report->interrupt);
+    }
   }
   if (cause_) return stop(cause_->caused_by_peer ? Cause::suspicion : Cause::failure);
   if (all_members([](const Report& report) { return report.activity == Activity::finished; })) {
@@ -244,8 +245,9 @@ void Coordinator::stop(Cause cause, int signal) {
 void Coordinator::conclude() {
   note_lost_members();
   if (job_.cause == Cause::suspicion && cause_ && !cause_->caused_by_peer) stop(Cause::failure);
-  if (!all_members([](const Report& report) { return report.activity != Activity::running; }))
+  if (!all_members([](const Report& report) { return report.activity != Activity::running; })) {
     return;
+  }
 
   const bool none_lost = !cause_ || cause_->kind != Kind::lost;
   if (none_lost &&
