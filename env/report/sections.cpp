@@ -72,8 +72,9 @@ std::string mask_secrets(std::string_view name, std::string value) {
     const size_t begin = scheme < at ? scheme + 3 : 0;
     value.replace(begin, at - begin, "***");
   }
-  if (const size_t query = value.find('?', value.find("://")); query != std::string::npos)
+  if (const size_t query = value.find('?', value.find("://")); query != std::string::npos) {
     value.replace(query + 1, std::string::npos, "***");
+  }
   return value;
 }
 

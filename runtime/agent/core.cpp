@@ -25,7 +25,7 @@ std::atomic<bool> save_requested = false;
 
 void on_signal(int number) {
   if (number == SIGUSR1) save_requested = true;
-  if (number == SIGTERM || number == SIGINT) stop_signal = number;
+  if (number == SIGTERM || number == SIGINT || number == SIGHUP) stop_signal = number;
 }
 
 void catch_signals(std::initializer_list<int> numbers) {
@@ -106,7 +106,13 @@ int Agent::Core::own_stop_signal() const {
 
 void Agent::Core::catch_stop_signals() {
   static std::once_flag catching;
-  std::call_once(catching, [] { catch_signals({SIGTERM, SIGINT}); });
+  std::call_once(catching, [] {
+    catch_signals({SIGTERM, SIGINT});
+    // A closed terminal is a stop too, except under nohup.
+    struct sigaction hangup{};
+    ::sigaction(SIGHUP, nullptr, &hangup);
+    if (hangup.sa_handler == SIG_DFL) catch_signals({SIGHUP});
+  });
 }
 
 Requests Agent::Core::poll_requests() {

@@ -26,8 +26,9 @@ inline Character at(std::string_view text, size_t offset) {
 }
 
 inline Character before(std::string_view text, size_t offset) {
-  do --offset;
-  while (is_continuation(text[offset]));
+  do {
+    --offset;
+  } while (is_continuation(text[offset]));
   return at(text, offset);
 }
 

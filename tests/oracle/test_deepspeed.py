@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from support.training import Job
 
 
@@ -21,14 +20,22 @@ def deepspeed():
     ("name", "arguments", "theirs"),
     [
         ("WarmupLR", {"warmup_min_lr": 1e-3}, {}),
-        ("WarmupDecayLR", {"warmup_type": "linear"}, {"total_num_steps": 13, "warmup_max_lr": 1e-2}),
+        (
+            "WarmupDecayLR",
+            {"warmup_type": "linear"},
+            {"total_num_steps": 13, "warmup_max_lr": 1e-2},
+        ),
         ("WarmupCosineLR", {"warmup_min_ratio": 0.1}, {"total_num_steps": 13}),
     ],
 )
 def test_schedules_match(deepspeed, tmp_path, name, arguments, theirs):
-    run = Job(tmp_path).run(max_steps=13, warmup_steps=4, lr_scheduler_type=name, lr_scheduler_kwargs=arguments)
+    run = Job(tmp_path).run(
+        max_steps=13, warmup_steps=4, lr_scheduler_type=name, lr_scheduler_kwargs=arguments
+    )
     optimizer = torch.optim.SGD([torch.zeros(1)], lr=1e-2)
-    schedule = getattr(deepspeed.runtime.lr_schedules, name)(optimizer, warmup_num_steps=4, **arguments, **theirs)
+    schedule = getattr(deepspeed.runtime.lr_schedules, name)(
+        optimizer, warmup_num_steps=4, **arguments, **theirs
+    )
     expected = []
     for _ in range(13):
         expected.append(optimizer.param_groups[0]["lr"])

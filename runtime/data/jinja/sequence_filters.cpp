@@ -116,8 +116,9 @@ Value group_by(const Call& call) {
   List groups;
   for (auto first = pairs.begin(), end = first; first != pairs.end(); first = end) {
     List members;
-    do members.push_back(end++->second);
-    while (end != pairs.end() && are_equal(end->first, first->first));
+    do {
+      members.push_back(end++->second);
+    } while (end != pairs.end() && are_equal(end->first, first->first));
     const Value grouper = follow(call.sandbox, first->second, call[0], call[1]);
     groups.push_back(Value::list({grouper, Value::list(std::move(members))}, Flavor::tuple));
   }

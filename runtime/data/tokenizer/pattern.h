@@ -34,8 +34,9 @@ void for_each_match(const Pattern& pattern, std::string_view text, Visit visit) 
     const std::optional<Match> match = pattern(text, from);
     if (!match) return;
     if (match->begin == match->end && match->end == last_end) {
-      do ++from;
-      while (from < text.size() && (text[from] & 0xC0) == 0x80);
+      do {
+        ++from;
+      } while (from < text.size() && (text[from] & 0xC0) == 0x80);
       continue;
     }
     visit(*match);

@@ -278,3 +278,13 @@ def test_a_short_soak_ends_bit_identical():
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "8 kills" in result.stdout
+
+
+def test_a_closed_terminal_saves_too(tmp_path):
+    # The tests themselves may run under nohup.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    with Job(tmp_path, **ENDLESS).start(2) as (launcher, run):
+        signal.signal(signal.SIGHUP, inherited)
+        reach(run, 1)
+        launcher.send_signal(signal.SIGHUP)
+    assert (run.status, run.checkpoints) == (129, [run.summary["step"]])
