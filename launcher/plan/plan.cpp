@@ -4,6 +4,7 @@
 
 #include "runtime/spec/batches.h"
 #include "runtime/spec/model_shape.h"
+#include "runtime/spec/output_folder.h"
 #include "runtime/spec/unit_layout.h"
 
 namespace xlaunch {
@@ -65,10 +66,11 @@ Plan make_plan(Situation situation) {
   const DataSize data = given.size_of_data();
   const int64_t data_ranks = check_mesh(job, given.world_size()).data_ranks();
 
-  // A checkpoint's global batch outlasts the numbers that it came from.
-  plan.global_batch = job.batch.global && !job.output.resume.empty()
-                          ? *job.batch.global
-                          : global_batch_size(job, data_ranks);
+  // On resuming, a given global batch need not be the product of the other numbers.
+  const bool resumes = job.output.resume == "auto" ? !checkpoint_steps(job.output.folder).empty()
+                                                   : !job.output.resume.empty();
+  plan.global_batch =
+      resumes && job.batch.global ? *job.batch.global : global_batch_size(job, data_ranks);
   if (job.batch.max_steps > 0) {
     plan.steps = job.batch.max_steps;
   } else if (given.data) {

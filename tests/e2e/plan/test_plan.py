@@ -164,6 +164,11 @@ def test_the_quick_start_has_a_plan_too(planner):
     assert not (planner.folder / "runs").exists()
 
 
+def test_batch_numbers_must_hold_when_there_is_nothing_to_resume(planner):
+    flags = f"{SHORT} --gradient_accumulation_steps 2 --global_batch_size 3"
+    assert "contradicts" in planner.refusal(flags, "--resume_from_checkpoint auto")
+
+
 def test_a_recipe_may_name_the_device(planner):
     planner.write("job.yaml", "assume_device: RTX 3090")
     assert planner.plan("job.yaml", device=None)["available_bytes"] == 24 * GIB
