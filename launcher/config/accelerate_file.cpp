@@ -99,8 +99,9 @@ class Reader {
       if (!value[index].IsScalar()) refuse("{} holds a nested list; give plain values", source_);
       items.push_back(value[index].Scalar());
     }
-    if (value.IsMap())
+    if (value.IsMap()) {
       refuse("{} holds a section where a value belongs; check the indent", source_);
+    }
     const std::string text = fmt::format("{}", fmt::join(items, ","));
     if (!text.empty()) settings_[name] = {text, source_, Setting::Origin::file};
   }

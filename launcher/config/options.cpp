@@ -186,6 +186,29 @@ LogOptions read_logs(const Settings& settings) {
   return logs;
 }
 
+// Filters that would hide or collect other than what the user expects.
+void check_log_filters(const Settings& settings, const LaunchOptions& options) {
+  const LogOptions& logs = options.logs;
+  if (options.rendezvous.standalone() && !logs.ranks_filter.empty() &&
+      *logs.ranks_filter.rbegin() >= options.local_workers) {
+    notice("{} names a rank that this job of {} does not have",
+           settings.at("ranks_filter").quoted(), options.local_workers);
+  }
+  for (const auto& [name, stream] :
+       {std::pair{"duplicate_stdout_filters", 1}, {"duplicate_stderr_filters", 2}}) {
+    const Setting* filters = find_setting(settings, name);
+    // Without any --tee, the filters see every stream.
+    if (filters == nullptr || !logs.tee.any()) continue;
+    bool is_teed = false;
+    for (int rank = 0; rank < options.local_workers; ++rank)
+      is_teed |= (logs.tee.of(rank) & stream) != 0;
+    if (!is_teed || logs.folder == "/dev/null") {
+      notice("{} has no effect: it needs that stream in --tee, and a folder for the logs",
+             filters->quoted());
+    }
+  }
+}
+
 std::set<int> read_stop_signals(const Setting& list) {
   std::set<int> signals;
   for (const std::string& name : split_list(list.value)) {
@@ -269,6 +292,7 @@ LaunchOptions resolve_launch_options(const Settings& flags) {
   options.rendezvous = resolve_rendezvous_options(settings);
   options.local_workers = count_local_workers(settings, options);
   options.logs = read_logs(settings);
+  check_log_filters(settings, options);
   read_supervision(settings, options);
   read_placement(settings, options);
   if (const Setting* role = find_setting(settings, "role")) options.role = role->value;

@@ -77,6 +77,8 @@ Program resolve_program(const Arguments& command, const Settings& given) {
     refuse("--module and --{} exclude each other; give one", run_path ? "run_path" : "no_python");
   }
 
+  if (run_path && is_switched_on(given, "no_python")) notice("--run_path overrides --no_python");
+
   Program program;
   if (module) {
     program.argv = {find_python(), "-u", "-m", name};

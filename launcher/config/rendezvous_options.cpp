@@ -79,8 +79,9 @@ void read_endpoints(const Settings& settings, RendezvousOptions& options) {
     }
     // Here the endpoint was for launchers to meet at, and there is only one.
     if (options.standalone() && options.backend == Backend::elastic) {
-      if (options.endpoints.front().port != 0)
+      if (options.endpoints.front().port != 0) {
         notice("{} is not used: a job of one node meets nobody", endpoint->quoted());
+      }
       options.endpoints = {{"127.0.0.1", 0}};
     }
   }
@@ -100,7 +101,8 @@ void read_conf_entry(const std::string& key, const Setting& value, RendezvousOpt
       {"keep_alive_interval", &options.keep_alive_interval}};
   if (const auto duration = durations.find(key); duration != durations.end()) {
     *duration->second = value.to_seconds();
-    if (options.keep_alive_interval < Seconds(0.05)) value.reject("must be at least 0.05");
+    if (std::min(options.keep_alive_interval, options.join_timeout) < Seconds(0.05))
+      value.reject("must be at least 0.05");
   } else if (key == "keep_alive_max_attempt") {
     options.keep_alive_max_attempt = value.to_int(2, 1000);
   } else if (key == "is_host") {
@@ -175,7 +177,7 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
     if (options.min_nodes > 1) nnodes->reject("contradicts --standalone; drop one");
     if (options.max_nodes > 1) notice("--standalone overrides {}", nnodes->quoted());
     for (const char* name : {"rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "node_rank",
-                             "master_addr", "master_port"}) {
+                             "master_addr", "master_port", "job_token_file"}) {
       const Setting* unused = find_setting(settings, name);
       if (unused != nullptr) notice("--standalone overrides {}", unused->quoted());
     }

@@ -30,8 +30,9 @@ std::optional<Number> parse_number(std::string_view text) {
 
 int Setting::to_int(int lowest, int highest) const {
   const auto number = parse_number<double>(value);
-  if (number && *number >= lowest && *number <= highest && *number == std::floor(*number))
+  if (number && *number >= lowest && *number <= highest && *number == std::floor(*number)) {
     return static_cast<int>(*number);
+  }
   if (highest == std::numeric_limits<int>::max()) {
     reject(fmt::format("must be a whole number from {} up", lowest));
   }

@@ -96,8 +96,9 @@ std::optional<Watchdog::Hang> Watchdog::find_hang() const {
           fmt::format("has been stopped by a signal such as SIGSTOP for {}{}",
                       format_duration(stop_limit), pulse.phase ? ", " + whereabouts(pulse) : "")};
     }
-    if (pulse.waiting || worker.stopped_for > Seconds(0) || worker.since_beat < limit(worker))
+    if (pulse.waiting || worker.stopped_for > Seconds(0) || worker.since_beat < limit(worker)) {
       continue;
+    }
     if (culprit == nullptr || age(worker) > age(*culprit)) culprit = &worker;
   }
   if (culprit == nullptr) return std::nullopt;

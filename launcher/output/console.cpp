@@ -24,8 +24,9 @@ Console::Stream::Stream(int fd, std::string name)
           Destination{std::move(name), Descriptor(::fcntl(fd, F_DUPFD_CLOEXEC, 0))})) {}
 
 Console::Console() : errors_(STDERR_FILENO, "standard error") {
-  if (!is_same_file(STDOUT_FILENO, STDERR_FILENO))
+  if (!is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
     output_.emplace(STDOUT_FILENO, "standard output");
+  }
 }
 
 void Console::announce(std::string_view text) {

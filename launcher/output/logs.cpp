@@ -107,8 +107,9 @@ std::array<Route, 2> AttemptLogs::open_routes(int local_rank) {
       route.stream = index == 0 ? &console_.output() : &console_.errors();
     }
     // torchrun filters only what is teed; without --tee that would be nothing.
-    if (teed || !logs.tee.any())
+    if (teed || !logs.tee.any()) {
       route.patterns = index == 0 ? logs.stdout_filters : logs.stderr_filters;
+    }
     route.raw =
         context_.options.local_workers == 1 && route.prefix.empty() && route.patterns.empty();
     if (folder_.empty()) continue;

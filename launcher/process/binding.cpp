@@ -69,14 +69,16 @@ std::vector<CpuShare> divide_cpus(const Cpus& topology, const std::vector<std::v
   }
   // A scheduler may have granted CPUs that are far from the GPUs.
   if (std::ranges::any_of(shares, &Cpus::empty)) {
-    for (size_t index = 0; index < workers; ++index)
+    for (size_t index = 0; index < workers; ++index) {
       shares[index] = slice(topology, index, workers);
+    }
   }
 
   std::vector<CpuShare> result(workers);
   for (size_t index = 0; index < workers; ++index) {
-    for (const Cpu& cpu : widen(shares[index], topology, binding))
+    for (const Cpu& cpu : widen(shares[index], topology, binding)) {
       result[index].cpus.push_back(cpu.id);
+    }
     auto threads = static_cast<double>(distinct(shares[index], &Cpu::core).size());
     if (quota) threads = std::min(threads, std::floor(*quota / static_cast<double>(workers)));
     result[index].threads = std::max(static_cast<int>(threads), 1);

@@ -79,8 +79,9 @@ std::vector<Descendant> find_descendants() {
     const std::string name = entry.path().filename();
     if (std::isdigit(static_cast<unsigned char>(name.front())) == 0) continue;
     const pid_t pid = std::stoi(name);
-    if (const auto status = read_status(pid))
+    if (const auto status = read_status(pid)) {
       by_parent.emplace(status->parent, Descendant{pid, status->group});
+    }
   }
   std::vector<Descendant> found = {{::getpid()}};
   for (size_t index = 0; index < found.size(); ++index) {

@@ -105,8 +105,9 @@ std::vector<Event> Workers::reap() {
   while ((pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0) {
     const auto worker =
         std::ranges::find_if(workers_, [&](const Worker& w) { return w.alive && w.pid == pid; });
-    if (worker != workers_.end())
+    if (worker != workers_.end()) {
       events.emplace_back(bury(*worker, Exit::from_wait_status(wait_status)));
+    }
   }
   if (pid < 0) events.emplace_back(event::Vacated{});
   return events;
@@ -165,8 +166,9 @@ std::vector<Event> Workers::observe(Seconds elapsed) {
 
 void Workers::signal(const action::Signal& order) {
   if (order.signal == SIGKILL) has_killed_ = true;
-  if (order.target == Target::one_worker)
+  if (order.target == Target::one_worker) {
     return signal_group(workers_.at(order.local_rank), order.signal);
+  }
   if (order.target == Target::workers) {
     for (const Worker& worker : workers_) signal_group(worker, order.signal);
     return;
@@ -188,8 +190,9 @@ void Workers::signal_group(const Worker& worker, int signal) {
   if (signal == SIGABRT) {
     // The stack is all we want; a core file would be as large as the model.
     const rlimit none{};
-    for (const pid_t pid : through_wrappers(worker.pid))
+    for (const pid_t pid : through_wrappers(worker.pid)) {
       ::prlimit(pid, RLIMIT_CORE, &none, nullptr);
+    }
   }
   signalled_groups_[worker.pid] = signal;
   send(-worker.pid, signal);

@@ -102,8 +102,9 @@ class RemoteStore final : public MessageStore {
 
  private:
   void begin(Dialer::Outcome outcome) {
-    if (!outcome.socket)
+    if (!outcome.socket) {
       return lose(outcome.refused ? Kind::absent : Kind::unreachable, outcome.problem);
+    }
     local_address_ = Address::local_of(outcome.socket.get()).host();
     connection_.emplace(
         loop_, std::move(outcome.socket),

@@ -149,8 +149,9 @@ class EtcdStore final : public Store {
   void take_reply(int status, const std::string& body) {
     request_timer_.cancel();
     const Json reply = Json::parse(body, nullptr, /*allow_exceptions=*/false);
-    if (!reply.is_object())
+    if (!reply.is_object()) {
       return lose(Kind::refused, "no etcd of version 3.4 or later answers there");
+    }
     if (status != 200 || reply.contains("error")) {
       const std::string problem = "etcd says " + reply.value("message", Json(status)).dump();
       if (status == 404) return lose(Kind::unreachable, "our lease has run out");
@@ -172,8 +173,9 @@ class EtcdStore final : public Store {
     connection_.reset();
     reply_.clear();
     ++failures_;
-    if (lease_.empty() && failures_ >= options_.endpoints.size())
+    if (lease_.empty() && failures_ >= options_.endpoints.size()) {
       return lose(Kind::absent, problem);
+    }
     // A watch on a member that has died in silence would never hear of it.
     for (Stream& stream : streams_) reopen(stream);
     request_timer_.start(retry_delay, [this] {
@@ -185,8 +187,9 @@ class EtcdStore final : public Store {
     if (++silent_ticks_ > options_.keep_alive_max_attempt) return lose(Kind::unreachable, problem_);
     ticker_.start(options_.keep_alive_interval, [this] { tick(); });
     request("/v3/lease/keepalive", {{"ID", lease_}}, [this](const Json& reply) {
-      if (number_at(reply.at("result"), "TTL") <= 0)
+      if (number_at(reply.at("result"), "TTL") <= 0) {
         return lose(Kind::unreachable, "our lease has run out");
+      }
       silent_ticks_ = 0;
     });
   }

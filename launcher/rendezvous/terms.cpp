@@ -45,8 +45,9 @@ Terms make_terms(const LaunchOptions& options, const Program& program, int max_r
   }
   for (const auto& [name, setting] : options.training) {
     // Nodes may keep their files in different places.
-    if (!name.ends_with("_file") && !name.ends_with("_path"))
+    if (!name.ends_with("_file") && !name.ends_with("_path")) {
       terms["--" + name] = to_lower(setting.value);
+    }
   }
   for (auto& [name, value] : terms) value = abridge(value);
   return terms;

@@ -199,8 +199,9 @@ void Supervisor::handle(const event::TimerFired& /*fired*/) {
 }
 
 void Supervisor::linger() {
-  if (phase_ == Phase::running)
+  if (phase_ == Phase::running) {
     enter(Phase::lingering, rules_.native ? native_linger : python_linger);
+  }
 }
 
 void Supervisor::abort_attempt() {
@@ -257,8 +258,9 @@ void Supervisor::keep_killing() {
 
 void Supervisor::finish_if_due() {
   if (phase_ != Phase::waiting) return;
-  if (report_.leaving && (final_status_ || !awaits_verdict_))
+  if (report_.leaving && (final_status_ || !awaits_verdict_)) {
     return finish(128 + report_.interrupt);
+  }
   if (final_status_) finish(*final_status_);
 }
 

@@ -99,8 +99,9 @@ TEST_CASE("a flag overrides accelerate's file, which remembers its lines") {
 TEST_CASE("accelerate's file reads the same however it was saved") {
   const Scratch scratch;
   std::string utf16 = "\xff\xfe";
-  for (const char c : std::string("distributed_type: NO\r\nnum_processes: 2\r\n"))
+  for (const char c : std::string("distributed_type: NO\r\nnum_processes: 2\r\n")) {
     utf16 += {c, '\0'};
+  }
   for (const std::string& content : std::vector<std::string>{
            "\ufeffdistributed_type: 'NO'  \r\nnum_processes: 2 # two\r\n\r\n",
            "---\ndistributed_type: no\nnum_processes: \"2\"\n...\n",

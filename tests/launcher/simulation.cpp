@@ -113,10 +113,12 @@ void Simulation::spawn(Machine& machine, const Placement& placement) {
     const int rank = placement.first_rank + local_rank;
     const Fate fate = machine.workers[local_rank] = fates_(placement.attempt, rank);
     at(now_ + fate.lifetime, [=, this, &machine] {
-      if (!fate.hangs)
+      if (!fate.hangs) {
         return end_worker(machine, placement.attempt, local_rank, {fate.status}, true);
-      if (machine.placement.attempt != placement.attempt || !machine.workers.contains(local_rank))
+      }
+      if (machine.placement.attempt != placement.attempt || !machine.workers.contains(local_rank)) {
         return;
+      }
       feed(machine, event::Hung{local_rank,
                                 {.kind = Failure::Kind::hung, .rank = rank, .exit = {0, SIGABRT}}});
     });
@@ -125,8 +127,9 @@ void Simulation::spawn(Machine& machine, const Placement& placement) {
 
 void Simulation::signal(Machine& machine, const action::Signal& order) {
   for (const auto& [local_rank, fate] : machine.workers) {
-    if (order.target == Target::strays || (fate.ignores_sigterm && order.signal != SIGKILL))
+    if (order.target == Target::strays || (fate.ignores_sigterm && order.signal != SIGKILL)) {
       continue;
+    }
     if (order.target == Target::one_worker && order.local_rank != local_rank) continue;
     at(now_ + Seconds(0.001 * static_cast<double>(1 + random_() % 50)),
        [=, this, &machine, attempt = machine.placement.attempt] {

@@ -51,8 +51,9 @@ TEST_CASE("a damaged stream never yields more than the limit") {
     bytes[random() % bytes.size()] = static_cast<char>(random());
     Decoder decoder;
     decoder.feed(bytes);
-    if (const auto message = decoder.next(64))
+    if (const auto message = decoder.next(64)) {
       REQUIRE(*encode(*message) == bytes.substr(0, encode(*message)->size()));
+    }
     broken += decoder.is_broken() ? 1 : 0;
   }
   CHECK(broken > 1000);

@@ -70,6 +70,9 @@ def test_a_blank_token_is_refused_rather_than_leaving_the_job_open(lab):
         (["--standalone", "--nnodes=1:4"], "--standalone overrides --nnodes"),
         (["--standalone", "--local_addr=127.0.0.2"], "--local_addr=127.0.0.2 is not used"),
         (["--local_addr=127.0.0.2"], "--local_addr=127.0.0.2 is not used"),
+        (["--standalone", "--job_token_file=token"], "--standalone overrides --job_token_file"),
+        (["--ranks_filter=1"], "--ranks_filter=1 names a rank that this job of 1 does not have"),
+        (["--tee=1", "--duplicate_stderr_filters=x"], "it needs that stream in --tee"),
         (["--cpu", "--gpu_ids=0"], "--gpu_ids=0 has no effect on the CPU"),
     ],
 )

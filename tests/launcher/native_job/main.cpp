@@ -30,8 +30,9 @@ void say(const std::string& line) {
 int work(const std::string& fault) {
   const WorkerEnv env = WorkerEnv::from_environment();
   Heartbeat heartbeat;
-  for (const int signal : {SIGTERM, SIGINT})
+  for (const int signal : {SIGTERM, SIGINT}) {
     std::signal(signal, [](int number) { stop_signal = number; });
+  }
   say(fmt::format("attempt {} at {} as {}", env.attempt, env.master_addr, ::getpid()));
 
   const int64_t last_step = fault == "fail_later" ? 3 + env.attempt : 3;
@@ -40,8 +41,9 @@ int work(const std::string& fault) {
 
   const bool is_culprit = env.rank == env.world_size - 1;
   if (fault == "refuse") return report_failure("rows.jsonl:3: broken", false) ? refusal_status : 99;
-  if (is_culprit && fault.starts_with("fail"))
+  if (is_culprit && fault.starts_with("fail")) {
     return report_failure("the loss is NaN", false) ? 1 : 99;
+  }
   if (is_culprit && fault == "kill_once") ::raise(SIGKILL);
   if (!is_culprit || fault == "deadlock") heartbeat.begin_wait();
   while (stop_signal == 0) {
