@@ -31,8 +31,9 @@ bool take_switch(Arguments& arguments, std::string_view name) {
 }
 
 void print_result(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail_with_errno("cannot write to standard output");
+  }
 }
 
 }  // namespace xlaunch

@@ -26,8 +26,9 @@ int run_config(const Settings& flags, const Arguments& arguments) {
   Settings given = flags;
   const Arguments rest = take_launch_flags(arguments, given);
   const bool asks = rest.empty();
-  if (!asks && rest != Arguments{"default"})
+  if (!asks && rest != Arguments{"default"}) {
     refuse("config does not take {:?}; see `xlaunch config --help`", rest.back());
+  }
 
   std::filesystem::path path = default_accelerate_file();
   LaunchChoices choices = LaunchChoices::detect();
@@ -40,8 +41,9 @@ int run_config(const Settings& flags, const Arguments& arguments) {
       setting.reject("has no use in config; leave it out");
     }
   }
-  if (std::error_code ignored; path.empty() || std::filesystem::is_directory(path, ignored))
+  if (std::error_code ignored; path.empty() || std::filesystem::is_directory(path, ignored)) {
     refuse("{:?} is no file's name; give one with --config_file", path.string());
+  }
 
   const std::string text = (asks ? ask_for_choices(choices) : choices).to_yaml();
   fmt::print(stderr, "{0}{1}{0}", asks ? "\n" : "", text);

@@ -69,8 +69,9 @@ int run_env(const Settings& flags, const Arguments& arguments) {
   Settings launch_flags = flags;
   Arguments rest = take_launch_flags(arguments, launch_flags);
   const bool as_json = take_switch(rest, "json");
-  if (!rest.empty())
+  if (!rest.empty()) {
     refuse("env does not take {:?}; to launch the program env, write /usr/bin/env", rest.front());
+  }
 
   Json report{{"format_version", report_version},
               {"xlaunch", {{"version", version()}, {"compiler", __VERSION__}}},

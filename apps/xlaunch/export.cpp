@@ -9,8 +9,9 @@
 namespace xlaunch {
 
 int run_export(const Settings& flags, const Arguments& arguments) {
-  if (!flags.empty())
+  if (!flags.empty()) {
     flags.begin()->second.reject("has no use in export, which is one process; leave it out");
+  }
   std::string checkpoint;
   std::string folder;
   std::string dtype = "auto";

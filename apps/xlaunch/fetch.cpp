@@ -26,8 +26,9 @@ int run_prepare_step(const char* step, std::string_view help, Settings flags,
     return 0;
   }
   const JobSettings settings = JobSettings::from_arguments(take_launch_flags(arguments, flags));
-  if (!flags.empty())
+  if (!flags.empty()) {
     notice("{} has no effect here: no worker starts", flags.begin()->second.source);
+  }
   const std::string program = sibling_executable("xlaunch-prepare");
   ::setenv(settings_variable, settings.serialize().c_str(), 1);
   ::execl(program.c_str(), program.c_str(), step, nullptr);

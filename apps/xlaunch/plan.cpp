@@ -60,8 +60,9 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   if (request.assumed_device) assumed = Hardware::assumed(*request.assumed_device);
   const JobSpec job = make_job_spec(request.settings, DataNeed::optional);
   if (!assumed) request.require_this_cpu(job, ", or --assume_device to plan for GPUs");
-  if (assumed && (request.launch.cpu || job.use_cpu))
+  if (assumed && (request.launch.cpu || job.use_cpu)) {
     notice("--assume_device overrides the request for the CPU");
+  }
 
   Situation situation = survey_job(request, job);
   if (assumed) {

@@ -30,15 +30,17 @@ int run_test(const Settings& flags, const Arguments& arguments) {
   const JobSpec job = make_job_spec(settings, DataNeed::optional);
   request.require_this_cpu(job);
   if (options.rendezvous.max_nodes == 1) check_mesh(job, options.local_workers);
-  if (!options.gpus.empty() && !job.use_cpu)
+  if (!options.gpus.empty() && !job.use_cpu) {
     notice("this xlaunch runs its collectives on the CPU only, so the GPUs are not tested");
+  }
 
   const Seconds patience(job.collective_timeout_seconds);
   options.max_restarts = options.max_restarts.value_or(0);
   options.health.hang_timeout = options.health.hang_timeout.value_or(patience);
   const Setting* conf = find_setting(options.given, "rdzv_conf");
-  if (conf == nullptr || conf->value.find("join_timeout") == std::string::npos)
+  if (conf == nullptr || conf->value.find("join_timeout") == std::string::npos) {
     options.rendezvous.join_timeout = std::min(options.rendezvous.join_timeout, 2 * patience);
+  }
 
   Program program{.argv = {sibling_executable("xlaunch-worker"), "test"},
                   .environment = {{settings_variable, settings.serialize()}},

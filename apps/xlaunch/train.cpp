@@ -56,8 +56,9 @@ void check_model_fits(const JobRequest& request, const JobSpec& job) {
   const Situation longest = request.situation(job, folder, std::nullopt);
   Situation shortest = longest;
   shortest.job.data.max_length = 1;
-  if (const auto plan = try_plan(shortest); plan && !plan->chosen.fits)
+  if (const auto plan = try_plan(shortest); plan && !plan->chosen.fits) {
     require_fit(make_plan(longest));
+  }
 }
 
 void check_against_inputs(const JobRequest& request, const Inputs& inputs) {

@@ -200,8 +200,9 @@ void check_log_filters(const Settings& settings, const LaunchOptions& options) {
     // Without any --tee, the filters see every stream.
     if (filters == nullptr || !logs.tee.any()) continue;
     bool is_teed = false;
-    for (int rank = 0; rank < options.local_workers; ++rank)
+    for (int rank = 0; rank < options.local_workers; ++rank) {
       is_teed |= (logs.tee.of(rank) & stream) != 0;
+    }
     if (!is_teed || logs.folder == "/dev/null") {
       notice("{} has no effect: it needs that stream in --tee, and a folder for the logs",
              filters->quoted());

@@ -101,8 +101,9 @@ void read_conf_entry(const std::string& key, const Setting& value, RendezvousOpt
       {"keep_alive_interval", &options.keep_alive_interval}};
   if (const auto duration = durations.find(key); duration != durations.end()) {
     *duration->second = value.to_seconds();
-    if (std::min(options.keep_alive_interval, options.join_timeout) < Seconds(0.05))
+    if (std::min(options.keep_alive_interval, options.join_timeout) < Seconds(0.05)) {
       value.reject("must be at least 0.05");
+    }
   } else if (key == "keep_alive_max_attempt") {
     options.keep_alive_max_attempt = value.to_int(2, 1000);
   } else if (key == "is_host") {

@@ -61,11 +61,13 @@ std::vector<LayoutSpec> leaner_specs(const Plan& plan) {
 
 std::vector<std::string> flags_for(const LayoutSpec& spec, const LayoutSpec& given) {
   std::vector<std::string> flags;
-  if (spec.strategy != given.strategy)
+  if (spec.strategy != given.strategy) {
     flags.push_back(fmt::format("--strategy {}", name_of(*spec.strategy)));
+  }
   if (spec.recompute && !given.recompute) flags.emplace_back("--gradient_checkpointing");
-  if (spec.offload_optimizer && !given.offload_optimizer)
+  if (spec.offload_optimizer && !given.offload_optimizer) {
     flags.emplace_back("--offload_optimizer cpu");
+  }
   if (spec.offload_param && !given.offload_param) flags.emplace_back("--offload_param cpu");
   return flags;
 }
@@ -84,8 +86,9 @@ std::optional<std::vector<std::string>> fewest_flags(const Plan& plan, int64_t w
     const auto layout = try_layout(plan, spec, world_size);
     if (!layout) continue;
     int64_t tokens = planned_tokens;
-    while (!evaluate(plan, *layout, tokens).fits && tokens > longest)
+    while (!evaluate(plan, *layout, tokens).fits && tokens > longest) {
       tokens = std::max(tokens / 2, longest);
+    }
     if (!evaluate(plan, *layout, tokens).fits) continue;
     // What `auto` added by itself, it adds again; a named strategy must bring it along.
     auto flags =
@@ -108,8 +111,9 @@ std::vector<Candidate> other_layouts(const Plan& plan) {
     if (!layout) return;
     // Without shards or offload, the strategies are one.
     const bool is_plain = layout->mesh.shard == 1 && !spec.offload_optimizer;
-    if ((is_plain && spec.strategy != Strategy::ddp) || !seen.insert(describe(*layout)).second)
+    if ((is_plain && spec.strategy != Strategy::ddp) || !seen.insert(describe(*layout)).second) {
       return;
+    }
     candidates.push_back(evaluate(plan, *layout, plan.chosen.micro_batch_tokens));
   };
   seen.insert(describe(plan.chosen.layout));
@@ -139,8 +143,9 @@ std::vector<Candidate> other_layouts(const Plan& plan) {
 
 std::optional<std::string> nearest_fit(const Plan& plan) {
   const Situation& situation = plan.situation;
-  if (const auto flags = fewest_flags(plan, situation.world_size()))
+  if (const auto flags = fewest_flags(plan, situation.world_size())) {
     return fmt::format("{}", fmt::join(*flags, " "));
+  }
   // More ranks on one CPU only divide the same memory.
   if (situation.hardware.processor == Processor::cpu) return std::nullopt;
   for (int64_t ranks = 2 * situation.world_size(); ranks <= most_suggested_ranks; ranks *= 2) {

@@ -52,8 +52,9 @@ std::string text_of(const Json& value) {
 // The parser tells of each key before its value, and so of repeated keys too.
 ConfigKeys::Entries flatten(const std::string& text, const std::string& place, bool has_lines) {
   const std::vector<size_t> lines = lines_of_keys(text);
-  if (lines.size() > limit_keys)
+  if (lines.size() > limit_keys) {
     refuse("{}: has more than {} keys; check that it is the right file", place, limit_keys);
+  }
   ConfigKeys::Entries entries;
   std::vector<std::string> paths;  // by depth
   size_t keys_seen = 0;
@@ -74,8 +75,9 @@ ConfigKeys::Entries flatten(const std::string& text, const std::string& place, b
       const auto is_earlier = [&](const auto& entry) {
         return lies_within(entry.first, paths.back());
       };
-      if (std::erase_if(entries, is_earlier) > 0)
+      if (std::erase_if(entries, is_earlier) > 0) {
         notice("{} is given twice; the later value counts", source);
+      }
     } else if ((event == value && !parsed.is_null()) || event == array_end) {
       entries[paths.back()] = {{text_of(parsed), source}, Layer::config_file};
     }
@@ -93,13 +95,15 @@ Key launch_key(const Setting& setting) {
 
 ConfigKeys ConfigKeys::read_json(const Setting& given) {
   const bool is_inline = trim(given.value).starts_with('{');
-  if (std::error_code ignored; !is_inline && !std::filesystem::exists(given.value, ignored))
+  if (std::error_code ignored; !is_inline && !std::filesystem::exists(given.value, ignored)) {
     given.reject("names no file; correct the path, or give the JSON itself");
+  }
   const std::string& place = is_inline ? given.source : given.value;
   std::string text = is_inline ? given.value : read_text(given.value, limit_bytes);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
-  if (const Json json = parse_json(text, place); !json.is_object())
+  if (const Json json = parse_json(text, place); !json.is_object()) {
     given.reject(fmt::format("holds a JSON {}, not an object; check the path", json.type_name()));
+  }
   ConfigKeys keys;
   keys.entries_ = flatten(text, place, /*has_lines=*/!is_inline);
   return keys;
@@ -117,8 +121,9 @@ void ConfigKeys::strip_prefix(std::string_view prefix) {
   for (auto& [path, key] : std::exchange(entries_, {})) {
     const std::string name = path.starts_with(prefix) ? path.substr(prefix.size()) : path;
     const auto [other, is_new] = entries_.emplace(name, key);
-    if (!is_new && other->second.value != key.value)
+    if (!is_new && other->second.value != key.value) {
       refuse("{} contradicts {}; keep one", key.quoted(), other->second.quoted());
+    }
   }
 }
 

@@ -26,8 +26,9 @@ class Reader {
   void read_file(ConfigKeys& keys) {
     settings_.offer("global_batch_size", keys.take("train_batch_size"));
     settings_.offer("per_device_train_batch_size", keys.take("train_micro_batch_size_per_gpu"));
-    for (const char* name : {"gradient_accumulation_steps", "dataloader_drop_last"})
+    for (const char* name : {"gradient_accumulation_steps", "dataloader_drop_last"}) {
       settings_.offer(name, keys.take(name));
+    }
     read_clipping(keys.take("gradient_clipping"));
     read_layout(keys);
     read_precision(keys);
@@ -59,8 +60,9 @@ class Reader {
     if (!key) return;
     const int64_t stage = parse_integer(key->value).value_or(-1);
     if (stage < 0 || stage > 3) key->reject("must be 0, 1, 2 or 3");
-    if (const auto size = find_sharding_size(settings_); size && stage == 0)
+    if (const auto size = find_sharding_size(settings_); size && stage == 0) {
       return settings_.announce_override(*size, *key);
+    }
     settings_.offer("strategy", stage == 0 ? "ddp" : fmt::format("zero{}", stage), *key);
   }
 
@@ -84,13 +86,15 @@ class Reader {
     for (const auto& [path, name] : {std::pair{"tensor_parallel.autotp_size", "tp_size"},
                                      {"zero_optimization.mics_shard_size", "dp_shard_size"}}) {
       // 0 and -1 turn them off.
-      if (const auto size = keys.take(path); size && parse_integer(size->value).value_or(1) > 0)
+      if (const auto size = keys.take(path); size && parse_integer(size->value).value_or(1) > 0) {
         settings_.offer(name, size);
+      }
     }
     read_stage(keys.take("zero_optimization.stage"));
     // The oldest files have switches where sections came later.
-    if (const auto key = keys.take("zero_optimization"))
+    if (const auto key = keys.take("zero_optimization")) {
       read_stage(Key{{key->to_bool() ? "1" : "0", key->source}, key->layer});
+    }
     const auto device = [&](const char* section, std::initializer_list<const char*> switches) {
       auto key = keys.take(fmt::format("zero_optimization.{}.device", section));
       for (const char* name : switches) {
@@ -130,8 +134,9 @@ class Reader {
       if (key && !uses_fp16()) settings_.idle(*key, "only fp16 scales the loss");
       if (uses_fp16()) settings_.offer(name, key);
     }
-    if (const auto key = keys.take("bf16.bf16_optimizer_states"); key && key->to_bool())
+    if (const auto key = keys.take("bf16.bf16_optimizer_states"); key && key->to_bool()) {
       settings_.offer("adam_moment_dtype", "bf16", *key);
+    }
   }
 
   LayeredSettings& settings_;

@@ -63,8 +63,9 @@ constexpr std::string_view stage3_tuning =
 
 ConfigKeys::Entries take_all(ConfigKeys& keys, const Paths& paths) {
   ConfigKeys::Entries taken;
-  for (const std::string& name : split_list(paths.names, ' '))
+  for (const std::string& name : split_list(paths.names, ' ')) {
     taken.merge(keys.take_section(std::string(paths.prefix) + name));
+  }
   return taken;
 }
 
@@ -93,8 +94,9 @@ bool is_checked(std::string_view path) {
 void dispose_of_other_keys(ConfigKeys& keys, LayeredSettings& settings) {
   refuse_features(keys);
   for (const Paths& paths : tuning) settings.idle(take_all(keys, paths), tunes_deepspeed);
-  for (const char* prefix : {"zero_optimization.", "zero_optimization.stage3_"})
+  for (const char* prefix : {"zero_optimization.", "zero_optimization.stage3_"}) {
     settings.idle(take_all(keys, {prefix, stage3_tuning}), tunes_deepspeed);
+  }
 
   ConfigKeys unknown = keys;
   for (const auto& [path, key] : keys.rest()) {

@@ -31,14 +31,17 @@ void read_adam(ConfigKeys& keys, bool is_adamw, LayeredSettings& settings) {
       if (betas[i] != "auto") settings.offer(fmt::format("adam_beta{}", i + 1), betas[i], *key);
     }
   }
-  if (const auto key = keys.take("optimizer.params.amsgrad"); key && key->to_bool())
+  if (const auto key = keys.take("optimizer.params.amsgrad"); key && key->to_bool()) {
     key->reject("is not implemented; remove it");
+  }
   const auto mode = keys.take("optimizer.params.adam_w_mode");
   const bool decays = settings.find("weight_decay") && !settings.is("weight_decay", "0");
-  if (mode && !mode->to_bool() && !is_adamw && decays)
+  if (mode && !mode->to_bool() && !is_adamw && decays) {
     mode->reject("adds the decay to the gradient, which is not implemented; use AdamW");
-  for (const char* name : {"torch_adam", "fused", "foreach", "fp32_optimizer_states"})
+  }
+  for (const char* name : {"torch_adam", "fused", "foreach", "fp32_optimizer_states"}) {
     settings.idle(keys.take_section(fmt::format("optimizer.params.{}", name)), tunes_deepspeed);
+  }
 }
 
 // The scheduler's peak, if it has one, replaces the optimizer's rate.
@@ -53,8 +56,9 @@ void read_optimizer(ConfigKeys& keys, const std::optional<Key>& peak, LayeredSet
   } else {
     settings.offer("learning_rate", rate);
   }
-  if (!has_rate && !keys.has_section("scheduler.params.warmup_max_lr"))
+  if (!has_rate && !keys.has_section("scheduler.params.warmup_max_lr")) {
     settings.offer_default("learning_rate", "1e-3", by_default);
+  }
   settings.offer("weight_decay", keys.take("optimizer.params.weight_decay"));
   settings.offer("weight_decay_all", "true", *type);
   const bool is_in_force = settings.offer("optim", name == "SGD" ? "sgd" : "adamw_torch", *type);
@@ -79,8 +83,9 @@ void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings)
   const bool is_in_force = settings.offer("lr_scheduler_type", name, type);
   read_warmup(keys, settings);
   if (const auto key = keys.take("scheduler.params.last_batch_iteration");
-      key && key->value != "-1")
+      key && key->value != "-1") {
     key->reject("is not implemented; remove it, and use --resume_from_checkpoint");
+  }
 
   std::vector<const char*> names{"warmup_type"};
   if (name != "WarmupLR") names.push_back("total_num_steps");
@@ -91,8 +96,9 @@ void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings)
     const auto key = keys.take(fmt::format("scheduler.params.{}", argument));
     if (!key) continue;
     const auto number = parse_real(key->value);
-    if (argument != "warmup_type" && number.value_or(-1) < 0)
+    if (argument != "warmup_type" && number.value_or(-1) < 0) {
       key->reject("must be a number of at least 0");
+    }
     if (!is_in_force) settings.idle(*key, "another schedule is in force");
     arguments.push_back(argument == "warmup_type"
                             ? fmt::format("{:?}: {:?}", argument, key->to_choice({"log", "linear"}))

@@ -83,20 +83,24 @@ class Reader {
     const auto reshard = keys.take("reshard_after_forward");
     // Files that were converted between the versions hold both.
     const bool by_strategy = strategy && (!reshard || version_ == 1);
-    if (strategy && reshard)
+    if (strategy && reshard) {
       settings_.idle(by_strategy ? *reshard : *strategy, "it belongs to the other fsdp_version");
-    if (strategy || reshard)
+    }
+    if (strategy || reshard) {
       wishes_.push_back(wish_of(by_strategy ? *strategy : *reshard, !by_strategy));
+    }
 
     for (const char* name : {"offload_params", "cpu_offload"}) {
       if (const auto key = keys.take(name); key && key->to_bool()) offload(*key);
     }
     // Off, it leaves the matter to gradient_checkpointing.
-    if (const auto key = keys.take("activation_checkpointing"); key && key->to_bool())
+    if (const auto key = keys.take("activation_checkpointing"); key && key->to_bool()) {
       settings_.offer("gradient_checkpointing", "true", *key);
+    }
     for (const char* name : {"xla", "xla_fsdp_v2"}) {
-      if (const auto key = keys.take(name); key && key->to_bool())
+      if (const auto key = keys.take(name); key && key->to_bool()) {
         key->reject("is not implemented: TPUs are not supported; remove it");
+      }
     }
     for (const char* name :
          {"auto_wrap_policy", "transformer_layer_cls_to_wrap", "transformer_cls_names_to_wrap",
@@ -120,11 +124,13 @@ class Reader {
     }
     for (const Wish& wish : wishes_) settings_.offer("strategy", wish.sharding.strategy, wish.key);
     settings_.offer_default("strategy", "zero3", "FSDP's default");
-    if (!wishes_.empty() && wishes_.front().sharding.within_node)
+    if (!wishes_.empty() && wishes_.front().sharding.within_node) {
       shard_within_node(wishes_.front(), local_workers);
+    }
     // Weights leave the device only where they are sharded between uses.
-    if (offload_ && settings_.is("strategy", "zero3"))
+    if (offload_ && settings_.is("strategy", "zero3")) {
       settings_.offer("offload_param", "cpu", *offload_);
+    }
   }
 
  private:

@@ -50,8 +50,9 @@ Hardware Hardware::this_machine(int local_workers) {
 Hardware Hardware::assumed(const JobSettings::Value& name) {
   std::vector<std::string_view> names;
   for (const KnownGpu& gpu : known_gpus) {
-    if (without_separators(gpu.name) == without_separators(name.text))
+    if (without_separators(gpu.name) == without_separators(name.text)) {
       return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16};
+    }
     names.push_back(gpu.name);
   }
   refuse("{}: {:?} is no known device; use one of {}", name.source, name.text,

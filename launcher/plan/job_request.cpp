@@ -40,8 +40,9 @@ Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder
 std::string run_prepare(const char* step, const JobSettings& settings) {
   Captured prepared = run_and_capture({sibling_executable("xlaunch-prepare"), step},
                                       {{settings_variable, settings.serialize()}});
-  if (prepared.exit.signal != 0)
+  if (prepared.exit.signal != 0) {
     notice("preparing the model and the data ended with {}", signal_name(prepared.exit.signal));
+  }
   if (prepared.exit.status() != 0) throw PrepareFailed(prepared.exit.status());
   return std::move(prepared.output);
 }

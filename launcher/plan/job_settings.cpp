@@ -45,14 +45,17 @@ std::optional<Key> stronger_of(std::optional<Key> first, std::optional<Key> seco
 }
 
 void refuse_other_engines(const LaunchOptions& launch) {
-  if (const Setting* megatron = find_setting(launch.training, "use_megatron_lm"))
+  if (const Setting* megatron = find_setting(launch.training, "use_megatron_lm")) {
     megatron->reject("asks for Megatron-LM, which is not implemented; use FSDP and --tp_size");
-  if (launch.mixed_precision && launch.mixed_precision->value == "fp8")
+  }
+  if (launch.mixed_precision && launch.mixed_precision->value == "fp8") {
     launch.mixed_precision->reject("is not implemented; use --mixed_precision bf16");
+  }
   const Setting* type = find_setting(launch.given, "distributed_type");
   const std::string name = type != nullptr ? to_lower(type->value) : "";
-  if (name.starts_with("multi_") && name != "multi_gpu" && name != "multi_cpu" && !launch.cpu)
+  if (name.starts_with("multi_") && name != "multi_gpu" && name != "multi_cpu" && !launch.cpu) {
     type->reject("asks for another vendor's devices; use MULTI_GPU, or add --cpu");
+  }
 }
 
 // A relative path in accelerate's file is tried from the working folder, then from the file's.
@@ -61,8 +64,9 @@ std::optional<Key> find_deepspeed_file(ConfigKeys& keys, const LaunchOptions& la
   if (!key || key->layer != Layer::accelerate_file) return key;
   std::error_code ignored;
   const auto beside = launch.config_file->parent_path() / key->value;
-  if (!std::filesystem::exists(key->value, ignored) && std::filesystem::exists(beside, ignored))
+  if (!std::filesystem::exists(key->value, ignored) && std::filesystem::exists(beside, ignored)) {
     key->value = beside;
+  }
   return key;
 }
 
@@ -95,8 +99,9 @@ void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
   auto deepspeed = stronger_of(named, find_mode(launch, "deepspeed"));
   auto fsdp = stronger_of(fsdp_sources.options, find_mode(launch, "fsdp"));
   if (deepspeed && fsdp) {
-    if (deepspeed->layer == fsdp->layer)
+    if (deepspeed->layer == fsdp->layer) {
       refuse("{} and {} exclude each other; give one", deepspeed->source, fsdp->source);
+    }
     auto& weaker = deepspeed->layer < fsdp->layer ? deepspeed : fsdp;
     settings.announce_override(*stronger_of(deepspeed, fsdp), *weaker);
     weaker.reset();
@@ -111,8 +116,9 @@ void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
   if (deepspeed) {
     const auto inherited = find_deepspeed_file(deepspeed_keys, launch);
     const auto json = stronger_of(named, inherited);
-    if (named && inherited && named->value != inherited->value)
+    if (named && inherited && named->value != inherited->value) {
       settings.announce_override(*json, json->source == named->source ? *inherited : *named);
+    }
     read_deepspeed(std::move(deepspeed_keys), json, settings);
     return;
   }
@@ -131,8 +137,9 @@ void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
 JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch) {
   refuse_other_engines(launch);
   LayeredSettings settings(std::move(given), launch.logs.quiet);
-  if (const auto& precision = launch.mixed_precision)
+  if (const auto& precision = launch.mixed_precision) {
     settings.offer_precision(precision->value, launch_key(*precision));
+  }
   read_meshes(launch, settings);
   read_engine(launch, settings);
 

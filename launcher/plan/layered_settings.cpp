@@ -26,8 +26,9 @@ LayeredSettings::LayeredSettings(JobSettings given, bool quiet)
     for (const auto& [rival, disagrees] :
          {std::pair{other, is_on && is(other, "true")},
           {"mixed_precision", is_on != is("mixed_precision", name)}}) {
-      if (const auto held = find(rival); held && held->layer < Layer::flag && disagrees)
+      if (const auto held = find(rival); held && held->layer < Layer::flag && disagrees) {
         announce_override(*flag, *take(rival));
+      }
     }
   }
 }
@@ -56,8 +57,9 @@ bool LayeredSettings::offer(std::string_view name, const std::string& value, con
   if (const auto held = find(name)) {
     const bool agree = is(name, value);
     if (agree && held->layer >= from.layer) return true;
-    if (held->layer == from.layer)
+    if (held->layer == from.layer) {
       refuse("{} contradicts {}; keep one", from.quoted(), held->quoted());
+    }
     if (held->layer > from.layer) {
       announce_override(*held, from);
       return false;
@@ -102,8 +104,9 @@ void LayeredSettings::offer_precision(const std::string& value, const Key& from)
 }
 
 void LayeredSettings::announce_override(const Key& stronger, const Key& weaker) const {
-  if (!quiet_ && weaker.layer != Layer::tool_default)
+  if (!quiet_ && weaker.layer != Layer::tool_default) {
     notice("{} overrides {}", stronger.quoted(), weaker.quoted());
+  }
 }
 
 void LayeredSettings::idle(const Key& key, std::string_view reason) {

@@ -11,8 +11,9 @@ namespace xlaunch {
 namespace {
 
 DType precision_on(const Hardware& hardware, const std::optional<DType>& asked) {
-  if (hardware.processor == Processor::cpu)
+  if (hardware.processor == Processor::cpu) {
     return asked.value_or(hardware.has_bf16 ? DType::bf16 : DType::fp32);
+  }
   const DType wanted = asked.value_or(DType::bf16);
   return wanted == DType::bf16 && !hardware.has_bf16 ? DType::fp16 : wanted;
 }

@@ -67,8 +67,9 @@ std::string job_rows(const Plan& plan) {
 
 std::string setting_rows(const JobSettings& settings) {
   std::string text = "\nSettings (the others have their defaults)\n";
-  for (const auto& [name, value] : settings.given())
+  for (const auto& [name, value] : settings.given()) {
     text += fmt::format("  {:<28} {:<14} {}\n", name, value.text, value.source);
+  }
   return text;
 }
 
@@ -149,10 +150,12 @@ std::string plan_as_json(const Plan& plan) {
                    {"warnings", warnings_about(plan)},
                    {"other_layouts", Json::array()},
                    {"without_effect", Json::array()}});
-  for (const Candidate& other : other_layouts(plan))
+  for (const Candidate& other : other_layouts(plan)) {
     json["other_layouts"].push_back(candidate_json(plan, other));
-  for (const auto& [name, source, reason] : settings.idle())
+  }
+  for (const auto& [name, source, reason] : settings.idle()) {
     json["without_effect"].push_back({{"name", name}, {"source", source}, {"reason", reason}});
+  }
   const Json values = settings.to_json();
   for (const auto& [name, value] : values.items()) {
     const JobSettings::Value* given = settings.find(name);

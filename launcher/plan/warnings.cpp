@@ -17,8 +17,9 @@ int64_t checkpoints_kept(const Plan& plan) {
   if (saving.unit == Interval::Unit::never) return 0;
   double saves = 1;
   if (saving.unit == Interval::Unit::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
-  if (saving.unit == Interval::Unit::steps)
+  if (saving.unit == Interval::Unit::steps) {
     saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
+  }
   const auto count = static_cast<int64_t>(std::ceil(saves));
   // The oldest goes only once the newest is whole.
   const int64_t limit = job.output.save_limit.value_or(0);
@@ -30,8 +31,9 @@ std::optional<std::string> check_disk(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
   std::error_code error;
   fs::path nearest = fs::absolute(job.output.folder, error);
-  while (!fs::exists(nearest, error) && nearest.has_relative_path())
+  while (!fs::exists(nearest, error) && nearest.has_relative_path()) {
     nearest = nearest.parent_path();
+  }
   const auto free_bytes = static_cast<double>(fs::space(nearest, error).available);
 
   const int64_t kept = checkpoints_kept(plan);

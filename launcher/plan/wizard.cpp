@@ -28,8 +28,9 @@ std::string read_answer() {
     }
     if (c == EOF) break;
     line += static_cast<char>(c);
-    if (line.size() > longest_answer)
+    if (line.size() > longest_answer) {
       refuse("an answer is longer than {} characters, so nothing was saved", longest_answer);
+    }
   }
   return std::string(trim(line));
 }
@@ -111,8 +112,9 @@ std::string LaunchChoices::to_yaml() const {
       "compute_environment: LOCAL_MACHINE\ndistributed_type: {}\n{}use_cpu: {}\n"
       "mixed_precision: '{}'\nnum_processes: {}\nnum_machines: {}\nmachine_rank: {}\n",
       type, section, !use_gpus, mixed_precision, workers, nodes, node_rank);
-  if (nodes > 1)
+  if (nodes > 1) {
     text += fmt::format("main_process_ip: {:?}\nmain_process_port: {}\n", main_address, main_port);
+  }
   return text;
 }
 
@@ -129,8 +131,9 @@ LaunchChoices ask_for_choices(LaunchChoices detected) {
   choices.local_workers =
       ask_number(choices.use_gpus ? "GPUs on each machine" : "Workers on each machine",
                  uses_these ? gpus : 1, 1, uses_these ? gpus : most_local_workers);
-  if (choices.nodes * choices.local_workers > 1)
+  if (choices.nodes * choices.local_workers > 1) {
     choices.strategy = ask_for_strategy(choices.strategy);
+  }
   if (choices.use_gpus != (gpus > 0)) choices.mixed_precision = fastest_precision(choices.use_gpus);
   choices.mixed_precision =
       ask("Mixed precision (no, bf16, fp16)", choices.mixed_precision,
