@@ -31,9 +31,9 @@ Field whole_number(Target& target, int64_t least, int64_t most) {
           most < field::largest_count ? fmt::format("a whole number from {} to {}", least, most)
                                       : fmt::format("a whole number of at least {}", least),
           [&target, least, most](std::string_view text) {
-            const auto value = parse_integer(text);
-            if (value) target = *value;
-            return value && *value >= least && *value <= most;
+            const int64_t value = parse_integer(text).value_or(least - 1);
+            target = value;
+            return value >= least && value <= most;
           }};
 }
 

@@ -15,6 +15,9 @@ import transformers
 from safetensors.torch import load_file
 from support.product import XLAUNCH
 
+# Tests run side by side, where PyTorch's threads would spin while waiting for each other.
+torch.set_num_threads(1)
+
 # Awkward on purpose: no width divides by the ranks or fills a vector register.
 SMALL_LLAMA = {
     "vocab_size": 131,
