@@ -88,7 +88,8 @@ environment() {
 use_oracles() {
   local prefix
   prefix=$(environment oracle) || exit
-  export PATH=$prefix/bin:$PATH PYTHONNOUSERSITE=1
+  # transformers imports DeepSpeed, which otherwise warns that it found no GPU.
+  export PATH=$prefix/bin:$PATH PYTHONNOUSERSITE=1 DS_ACCELERATOR=${DS_ACCELERATOR:-cpu}
   unset PYTHONPATH
 }
 
