@@ -71,7 +71,7 @@ def test_a_stop_signal_drops_an_update_of_one_long_micro_batch(tmp_path):
 
 
 def test_a_stop_during_an_evaluation_loses_nothing(tmp_path):
-    held_out = write_rows(tmp_path / "held_out.jsonl", make_rows(3000, seed=1))
+    held_out = write_rows(tmp_path / "held_out.jsonl", make_rows(8000, seed=1))
     job = Job(
         tmp_path, eval_data_path=held_out, eval_steps=2, max_steps=4, load_best_model_at_end=True
     )
@@ -166,8 +166,10 @@ def test_a_restart_keeps_the_strategy_that_auto_chose(tmp_path):
         record.write_text(json.dumps(json.loads(record.read_text()) | {"strategy": "zero3"}))
         before = worker_pids(launcher)
         os.kill(before[1], signal.SIGKILL)
-        rank_0 = wait_for(lambda: {worker_pids(launcher).get(0)} - {before[0], None}).pop()
-        wait_for(lambda: catches(rank_0, signal.SIGTERM))
+        wait_for(lambda: len(set(worker_pids(launcher).values()) - set(before.values())) == 2)
+        wait_for(
+            lambda: all(catches(pid, signal.SIGTERM) for pid in worker_pids(launcher).values())
+        )
         launcher.terminate()
     assert run.summary["strategy"] == "zero3"
 
