@@ -5,7 +5,6 @@ import json
 import os
 import random
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,14 +67,6 @@ def flags(settings):
         if value is not None
         for word in (f"--{name}", json.dumps(value) if isinstance(value, dict) else str(value))
     ]
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition did not come true in time"
-        time.sleep(0.005)
-    return result
 
 
 @dataclass

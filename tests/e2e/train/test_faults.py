@@ -3,12 +3,12 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
 
 import pytest
+from support.launching import free_port, wait_until
 from support.product import ROOT, require
 from support.training import (
     Job,
@@ -18,7 +18,6 @@ from support.training import (
     descendants,
     make_model,
     make_rows,
-    wait_for,
     worker_pids,
     write_rows,
 )
@@ -28,12 +27,7 @@ ENDLESS = {"max_steps": 1_000_000, "lr_scheduler_type": "constant", "learning_ra
 
 
 def reach(run, step):
-    wait_for(lambda: len(run.metrics) >= step)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    wait_until(lambda: len(run.metrics) >= step)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
@@ -59,12 +53,12 @@ def test_a_stop_signal_drops_an_update_of_one_long_micro_batch(tmp_path):
         launcher,
         run,
     ):
-        wait_for(lambda: not (run.folder / "summary.json").exists())
+        wait_until(lambda: not (run.folder / "summary.json").exists())
         rank_1 = worker_pids(launcher)[1]
-        wait_for(lambda: catches(rank_1, signal.SIGTERM))
+        wait_until(lambda: catches(rank_1, signal.SIGTERM))
         # Growing activations show that the update is under way.
         before = status_of(rank_1, "VmRSS")
-        wait_for(lambda: int(status_of(rank_1, "VmRSS")) > int(before) + 100_000)
+        wait_until(lambda: int(status_of(rank_1, "VmRSS")) > int(before) + 100_000)
         # One rank alone is told; the other must agree to stop.
         os.kill(rank_1, signal.SIGTERM)
     assert (run.status, run.checkpoints, run.column("step")) == (143, [1], [1])
@@ -80,7 +74,7 @@ def test_a_stop_during_an_evaluation_loses_nothing(tmp_path):
         # Step 2 takes a thousandth of its evaluation's time.
         rank_0 = worker_pids(launcher)[0]
         before = cpu_ticks(rank_0)
-        wait_for(lambda: cpu_ticks(rank_0) > before + 3)
+        wait_until(lambda: cpu_ticks(rank_0) > before + 3)
         launcher.terminate()
     assert (run.checkpoints, run.column("step")) == ([2], [1])
     job.run(2, output_dir=run.folder, resume_from_checkpoint="auto")
@@ -105,7 +99,7 @@ def test_sigusr1_before_training_has_begun_harms_nothing(tmp_path):
     job = Job(tmp_path)
     with job.start(2) as (launcher, run):
         # The first child is the step that prepares the data.
-        wait_for(lambda: descendants(launcher.pid))
+        wait_until(lambda: descendants(launcher.pid))
         while not run.metrics and launcher.poll() is None:
             launcher.send_signal(signal.SIGUSR1)
             time.sleep(0.005)
@@ -131,7 +125,7 @@ def test_sigusr1_saves_and_goes_on(tmp_path):
     with Job(tmp_path, **ENDLESS).start(2) as (launcher, run):
         reach(run, 2)
         launcher.send_signal(signal.SIGUSR1)
-        saved = wait_for(lambda: run.checkpoints)[0]
+        saved = wait_until(lambda: run.checkpoints)[0]
         reach(run, saved + 20)
         launcher.kill()
     assert f"checkpoint-{saved} on request" in run.stderr
@@ -141,7 +135,7 @@ def test_sigusr1_saves_and_goes_on(tmp_path):
 def test_a_restart_resumes_by_itself(tmp_path, fault):
     job = Job(tmp_path, save_steps=10, save_total_limit=2, max_steps=300)
     with job.start(2) as (launcher, run):
-        wait_for(lambda: run.checkpoints)
+        wait_until(lambda: run.checkpoints)
         os.kill(worker_pids(launcher)[1], fault)
     assert run.status == 0
     assert "rank 1" in run.stderr
@@ -153,7 +147,7 @@ def test_a_restart_does_not_adopt_the_run_that_it_is_to_replace(tmp_path):
     job = Job(tmp_path, save_steps=3, overwrite_output_dir=True)
     old = job.run(1)
     with job.start(1, output_dir=old.folder) as (launcher, run):
-        os.kill(wait_for(lambda: worker_pids(launcher))[0], signal.SIGKILL)
+        os.kill(wait_until(lambda: worker_pids(launcher))[0], signal.SIGKILL)
     assert "restart 1" in run.stderr
     assert (run.status, run.summary["resumed_from_step"]) == (0, 0)
 
@@ -166,8 +160,8 @@ def test_a_restart_keeps_the_strategy_that_auto_chose(tmp_path):
         record.write_text(json.dumps(json.loads(record.read_text()) | {"strategy": "zero3"}))
         before = worker_pids(launcher)
         os.kill(before[1], signal.SIGKILL)
-        wait_for(lambda: len(set(worker_pids(launcher).values()) - set(before.values())) == 2)
-        wait_for(
+        wait_until(lambda: len(set(worker_pids(launcher).values()) - set(before.values())) == 2)
+        wait_until(
             lambda: all(catches(pid, signal.SIGTERM) for pid in worker_pids(launcher).values())
         )
         launcher.terminate()
@@ -212,7 +206,7 @@ def test_an_elastic_job_keeps_its_global_batch_as_nodes_come_and_go(tmp_path):
     node = {"ranks": None, "launch": meeting, "output_dir": tmp_path / "run"}
 
     def train_on(world_size):
-        wait_for(lambda: f'"world_size": {world_size}' in (run.folder / "run.json").read_text())
+        wait_until(lambda: f'"world_size": {world_size}' in (run.folder / "run.json").read_text())
         reach(run, len(run.metrics) + 60)
 
     with job.start(**node) as (first, run):

@@ -3,7 +3,8 @@
 import shutil
 
 import pytest
-from support.training import Job, assert_identical, make_rows, wait_for, write_rows
+from support.launching import wait_until
+from support.training import Job, assert_identical, make_rows, write_rows
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_repeating_a_command_that_allows_other_data_adds_no_updates(tmp_path):
 
 def test_the_models_folder_may_vanish_during_the_run(job):
     with job.start(save_steps=1000, max_steps=200) as (_, run):
-        wait_for(lambda: run.metrics)
+        wait_until(lambda: run.metrics)
         shutil.rmtree(job.model)
     assert (run.folder / "config.json").exists()
     assert (run.folder / "checkpoint-200/config.json").exists()
