@@ -18,6 +18,7 @@ function(xlaunch_tests name)
 endfunction()
 
 xlaunch_tests(env FOLDERS env)
+add_subdirectory(docs)
 add_subdirectory(launcher)
 xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 
@@ -41,6 +42,7 @@ if(XLAUNCH_RUNTIME)
     target_link_libraries(${name} PUBLIC xlaunch_train)
     xlaunch_use_torch(${name})
   endforeach()
+  add_subdirectory(cases)
 endif()
 
 add_subdirectory(env/fake_nvml)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "apps/worker/collective_check.h"
+#include "apps/worker/plugin.h"
 #include "env/cuda.h"
 #include "env/error.h"
 #include "env/text.h"
@@ -34,8 +35,10 @@ int run_export(const std::vector<std::string>& arguments) {
 
 AgentOptions options_with(int64_t timeout_seconds) {
   const bool on_gpu = get_variable(device_variable) == "cuda";
-  return {.device_type = on_gpu ? c10::DeviceType::CUDA : c10::DeviceType::CPU,
-          .timeout = std::chrono::seconds(timeout_seconds)};
+  AgentOptions options{.device_type = on_gpu ? c10::DeviceType::CUDA : c10::DeviceType::CPU,
+                       .timeout = std::chrono::seconds(timeout_seconds)};
+  apply_plugin(options);
+  return options;
 }
 
 int run(const std::vector<std::string>& arguments) {

@@ -8,14 +8,13 @@
 
 #include <atomic>
 #include <future>
-#include <torch/csrc/distributed/c10d/Backend.hpp>
-#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "env/error.h"
 #include "runtime/comm/network.h"
 #include "runtime/comm/segment.h"
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/store_socket.h"
+#include "tests/runtime/comm/store_backend.h"
 
 // LibTorch has a CHECK of its own.
 #undef CHECK
@@ -61,59 +60,6 @@ auto on_all_ranks(Body body) {
   std::ranges::transform(threads, results.begin(), [](auto& thread) { return thread.get(); });
   return results;
 }
-
-// Another device's back end, as small as one can be. It works only when it is waited for.
-class StoreBackend final : public c10d::Backend {
- public:
-  StoreBackend(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
-      : Backend(rank, size), store_(std::move(store)) {}
-
-  c10::intrusive_ptr<c10d::Work> allreduce(std::vector<at::Tensor>& tensors,
-                                           const c10d::AllreduceOptions&) override {
-    return exchange(tensors[0],
-                    [out = tensors[0]](const at::Tensor& all) { out.copy_(all.sum(0)); });
-  }
-
-  c10::intrusive_ptr<c10d::Work> _allgather_base(at::Tensor& whole, at::Tensor& part,
-                                                 const c10d::AllgatherOptions&) override {
-    return exchange(part, [whole](const at::Tensor& all) { whole.copy_(all.flatten()); });
-  }
-
-  c10::intrusive_ptr<c10d::Work> _reduce_scatter_base(at::Tensor& part, at::Tensor& whole,
-                                                      const c10d::ReduceScatterOptions&) override {
-    return exchange(whole, [this, part](const at::Tensor& all) {
-      part.copy_(all.sum(0).view({size_, -1})[rank_]);
-    });
-  }
-
- private:
-  struct Deferred final : c10d::Work {
-    explicit Deferred(std::function<void()> work) : action(std::move(work)) {}
-    bool wait(std::chrono::milliseconds) override {
-      action();
-      return true;
-    }
-    std::function<void()> action;
-  };
-
-  c10::intrusive_ptr<c10d::Work> exchange(const at::Tensor& own,
-                                          const std::function<void(const at::Tensor&)>& use) {
-    return c10::make_intrusive<Deferred>([this, own, use, round = rounds_++] {
-      const auto* bytes = static_cast<const uint8_t*>(own.const_data_ptr());
-      store_->set(fmt::format("{}/{}", round, rank_),
-                  std::vector<uint8_t>(bytes, bytes + own.nbytes()));
-      const at::Tensor all = own.new_empty({size_, own.numel()});
-      for (int rank = 0; rank < size_; ++rank) {
-        std::ranges::copy(store_->get(fmt::format("{}/{}", round, rank)),
-                          static_cast<uint8_t*>(all[rank].data_ptr()));
-      }
-      use(all);
-    });
-  }
-
-  c10::intrusive_ptr<c10d::Store> store_;
-  int rounds_ = 0;
-};
 
 std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Group& gloo) {
   const auto rank = static_cast<int>(gloo.rank());
