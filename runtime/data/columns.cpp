@@ -1,5 +1,6 @@
 #include "runtime/data/columns.h"
 
+#include <fmt/ranges.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -59,15 +60,20 @@ std::string describe_columns(const Value& row) {
 ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sources) {
   constexpr std::array<std::string_view, 6> known{"text",   "prompt", "completion",
                                                   "system", "user",   "assistant"};
+  const char* remedy = "use text, or prompt and completion, or user, assistant and perhaps system";
   for (const auto& [column, source] : sources) {
     if (std::ranges::find(known, column) == known.end()) {
-      refuse(
-          "column_templates has the key {:?}; use text, or prompt and completion, or user, "
-          "assistant and perhaps system",
-          column);
+      refuse("column_templates has the key {:?}; {}", column, remedy);
     }
     templates_.emplace_back(
         column, jinja::Template(source, "column_templates." + column, jinja::Dialect::exact));
+  }
+  const auto has = [&](const char* column) { return sources.contains(column); };
+  const bool makes_rows =
+      has("text") || (has("prompt") && has("completion")) || (has("user") && has("assistant"));
+  if (!sources.empty() && !makes_rows) {
+    refuse("column_templates has only {}; {}", fmt::join(sources | std::views::keys, " and "),
+           remedy);
   }
 }
 

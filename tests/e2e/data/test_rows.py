@@ -103,6 +103,8 @@ column_templates:
         "preview", *work.job(rows), '--column_templates={"text": "{{ Q | trim }}"}'
     )
     assert 'rows.jsonl:1: column_templates.text:1: Q is not defined; the row has "q"' in error
+    error = work.refusal("preview", *work.job(rows), '--column_templates={"user": "{{ q }}"}')
+    assert "column_templates has only user; use text, or " in error
 
 
 @pytest.mark.parametrize(
