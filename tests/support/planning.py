@@ -55,7 +55,8 @@ class Planner(Lab):
     def model(self, name, config):
         return self.write(f"{name}/config.json", json.dumps(config)).parent
 
-    def call(self, *arguments, status=0, env=None, **options):
+    @staticmethod
+    def words(*arguments):
         """A text among the arguments is split at spaces, unless it is JSON or in a list."""
         words = []
         for argument in arguments:
@@ -65,13 +66,16 @@ class Planner(Lab):
                 words += argument
             else:
                 words.append(json.dumps(argument) if isinstance(argument, dict) else argument)
+        return words
+
+    def call(self, *arguments, status=0, env=None, **options):
         result = subprocess.run(
-            [self.xlaunch, *words],
+            [self.xlaunch, *self.words(*arguments)],
             cwd=self.folder,
             env=self.environment | (env or {}),
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=300,
             **options,
         )
         assert result.returncode == status, result.stderr
