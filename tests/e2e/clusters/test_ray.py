@@ -9,11 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.desk import VOCABULARY, Desk
 from support.launching import child_of, wait_until
 from support.machines import make_machines
 from support.places import AWKWARD, PLACE, arguments_seen, places
 from support.product import BIN, XLAUNCH, require, shared
-from support.training import assert_same_curve
+from support.training import Run, assert_same_curve
 
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -116,6 +117,17 @@ def test_a_submitted_job_resolves_a_global_batch_of_nine(nodes, lab, training):
     assert (summary["global_batch_size"], summary["world_size"]) == (9, 3)
     assert (summary["strategy"], summary["dp_shard_size"]) == ("zero3", 3)
     assert_same_curve(run, training.job.run(**settings | {"gradient_accumulation_steps": 9}))
+
+
+def test_a_recipe_and_its_files_travel_in_the_working_directory(nodes, lab):
+    desk = Desk(lab.folder / "desk")
+    desk.stand_in("meta-llama/Llama-2-7b-chat-hf")
+    run = Run(lab.folder / "new-tokens")
+    job = ("train", "configs/cases/4-new-tokens.yaml", "--output_dir", run.folder)
+    ray = (XLAUNCH, "ray", "--nodes", 2, "--gpus_per_node", 0)
+    submit(nodes, "--working-dir", desk.folder, "--", *ray, "--", *job)
+    assert (run.summary["world_size"], run.summary["global_batch_size"]) == (2, 32)
+    assert len(run.weights["lm_head.weight"]) == VOCABULARY + 4
 
 
 def test_launchers_get_rays_gpus_and_the_commands_arguments(nodes, lab):

@@ -5,11 +5,12 @@ import random
 import signal
 
 import pytest
+from support.desk import Desk
 from support.launching import wait_until
 from support.places import AWKWARD, PLACE, arguments_seen, places
 from support.product import BIN, ROOT
 from support.slurm import Slurm
-from support.training import assert_identical
+from support.training import Run, assert_identical
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +144,15 @@ def test_sbatch_waits_for_training_on_two_nodes(slow_jobs, training):
     waited.command.finish()
     training.check(run, world_size=2)
     assert "on node 1 of 2, world size 2" in waited.log
+
+
+def test_a_recipe_runs_with_a_worker_for_each_gpu(slurm, lab):
+    Desk(lab.folder).stand_in("mistralai/Mistral-7B-v0.1")
+    job = ("train", "configs/cases/2-qlora.yaml", "--max_steps", 2)
+    slurm.submit("--gres", "gpu:2", "--assume_device", "v100-32gb", "--", *job).finish()
+    run = Run(lab.folder / "runs/qlora")
+    assert (run.summary["world_size"], run.summary["global_batch_size"]) == (2, 64)
+    assert len(run.adapter) == 2 * 2 * 2
 
 
 def test_the_time_limit_requeues_no_job_that_has_made_no_progress(slow_jobs):
