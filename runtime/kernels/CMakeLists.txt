@@ -10,5 +10,5 @@ set(unused_targets HWY_SSSE3 HWY_SSE4 HWY_AVX3_DL HWY_AVX3_SPR HWY_AVX10_2 HWY_A
 list(JOIN unused_targets | unused_targets)
 target_compile_definitions(xlaunch_kernels_cpu PRIVATE "HWY_DISABLED_TARGETS=(${unused_targets})")
 
-xlaunch_layer(kernels FOLDERS . twin PUBLIC xlaunch_env PRIVATE xlaunch_kernels_cpu)
+xlaunch_layer(kernels FOLDERS . dispatch twin PUBLIC xlaunch_env PRIVATE xlaunch_kernels_cpu)
 xlaunch_use_torch(xlaunch_kernels)

@@ -1,6 +1,5 @@
 #include "runtime/kernels/quantize.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -8,11 +7,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "env/error.h"
 #include "runtime/kernels/cpu/quantize.h"
 #include "runtime/kernels/cpu/threads.h"
-#include "runtime/kernels/table.h"
-#include "runtime/kernels/twin/quantize.h"
 #include "runtime/spec/slice.h"
 
 namespace xlaunch::kernels {
@@ -28,22 +24,6 @@ void copy_some(const std::vector<T>& values, int64_t first, int64_t room, uint8_
 }
 
 }  // namespace
-
-at::Tensor dequantize(const at::Tensor& rows, const RowFormat& format, at::ScalarType type) {
-  if (rows.scalar_type() != at::kByte || rows.dim() != 2 || rows.size(1) != format.bytes()) {
-    fail("dequantize: rows of {} columns take {} bytes each", format.columns, format.bytes());
-  }
-  const auto kernel = kernels_for(rows).dequantize;
-  if (kernel == nullptr || !rows.is_contiguous()) return twin::dequantize(rows, format, type);
-  at::Tensor weights = at::empty({rows.size(0), format.columns}, rows.options().dtype(type));
-  kernel(rows.const_data_ptr<uint8_t>(), format,
-         {weights.data_ptr(),
-          type == at::kFloat      ? cpu::Type::f32
-          : type == at::kBFloat16 ? cpu::Type::bf16
-                                  : cpu::Type::f16,
-          weights.size(0), weights.size(1)});
-  return weights;
-}
 
 void Quantizer::measure(const at::Tensor& values) {
   const size_t known = block_scales_.size();

@@ -31,7 +31,7 @@ struct KernelTable {
   void (*add_sum_of_squares)(const float* values, int64_t count, double* total) = nullptr;
   decltype(&cpu::dequantize) dequantize = nullptr;
 
-  // On tensors. The CPU has none of these, as dispatch.cpp calls its own directly.
+  // On tensors. The CPU has none of these, as dispatch/ calls its own directly.
   decltype(&kernels::add_linear_weight_grad) add_linear_weight_grad = nullptr;
   decltype(&kernels::attention) attention = nullptr;
   decltype(&kernels::attention_backward) attention_backward = nullptr;

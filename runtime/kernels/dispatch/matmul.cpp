@@ -1,0 +1,79 @@
+#include "runtime/kernels/matmul.h"
+
+#include <ATen/cpu/Utils.h>
+#include <ATen/ops/empty.h>
+
+#include "runtime/kernels/dispatch/operands.h"
+#include "runtime/kernels/table.h"
+#include "runtime/kernels/twin/twin.h"
+
+namespace xlaunch::kernels {
+
+namespace {
+
+// ATen reaches Intel's matrix units through oneDNN, and no vector code keeps up with those.
+bool suits_amx(const at::Tensor& x) {
+  static const bool has_amx = at::cpu::init_amx();
+  return has_amx && x.scalar_type() == at::kBFloat16;
+}
+
+}  // namespace
+
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  if (!suit_cpu(x, weight, bias) || x.size(1) != weight.size(1) ||
+      !is_absent_or(bias, x.scalar_type(), {weight.size(0)}) || suits_amx(x)) {
+    return twin::linear(x, weight, bias);
+  }
+  auto y = at::empty({x.size(0), weight.size(0)}, x.options());
+  cpu::multiply({.result = matrix(y),
+                 .left = matrix(x),
+                 .right = matrix(weight),
+                 .transpose_right = true,
+                 .bias = data_or_null(bias)});
+  return y;
+}
+
+at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
+  if (!suit_cpu(dy, weight) || dy.size(1) != weight.size(0) || suits_amx(dy)) {
+    return twin::linear_input_grad(dy, weight);
+  }
+  auto dx = at::empty({dy.size(0), weight.size(1)}, dy.options());
+  cpu::multiply({.result = matrix(dx), .left = matrix(dy), .right = matrix(weight)});
+  return dx;
+}
+
+void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight) {
+  if (!suit_cpu(x, weight, y) || x.size(1) != weight.size(1) ||
+      !is(y, x.scalar_type(), {x.size(0), weight.size(0)})) {
+    return twin::add_linear(y, x, weight);
+  }
+  cpu::multiply({.result = matrix(y),
+                 .left = matrix(x),
+                 .right = matrix(weight),
+                 .transpose_right = true,
+                 .accumulate = true});
+}
+
+void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight) {
+  if (!suit_cpu(dy, weight, dx) || dy.size(1) != weight.size(0) ||
+      !is(dx, dy.scalar_type(), {dy.size(0), weight.size(1)})) {
+    return twin::add_linear_input_grad(dx, dy, weight);
+  }
+  cpu::multiply(
+      {.result = matrix(dx), .left = matrix(dy), .right = matrix(weight), .accumulate = true});
+}
+
+void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
+  if (const auto kernel = kernels_for(grad).add_linear_weight_grad) return kernel(grad, dy, x);
+  if (!suit_cpu(dy, x, grad) || dy.size(0) != x.size(0) ||
+      !is(grad, at::kFloat, {dy.size(1), x.size(1)})) {
+    return twin::add_linear_weight_grad(grad, dy, x);
+  }
+  cpu::multiply({.result = matrix(grad),
+                 .left = matrix(dy),
+                 .right = matrix(x),
+                 .transpose_left = true,
+                 .accumulate = true});
+}
+
+}  // namespace xlaunch::kernels
