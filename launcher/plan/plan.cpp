@@ -4,18 +4,11 @@
 
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/batches.h"
+#include "runtime/spec/fitting.h"
 #include "runtime/spec/footprint.h"
 
 namespace xlaunch {
 namespace {
-
-DType precision_on(const Hardware& hardware, const std::optional<DType>& asked) {
-  if (hardware.processor == Processor::cpu) {
-    return asked.value_or(hardware.has_bf16 ? DType::bf16 : DType::fp32);
-  }
-  const DType wanted = asked.value_or(DType::bf16);
-  return wanted == DType::bf16 && !hardware.has_bf16 ? DType::fp16 : wanted;
-}
 
 int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
   const ModelConfig& model = situation.model;
@@ -91,7 +84,7 @@ Plan make_plan(Situation situation) {
   }
   const int64_t tokens = micro_batch_tokens(job, plan.global_batch, data_ranks, data.longest);
   const Demand demand{
-      .compute = precision_on(given.hardware, job.precision),
+      .compute = choose_precision(job.precision, given.hardware.processor, given.hardware.has_bf16),
       .world_size = given.world_size(),
       .micro_batch_tokens = tokens,
       .accumulates = micro_batches_per_update(data, plan.global_batch, data_ranks, tokens) > 1,

@@ -77,19 +77,6 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
       {.buffers = footprint.largest_unit * fp32_bytes * (split > 1 ? 1 + split : 1)}};
 }
 
-// The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
-// update. ZeRO-2 is as fast with one micro-batch, and reduces gradients once for each further one.
-// ZeRO-3 also gathers for each.
-std::vector<Strategy> strategies_to_try(const LayoutSpec& spec, const Demand& demand) {
-  using enum Strategy;
-  if (demand.earlier_choice) return {*demand.earlier_choice};
-  if (spec.offload_param) return {zero3};
-  if (make_layout(spec, zero1, demand.compute, demand.world_size).mesh.shard == 1) {
-    return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
-  }
-  return demand.accumulates ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
-}
-
 }  // namespace
 
 int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer) {
@@ -140,33 +127,6 @@ int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int
   const double mean_length = static_cast<double>(data.tokens) / static_cast<double>(data.examples);
   return static_cast<int64_t>(std::ceil(mean_length * static_cast<double>(global_batch) /
                                         static_cast<double>(micro_batch_tokens * data_ranks)));
-}
-
-Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand) {
-  check_tensor_size(model, job.layout.tensor);
-  LayoutSpec spec = job.layout;
-  if (spec.strategy) return make_layout(spec, *spec.strategy, demand.compute, demand.world_size);
-
-  Layout layout;
-  const auto finds_fit = [&] {
-    return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
-      layout = make_layout(spec, strategy, demand.compute, demand.world_size);
-      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.processor).total() <=
-             demand.available_bytes;
-    });
-  };
-  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
-  if (demand.processor == Processor::gpu) {
-    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
-    savings.emplace_back("offload_param", &spec.offload_param);
-  }
-  if (finds_fit()) return layout;
-  for (const auto& [name, is_on] : savings) {
-    if (job.settings.find(name) != nullptr) continue;
-    *is_on = true;
-    if (finds_fit()) break;
-  }
-  return layout;
 }
 
 }  // namespace xlaunch

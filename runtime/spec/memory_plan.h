@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "runtime/spec/inputs.h"
 #include "runtime/spec/job_spec.h"
@@ -44,21 +43,5 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
 // About how many micro-batches a rank runs for an update.
 int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,
                                  int64_t micro_batch_tokens);
-
-// What a job needs from one rank, before its layout is known.
-struct Demand {
-  DType compute = DType::fp32;
-  int64_t world_size = 1;
-  int64_t micro_batch_tokens = 0;
-  bool accumulates = false;
-  int64_t available_bytes = 0;
-  Processor processor = Processor::cpu;
-  // What `auto` chose before a restart.
-  std::optional<Strategy> earlier_choice;
-};
-
-// The strategy that the job names; else the fastest that fits, with checkpointing or offload only
-// if none fits without and the job has not ruled them out. Failing that, the smallest.
-Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand);
 
 }  // namespace xlaunch

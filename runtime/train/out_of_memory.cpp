@@ -6,6 +6,7 @@
 
 #include "env/text.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/spec/fitting.h"
 
 namespace xlaunch {
 
@@ -14,39 +15,20 @@ namespace {
 // The plan has just been wrong, or the card is shared, so the advice leaves a margin.
 constexpr double share_to_aim_for = 0.8;
 
-// Changes that bring the planned tensors under `budget`, those that cost least time first. Empty if
-// all of them together do not.
-std::vector<std::string> flags_within(const Setup& setup, int64_t budget) {
-  Layout layout = setup.layout;
-  int64_t tokens = setup.micro_batch_tokens;
-  const auto need = [&](const Layout& tried) {
-    const MemoryPlan plan =
-        plan_memory(setup.model.config, tried, setup.job, tokens, Processor::gpu);
-    return plan.total() - plan.runtime;
+// The flags that bring the planned tensors under `budget`, if any do.
+std::optional<std::vector<std::string>> flags_within(const Setup& setup, int64_t budget) {
+  const ModelConfig& model = setup.model.config;
+  const Misfit misfit{.given = setup.job.layout,
+                      .chosen = setup.layout,
+                      .micro_batch_tokens = setup.micro_batch_tokens,
+                      .longest_example = setup.examples.longest(),
+                      .processor = Processor::gpu,
+                      .trusts_auto = false};
+  const auto fits = [&](const Layout& layout, int64_t tokens) {
+    const MemoryPlan plan = plan_memory(model, layout, setup.job, tokens, Processor::gpu);
+    return plan.total() - plan.runtime <= budget;
   };
-  std::vector<std::string> flags;
-  const int64_t longest = setup.examples.longest();
-  while (need(layout) > budget && tokens > longest) tokens = std::max(tokens / 2, longest);
-  if (tokens < setup.micro_batch_tokens) {
-    flags.push_back(fmt::format("--micro_batch_tokens {}", tokens));
-  }
-
-  LayoutSpec spec = setup.job.layout;
-  spec.strategy = layout.strategy;
-  spec.recompute = layout.policy.recompute;
-  spec.offload_optimizer = layout.policy.offload_optimizer;
-  spec.offload_param = layout.policy.offload_param;
-  const auto add = [&](const char* flag, auto& setting, auto value) {
-    if (need(layout) <= budget || setting == value) return;
-    setting = value;
-    layout = make_layout(spec, *spec.strategy, layout.policy.compute, layout.mesh.world_size());
-    flags.emplace_back(flag);
-  };
-  add("--gradient_checkpointing", spec.recompute, true);
-  add("--strategy zero3", spec.strategy, Strategy::zero3);
-  add("--offload_optimizer cpu", spec.offload_optimizer, true);
-  add("--offload_param cpu", spec.offload_param, true);
-  return need(layout) <= budget ? flags : std::vector<std::string>();
+  return fewest_flags(model, misfit, setup.layout.mesh.world_size(), fits);
 }
 
 std::string in_units(int64_t bytes) {
@@ -65,8 +47,8 @@ void refuse_for_memory(const Setup& setup, int rank) {
       "beside {} for CUDA and other processes; {}",
       card.name, rank, in_units(planned), in_units(card.peak_tensor_bytes),
       in_units(card.peak_bytes - card.peak_tensor_bytes),
-      flags.empty() ? "use more GPUs, a lower --max_length, or LoRA with --load_in_4bit"
-                    : fmt::format("add {} to make it fit", fmt::join(flags, " ")));
+      flags ? fmt::format("add {} to make it fit", fmt::join(*flags, " "))
+            : "use more GPUs, a lower --max_length, or LoRA with --load_in_4bit");
 }
 
 }  // namespace xlaunch

@@ -8,6 +8,7 @@
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/batches.h"
+#include "runtime/spec/fitting.h"
 
 namespace xlaunch {
 
@@ -49,19 +50,16 @@ void require_same(Group& world, const char* what, const std::string& value) {
   }
 }
 
-// Collective. The job's precision, or else the fastest that every rank's hardware has.
-DType choose_precision(const JobSpec& job, const std::optional<gpu::Card>& card, Group& world) {
+// Collective. bf16 counts only if every rank's hardware has it.
+DType agree_on_precision(const JobSpec& job, const std::optional<gpu::Card>& card, Group& world) {
   const bool has_bf16 = card ? card->has_bf16 : cpu_has_bf16();
-  if (world.reduce_numbers({has_bf16 ? 0.0 : 1.0}, Reduction::max)[0] == 0) {
-    return job.precision.value_or(DType::bf16);
-  }
-  if (job.precision == DType::bf16 && world.rank() == 0) {
+  const bool all_have_bf16 = world.reduce_numbers({has_bf16 ? 0.0 : 1.0}, Reduction::max)[0] == 0;
+  if (!all_have_bf16 && job.precision == DType::bf16 && world.rank() == 0) {
     print_notice(
         card ? "not every GPU has bf16, so this trains in fp16 with loss scaling"
              : "this CPU has no bf16 instructions, so --mixed_precision no would be faster");
   }
-  if (card) return job.precision == DType::fp32 ? DType::fp32 : DType::fp16;
-  return job.precision.value_or(DType::fp32);
+  return choose_precision(job.precision, card ? Processor::gpu : Processor::cpu, all_have_bf16);
 }
 
 }  // namespace
@@ -146,7 +144,7 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   if (agent.device().is_cuda()) card = gpu::card();
   const auto own_share = static_cast<double>(
       card ? card->available_bytes : available_memory_bytes() / agent.env().local_world_size);
-  Demand demand{.compute = choose_precision(job, card, world),
+  Demand demand{.compute = agree_on_precision(job, card, world),
                 .world_size = world.size(),
                 .micro_batch_tokens = micro_batch_tokens,
                 .accumulates =
@@ -158,8 +156,7 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
                 .processor = card ? Processor::gpu : Processor::cpu};
 
   // Free memory varies, and a restart must not round differently because of it.
-  for (const Strategy strategy :
-       {Strategy::ddp, Strategy::zero1, Strategy::zero2, Strategy::zero3}) {
+  for (const Strategy strategy : all_strategies) {
     if (restarted && restarted->world_size == world.size() &&
         restarted->strategy == name_of(strategy)) {
       demand.earlier_choice = strategy;

@@ -3,7 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <map>
 
-#include "runtime/spec/memory_plan.h"
+#include "runtime/spec/fitting.h"
 #include "runtime/spec/unit_layout.h"
 #include "tests/support/refusal.h"
 
@@ -88,6 +88,21 @@ TEST_CASE("auto takes the fastest strategy that fits") {
   CHECK(choice(2, false, 24) == Strategy::zero2);
   CHECK(choice(2, true, 12) == Strategy::zero2);
   CHECK(choice(2, true, 10.5) == Strategy::zero3);
+}
+
+TEST_CASE("once the plan has proved wrong, the flags also name what auto had chosen") {
+  const LayoutSpec chosen{.recompute = true};
+  Misfit job{.chosen = make_layout(chosen, Strategy::zero2, DType::bf16, 2),
+             .micro_batch_tokens = 4096,
+             .longest_example = 700,
+             .processor = Processor::gpu};
+  const Fits when_short = [](const Layout&, int64_t tokens) { return tokens < 1000; };
+  using Flags = std::vector<std::string>;
+  CHECK(fewest_flags(awkward, job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
+  job.trusts_auto = false;
+  CHECK(fewest_flags(awkward, job, 2, when_short) ==
+        Flags{"--strategy zero2", "--gradient_checkpointing", "--micro_batch_tokens 700"});
+  CHECK_FALSE(fewest_flags(awkward, job, 2, [](const Layout&, int64_t) { return false; }));
 }
 
 }  // namespace xlaunch
