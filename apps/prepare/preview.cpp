@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 
+#include "env/color.h"
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/tokenizer_files.h"
@@ -23,9 +24,7 @@ struct Markers {
 };
 
 Markers choose_markers() {
-  const bool has_color =
-      ::isatty(STDOUT_FILENO) != 0 && !get_variable("NO_COLOR") && get_variable("TERM") != "dumb";
-  return has_color ? Markers{"\033[1;32m⟦", "⟧\033[0m"} : Markers{"⟦", "⟧"};
+  return wants_color(STDOUT_FILENO) ? Markers{"\033[1;32m⟦", "⟧\033[0m"} : Markers{"⟦", "⟧"};
 }
 
 // Data must not steer the terminal, and a token may hold just a part of a character.

@@ -1,16 +1,11 @@
 #include "apps/xlaunch/arguments.h"
 
-#include <algorithm>
 #include <cstdio>
 
 #include "env/error.h"
 #include "env/text.h"
 
 namespace xlaunch {
-
-bool asks_for_help(const Arguments& arguments) {
-  return std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0;
-}
 
 bool take_switch(Arguments& arguments, std::string_view name) {
   Setting setting{"false", fmt::format("--{}", name)};

@@ -6,7 +6,6 @@
 
 namespace xlaunch {
 
-bool asks_for_help(const Arguments& arguments);
 // Removes `--name`, `--name true` or `--name=false`.
 bool take_switch(Arguments& arguments, std::string_view name);
 

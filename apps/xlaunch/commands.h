@@ -1,30 +1,75 @@
 #pragma once
 
+#include <span>
+#include <string_view>
+#include <vector>
+
 #include "launcher/config/flags.h"
 
 namespace xlaunch {
 
-// Each command has a file of its own and a row in main.cpp. It gets the launch flags that stood
-// before its name and the arguments after it, and returns the exit status.
+// A command of the launcher. Its help and its completion come from here alone.
+//
+// The name of a value tells completion what to offer: words in lower case between | are choices,
+// and FILE, FOLDER and PATH are paths.
+struct Command {
+  struct Option {
+    std::string_view name;
+    // Empty for a switch.
+    std::string_view value_name;
+    std::string_view help;
+  };
 
-// `arguments` begin with the program.
+  // What it takes besides its own options.
+  enum class Takes {
+    nothing,
+    train_settings,
+    // LAUNCH flags and TRAIN settings.
+    job,
+    // Another command of xlaunch's, after --.
+    command,
+  };
+
+  std::string_view name;
+  // Each line follows "xlaunch ".
+  std::string_view usage;
+  std::string_view summary;
+  std::string_view description;
+  std::string_view example;
+  std::vector<Option> options;
+  // The name of the values that are no option's.
+  std::string_view operand;
+  Takes takes = Takes::nothing;
+  bool needs_runtime = false;
+  // Gets the launch flags that stood before the name and the arguments after it, and returns the
+  // exit status. It is not called for --help.
+  int (*run)(const Settings& flags, const Arguments& arguments);
+};
+
+// In the order of `xlaunch --help`.
+std::span<const Command> commands();
+const Command* find_command(std::string_view name);
+
+// Each has a file of its own, and a row in commands.cpp.
+Command train_command();
+Command plan_command();
+Command test_command();
+Command config_command();
+Command env_command();
+Command export_command();
+Command preview_command();
+Command fetch_command();
+Command sbatch_command();
+Command requeue_command();
+Command ray_command();
+Command completion_command();
+Command help_command();
+
+// For whatever is not a command. `arguments` begin with the program.
 int run_program(const Settings& flags, const Arguments& arguments);
-int run_train(const Settings& flags, const Arguments& arguments);
-int run_plan(const Settings& flags, const Arguments& arguments);
-int run_test(const Settings& flags, const Arguments& arguments);
-int run_config(const Settings& flags, const Arguments& arguments);
-int run_env(const Settings& flags, const Arguments& arguments);
-int run_export(const Settings& flags, const Arguments& arguments);
-int run_sbatch(const Settings& flags, const Arguments& arguments);
-int run_requeue(const Settings& flags, const Arguments& arguments);
-int run_ray(const Settings& flags, const Arguments& arguments);
 // For flags with --hostfile. `arguments` begin with the command's or the program's name.
 int run_on_hosts(const Settings& flags, const Arguments& arguments);
-
-int run_preview(const Settings& flags, const Arguments& arguments);
-int run_fetch(const Settings& flags, const Arguments& arguments);
-// What those two share: prints their help, or becomes `xlaunch-prepare step` with the settings.
-int run_prepare_step(const char* step, std::string_view help, Settings flags,
-                     const Arguments& arguments);
+// What preview and fetch share: becomes `xlaunch-prepare step` with the settings.
+int run_prepare_step(const char* step, Settings flags, const Arguments& arguments);
 
 }  // namespace xlaunch

@@ -5,24 +5,9 @@
 #include "launcher/plan/wizard.h"
 
 namespace xlaunch {
-
 namespace {
 
-constexpr std::string_view usage =
-    R"(Usage: xlaunch config [--config_file FILE]
-       xlaunch config default [--config_file FILE] [--mixed_precision no|bf16|fp16]
-
-Asks how jobs should be launched, and saves the answers where xlaunch and accelerate both look.
-`default` asks nothing, and saves what suits this machine. A file that is replaced is kept as a copy.
-)";
-
-}  // namespace
-
 int run_config(const Settings& flags, const Arguments& arguments) {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}", usage);
-    return 0;
-  }
   Settings given = flags;
   const Arguments rest = take_launch_flags(arguments, given);
   const bool asks = rest.empty();
@@ -54,6 +39,23 @@ int run_config(const Settings& flags, const Arguments& arguments) {
   save_keeping_copy(path, text);
   print_result(path.string() + "\n");
   return 0;
+}
+
+}  // namespace
+
+Command config_command() {
+  return {
+      .name = "config",
+      .usage = "config [default] [OPTIONS]",
+      .summary = "ask how to launch, and save the answers",
+      .description = R"(
+Asks how jobs should be launched, and saves the answers where xlaunch and accelerate both look.
+`default` asks nothing, and saves what suits this machine. A replaced file is kept as a copy.)",
+      .example = "xlaunch config default --config_file launch.yaml",
+      .options = {{"config_file", "FILE", "Save there, instead of in accelerate's default file"},
+                  {"mixed_precision", "no|bf16|fp16", "The precision to save, or to suggest"}},
+      .operand = "default",
+      .run = run_config};
 }
 
 }  // namespace xlaunch

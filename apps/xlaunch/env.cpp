@@ -2,6 +2,7 @@
 
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
+#include "apps/xlaunch/installation.h"
 #include "env/cuda.h"
 #include "env/error.h"
 #include "env/report/report.h"
@@ -13,25 +14,18 @@
 #include "runtime/spec/job_spec.h"
 
 namespace xlaunch {
-
 namespace {
 
 constexpr int report_version = 1;
-constexpr std::string_view usage = R"(Usage: xlaunch env [--json] [--config_file FILE]
-
-Prints this machine's versions, hardware, limits and settings with secrets masked, to paste into a
-bug report, and then whatever looks wrong.
-)";
 
 Json describe_worker() {
-  // A build of the launcher alone has no LibTorch.
-  if (std::string_view(XLAUNCH_TORCH_VERSION).empty()) return nullptr;
+  if (torch_version().empty()) return nullptr;
   try {
-    return describe_libtorch(sibling_executable("xlaunch-worker"), XLAUNCH_TORCH_VERSION);
+    return describe_libtorch(sibling_executable("xlaunch-worker"), torch_version());
   } catch (const std::exception& error) {
     // The finding has a remedy of its own.
     const std::string_view cause = error.what();
-    return {{"version", XLAUNCH_TORCH_VERSION}, {"error", cause.substr(0, cause.rfind("; "))}};
+    return {{"version", torch_version()}, {"error", cause.substr(0, cause.rfind("; "))}};
   }
 }
 
@@ -62,13 +56,7 @@ Json describe_config(Settings flags) {
   return config;
 }
 
-}  // namespace
-
 int run_env(const Settings& flags, const Arguments& arguments) {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}", usage);
-    return 0;
-  }
   Settings launch_flags = flags;
   Arguments rest = take_launch_flags(arguments, launch_flags);
   const bool as_json = take_switch(rest, "json");
@@ -93,6 +81,22 @@ int run_env(const Settings& flags, const Arguments& arguments) {
   print_result(as_json ? report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
                        : report_as_text(report));
   return 0;
+}
+
+}  // namespace
+
+Command env_command() {
+  return {
+      .name = "env",
+      .usage = "env [--json] [--config_file FILE]",
+      .summary = "describe this machine, for a bug report",
+      .description = R"(
+Prints this machine's versions, hardware, limits and settings with secrets masked, to paste into a
+bug report, and then whatever looks wrong.)",
+      .example = "xlaunch env --json > machine.json",
+      .options = {{"json", "", "Print one object"},
+                  {"config_file", "FILE", "Check this file, instead of accelerate's default one"}},
+      .run = run_env};
 }
 
 }  // namespace xlaunch

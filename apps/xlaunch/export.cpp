@@ -12,7 +12,6 @@
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
-
 namespace {
 
 // Hands the adapter's settings on to the worker, and returns its base's folder, fetched if need be.
@@ -31,8 +30,6 @@ std::string prepare_merge(const fs::path& source, JobSettings settings) {
   return run_prepare("weights", settings);
 }
 
-}  // namespace
-
 int run_export(const Settings& flags, const Arguments& arguments) try {
   if (!flags.empty()) {
     flags.begin()->second.reject("has no use in export, which is one process; leave it out");
@@ -43,32 +40,24 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
   bool overwrite = false;
   bool merge = false;
   JobSettings base;
-  CLI::App command("Turns a checkpoint into a Hugging Face folder.", "xlaunch export");
-  command.footer("Example: xlaunch export runs/chat/checkpoint-500 chat-model");
-  command.add_option("CHECKPOINT", checkpoint, "A checkpoint, or a run's folder for its newest")
-      ->required();
-  command.add_option("OUT", folder, "The folder to write")->required();
-  command
-      .add_option("--save_dtype,--save-dtype", dtype, "auto is the dtype that the run would save")
+  CLI::App command;
+  command.add_option("CHECKPOINT", checkpoint)->required();
+  command.add_option("OUT", folder)->required();
+  command.add_option("--save_dtype,--save-dtype", dtype)
       ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
-  command.add_flag("--overwrite_output_dir,--overwrite-output-dir", overwrite,
-                   "Replace a model in OUT");
-  CLI::Option* merging = command.add_flag(
-      "--merge", merge, "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder");
-  const auto add_setting = [&](const std::string& name, const char* dashed, const char* help) {
+  command.add_flag("--overwrite_output_dir,--overwrite-output-dir", overwrite);
+  CLI::Option* merging = command.add_flag("--merge", merge);
+  const auto add_setting = [&](const std::string& name, const char* dashed) {
     const auto store = [&base, name](const std::string& text) {
       base.set(name, {text, "--" + name});
     };
-    command.add_option_function<std::string>(fmt::format("--{},--{}", name, dashed), store, help)
+    command.add_option_function<std::string>(fmt::format("--{},--{}", name, dashed), store)
         ->needs(merging);
   };
-  add_setting("model_name_or_path", "model-name-or-path", "The base, if not the adapter's own");
-  add_setting("cache_dir", "cache-dir", "Where Hub files are kept, instead of the standard cache");
+  add_setting("model_name_or_path", "model-name-or-path");
+  add_setting("cache_dir", "cache-dir");
   try {
     command.parse(Arguments(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", command.help());
-    return 0;
   } catch (const CLI::ParseError& error) {
     refuse("export: {}; see `xlaunch export --help`", error.what());
   }
@@ -80,6 +69,30 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
   fail_with_errno(fmt::format("cannot run {}", worker));
 } catch (const PrepareFailed& failure) {
   return failure.status;
+}
+
+}  // namespace
+
+Command export_command() {
+  return {.name = "export",
+          .usage = "export [OPTIONS] CHECKPOINT OUT",
+          .summary = "checkpoint to a Hugging Face folder",
+          .description = R"(
+Writes the Hugging Face folder OUT from a checkpoint of any layout.
+CHECKPOINT may also be a run's folder, for its newest.)",
+          .example = "xlaunch export runs/chat/checkpoint-500 chat-model",
+          .options = {{"save_dtype", "auto|fp32|bf16|fp16",
+                       "auto is the dtype that the run would save"},
+                      {"overwrite_output_dir", "", "Replace a model in OUT"},
+                      {"merge", "",
+                       "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder"},
+                      {"model_name_or_path", "ID|FOLDER",
+                       "With --merge: the base, if not the adapter's own"},
+                      {"cache_dir", "FOLDER",
+                       "With --merge: where Hub files are kept, instead of the standard cache"}},
+          .operand = "FOLDER",
+          .needs_runtime = true,
+          .run = run_export};
 }
 
 }  // namespace xlaunch

@@ -2,7 +2,6 @@
 
 #include <cstdlib>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "launcher/process/spawn.h"
@@ -11,20 +10,13 @@
 namespace xlaunch {
 namespace {
 
-constexpr std::string_view usage = R"(Usage: xlaunch fetch [recipe.yaml] [TRAIN]
-
-Downloads the model and tokenizes the data, so that `xlaunch train` with the same settings needs no
-network and starts at once. Prints where they are.
-)";
+int run_fetch(const Settings& flags, const Arguments& arguments) {
+  return run_prepare_step("fetch", flags, arguments);
+}
 
 }  // namespace
 
-int run_prepare_step(const char* step, std::string_view help, Settings flags,
-                     const Arguments& arguments) {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}{}", help, settings_help());
-    return 0;
-  }
+int run_prepare_step(const char* step, Settings flags, const Arguments& arguments) {
   const JobSettings settings = JobSettings::from_arguments(take_launch_flags(arguments, flags));
   if (!flags.empty()) {
     notice("{} has no effect here: no worker starts", flags.begin()->second.source);
@@ -35,8 +27,18 @@ int run_prepare_step(const char* step, std::string_view help, Settings flags,
   fail_with_errno("cannot run " + program);
 }
 
-int run_fetch(const Settings& flags, const Arguments& arguments) {
-  return run_prepare_step("fetch", usage, flags, arguments);
+Command fetch_command() {
+  return {.name = "fetch",
+          .usage = "fetch [recipe.yaml] [TRAIN]",
+          .summary = "download and tokenize ahead",
+          .description = R"(
+Downloads the model and tokenizes the data, so that `xlaunch train` with the same settings needs no
+network and starts at once. Prints where they are.)",
+          .example = "xlaunch fetch job.yaml",
+          .operand = "FILE",
+          .takes = Command::Takes::train_settings,
+          .needs_runtime = true,
+          .run = run_fetch};
 }
 
 }  // namespace xlaunch

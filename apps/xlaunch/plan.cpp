@@ -9,18 +9,7 @@
 #include "runtime/spec/quick_start.h"
 
 namespace xlaunch {
-
 namespace {
-
-constexpr std::string_view usage =
-    R"(Usage: xlaunch [LAUNCH] plan [--json] [--assume_device NAME] [recipe.yaml] [TRAIN]
-
-Shows what `xlaunch train` would do and need, and starts nothing. The model's config.json is enough;
-with --data_path the data is tokenized too, which makes the plan exact. --json prints one object.
-
-Example:
-  xlaunch --num_processes 16 --num_machines 2 plan --assume_device h100 --model_name_or_path FOLDER
-)";
 
 // The job's data and model, measured. A plan can go on without, if the model has been named.
 std::optional<Inputs> measure_inputs(const JobSpec& job) {
@@ -58,13 +47,7 @@ void warn_of_failed_gpus(const LaunchOptions& launch) {
   }
 }
 
-}  // namespace
-
 int run_plan(const Settings& flags, const Arguments& arguments) try {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}{}", usage, settings_help());
-    return 0;
-  }
   Arguments rest = arguments;
   const bool as_json = take_switch(rest, "json");
   JobRequest request = JobRequest::read(flags, rest);
@@ -95,6 +78,24 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   return 0;
 } catch (const PrepareFailed& failure) {
   return failure.status;
+}
+
+}  // namespace
+
+Command plan_command() {
+  return {.name = "plan",
+          .usage = "[LAUNCH] plan [recipe.yaml] [TRAIN]",
+          .summary = "what train would do and need",
+          .description = R"(
+Shows what `xlaunch train` would do and need, and starts nothing. The model's config.json is enough;
+with --data_path the data is tokenized too, which makes the plan exact.)",
+          .example =
+              "xlaunch --num_processes 16 --num_machines 2 plan --assume_device h100 "
+              "--model_name_or_path FOLDER",
+          .options = {{"json", "", "Print one object"}},
+          .operand = "FILE",
+          .takes = Command::Takes::job,
+          .run = run_plan};
 }
 
 }  // namespace xlaunch

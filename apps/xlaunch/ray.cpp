@@ -1,25 +1,53 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
+#include "apps/xlaunch/installation.h"
 #include "env/error.h"
 #include "env/text.h"
 #include "launcher/config/program.h"
 #include "launcher/process/spawn.h"
 
 namespace xlaunch {
+namespace {
 
 // Ray has no interface for this but Python's, so the work is done by apps/ray/xlaunch_ray.
 int run_ray(const Settings& flags, const Arguments& arguments) {
   refuse_flags_before("ray", flags);
   const fs::path folder = own_executable().parent_path();
-  if (!fs::exists(folder / "xlaunch_ray")) {
-    refuse("{} is missing; build or install xlaunch again", (folder / "xlaunch_ray").string());
-  }
   SpawnRequest request{.argv = resolve_program({"xlaunch_ray"}, {{"module", {"true"}}}).argv,
                        .environment = current_environment()};
   request.argv.insert(request.argv.end(), arguments.begin(), arguments.end());
-  const auto path = get_variable("PYTHONPATH");
-  request.environment["PYTHONPATH"] = folder.string() + (path ? ":" + *path : "");
+  request.environment["XLAUNCH_PROGRAMS"] = folder;
+  // The wheel's is among the environment's own packages.
+  if (fs::exists(folder / "xlaunch_ray")) {
+    const auto path = get_variable("PYTHONPATH");
+    request.environment["PYTHONPATH"] = folder.string() + (path ? ":" + *path : "");
+  } else if (!torch_version().empty()) {
+    refuse("{} is missing; build or install xlaunch again", (folder / "xlaunch_ray").string());
+  }
   replace_process(request);
+}
+
+}  // namespace
+
+Command ray_command() {
+  return {.name = "ray",
+          .usage = "ray [OPTIONS] -- COMMAND...\nray --pack FOLDER [--without_libraries]",
+          .summary = "run a command on a Ray cluster",
+          .description = "Reserves nodes of a Ray cluster, and runs an xlaunch command on them.",
+          .example = "xlaunch ray --nodes 2 --gpus_per_node 8 -- train job.yaml",
+          .options = {{"nodes", "N|MIN:MAX", "1 unless given"},
+                      {"gpus_per_node", "N", "By default those of the largest node"},
+                      {"cpus_per_node", "N", "By default four for each GPU, or one"},
+                      {"timeout", "SECONDS", "How long to wait for MIN nodes (default 600)"},
+                      {"last_call", "SECONDS",
+                       "How long to wait for MAX nodes before taking fewer (default 30)"},
+                      {"max_losses", "N", "Lost nodes to survive (default 3)"},
+                      {"address", "ADDRESS", "The cluster, as ray.init takes it"},
+                      {"runtime_env", "FILE", "The runtime_env.json that --pack wrote"},
+                      {"pack", "FOLDER", "Write a runtime environment with xlaunch in it"},
+                      {"without_libraries", "", "Pack only the programs"}},
+          .takes = Command::Takes::command,
+          .run = run_ray};
 }
 
 }  // namespace xlaunch

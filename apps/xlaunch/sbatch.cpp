@@ -4,6 +4,7 @@
 
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
+#include "apps/xlaunch/installation.h"
 #include "env/error.h"
 #include "env/file.h"
 #include "launcher/cluster/batch_job.h"
@@ -14,17 +15,6 @@
 
 namespace xlaunch {
 namespace {
-
-constexpr std::string_view usage =
-    R"(Usage: xlaunch sbatch [--dry_run] [--assume_device NAME] [SBATCH OPTIONS] -- [LAUNCH] COMMAND...
-
-Submits an xlaunch command to Slurm, and prints the job's id and log. For `train` it first checks
-the plan against the nodes and GPUs asked for, and fetches the model and the data; the job then
-saves and requeues itself before its time limit. --dry_run prints the batch script instead.
-
-Example:
-  xlaunch sbatch --nodes 2 --gres gpu:h100:8 --exclusive --time 4:00:00 -- train job.yaml
-)";
 
 // It concerns the check here, and `train` on the nodes would refuse it.
 void move_assumed_device(Arguments& command, SbatchOptions& options) {
@@ -72,15 +62,9 @@ int submit(const BatchJob& job, const Variables& variables) {
   });
 }
 
-}  // namespace
-
 int run_sbatch(const Settings& flags, const Arguments& arguments) try {
   const auto divider = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), divider);
-  if (asks_for_help(own)) {
-    print_result(usage);
-    return 0;
-  }
   refuse_flags_before("sbatch", flags);
   Arguments command(divider == arguments.end() ? divider : divider + 1, arguments.end());
   if (!command.empty() && command.front() == "launch") command.erase(command.begin());
@@ -109,6 +93,7 @@ int run_sbatch(const Settings& flags, const Arguments& arguments) try {
   Variables variables;
   std::optional<fs::path> checkpoints;
   if (name == "train") {
+    require_runtime(name);
     checkpoints = check_batch(JobRequest::read(sized, rest), options, device, /*fetches=*/!dry_run);
     if (checkpoints->empty()) {
       checkpoints = dry_run ? "runs/quickstart-N" : make_quick_start_folder();
@@ -129,6 +114,26 @@ int run_sbatch(const Settings& flags, const Arguments& arguments) try {
   return 0;
 } catch (const PrepareFailed& failure) {
   return failure.status;
+}
+
+}  // namespace
+
+Command sbatch_command() {
+  return {
+      .name = "sbatch",
+      .usage = "sbatch [SBATCH OPTIONS] -- COMMAND...",
+      .summary = "submit a command to Slurm",
+      .description = R"(
+Submits an xlaunch command to Slurm, and prints the job's id and log. For `train` it first checks
+the plan against the nodes and GPUs asked for, and fetches the model and the data; the job then
+saves and requeues itself before its time limit. Options other than those below go to sbatch.)",
+      .example =
+          "xlaunch sbatch --nodes 2 --gres gpu:h100:8 --exclusive --time 4:00:00 -- train job.yaml",
+      .options = {{"dry_run", "", "Print the batch script, and submit nothing"},
+                  {"assume_device", "NAME",
+                   "The GPUs to check the plan against, such as a100-40gb or h100"}},
+      .takes = Command::Takes::command,
+      .run = run_sbatch};
 }
 
 }  // namespace xlaunch

@@ -1,4 +1,3 @@
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "launcher/cluster/slurm.h"
@@ -7,23 +6,9 @@
 #include "launcher/process/spawn.h"
 
 namespace xlaunch {
-
 namespace {
 
-constexpr std::string_view usage = R"(Usage: xlaunch [LAUNCH] test [recipe.yaml] [TRAIN]
-
-Starts the workers as `xlaunch train` would, runs each collective along each axis of their mesh,
-checks the results and prints the bandwidth. Run it on every node.
-A rank may take --ddp_timeout seconds to answer (default 30), and a node twice as long to join.
-)";
-
-}  // namespace
-
 int run_test(const Settings& flags, const Arguments& arguments) {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}", usage);
-    return 0;
-  }
   JobRequest request = JobRequest::read(flags, arguments);
   LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
@@ -48,6 +33,23 @@ int run_test(const Settings& flags, const Arguments& arguments) {
                   .on_gpus = request.on_gpus};
   for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
   return launch(options, program);
+}
+
+}  // namespace
+
+Command test_command() {
+  return {.name = "test",
+          .usage = "[LAUNCH] test [recipe.yaml] [TRAIN]",
+          .summary = "check that the workers start and can talk",
+          .description = R"(
+Starts the workers as `xlaunch train` would, runs each collective along each axis of their mesh,
+checks the results and prints the bandwidth. Run it on every node.
+A rank may take --ddp_timeout seconds to answer (default 30), and a node twice as long to join.)",
+          .example = "xlaunch --num_processes 4 test --tp_size 2",
+          .operand = "FILE",
+          .takes = Command::Takes::job,
+          .needs_runtime = true,
+          .run = run_test};
 }
 
 }  // namespace xlaunch

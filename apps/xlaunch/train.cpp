@@ -1,6 +1,5 @@
 #include <csignal>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
@@ -14,19 +13,7 @@
 #include "runtime/spec/quick_start.h"
 
 namespace xlaunch {
-
 namespace {
-
-constexpr std::string_view usage = R"(Usage: xlaunch [LAUNCH] train [recipe.yaml] [TRAIN]
-
-Fine-tunes a language model. With no model and no data, runs the quick start.
-A recipe holds the settings below as `name: value` lines; a flag wins over it.
-`xlaunch --help` lists the LAUNCH flags.
-
-Example:
-  xlaunch --num_processes 2 train --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct \
-    --data_path chats.jsonl --output_dir runs/chat
-)";
 
 // What the workers would refuse, as far as it can be known here. With several nodes only they know
 // the world size; and then, or after a scheduler's restart, whether the output folder's content is
@@ -85,13 +72,7 @@ void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& optio
                               "the quick start"});
 }
 
-}  // namespace
-
 int run_train(const Settings& flags, const Arguments& arguments) try {
-  if (asks_for_help(arguments)) {
-    fmt::print("{}{}", usage, settings_help());
-    return 0;
-  }
   JobRequest request = JobRequest::read(flags, arguments);
   const LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
@@ -126,6 +107,25 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   return launch(options, program);
 } catch (const PrepareFailed& failure) {
   return failure.status;
+}
+
+}  // namespace
+
+Command train_command() {
+  return {.name = "train",
+          .usage = "[LAUNCH] train [recipe.yaml] [TRAIN]",
+          .summary = "fine-tune; alone, the quick start",
+          .description = R"(
+Fine-tunes a language model. With no model and no data, runs the quick start.
+A recipe holds the settings below as `name: value` lines; a flag wins over it.
+`xlaunch --help` lists the LAUNCH flags.)",
+          .example = R"(
+xlaunch --num_processes 2 train --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct \
+  --data_path chats.jsonl --output_dir runs/chat)",
+          .operand = "FILE",
+          .takes = Command::Takes::job,
+          .needs_runtime = true,
+          .run = run_train};
 }
 
 }  // namespace xlaunch

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "launcher/config/accelerate_env.h"
 #include "launcher/config/flags.h"
@@ -24,12 +25,12 @@ constexpr std::string_view no_filter = "use --hostfile with --include or --exclu
 
 constexpr Flag own_flags[] = {
     {"num_processes", accelerate, "N", "workers in the whole job"},
-    {"nproc_per_node", torchrun, "N", "workers on this node, or auto, cpu or gpu"},
+    {"nproc_per_node", torchrun, "N|auto|cpu|gpu", "workers on this node"},
     {"cpu", accelerate, "", "use no GPU"},
     {"multi_gpu", accelerate, "", "use several GPUs"},
     {"gpu_ids", accelerate, "LIST", "the GPUs to use, among those visible"},
     {"virtual_local_rank", torchrun, "", "show each worker only its own GPU, as device 0"},
-    {"mixed_precision", accelerate, "TYPE", "no, bf16, fp16 or fp8"},
+    {"mixed_precision", accelerate, "no|bf16|fp16|fp8", "the precision to compute in"},
     {"config_file", accelerate, "FILE", "accelerate's YAML or JSON"},
     {"module", both, "", "the program is a Python module", 'm'},
     {"no_python", both, "", "execute the program itself"},
@@ -44,7 +45,7 @@ constexpr Flag own_flags[] = {
     alias("machine_rank", "N", "node_rank"),
     alias("main_process_ip", "HOST", "master_addr"),
     alias("main_process_port", "PORT", "master_port"),
-    {"rdzv_backend", both, "NAME", "static, c10d (elastic) or etcd"},
+    {"rdzv_backend", both, "static|c10d|etcd", "c10d and etcd are elastic"},
     {"rdzv_endpoint", torchrun, "HOST:PORT", "where the nodes meet"},
     {"rdzv_id", torchrun, "ID", "names the job; nodes of another are turned away"},
     {"rdzv_conf", both, "K=V,...", "join_timeout, last_call_timeout, keep_alive_interval..."},
@@ -77,7 +78,8 @@ constexpr Flag own_flags[] = {
     {"role", both, "NAME", "the workers' ROLE_NAME"},
     {"quiet", accelerate, "", "say only what goes wrong", 'q'},
 
-    {"numa_binding", torchrun, "MODE", "exclusive (the default), node, socket, core-complex, none"},
+    {"numa_binding", torchrun, "exclusive|node|socket|core-complex|none",
+     "the CPUs that a worker is bound to; exclusive by default"},
     {"num_cpu_threads_per_process", accelerate, "N", "each worker's OMP_NUM_THREADS"},
     {"enable_cpu_affinity", accelerate, "", "let accelerate bind the script's CPUs instead"},
     {"use_fsdp", accelerate, "", "with accelerate's --fsdp_* flags"},
@@ -102,7 +104,7 @@ constexpr Flag own_flags[] = {
 
     refused("deepspeed_exclusion_filter", accelerate, no_filter),
     refused("deepspeed_inclusion_filter", accelerate, no_filter),
-    refused("print_completion", torchrun, "there is no completion script; see --help"),
+    refused("print_completion", torchrun, "run `xlaunch completion bash`, or zsh"),
     refused("tpu", accelerate, no_tpu),
     refused("tpu_cluster", accelerate, no_tpu),
     refused("tpu_use_sudo", accelerate, no_tpu),
@@ -138,9 +140,11 @@ std::string launch_flags_help() {
   for (const Flag& flag : launch_flags()) {
     if (flag.help.empty() && flag.same_as.empty()) continue;
     const std::string letter = flag.letter != 0 ? fmt::format("-{}, ", flag.letter) : "";
-    text += fmt::format(
-        "  {:<35} {}\n", fmt::format("{}--{} {}", letter, flag.name, flag.value_name),
-        flag.same_as.empty() ? std::string(flag.help) : fmt::format("--{}", flag.same_as));
+    std::string usage = fmt::format("  {}--{} {}", letter, flag.name, flag.value_name);
+    constexpr size_t column = 37;
+    if (usage.size() > column) text += std::exchange(usage, "") + "\n";
+    text += fmt::format("{:<{}} {}{}{}\n", usage, column, flag.help,
+                        flag.same_as.empty() ? "" : "--", flag.same_as);
   }
   return text;
 }

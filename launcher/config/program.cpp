@@ -7,6 +7,7 @@
 #include <cctype>
 #include <optional>
 
+#include "env/devices.h"
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
@@ -15,11 +16,31 @@
 namespace xlaunch {
 namespace {
 
+bool may_have_torch(const fs::path& environment) {
+  std::error_code missing;
+  for (const auto& version : fs::directory_iterator(environment / "lib", missing)) {
+    if (fs::exists(version.path() / "site-packages/torch", missing)) return true;
+  }
+  const std::string settings = read_kernel_file(environment / "pyvenv.cfg").value_or("");
+  return settings.find("include-system-site-packages = true") != std::string::npos;
+}
+
+// pip puts the wheel's launcher beside its environment's Python, which torchrun would use even if
+// the environment is not activated. One without PyTorch, as pipx makes, is not the user's own.
+std::optional<std::string> find_own_python() {
+  std::error_code missing;
+  const fs::path python = fs::read_symlink("/proc/self/exe", missing).replace_filename("python3");
+  if (missing || !is_executable(python)) return std::nullopt;
+  if (!may_have_torch(python.parent_path().parent_path())) return std::nullopt;
+  return python;
+}
+
 std::string find_python() {
   if (const auto named = get_variable("PYTHON_EXEC")) {
     if (auto python = find_executable(*named)) return *python;
     refuse("PYTHON_EXEC={} is not an executable; correct or unset it", *named);
   }
+  if (auto python = find_own_python()) return *python;
   for (const char* name : {"python3", "python"}) {
     if (auto python = find_executable(name)) return *python;
   }

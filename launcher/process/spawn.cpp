@@ -169,7 +169,10 @@ fs::path own_executable() {
 fs::path sibling_executable(std::string_view name) {
   fs::path path = own_executable().parent_path() / name;
   if (::access(path.c_str(), X_OK) != 0) {
-    refuse("{} is missing; build or install xlaunch with its training runtime", path.string());
+    refuse(
+        "{} is missing; for the training runtime, run `scripts/install PREFIX` in a clone of "
+        "xlaunch",
+        path.string());
   }
   return path;
 }

@@ -52,3 +52,12 @@ function(xlaunch_program name folder)
   target_link_libraries(${name} PUBLIC ${ARGN})
   add_dependencies(programs ${name})
 endfunction()
+
+# Lets the target's sources include the text of `file` as `name`, a string literal.
+function(xlaunch_embed target name file)
+  cmake_path(ABSOLUTE_PATH file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${name} CONTENT "R\"text(@text@)text\"\n" @ONLY)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

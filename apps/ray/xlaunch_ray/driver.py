@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -18,7 +17,7 @@ from ray.exceptions import ActorUnschedulableError, RayActorError, RuntimeEnvSet
 from ray.util.placement_group import remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from . import node
+from . import node, package
 from .errors import Refusal, notice
 from .reservation import Patience, Shape, reserve
 
@@ -99,7 +98,7 @@ class Job:
             ).remote()
             for index in range(group.bundle_count)
         ]
-        programs = str(Path(__file__).resolve().parents[1])
+        programs = str(package.programs_folder())
         places = ray.get([each.prepare.remote(programs) for each in actors])
         for address, _, problem in places:
             if problem is not None:

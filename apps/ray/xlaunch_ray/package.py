@@ -33,6 +33,11 @@ COMPANIONS = {
 }
 
 
+def programs_folder() -> Path:
+    """That of the xlaunch that started this, or else the one around this package."""
+    return Path(os.environ.get("XLAUNCH_PROGRAMS") or Path(__file__).resolve().parents[1])
+
+
 def find_libraries(programs: list[Path]) -> list[Path]:
     """Those of the system, such as the C library and the GPU's driver, are each node's own."""
     listing = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
@@ -53,9 +58,10 @@ def find_libraries(programs: list[Path]) -> list[Path]:
 def pack(folder: Path, with_libraries: bool) -> Path:
     """Returns the file that describes the runtime environment."""
     source = Path(__file__).resolve().parent
-    programs = sorted([*source.parent.glob("xlaunch"), *source.parent.glob("xlaunch-*")])
+    home = programs_folder()
+    programs = sorted([*home.glob("xlaunch"), *home.glob("xlaunch-*")])
     if not programs:
-        raise Refusal(f"{source.parent} holds no xlaunch to pack; run `xlaunch ray --pack`")
+        raise Refusal(f"{home} holds no xlaunch to pack; run `xlaunch ray --pack`")
     folder = folder.absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)

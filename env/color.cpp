@@ -1,0 +1,13 @@
+#include "env/color.h"
+
+#include <unistd.h>
+
+#include "env/text.h"
+
+namespace xlaunch {
+
+bool wants_color(int descriptor) {
+  return ::isatty(descriptor) != 0 && !get_variable("NO_COLOR") && get_variable("TERM") != "dumb";
+}
+
+}  // namespace xlaunch
