@@ -7,6 +7,7 @@
 #include "env/devices.h"
 #include "env/error.h"
 #include "env/gpus.h"
+#include "launcher/process/kernel_topology.h"
 
 namespace xlaunch {
 namespace {
@@ -103,7 +104,9 @@ std::vector<CpuShare> share_cpus(const LaunchOptions& options) {
   Cpus topology;
   if (asked || (workers > 1 && allowed.size() > workers)) {
     topology = load_topology(allowed);
-    if (topology.empty()) notice("cannot load libhwloc; dividing the CPUs by their numbers");
+    if (topology.empty()) topology = read_kernel_topology(allowed);
+    if (topology.empty())
+      notice("found no libhwloc and no topology in /sys; dividing the CPUs by their numbers");
   }
   if (topology.empty()) topology = flat_topology(allowed);
   return divide_cpus(topology, near, binding, Cgroup().cpu_quota());

@@ -1,8 +1,13 @@
 #include "launcher/process/binding.h"
 
+#include <fmt/format.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 #include <numeric>
+
+#include "launcher/process/kernel_topology.h"
+#include "tests/support/scratch.h"
 
 namespace xlaunch::test {
 namespace {
@@ -25,6 +30,34 @@ std::vector<Ids> cpus_of(const std::vector<CpuShare>& shares) {
   cpus.reserve(shares.size());
   for (const CpuShare& share : shares) cpus.push_back(share.cpus);
   return cpus;
+}
+
+TEST_CASE("without hwloc the kernel's files give the same shares") {
+  const Scratch root;
+  Ids allowed;
+  for (int id = 0; id < 16; ++id) {
+    const auto write = [&](const std::string& name, int width) {
+      const int first = id % 8 / width * width;
+      root.write(
+          fmt::format("sys/devices/system/cpu/cpu{}/{}", id, name),
+          fmt::format("{}-{},{}-{}\n", first, first + width - 1, first + 8, first + width + 7));
+    };
+    write("topology/thread_siblings_list", 1);
+    write("cache/index3/shared_cpu_list", 2);
+    write("topology/core_siblings_list", 4);
+    write(fmt::format("node{}/cpulist", id % 8 / 4), 4);
+    if (id != 5) allowed.push_back(id);
+  }
+  const std::vector<Cpu> topology = read_kernel_topology(allowed, root.path());
+  for (const Binding binding :
+       {Binding::exclusive, Binding::node, Binding::socket, Binding::core_complex}) {
+    for (const size_t workers : {2, 3, 7}) {
+      const std::vector<Ids> near(workers);
+      CHECK(cpus_of(divide_cpus(topology, near, binding, {})) ==
+            cpus_of(divide_cpus(two_sockets(allowed), near, binding, {})));
+    }
+  }
+  CHECK(read_kernel_topology({0, 16}, root.path()).empty());
 }
 
 TEST_CASE("workers get whole neighbouring cores, and a thread for each") {
