@@ -26,6 +26,9 @@ if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
   xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint runtime/parallel
                 LIBRARIES xlaunch_checkpoint)
+  if(XLAUNCH_SANITIZE)
+    xlaunch_tests(threads FOLDERS runtime/comm LIBRARIES xlaunch_comm)
+  endif()
 
   # The CUDA kernels' source as C++, in which a misaligned load traps as it would on a GPU.
   file(GLOB cuda_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/kernels/cuda/*.cu)

@@ -13,6 +13,14 @@ die() {
   exit 1
 }
 
+# Prints the comment at the top of the running script, and ends it.
+show_usage() {
+  sed -n '2,/^[^#]/ s/^# \?//p' "$0"
+  exit 0
+}
+
+project_version() { sed -n 's/^project(xlaunch VERSION \([0-9.]*\).*/\1/p' "$root/CMakeLists.txt"; }
+
 # run_logged LOG COMMAND...: runs quietly, and shows the end of the log if the command fails.
 run_logged() {
   local log=$1
@@ -59,23 +67,30 @@ specs_of() {
   done | tac | awk -F= '!seen[$1]++' | tac
 }
 
-create_environment() {
-  local prefix=$1 log=$1.log conda specs cuda
+# install_packages PREFIX SPEC...: a new conda environment, with its log in PREFIX.log.
+install_packages() {
+  local prefix=$1 log=$1.log conda cuda
   shift
-  say "installing the $* environment into $prefix (once; a few minutes)"
   rm -rf "$prefix" "$log"
-  mapfile -t specs < <(specs_of "$@")
   # The solver would otherwise refuse CUDA packages on a machine without a driver.
-  cuda=$(specs_of "$@" | sed -n 's/^cuda-version=//p')
+  cuda=$(printf '%s\n' "$@" | awk -F= '$1 == "cuda-version" { print $2 }')
   [[ -z $cuda ]] || export CONDA_OVERRIDE_CUDA=$cuda
   if ! conda=$(find_conda); then
-    create_with_rattler "$prefix" "$log" "${specs[@]}"
+    create_with_rattler "$prefix" "$log" "$@"
   else
     # Specs go on the command line because only there do all three tools ignore the user's channels.
-    run_logged "$log" "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge "${specs[@]}"
+    run_logged "$log" "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
   fi
+}
+
+create_environment() {
+  local prefix=$1 specs
+  shift
+  say "installing the $* environment into $prefix (once; a few minutes)"
+  mapfile -t specs < <(specs_of "$@")
+  install_packages "$prefix" "${specs[@]}"
   if [[ -f $root/scripts/setup/$1.txt ]]; then
-    run_logged "$log" "$prefix/bin/python" -m pip install --requirement "$root/scripts/setup/$1.txt"
+    run_logged "$prefix.log" "$prefix/bin/python" -m pip install --requirement "$root/scripts/setup/$1.txt"
   fi
   touch "$prefix/.complete"
 }
@@ -159,6 +174,12 @@ build_jobs() {
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((cores < by_memory ? cores : by_memory))}"
 }
 
+# Another activated environment must not leak its flags or libraries into a build.
+isolate_build() {
+  unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
+  unset CMAKE_PREFIX_PATH CMAKE_ARGS PKG_CONFIG_PATH CONDA_PREFIX NVCC_PREPEND_FLAGS PYTHONPATH
+}
+
 # build_in FOLDER PREFIX PRESET TARGET...: brings the targets up to date, silently if they already are.
 build_in() {
   local folder=$1 prefix=$2 preset=$3
@@ -167,9 +188,7 @@ build_in() {
   (
     cd "$root" || exit
     lock "$folder/.lock"
-    # Another activated environment must not leak its flags or libraries into this one.
-    unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH
-    unset CMAKE_PREFIX_PATH PKG_CONFIG_PATH CONDA_PREFIX NVCC_PREPEND_FLAGS
+    isolate_build
     local activated=(env "PATH=$prefix/bin:$PATH" "XLAUNCH_PREFIX=$prefix")
     if [[ $(cat "$folder/.configured" 2>/dev/null) != "$root $prefix" ]]; then
       rm -f "$folder/configure.log"

@@ -9,9 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from support.product import ROOT, XLAUNCH
+from support.product import BUILD, SANITIZED, XLAUNCH
 
-NATIVE_JOB = ROOT / "build/tests/native-job"
+NATIVE_JOB = BUILD / "tests/native-job"
 # Only a broken launcher meets these, however loaded the machine.
 DEADLINE = 90
 # A node that is silent for three seconds is lost.
@@ -99,9 +99,11 @@ class Launcher:
     def supervisor_pid(self):
         return wait_until(lambda: child_of(self.pid))
 
-    def peak_memory_bytes(self):
+    def check_peak_memory(self, limit_bytes):
         status = Path(f"/proc/{self.supervisor_pid()}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        # A sanitizer's own memory is far above any of the limits.
+        if not SANITIZED:
+            assert int(status.split("VmHWM:")[1].split()[0]) * 1024 < limit_bytes
 
 
 class Lab:

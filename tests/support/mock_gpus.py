@@ -3,7 +3,7 @@
 import shutil
 
 from support.planning import Planner
-from support.product import BIN, ROOT
+from support.product import BIN, BUILD, ROOT
 
 
 def uuid(index, kind="GPU", last="a"):
@@ -29,7 +29,7 @@ class GpuMachine(Planner):
         folder = self.folder / "bin"
         if not folder.exists():
             folder.mkdir()
-            shutil.copy(ROOT / "build/tests/xlaunch-cuda", folder / "xlaunch")
+            shutil.copy(BUILD / "tests/xlaunch-cuda", folder / "xlaunch")
             (folder / "xlaunch-prepare").symlink_to(BIN / "xlaunch-prepare")
         self.script(worker).rename(folder / "xlaunch-worker")
         self.xlaunch = folder / "xlaunch"

@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("XLAUNCH_BUILD_DIR", ROOT / "build"))
 BIN = BUILD / "bin"
 XLAUNCH = BIN / "xlaunch"
+SANITIZED = (BUILD / "findings").is_dir()
 SHARED = ROOT.parent / "shared"
 
 

@@ -82,7 +82,7 @@ def test_identical_tracebacks_are_folded(lab):
 def test_a_line_without_end_does_not_grow_memory(lab):
     script = lab.script("head -c 200000000 /dev/zero; echo done >&2; await end")
     job = lab.start(TWO, script, stdout=subprocess.DEVNULL).expect("done", 2)
-    assert job.peak_memory_bytes() < MEMORY_LIMIT
+    job.check_peak_memory(MEMORY_LIMIT)
 
 
 def test_a_flood_into_a_stalled_reader_blocks_nothing(lab):
@@ -92,7 +92,7 @@ def test_a_flood_into_a_stalled_reader_blocks_nothing(lab):
     job = lab.start(TWO, script, stdout=subprocess.PIPE).expect("up")
     assert job.process.stdout.read(1 << 20)
     job.send(signal.SIGUSR1).expect("heard")
-    assert job.peak_memory_bytes() < MEMORY_LIMIT
+    job.check_peak_memory(MEMORY_LIMIT)
     lab.write("end", "")
     assert "first failure: rank 1" in job.finish(7).err
     job.process.stdout.close()

@@ -149,7 +149,7 @@ def test_stray_traffic_at_our_own_coordinator_harms_nothing(static):
             connection = stack.enter_context(socket.create_connection(("127.0.0.1", static.port)))
             with contextlib.suppress(OSError):
                 connection.sendall(os.urandom(1 << 20) if index % 100 == 0 else strays[index % 5])
-        assert first.peak_memory_bytes() < 16 << 20
+        first.check_peak_memory(16 << 20)
         static(1, "true").finish()
         first.finish()
 

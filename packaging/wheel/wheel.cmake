@@ -1,0 +1,17 @@
+# The wheel's launcher, which may need nothing but the C library. It is linked from the same objects
+# as any other: the archives come first, and so the shared libraries are dropped as not needed.
+
+find_library(XLAUNCH_YAML_ARCHIVE libyaml-cpp.a REQUIRED)
+add_executable(xlaunch-static $<TARGET_OBJECTS:xlaunch> wheel/fmt_library.cpp)
+get_target_property(layers xlaunch LINK_LIBRARIES)
+target_link_libraries(xlaunch-static PRIVATE
+                      $<LINK_LIBRARY:WHOLE_ARCHIVE,${XLAUNCH_YAML_ARCHIVE}> ${layers})
+target_link_options(xlaunch-static PRIVATE -static-libstdc++ -static-libgcc -s LINKER:--gc-sections)
+
+# conda-forge's compiler adds an RPATH to its own folder.
+find_program(XLAUNCH_PATCHELF patchelf REQUIRED)
+add_custom_command(TARGET xlaunch-static POST_BUILD
+                   COMMAND ${XLAUNCH_PATCHELF} --remove-rpath $<TARGET_FILE:xlaunch-static>)
+add_dependencies(installed xlaunch-static)
+
+install(PROGRAMS $<TARGET_FILE:xlaunch-static> DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME xlaunch)

@@ -1,0 +1,27 @@
+# XLAUNCH_SANITIZE=address|thread, for scripts/sanitize. Every program writes its reports to
+# findings/ in the build folder, because a test may expect it to fail or may clear its environment.
+
+if(XLAUNCH_SANITIZE STREQUAL address)
+  set(sanitizer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  # As two shared libraries, the second would ignore log_path.
+  add_link_options(-static-libasan -static-libubsan)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+elseif(XLAUNCH_SANITIZE STREQUAL thread)
+  set(sanitizer -fsanitize=thread -Wno-tsan)
+  add_link_options(-static-libtsan)
+  # These start no threads but OpenMP's, which the sanitizer cannot follow.
+  set(unwatched xlaunch_hub xlaunch_kernels_cpu xlaunch_plan xlaunch_report)
+else()
+  message(FATAL_ERROR "XLAUNCH_SANITIZE=${XLAUNCH_SANITIZE}; use address or thread")
+endif()
+
+list(JOIN unwatched "$<SEMICOLON>" unwatched)
+foreach(option -O1 -fno-omit-frame-pointer ${sanitizer})
+  add_compile_options("$<$<NOT:$<IN_LIST:$<TARGET_PROPERTY:NAME>,${unwatched}>>:${option}>")
+endforeach()
+add_link_options(${sanitizer})
+
+add_library(sanitizer_options OBJECT ${PROJECT_SOURCE_DIR}/tests/sanitizers/options.cpp)
+target_compile_definitions(sanitizer_options PRIVATE
+                           XLAUNCH_FINDINGS="${PROJECT_BINARY_DIR}/findings")
+link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_options>>")
