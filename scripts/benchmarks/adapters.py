@@ -8,17 +8,9 @@ from pathlib import Path
 
 import peft
 import transformers
-from training import (
-    LENGTH,
-    ROWS_PER_RANK,
-    SETTINGS,
-    STEPS,
-    require_same_work,
-    run_trainer,
-    show,
-    speed,
-)
-from workload import RANKS, SMOLLM2_135M, Workload, read_metrics, read_summary, verdict
+from comparison import LENGTHS, SETTINGS, WORK, Targets, require_same_work, show, speed
+from peers import run_peer
+from workload import SMOLLM2_135M, Workload
 
 RANK = 16
 TARGET = 2.0
@@ -39,31 +31,19 @@ def save_adapter(workload: Workload) -> Path:
 
 
 def main() -> int:
-    print(
-        f"Adapters: rank {RANK} on every projection of SmolLM2-135M's shape, "
-        f"{RANKS} ranks of {ROWS_PER_RANK} x {LENGTH} tokens, bf16"
-    )
-    is_met = True
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        workload = Workload(folder, SMOLLM2_135M, [LENGTH] * (STEPS * RANKS * ROWS_PER_RANK))
+    print(f"Adapters: rank {RANK} on every projection of {WORK}")
+    targets = Targets()
+    with tempfile.TemporaryDirectory() as folder:
+        workload = Workload(Path(folder), SMOLLM2_135M, LENGTHS)
         adapter = {"adapter_name_or_path": str(save_adapter(workload)), "learning_rate": 2e-4}
         for method, (peer, base) in PAIRS.items():
             settings = {**SETTINGS, **adapter, **base}
-            theirs = run_trainer(workload, folder / f"peer-{method}", settings)
-            show(peer, theirs, theirs[-1]["peak_memory_bytes"])
-            workload.train(folder / method, {**settings, "shuffle": False})
-            ours = read_metrics(folder / method)
+            ours, theirs = workload.run(settings), run_peer("trainer", workload, settings)
             require_same_work(ours, theirs)
-            ratio = speed(ours) / speed(theirs)
-            is_met &= ratio >= TARGET
-            show(
-                f"xlaunch {method}",
-                ours,
-                read_summary(folder / method)["peak_memory_bytes"],
-                f"{ratio:.2f} times; at least {TARGET}: {verdict(ratio >= TARGET)}",
-            )
-    return 0 if is_met else 1
+            show(f"xlaunch {method}", ours)
+            show(peer, theirs)
+            targets.at_least(TARGET, f"against {peer}", speed(ours) / speed(theirs))
+    return targets.status
 
 
 if __name__ == "__main__":

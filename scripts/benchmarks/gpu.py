@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Any
 
 import torch
 from adapters import RANK, save_adapter
-from training import STEPS, require_same_work, run_trainer, speed
-from workload import Workload, read_metrics, read_summary, verdict
+from comparison import require_same_work, speed
+from peers import run_peer
+from workload import Run, Workload, verdict
 
-LENGTH = 1024
+LENGTH, STEPS = 1024, 7
 TARGET = 1.5
 LLMQ_ROWS, LLMQ_STEPS = 512, 3
 QWEN = {
@@ -30,27 +30,18 @@ MODELS = {
 }
 
 
-def show(work: str, ours: float, summary: Any, remark: str) -> None:
-    peak, planned = (summary[f"{name}_memory_bytes"] / 2**30 for name in ("peak", "planned"))
-    print(f"{work:<34}{ours:>9,.0f}{peak:>6.1f}{planned:>9.1f}  {remark}", flush=True)
-
-
-def train(workload: Workload, settings: dict[str, Any]) -> tuple[list[dict[str, Any]], Any]:
-    output = workload.folder / "xlaunch"
-    workload.train(output, {**settings, "shuffle": False})
-    results = read_metrics(output), read_summary(output)
-    shutil.rmtree(output)
-    return results
+def show(work: str, run: Run, remark: str) -> None:
+    peak, planned = (run.summary[f"{name}_memory_bytes"] / 2**30 for name in ("peak", "planned"))
+    print(f"{work:<34}{speed(run):>9,.0f}{peak:>6.1f}{planned:>9.1f}  {remark}", flush=True)
 
 
 def compare(work: str, peer: str, workload: Workload, settings: dict[str, Any]) -> bool:
-    theirs = run_trainer(workload, workload.folder / peer, settings)
-    ours, summary = train(workload, settings)
+    theirs, ours = run_peer("trainer", workload, settings), workload.run(settings)
     require_same_work(ours, theirs)
     ratio = speed(ours) / speed(theirs)
-    their_peak = theirs[-1]["peak_memory_bytes"] / 2**30
+    their_peak = theirs.peak_bytes / 2**30
     remark = f"{peer} {speed(theirs):,.0f} in {their_peak:.1f} GiB: {ratio:.2f} times"
-    show(work, speed(ours), summary, f"{remark}, {TARGET} {verdict(ratio >= TARGET)}")
+    show(work, ours, f"{remark}, {TARGET} {verdict(ratio >= TARGET)}")
     return ratio >= TARGET
 
 
@@ -72,9 +63,9 @@ def measure(name: str, folder: Path, memory: int) -> bool:
         is_met &= compare(f"  LoRA of rank {RANK}", "PEFT", workload, lora)
 
     long = {"max_steps": LLMQ_STEPS, "global_batch_size": LLMQ_ROWS, "adam_moment_dtype": "bf16"}
-    metrics, summary = train(workload, {**common, **long, "per_device_train_batch_size": 2 * rows})
-    remark = f"llmq publishes {llmq:,} on an H100: {speed(metrics) / llmq:.2f} times"
-    show(f"  {LLMQ_ROWS * LENGTH:,} tokens a step", speed(metrics), summary, remark)
+    run = workload.run({**common, **long, "per_device_train_batch_size": 2 * rows})
+    remark = f"llmq publishes {llmq:,} on an H100: {speed(run) / llmq:.2f} times"
+    show(f"  {LLMQ_ROWS * LENGTH:,} tokens a step", run, remark)
     return is_met
 
 

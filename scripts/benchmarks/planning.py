@@ -6,7 +6,6 @@ import argparse
 import itertools
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from workload import RANKS, SMOLLM2_135M, XLAUNCH, Workload, read_summary, verdict
+from workload import RANKS, SMOLLM2_135M, XLAUNCH, Workload, verdict
 
 MEMORY_TOLERANCE = 0.10
 SPEED_UP = 20
@@ -89,12 +88,9 @@ def compare_memory(folder: Path) -> bool:
     print(f"{'model':<7} {'batch':>8} {'planned':>8} {'measured':>9} {'error':>7}  settings")
     errors: list[float] = []
     for name, batch, length, settings in grid():
-        output = folder / "run"
         sizes = {"per_device_train_batch_size": batch, "max_length": length, "max_steps": 2}
         usual = {"mixed_precision": "bf16", "save_strategy": "no"}
-        workloads[name].train(output, {**usual, **sizes, **settings})
-        summary = read_summary(output)
-        shutil.rmtree(output)
+        summary = workloads[name].run({**usual, **sizes, **settings}).summary
         planned, measured = summary["planned_memory_bytes"], summary["peak_memory_bytes"]
         errors.append(planned / measured - 1)
         print(

@@ -121,7 +121,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workload = Workload(folder, MODEL, [5 + row * 37 % 60 for row in range(100)])
-        workload.train(folder / "unbroken", {**settings, "save_strategy": "no"})
+        with workload.start(folder / "unbroken", {**settings, "save_strategy": "no"}) as launcher:
+            require_success(launcher, folder / "unbroken")
         soak = Soak(workload, folder / "broken", settings, arguments.seed)
         soak.run(arguments.kills)
         is_identical = result_of(folder / "broken") == result_of(folder / "unbroken")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import random
+import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -32,6 +35,15 @@ SMOLLM2_135M = {
 T = TypeVar("T")
 
 
+@dataclasses.dataclass
+class Run:
+    """What a finished job recorded."""
+
+    metrics: list[dict[str, Any]]
+    peak_bytes: int
+    summary: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
 class Workload:
     """It runs on RANKS ranks of the CPU, or else on one GPU."""
 
@@ -55,7 +67,9 @@ class Workload:
                 print(json.dumps({"input_ids": ids}), file=rows)
 
     @contextlib.contextmanager
-    def start(self, output: Path, settings: dict[str, Any]) -> Iterator[subprocess.Popen[bytes]]:
+    def start(
+        self, output: Path, settings: dict[str, Any], ranks: int = RANKS
+    ) -> Iterator[subprocess.Popen[bytes]]:
         """Runs the launcher for as long as the block lasts. Its output is added to OUTPUT.log."""
         settings = {
             "model_name_or_path": self.model,
@@ -64,8 +78,8 @@ class Workload:
             "logging_steps": 1,
             **settings,
         }
-        ranks = ["--num_processes=1"] if self.on_gpu else ["--cpu", f"--num_processes={RANKS}"]
-        command = [str(XLAUNCH), *ranks, "train"]
+        launch = ["--num_processes=1"] if self.on_gpu else ["--cpu", f"--num_processes={ranks}"]
+        command = [str(XLAUNCH), *launch, "train"]
         command += [f"--{name}={value}" for name, value in settings.items()]
         environment = {**os.environ, "XLAUNCH_CACHE_DIR": str(self.folder / "cache")}
         with output.with_suffix(".log").open("ab") as log:
@@ -76,14 +90,20 @@ class Workload:
             launcher.kill()
             launcher.wait()
 
-    def train(self, output: Path, settings: dict[str, Any]) -> None:
-        with self.start(output, settings) as launcher:
+    def run(self, settings: dict[str, Any], ranks: int = RANKS) -> Run:
+        """Trains to the end, on the rows in order as the peers do, and keeps no weights."""
+        output = Path(tempfile.mkdtemp(dir=self.folder))
+        with self.start(output, {"shuffle": False, **settings}, ranks) as launcher:
             require_success(launcher, output)
+        summary = read_summary(output)
+        run = Run(read_metrics(output), summary["peak_memory_bytes"], summary)
+        shutil.rmtree(output)
+        return run
 
 
 def require_success(launcher: subprocess.Popen[bytes], output: Path) -> None:
     if launcher.wait() != 0:
-        raise SystemExit(f"xlaunch failed:\n{output.with_suffix('.log').read_text()[-4000:]}")
+        raise SystemExit(f"the job failed:\n{output.with_suffix('.log').read_text()[-4000:]}")
 
 
 def read_metrics(output: Path) -> list[dict[str, Any]]:

@@ -1,0 +1,64 @@
+"""Conversations of uneven length beside TRL's SFTTrainer. Padding is not counted as tokens."""
+
+from __future__ import annotations
+
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+from comparison import PRECISION, SETTINGS, STEPS, Targets, require_same_work, show, speed
+from peers import run_peer
+from workload import RANKS, SMOLLM2_135M, Workload
+
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ROWS_PER_RANK = 4
+COMMON = {**SETTINGS, "per_device_train_batch_size": ROWS_PER_RANK, "learning_rate": 2e-5}
+# Packing is left out: it would put other rows into each step, so the losses could not be compared.
+# Padding-free batches give its speed.
+BEST = {"activation_checkpointing": False, "padding_free": True, "max_length": None}
+
+
+def write_conversations(workload: Workload) -> None:
+    """Questions and answers of random words, whose numbers are log-normal."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
+    tokenizer.save_pretrained(workload.model)
+    pieces = (tokenizer.decode([token]) for token in range(1000, 9000))
+    words = [piece for piece in pieces if piece[0] == " " and piece[1:].isalpha()]
+    generator = random.Random(0)
+
+    def turn(role: str, median_words: int) -> dict[str, Any]:
+        count = min(1 + int(median_words * generator.lognormvariate(0, 0.8)), 450)
+        return {"role": role, "content": "".join(generator.choices(words, k=count)).strip()}
+
+    with workload.data.open("w") as rows:
+        for _ in range(STEPS * RANKS * ROWS_PER_RANK):
+            print(json.dumps({"messages": [turn("user", 20), turn("assistant", 70)]}), file=rows)
+
+
+def main() -> int:
+    print(f"Chat: SmolLM2-135M's shape, {RANKS} ranks of {ROWS_PER_RANK} rows, {PRECISION}")
+    targets = Targets()
+    with tempfile.TemporaryDirectory() as folder:
+        workload = Workload(Path(folder), SMOLLM2_135M, [])
+        write_conversations(workload)
+        # TRL learns every token unless it is told otherwise.
+        ours = workload.run({**COMMON, "assistant_only_loss": False})
+        usual = run_peer("trl", workload, COMMON)
+        best = run_peer("trl", workload, {**COMMON, **BEST}, tuned=True)
+    tokens = [line["tokens"] for line in usual.metrics]
+    if sum(tokens) != ours.summary["tokens"]:
+        raise SystemExit(f"TRL saw {sum(tokens)} tokens and xlaunch {ours.summary['tokens']}")
+    show("xlaunch", ours, tokens)
+    for name, run, target in ("defaults", usual, 3.0), ("best settings", best, 2.0):
+        require_same_work(ours, run)
+        show(f"SFTTrainer, {name}", run, tokens)
+        targets.at_least(target, f"against its {name}", speed(ours, tokens) / speed(run, tokens))
+    return targets.status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
