@@ -96,7 +96,8 @@ class Part {
   // A strip of a transposed operand ends with its panel, whose lines it shares with the next.
   Strip strip_at(const Panels<Op>& left, int64_t row, int64_t, int64_t) const {
     const int64_t panel_end = round_up(row + 1, panel_width);
-    return {left.transposed(row), std::min({tile_rows, shape_.rows - row, panel_end - row}), {}};
+    const int64_t rest = std::min(shape_.rows, panel_end) - row;
+    return {left.transposed(row), divide_up(rest, divide_up(rest, tile_rows)), {}};
   }
 
   // The block of the right operand that follows the one at (k, column).
