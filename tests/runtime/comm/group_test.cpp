@@ -4,9 +4,11 @@
 
 #include <ATen/ops/arange.h>
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <atomic>
+#include <csignal>
 #include <future>
 
 #include "env/error.h"
@@ -112,6 +114,19 @@ TEST_CASE("one rank's refusal is thrown on all") {
     return "nothing";
   });
   CHECK(messages == std::vector<std::string>(ranks, "rank 1 objects"));
+}
+
+TEST_CASE("every rank does without shared memory if there is no room for it") {
+  rlimit usual{};
+  REQUIRE(::getrlimit(RLIMIT_FSIZE, &usual) == 0);
+  const rlimit small{.rlim_cur = 1 << 20, .rlim_max = usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  REQUIRE(::setrlimit(RLIMIT_FSIZE, &small) == 0);
+  const auto transports = on_all_ranks(
+      [](Network&, Group& gloo) { return connect_shared_memory(gloo, 60s) ? "shared" : "none"; });
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  for (const std::string_view transport : transports) CHECK(transport == "none");
 }
 
 TEST_CASE("a wait in shared memory ends when a peer dies or stalls") {
