@@ -42,13 +42,16 @@ DataSize Situation::size_of_data() const {
 
 Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
   const Situation& situation = plan.situation;
+  const DataSize data = situation.size_of_data();
+  const int64_t data_ranks = layout.mesh.data_ranks();
   Candidate candidate{
       .layout = layout,
       .micro_batch_tokens = micro_batch_tokens,
-      .micro_batches = micro_batches_per_update(situation.size_of_data(), plan.global_batch,
-                                                layout.mesh.data_ranks(), micro_batch_tokens),
-      .memory = plan_memory(situation.model, layout, situation.job, micro_batch_tokens,
-                            situation.hardware.processor)};
+      .micro_batches =
+          micro_batches_per_update(data, plan.global_batch, data_ranks, micro_batch_tokens),
+      .memory = plan_memory(
+          situation.model, layout, situation.job, micro_batch_tokens, situation.hardware.processor,
+          can_accumulate(data, plan.global_batch, data_ranks, micro_batch_tokens))};
   candidate.sent_bytes = sent_bytes(situation, candidate);
   const Hardware& hardware = situation.hardware;
   if (hardware.host_bytes && (layout.policy.offload_optimizer || layout.policy.offload_param)) {
@@ -89,7 +92,8 @@ Plan make_plan(Situation situation) {
       .micro_batch_tokens = tokens,
       .accumulates = micro_batches_per_update(data, plan.global_batch, data_ranks, tokens) > 1,
       .available_bytes = given.hardware.memory_bytes,
-      .processor = given.hardware.processor};
+      .processor = given.hardware.processor,
+      .can_accumulate = can_accumulate(data, plan.global_batch, data_ranks, tokens)};
   plan.chosen = evaluate(plan, choose_layout(job, given.model, demand), tokens);
   return plan;
 }

@@ -4,18 +4,20 @@
 
 namespace xlaunch {
 
-ShardedWeights::ShardedWeights(int64_t size, at::ScalarType type, Group& group,
-                               const ShardPolicy& policy, HostLink& link)
+ShardedWeights::ShardedWeights(int64_t size, at::ScalarType type, at::ScalarType shard_type,
+                               Group& group, const ShardPolicy& policy, HostLink& link)
     : group_(group),
       link_(link),
       is_transient_(policy.transient_weights),
       is_offloaded_(policy.offload_param),
       whole_(size, type, link.device()),
       own_part_(group.own_part(whole_.tensor())),
-      shard_(is_transient_
-                 ? at::zeros(own_part_.sizes(), at::TensorOptions(type).device(
-                                                    is_offloaded_ ? at::kCPU : link.device()))
-                 : own_part_.zero_()) {}
+      shard_(
+          is_transient_
+              ? at::zeros(
+                    own_part_.sizes(),
+                    at::TensorOptions(shard_type).device(is_offloaded_ ? at::kCPU : link.device()))
+              : own_part_.zero_()) {}
 
 void ShardedWeights::prefetch() {
   if (is_current_) return;

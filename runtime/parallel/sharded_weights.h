@@ -14,9 +14,9 @@ namespace xlaunch {
 class ShardedWeights {
  public:
   // whole() has memory until the first release(), so that views of it can be made. The shard
-  // starts as zeros.
-  ShardedWeights(int64_t size, at::ScalarType type, Group& group, const ShardPolicy& policy,
-                 HostLink& link);
+  // starts as zeros; it can have a `shard_type` of its own only if the whole is transient.
+  ShardedWeights(int64_t size, at::ScalarType type, at::ScalarType shard_type, Group& group,
+                 const ShardPolicy& policy, HostLink& link);
 
   const at::Tensor& whole() const { return whole_.tensor(); }
   const at::Tensor& shard() const { return shard_; }

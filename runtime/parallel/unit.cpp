@@ -11,7 +11,9 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const Sh
       link_(link),
       layout_(shapes, mesh.shape, mesh.tensor.rank()),
       slices_(layout_.slices_of_shard(mesh.shard.rank())),
-      weights_(layout_.size, scalar_type(policy.compute), mesh.shard, policy, link),
+      weights_(layout_.size, scalar_type(policy.compute),
+               policy.master_is_weights() ? at::kFloat : scalar_type(policy.compute), mesh.shard,
+               policy, link),
       gradients_(layout_.size, at::kFloat, link.device()),
       own_gradients_(mesh.shard.own_part(gradients_.tensor())) {
   for (size_t i = 0; i < shapes.size(); ++i) {
@@ -32,14 +34,19 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const Sh
   };
   // Sharing follows the policy and never the devices, so that offload makes its copies on a CPU
   // too.
-  shard_gradient_ =
-      policy.transient_gradients || policy.offload_optimizer ? new_shard() : own_gradients_;
+  if (policy.defers_shard_gradient()) {
+    shard_gradient_ = deferred_.emplace(layout_.shard_size, at::kFloat, link.device()).tensor();
+    deferred_->release();
+  } else {
+    shard_gradient_ = policy.offload_optimizer ? new_shard() : own_gradients_;
+  }
   master_ = policy.master_is_weights() ? weights_.shard() : new_shard();
 }
 
 void Unit::reset_gradients() {
   gradients_are_open_ = false;
   has_earlier_sum_ = false;
+  if (deferred_) deferred_->release();
 }
 
 void Unit::open_gradients() {
@@ -87,6 +94,7 @@ void Unit::keep_reduced() {
                    [this] { reduction_.wait(); });
   } else {
     reduction_.wait();
+    if (deferred_) deferred_->acquire();
     if (has_earlier_sum_) {
       shard_gradient_.add_(own_gradients_);
     } else if (!shard_gradient_.is_same(own_gradients_)) {

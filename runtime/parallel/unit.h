@@ -37,7 +37,8 @@ class Unit {
   // The shard: flat tensors, in which slices() lie.
   const std::vector<PlacedSlice>& slices() const { return slices_; }
   const at::Tensor& master() const { return master_; }
-  // The update's gradient, summed over all data ranks; beside master().
+  // The update's gradient, summed over all data ranks; beside master(). It can be read from the
+  // end of the last reduction until reset_gradients().
   const at::Tensor& gradient() const { return shard_gradient_; }
   // Runs `change`, which alters master() and mirrors it in the tensor it is given, if that is
   // defined. The next gather brings the new weights.
@@ -66,6 +67,8 @@ class Unit {
   // What lasts. They are that part and the weights' shard, wherever the policy allows.
   at::Tensor shard_gradient_;
   at::Tensor master_;
+  // The memory of shard_gradient_, if the policy defers it.
+  std::optional<FlatBuffer> deferred_;
 
   bool gradients_are_open_ = false;
   bool has_earlier_sum_ = false;

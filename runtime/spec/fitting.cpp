@@ -84,8 +84,9 @@ Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand&
   const auto finds_fit = [&] {
     return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
       layout = make_layout(spec, strategy, demand.compute, demand.world_size);
-      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.processor).total() <=
-             demand.available_bytes;
+      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.processor,
+                         demand.can_accumulate)
+                 .total() <= demand.available_bytes;
     });
   };
   std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};

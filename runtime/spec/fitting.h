@@ -29,6 +29,8 @@ struct Demand {
   Processor processor = Processor::cpu;
   // What `auto` chose before a restart.
   std::optional<Strategy> earlier_choice;
+  // `accumulates` is about a usual update, and this about the fullest.
+  bool can_accumulate = true;
 };
 
 // The strategy that the job names; else the fastest that fits, with checkpointing or offload only

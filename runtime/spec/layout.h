@@ -43,10 +43,15 @@ struct ShardPolicy {
   bool offload_param = false;
   bool recompute = false;
 
-  // In fp32 the optimizer updates the very weights that are gathered, if they lie on its side.
+  // Whether the optimizer updates the very shard that is gathered. That must lie on its side, and
+  // be in fp32 or else be rounded by the copy that begins each gather.
   bool master_is_weights() const {
-    return compute == DType::fp32 && offload_optimizer == offload_param;
+    return offload_optimizer == offload_param &&
+           (compute == DType::fp32 || (transient_weights && !offload_param));
   }
+  // Whether the shard's gradient has memory only from its first reduction to the update's end, and
+  // so can take that of the activations which the backward pass has done with.
+  bool defers_shard_gradient() const { return transient_gradients && !offload_optimizer; }
 };
 
 struct Layout {

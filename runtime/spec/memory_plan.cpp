@@ -29,6 +29,8 @@ int64_t moment_bytes(const OptimizerSpec& optimizer) {
 struct Moment {
   int64_t activations = 0;
   int64_t buffers = 0;
+  // Of the shard's gradients, what the first micro-batch has yet to reach.
+  int64_t unreached = 0;
 };
 
 // The most that any of these stages takes of each.
@@ -68,13 +70,21 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
                                ? head.gradients + 2 * layer.gradients
                                : std::max(head.gradients, layer.gradients) + layer.gradients);
   in_layer.buffers += footprint.expanded;
-  return {
-      moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients),
-      in_layer,
-      moment(tokens * in_backward, embedding.weights + layer.weights,
-             embedding.gradients + 2 * layer.gradients),
-      // Saving the model gathers one unit's master weights, and joins its split tensors.
-      {.buffers = footprint.largest_unit * fp32_bytes * (split > 1 ? 1 + split : 1)}};
+  const Moment in_first_layer{
+      tokens * (kept / model.layers + in_backward) * element_bytes(policy.compute),
+      in_layer.buffers};
+  Moment in_head =
+      moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients);
+  in_head.unreached = footprint.trained * fp32_bytes / layout.mesh.shard;
+  in_layer.unreached =
+      in_head.unreached - (footprint.shares_gradients ? 0 : head.gradients / layout.mesh.shard);
+  return {in_head,
+          in_layer,
+          in_first_layer,
+          moment(tokens * in_backward, embedding.weights + layer.weights,
+                 embedding.gradients + 2 * layer.gradients),
+          // Saving the model gathers one unit's master weights, and joins its split tensors.
+          {.buffers = footprint.largest_unit * fp32_bytes * (split > 1 ? 1 + split : 1)}};
 }
 
 }  // namespace
@@ -84,7 +94,7 @@ int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer) {
 }
 
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, Processor processor) {
+                       int64_t micro_batch_tokens, Processor processor, bool can_accumulate) {
   const ShardPolicy& policy = layout.policy;
   const int64_t weight_bytes = element_bytes(policy.compute);
   const Footprint footprint(training_shape(model, job.adapter), layout);
@@ -98,7 +108,8 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
     (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;
   };
   if (policy.transient_weights) {
-    add_shard(plan.weights, policy.offload_param, weight_bytes);
+    add_shard(plan.weights, policy.offload_param,
+              policy.master_is_weights() ? fp32_bytes : weight_bytes);
     (on_gpu && policy.offload_param ? plan.host : plan.weights) +=
         footprint.frozen / layout.mesh.shard;
   } else {
@@ -113,13 +124,21 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
 
   // The two peak at different moments, so buffers count for what they add to the activations' peak.
   int64_t passing = 0;
+  // A GPU's allocator keeps blocks by size, so it is not trusted to hand one's memory to the other.
+  const bool borrows = policy.defers_shard_gradient() && !can_accumulate && !on_gpu;
   for (const Moment& moment :
        fullest_moments(model, layout, footprint, micro_batch_tokens, processor)) {
-    plan.activations = std::max(plan.activations, moment.activations);
-    passing = std::max(passing, moment.activations + moment.buffers);
+    const int64_t activations = moment.activations - (borrows ? moment.unreached : 0);
+    plan.activations = std::max(plan.activations, activations);
+    passing = std::max(passing, activations + moment.buffers);
   }
   plan.buffers = passing - plan.activations;
   return plan;
+}
+
+bool can_accumulate(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                    int64_t micro_batch_tokens) {
+  return divide_up(global_batch, data_ranks) * data.longest > micro_batch_tokens;
 }
 
 int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,

@@ -38,7 +38,12 @@ int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer);
 
 // Of `job`, it uses the optimizer and the adapter.
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, Processor processor = Processor::cpu);
+                       int64_t micro_batch_tokens, Processor processor = Processor::cpu,
+                       bool can_accumulate = true);
+
+// Whether any update can need a second micro-batch, however long its examples happen to be.
+bool can_accumulate(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                    int64_t micro_batch_tokens);
 
 // About how many micro-batches a rank runs for an update.
 int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,

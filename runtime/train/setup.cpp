@@ -144,16 +144,17 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   if (agent.device().is_cuda()) card = gpu::card();
   const auto own_share = static_cast<double>(
       card ? card->available_bytes : available_memory_bytes() / agent.env().local_world_size);
+  const int64_t data_ranks = std::max<int64_t>(world.size() / job.layout.tensor, 1);
   Demand demand{.compute = agree_on_precision(job, card, world),
                 .world_size = world.size(),
                 .micro_batch_tokens = micro_batch_tokens,
-                .accumulates =
-                    micro_batches_per_update(inputs.train_size, state.global_batch,
-                                             std::max<int64_t>(world.size() / job.layout.tensor, 1),
-                                             micro_batch_tokens) > 1,
+                .accumulates = micro_batches_per_update(inputs.train_size, state.global_batch,
+                                                        data_ranks, micro_batch_tokens) > 1,
                 .available_bytes =
                     static_cast<int64_t>(-world.reduce_numbers({-own_share}, Reduction::max)[0]),
-                .processor = card ? Processor::gpu : Processor::cpu};
+                .processor = card ? Processor::gpu : Processor::cpu,
+                .can_accumulate = can_accumulate(inputs.train_size, state.global_batch, data_ranks,
+                                                 micro_batch_tokens)};
 
   // Free memory varies, and a restart must not round differently because of it.
   for (const Strategy strategy : all_strategies) {
@@ -163,7 +164,8 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
     }
   }
   layout = xlaunch::choose_layout(job, model.config, demand);
-  memory = plan_memory(model.config, layout, job, micro_batch_tokens, demand.processor);
+  memory = plan_memory(model.config, layout, job, micro_batch_tokens, demand.processor,
+                       demand.can_accumulate);
   if (memory.total() > demand.available_bytes && world.rank() == 0) {
     notice(
         "each rank needs about {} and {} is free; if it runs out, try --strategy zero3, "

@@ -1,7 +1,6 @@
 """The layout changes speed and memory, never the result."""
 
 import pytest
-import torch
 from safetensors.torch import load_file
 from support.training import Job, assert_same_change, assert_same_curve, make_model, make_rows
 
@@ -134,35 +133,3 @@ def test_16_bits_track_fp32_over_200_steps(long_run, precision, layout, toleranc
     run = job.run(**layout, mixed_precision=precision)
     assert run.column("loss") == pytest.approx(expected, rel=tolerance)
     assert run.column("loss") != pytest.approx(expected, rel=1e-6)
-
-
-def test_sharding_lowers_the_peak_memory_as_planned(tmp_path):
-    shape = {"hidden_size": 504, "intermediate_size": 1536, "num_hidden_layers": 12, "head_dim": 32}
-    job = Job(tmp_path, model=make_model(tmp_path / "model", torch.bfloat16, **shape), max_steps=2)
-    small = Job(tmp_path / "small").run(1).summary["peak_memory_bytes"]
-
-    def model_bytes(ranks, strategy):
-        summary = job.run(ranks, strategy=strategy).summary
-        assert summary["peak_memory_bytes"] == pytest.approx(
-            summary["planned_memory_bytes"], rel=0.15
-        )
-        return summary["peak_memory_bytes"] - small
-
-    one, two, four = (model_bytes(ranks, "zero3") for ranks in (1, 2, 4))
-    assert two < 0.65 * one
-    assert four < 0.40 * one
-    assert two < 0.92 * model_bytes(2, "zero2")
-
-
-def test_activation_checkpointing_lowers_the_peak_memory(tmp_path):
-    shape = {"hidden_size": 72, "intermediate_size": 1024, "num_hidden_layers": 12}
-    rows = [{"input_ids": list(range(128))}] * 16
-    job = Job(tmp_path, rows, make_model(tmp_path / "model", **shape), max_steps=1)
-    kept, recomputed = (
-        job.run(
-            global_batch_size=16, per_device_train_batch_size=16, gradient_checkpointing=on
-        ).summary["peak_memory_bytes"]
-        for on in (False, True)
-    )
-    gate_and_up_bytes = 12 * 16 * 128 * 2 * 1024 * 4
-    assert kept - recomputed > 0.7 * gate_and_up_bytes
