@@ -65,6 +65,9 @@ std::string resolve_executable(const std::string& name) {
   std::error_code missing;
   if (fs::is_directory(name, missing)) refuse("{}: is a folder; name a script or a program", name);
   if (fs::exists(name, missing)) refuse("{0}: is not executable; run `chmod +x {0}`", name);
+  if (name == "estimate-memory") {
+    refuse("estimate-memory is accelerate's; use `xlaunch plan --model_name_or_path MODEL`");
+  }
   refuse("{}: no such command, file or program; check the name, or see --help", name);
 }
 
