@@ -29,8 +29,7 @@ fs::path folder_with_weights(const ModelSpec& model) {
   ModelSource source(model);
   source.fetch_companions();
   source.fetch_weights();
-  check_weights(source.folder(), model.name_or_path);
-  return source.folder();
+  return check_weights(source.folder(), model.name_or_path);
 }
 
 int fetch(const JobSpec& job) {

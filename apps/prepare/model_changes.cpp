@@ -1,10 +1,12 @@
 #include "apps/prepare/model_changes.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "apps/prepare/derived_model.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "env/json.h"
 #include "runtime/spec/adapter_base.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
@@ -66,7 +68,7 @@ bool have_same_values(const StoredTensor& one, const StoredTensor& other) {
 }
 
 // As PEFT's merge leaves a tied model whose head was trained.
-bool has_lost_head(const ModelFiles& model) {
+bool has_own_head(const ModelFiles& model) {
   if (!model.config.tied_head) return false;
   const DecoderNames& names = model.config.names;
   const StoredTensors stored = read_weight_headers(model.folder);
@@ -114,7 +116,13 @@ void check_adapter(ModelConfig config, int64_t vocab_size, const JobSpec& job) {
   if (!adapter.path.empty()) open_adapter_weights(adapter.path, training_shape(config, adapter));
 }
 
-void check_weights(const fs::path& folder, const std::string& model_name) {
+std::string untied_config(std::string_view config) {
+  Json json = parse_json(config, "config.json");
+  json["tie_word_embeddings"] = false;
+  return json.dump(2);
+}
+
+fs::path check_weights(const fs::path& folder, const std::string& model_name) {
   const ModelFiles model = open_model_files(folder);
   if (!model.unused.empty()) {
     notice(
@@ -122,12 +130,13 @@ void check_weights(const fs::path& folder, const std::string& model_name) {
         "lack them",
         model_name, model.unused.size(), model.unused.front());
   }
-  if (has_lost_head(model)) {
-    notice(
-        "{}: the config ties {} to the embedding, so its other stored values are not used; to use "
-        "them, set tie_word_embeddings to false in config.json",
-        model_name, model.config.names.head);
-  }
+  if (!has_own_head(model)) return folder;
+  notice(
+      "{}: the config ties {} to the embedding, but it is stored with other values; as in "
+      "transformers, the two are not tied",
+      model_name, model.config.names.head);
+  const std::string config = read_json_object(folder / "config.json").dump();
+  return derive_folder(folder, {{"config.json", untied_config(config)}});
 }
 
 }  // namespace xlaunch

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "apps/prepare/special_tokens.h"
 #include "runtime/spec/job_spec.h"
@@ -17,6 +18,11 @@ Extension changes_to_model(const std::filesystem::path& folder, int64_t vocab_si
 void check_adapter(ModelConfig config, int64_t vocab_size, const JobSpec& job);
 
 // Refuses weights that do not match their config, and announces those that will be left out.
-void check_weights(const std::filesystem::path& folder, const std::string& model_name);
+// Returns the folder to read them from: another, with an `untied_config`, if the config ties a head
+// that is stored with values of its own.
+[[nodiscard]] std::filesystem::path check_weights(const std::filesystem::path& folder,
+                                                  const std::string& model_name);
+
+std::string untied_config(std::string_view config);
 
 }  // namespace xlaunch

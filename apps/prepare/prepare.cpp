@@ -109,7 +109,8 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   const ModelConfig config = is_checked ? read_model_config(config_file)
                                         : ModelConfig{.vocab_size = stated_vocab_size(config_file)};
   // Tokenizing is slower than checking weights that are here, and quicker than downloading them.
-  if (trains && source.is_local()) check_weights(source.folder(), inputs.model_name);
+  fs::path checked;
+  if (trains && source.is_local()) checked = check_weights(source.folder(), inputs.model_name);
   source.fetch_companions();
 
   Extension changes = changes_to_model(source.folder(), config.vocab_size, job);
@@ -135,7 +136,10 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (!trains) return inputs;
 
   source.fetch_weights();
-  if (!source.is_local()) check_weights(source.folder(), inputs.model_name);
+  if (!source.is_local()) checked = check_weights(source.folder(), inputs.model_name);
+  if (checked != source.folder() && changes.files.contains("config.json")) {
+    changes.files["config.json"] = untied_config(changes.files["config.json"]);
+  }
   if (!job.data.chat_template_path.empty()) {
     changes.files[chat_template_file] =
         read_text(job.data.chat_template_path, jinja::source_limit_bytes);
@@ -145,9 +149,9 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
            changes.vocab_size > config.vocab_size ? "grow" : "shrink", config.vocab_size,
            changes.vocab_size);
     inputs.model_folder =
-        derive_grown_model(open_model_files(source.folder()), changes.files, changes.vocab_size);
+        derive_grown_model(open_model_files(checked), changes.files, changes.vocab_size);
   } else {
-    inputs.model_folder = derive_folder(source.folder(), changes.files);
+    inputs.model_folder = derive_folder(checked, changes.files);
   }
   return inputs;
 }

@@ -70,7 +70,10 @@ Companions merged_companions(const ModelFiles& model, const ModelConfig& origina
 
 void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::path& base,
                    const fs::path& folder, std::optional<DType> dtype, bool overwrite) {
-  for (const fs::path& input : {source, base}) {
+  // `base` may be a folder of links to the real one.
+  const fs::path weights = read_weight_headers(base).begin()->second.file;
+  const fs::path linked = fs::is_symlink(weights) ? base / fs::read_symlink(weights) : weights;
+  for (const fs::path& input : {source, base, linked.parent_path()}) {
     if (std::error_code absent; fs::equivalent(input, folder, absent)) {
       refuse("{}: is what the model is merged from; name another folder", folder.string());
     }

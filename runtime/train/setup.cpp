@@ -90,7 +90,10 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job, launch_id) : std::nullopt;
   is_restart_ = restarted.has_value();
   find_checkpoint(agent);
-  if (checkpoint) continue_state(world.rank() == 0);
+  if (checkpoint) {
+    keep_saved_tie(world.rank() == 0);
+    continue_state(world.rank() == 0);
+  }
 
   choose_batch(std::max<int64_t>(world.size() / job.layout.tensor, 1), restarted,
                world.rank() == 0);
@@ -115,6 +118,27 @@ void Setup::describe_result(bool writes) {
   companions[adapter_config_file] = make_adapter_config(
       model.config, job.adapter, inputs.built_in_model ? model.folder.string() : inputs.model_name,
       job.model.revision);
+}
+
+// Earlier releases kept a head tied even if it was stored with other values. Their runs go on so.
+void Setup::keep_saved_tie(bool speaks) {
+  const auto saved = RunState::parse(checkpoint->manifest().driver_state);
+  if (!saved || saved->model_fingerprint == state.model_fingerprint) return;
+  ModelFiles tied = open_model_files(inputs.model_folder);
+  tied.config.tied_head = true;
+  tied.weights.erase(tied.config.names.head + ".weight");
+  if (fingerprint_of(tied) != saved->model_fingerprint) return;
+
+  model = std::move(tied);
+  shape = training_shape(model.config, job.adapter);
+  state.model_fingerprint = saved->model_fingerprint;
+  untie_for_adapter(model, job.adapter);
+  tensors.clear();
+  describe_result(speaks);
+  if (!speaks) return;
+  notice("the checkpoint was trained with {} tied, so it stays tied", model.config.names.head);
+  if (job.adapter.is_used) return;
+  companions["config.json"] = read_file(checkpoint->folder() / "config.json", size_t{1} << 20);
 }
 
 // The global batch defines the result, so it outlasts any change in the number of ranks.

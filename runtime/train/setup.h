@@ -58,6 +58,7 @@ class Setup {
  private:
   void describe_result(bool writes);
   void find_checkpoint(Agent::Core& agent);
+  void keep_saved_tie(bool speaks);
   void continue_state(bool speaks);
   void choose_batch(int64_t data_ranks, const std::optional<RunRecord>& restarted, bool speaks);
   void choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted);

@@ -9,7 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from support.families import make_kind
 from support.plain_loop import assert_follows, load, plain_loop
 from support.product import XLAUNCH
@@ -208,16 +208,6 @@ def test_targets_that_also_match_blocks_still_load_in_peft(tmp_path, targets, co
     loaded = adapter_weights(peft.AutoPeftModelForCausalLM.from_pretrained(run.folder))
     assert len(loaded) == 2 * count
     torch.testing.assert_close(loaded, run.adapter)
-
-
-def test_a_tied_head_that_peft_trained_apart_is_not_dropped_in_silence(tmp_path):
-    job = Job(tmp_path, max_steps=1)
-    weights = load_file(job.model / "model.safetensors")
-    weights["lm_head.weight"] = weights["model.embed_tokens.weight"].clone()
-    for differs in False, True:
-        weights["lm_head.weight"][-1, -1] += differs
-        save_file(weights, job.model / "model.safetensors")
-        assert ("set tie_word_embeddings to false" in job.run().stderr) == differs
 
 
 def test_an_adapter_that_is_more_than_lora_or_for_another_model_is_refused(tmp_path):
