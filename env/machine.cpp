@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
 #include <limits>
 
@@ -34,8 +35,16 @@ int64_t available_memory_bytes() {
   return std::min(machine, Cgroup().memory_headroom().value_or(machine));
 }
 
+int64_t resident_memory_bytes() {
+  return read_counter("/proc/self/status", "VmRSS:").value_or(0) * 1024;
+}
+
 int64_t peak_memory_bytes() {
   return read_counter("/proc/self/status", "VmHWM:").value_or(0) * 1024;
+}
+
+double seconds_since_epoch() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 std::optional<int64_t> read_counter(const std::filesystem::path& file, std::string_view label) {

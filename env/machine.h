@@ -16,8 +16,11 @@ bool cpu_has_bf16();
 // What this process and its siblings could still allocate, within their control group's limit.
 int64_t available_memory_bytes();
 
-// The most memory that this process has had resident.
+// The memory that this process has resident, and the most that it has had.
+int64_t resident_memory_bytes();
 int64_t peak_memory_bytes();
+
+double seconds_since_epoch();
 
 // The number after `label` at the start of a line of a file under /proc or /sys.
 std::optional<int64_t> read_counter(const std::filesystem::path& file, std::string_view label);

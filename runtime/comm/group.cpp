@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "env/error.h"
+#include "env/span.h"
 
 namespace xlaunch {
 
@@ -37,6 +38,7 @@ constexpr char failed = '!';
 void Pending::wait() {
   if (is_done()) return;
   const Waiting waiting(heartbeat_);
+  const Span span({.name = "await collective", .activity = Activity::communication});
   std::exchange(completion_, nullptr)();
 }
 
@@ -48,23 +50,27 @@ at::Tensor Group::own_part(const at::Tensor& buffer) const {
   return buffer.narrow(0, rank_ * share, share);
 }
 
-Pending Group::start(const std::function<Transport::Completion()>& collective) {
+Pending Group::start(const char* name, const at::Tensor& buffer,
+                     const std::function<Transport::Completion()>& collective) {
   if (size_ == 1) return {};
+  const int64_t bytes = buffer.numel() * buffer.element_size();
+  const Span span({name, {{{"bytes", bytes}, {"ranks", size_}}}, Activity::communication});
   // A transport may do the whole collective at once, waiting for peers as it goes.
   const Waiting waiting(heartbeat_);
   return {collective(), heartbeat_};
 }
 
 Pending Group::all_reduce(const at::Tensor& buffer, Reduction reduction) {
-  return start([&] { return transport_->all_reduce(buffer.view(-1), reduction); });
+  return start("all-reduce", buffer,
+               [&] { return transport_->all_reduce(buffer.view(-1), reduction); });
 }
 
 Pending Group::all_gather(const at::Tensor& buffer) {
-  return start([&] { return transport_->all_gather(buffer); });
+  return start("all-gather", buffer, [&] { return transport_->all_gather(buffer); });
 }
 
 Pending Group::reduce_scatter(const at::Tensor& buffer) {
-  return start([&] { return transport_->reduce_scatter(buffer); });
+  return start("reduce-scatter", buffer, [&] { return transport_->reduce_scatter(buffer); });
 }
 
 std::vector<double> Group::reduce_numbers(std::vector<double> numbers, Reduction reduction) {

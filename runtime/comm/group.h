@@ -61,7 +61,8 @@ class Group {
   std::string from_first(const std::function<std::string()>& action);
 
  private:
-  Pending start(const std::function<Transport::Completion()>& collective);
+  Pending start(const char* name, const at::Tensor& buffer,
+                const std::function<Transport::Completion()>& collective);
 
   int64_t rank_ = 0;
   int64_t size_ = 1;

@@ -11,6 +11,7 @@
 #include <random>
 
 #include "env/error.h"
+#include "env/span.h"
 #include "env/text.h"
 #include "runtime/comm/transport.h"
 
@@ -95,6 +96,7 @@ void Segment::meet() {
     if (header_->sleepers > 0) futex(header_->generation, FUTEX_WAKE, INT_MAX, nullptr);
     return;
   }
+  const Span span(Activity::waiting);
   const auto since = std::chrono::steady_clock::now();
   while (header_->generation == generation) {
     if (std::chrono::steady_clock::now() - since < spin_time) continue;

@@ -4,6 +4,8 @@
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include "env/span.h"
+
 namespace xlaunch {
 
 namespace {
@@ -31,11 +33,13 @@ c10::Event HostLink::mark() const {
 }
 
 void HostLink::await(const c10::Event& mark) const {
+  const Span span(Activity::offload);
   mark.block(current_stream(device_));
 }
 
 c10::Event HostLink::upload(const at::Tensor& target, const at::Tensor& source,
                             const c10::Event& ready, const std::function<void()>& then) {
+  const Span span({.name = "upload", .activity = Activity::offload});
   const c10::OptionalStreamGuard guard(stream_);
   await(ready);
   if (stream_) {
@@ -53,6 +57,7 @@ c10::Event HostLink::upload(const at::Tensor& target, const at::Tensor& source,
 
 void HostLink::download(const at::Tensor& target, const at::Tensor& source, bool adds,
                         const c10::Event& ready, const std::function<void()>& first) {
+  const Span span({.name = "download", .activity = Activity::offload});
   const auto on_link = [&](const std::function<void()>& action) {
     const c10::OptionalStreamGuard guard(stream_);
     if (action) action();

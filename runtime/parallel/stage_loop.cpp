@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "env/span.h"
+
 namespace xlaunch {
 
 namespace {
@@ -64,6 +66,7 @@ std::optional<at::Tensor> StageLoop::accumulate(Pass* pass, float grad_scale,
   std::vector<Activation> kept(stages_.size());
   kept[last].input = as_leaf(forward(pass, Phase::forward, &kept));
 
+  const Span span(Activity::backward);
   at::Tensor loss;
   at::Tensor grad;
   for (size_t stage = last + 1; stage-- > first_trained_stage_;) {
@@ -107,6 +110,7 @@ void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
     }
     return;
   }
+  const Span span({"stage", {{{"index", static_cast<int64_t>(stage)}}}});
   static const std::vector<ShardedWeights*> none;
   const std::vector<ShardedWeights*>& upcoming = next ? weights_of_[*next] : none;
   for (ShardedWeights* weights : weights_of_[stage]) weights->gather();
@@ -119,6 +123,7 @@ void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
 }
 
 at::Tensor StageLoop::forward(Pass* pass, Phase phase, std::vector<Activation>* kept) {
+  const Span span(Activity::forward);
   is_stopped_ = false;
   const bool keeps_graphs = kept != nullptr && !recompute_;
   const c10::AutoGradMode mode(keeps_graphs);

@@ -48,7 +48,7 @@ constexpr Family families[] = {
      "torch_dtype=auto dtype=auto bf16_full_eval=false fp16_full_eval=false "
      "bnb_4bit_compute_dtype"},
     {idle, "metrics go to metrics.jsonl",
-     "report_to run_name logging_dir project trackio_space_id trackio_bucket_id "
+     "run_name project trackio_space_id trackio_bucket_id "
      "trackio_static_space_id log_level log_level_replica log_on_each_node disable_tqdm=false "
      "logging_nan_inf_filter include_tokens_per_second include_num_input_tokens_seen"},
     {idle, "nothing is uploaded; use `hf upload` on the output folder",

@@ -22,6 +22,8 @@ std::vector<std::string> idle_settings(const JobSpec& job) {
          "optim");
   unless(output.saving.unit == Interval::Unit::steps, {"save_steps"}, "save_strategy");
   unless(output.evaluation.unit == Interval::Unit::steps, {"eval_steps"}, "eval_strategy");
+  unless(job.watch.profile, {"profile_from", "profile_steps"}, "profile");
+  unless(job.watch.tensorboard || job.watch.logging_dir.empty(), {"logging_dir"}, "report_to");
   unless(job.batch.max_steps <= 0, {"num_train_epochs"}, "max_steps");
   if (job.schedule.type == "constant") {
     unless(false, {"warmup_steps", "warmup_ratio"}, "lr_scheduler_type");

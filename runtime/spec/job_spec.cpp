@@ -68,6 +68,8 @@ void check_dependents(const JobSpec& job) {
           "--optim adamw_torch");
   require(job.output.patience.has_value(), {"early_stopping_threshold"},
           "--early_stopping_patience");
+  require(job.watch.profile || job.settings.find("profile") != nullptr,
+          {"profile_from", "profile_steps"}, "--profile");
 
   const char* evaluation = "--eval_strategy steps or epoch";
   const bool evaluates = job.output.evaluation.unit != Unit::never;

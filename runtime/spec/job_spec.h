@@ -9,6 +9,7 @@
 #include "runtime/spec/data_spec.h"
 #include "runtime/spec/dtype.h"
 #include "runtime/spec/settings.h"
+#include "runtime/spec/watch_spec.h"
 
 namespace xlaunch {
 
@@ -101,11 +102,13 @@ struct JobSpec {
   AdapterSpec adapter;
   LayoutSpec layout;
   std::optional<DType> precision;  // empty: the fastest that the hardware has
+  bool tf32 = false;
   BatchSpec batch;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
   LossScaleSpec loss_scale;
   OutputSpec output;
+  WatchSpec watch;
   int64_t seed = 0;
   bool use_cpu = false;
   int64_t collective_timeout_seconds = 0;

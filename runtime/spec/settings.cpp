@@ -9,6 +9,7 @@
 #include "runtime/spec/foreign_settings.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
+#include "runtime/spec/watch_settings.h"
 
 namespace xlaunch {
 
@@ -122,7 +123,7 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
       text = word.substr(equals + 1);
     } else if (has_next && !(is_switch && looks_like_recipe(arguments[i + 1]))) {
       text = arguments[++i];
-      // Some of the other tools' flags take a list too: --report_to tensorboard wandb
+      // Some of the other tools' flags take a list too: --include_for_metrics inputs loss
       const bool is_list = setting == nullptr || setting->field.kind == Field::Kind::list;
       while (is_list && i + 1 < arguments.size() && !arguments[i + 1].starts_with('-') &&
              !looks_like_recipe(arguments[i + 1])) {
@@ -173,6 +174,15 @@ void JobSettings::set(std::string_view name, Value value) {
     refuse("{}: the value is not UTF-8; rename the file or retype it", value.source);
   }
   const std::string current(setting->names.front());
+  if (current == "report_to") {
+    const Loggers loggers(value.text);
+    if (!loggers.others.empty()) {
+      const char* reason = "metrics go to metrics.jsonl, and on request to tensorboard";
+      notice("report_to {:.80} has no effect here: {}", loggers.others, reason);
+      note_idle({current, value.source, reason});
+    }
+    value.text = loggers.tensorboard ? "tensorboard" : "none";
+  }
   if (const Value* earlier = find(current); earlier != nullptr && earlier->text != value.text) {
     notice("{}={} ({}) overrides {} ({})", current, value.text, value.source, earlier->text,
            earlier->source);

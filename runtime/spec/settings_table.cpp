@@ -4,6 +4,7 @@
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/spec/setting.h"
+#include "runtime/spec/watch_settings.h"
 
 namespace xlaunch {
 
@@ -353,6 +354,7 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(precision_settings(job));
   table.push_back(layout_settings(job));
   table.push_back(output_settings(job.output));
+  table.push_back(watch_settings(job.watch));
   table.push_back(launcher_settings());
   return table;
 }

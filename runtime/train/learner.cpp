@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 
+#include "env/span.h"
 #include "runtime/kernels/optimizer.h"
 #include "runtime/kernels/table.h"
 #include "runtime/train/mesh_groups.h"
@@ -87,6 +88,7 @@ std::optional<Update> Learner::update(const Work& work, double learning_rate) {
 }
 
 std::optional<double> Learner::evaluate(const Work& work) {
+  const Span span(Activity::evaluation);
   const auto own_loss = run(work, [&](Pass* pass, bool) { return loop_.evaluate(pass); });
   if (!own_loss) return std::nullopt;
   return sum_over_ranks({*own_loss})[0] / static_cast<double>(work.loss_terms);
@@ -133,6 +135,7 @@ bool Learner::should_stop() {
 }
 
 at::Tensor Learner::own_squared_gradient() {
+  const Span span({.name = "gradient norm", .activity = Activity::optimizer});
   at::Tensor sum = at::zeros({}, loop_.units().front().gradient().options().dtype(at::kDouble));
   if (mesh_.replicate.rank() != 0) return sum;
   for (const Unit& unit : loop_.units()) {
@@ -145,12 +148,16 @@ at::Tensor Learner::own_squared_gradient() {
 }
 
 void Learner::apply(double grad_norm, double learning_rate) {
+  const Span span(Activity::optimizer);
   const double clip = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
   ++applied_updates_;
   const UpdateStep step{applied_updates_, learning_rate,
                         static_cast<float>(clip / loss_scale_.value()),
                         rounding_.fold(applied_updates_)};
-  saver_.release_slices();
+  {
+    const Span stall(Activity::saving);
+    saver_.release_slices();
+  }
   for (size_t i = 0; i < optimizers_.size(); ++i) {
     agent_.heartbeat().enter(Phase::optimizer, step_ + 1);
     Unit& unit = loop_.units()[i];

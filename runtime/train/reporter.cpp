@@ -31,6 +31,27 @@ Json or_null(const std::optional<double>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json seconds_by_activity(const Times& times, size_t ranks = 1) {
+  Json json = Json::object();
+  for (const Activity activity : activities) {
+    json[name_of(activity)] = times[activity] / static_cast<double>(std::max<size_t>(ranks, 1));
+  }
+  return json;
+}
+
+Json describe_ranks(const Sample& measured) {
+  Json ranks = Json::array();
+  for (const RankSample& rank : measured.ranks) {
+    ranks.push_back(
+        {{"tokens_per_second", rank.tokens / measured.seconds},
+         {"utilization", or_null(rank.utilization)},
+         {"peak_host_bytes", rank.peak_host_bytes},
+         {"peak_device_bytes", rank.peak_device_bytes > 0 ? Json(rank.peak_device_bytes) : Json()},
+         {"seconds", seconds_by_activity(rank.seconds)}});
+  }
+  return ranks;
+}
+
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
   fmt::print(stream, "  {:<10} {}\n", label, text);
 }
@@ -133,6 +154,7 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
         fmt::format("{} in {}, {:.0f} tokens/s", counted(outcome.step - first_step_, "update"),
                     format_duration(std::chrono::duration<double>(training_seconds_)),
                     since_start_.tokens / training_seconds_));
+    row("time", describe(outcome.measured.times()));
   }
   if (state.first_loss && state.last_loss) {
     row("loss", fmt::format("{:.4f} -> {:.4f}", *state.first_loss, *state.last_loss));
@@ -191,6 +213,8 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"tokens", state.tokens},
       {"train_seconds", training_seconds_},
       {"tokens_per_second", since_start_.tokens / training_seconds_},
+      {"seconds", seconds_by_activity(outcome.measured.times(), outcome.measured.ranks.size())},
+      {"ranks", describe_ranks(outcome.measured)},
       {"first_loss", or_null(state.first_loss)},
       {"last_loss", or_null(state.last_loss)},
       {"eval_loss_before", or_null(state.evaluations.first_loss)},

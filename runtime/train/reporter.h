@@ -7,6 +7,7 @@
 
 #include "env/progress.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/telemetry/sample.h"
 #include "runtime/train/metrics.h"
 #include "runtime/train/setup.h"
 
@@ -24,6 +25,8 @@ struct Outcome {
   std::optional<double> eval_loss;
   std::vector<SaveTimes> saves;
   std::vector<double> peak_bytes_by_rank;
+  // The updates since this start.
+  Sample measured;
 };
 
 // All that a run tells its user: banner, progress, metrics.jsonl and summary.json. Only rank 0

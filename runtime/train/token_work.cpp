@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "env/span.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/spec/batches.h"
 
@@ -56,6 +57,7 @@ TokenBatch join_examples(const Examples& examples, const std::vector<int64_t>& r
 
 Work TokenDealer::deal(const Examples& examples, std::vector<int64_t> rows, int64_t token_cap,
                        std::optional<RandomKey> dropout) const {
+  const Span span(Activity::data);
   Work work;
   std::vector<int64_t> lengths;
   for (const int64_t row : rows) {
@@ -64,8 +66,12 @@ Work TokenDealer::deal(const Examples& examples, std::vector<int64_t> rows, int6
   }
   Deal deal = deal_examples(lengths, data_ranks_, token_cap);
   work.micro_batches = std::ssize(deal);
+  for (const auto& micro_batch : deal) {
+    for (const size_t index : micro_batch[data_rank_]) work.own_tokens += lengths[index];
+  }
   work.pass = [this, &examples, dropout, rows = std::move(rows),
                deal = std::move(deal)](int64_t micro_batch) -> std::unique_ptr<Pass> {
+    const Span joining(Activity::data);
     std::vector<int64_t> own;
     for (const size_t index : deal[micro_batch][data_rank_]) own.push_back(rows[index]);
     return own.empty() ? nullptr : model_.pass(join_examples(examples, own, dropout, device_));

@@ -8,6 +8,7 @@
 #include "runtime/spec/schedule.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/model_loading.h"
+#include "runtime/train/monitor.h"
 #include "runtime/train/out_of_memory.h"
 #include "runtime/train/reporter.h"
 #include "runtime/train/token_work.h"
@@ -48,6 +49,7 @@ class Trainer {
     }
     if (setup_.held_out && !setup_.checkpoint) state_.evaluations.first_loss = evaluate();
     reporter_->start_clock();
+    monitor_.emplace(agent_, setup_, *reporter_);
     // Whatever is interrupted changes nothing, and comes back here to find the request.
     for (;;) {
       const Requests requests = agent_.poll_requests();
@@ -83,19 +85,29 @@ class Trainer {
   }
 
   void update() {
+    const int64_t step = learner_.step() + 1;
+    monitor_->before_update(step);
+    if (const auto made = make_update(step)) monitor_->after_update(*made);
+  }
+
+  // Empty if it is interrupted.
+  std::optional<Sampler::Step> make_update(int64_t step) {
+    const Span span({"update", {{{"step", step}}}});
     const std::vector<int64_t> rows = order_.peek();
-    const RandomKey dropout = RandomKey(setup_.job.seed).fold("dropout").fold(learner_.step() + 1);
+    const RandomKey dropout = RandomKey(setup_.job.seed).fold("dropout").fold(step);
     Metrics metrics{.learning_rate = schedule_(learner_.applied_updates())};
     if (setup_.layout.policy.compute == DType::fp16) metrics.loss_scale = learner_.loss_scale();
-    const auto result = learner_.update(work_on(rows, dropout), metrics.learning_rate);
-    if (!result) return;
+    const Work work = work_on(rows, dropout);
+    const auto result = learner_.update(work, metrics.learning_rate);
+    if (!result) return std::nullopt;
 
     order_.advance();
-    count(*result, rows);
+    const int64_t tokens = count(*result, rows);
     metrics.grad_norm = result->grad_norm;
     metrics.skipped = !result->applied;
     state_.open_step = metrics;
     state_.is_step_open = true;
+    return Sampler::Step{step, result->loss, metrics.learning_rate, tokens, work.own_tokens};
   }
 
   // Evaluates, logs and saves, as far as each is due.
@@ -120,7 +132,8 @@ class Trainer {
     save_if_owed();
   }
 
-  void count(const Update& update, const std::vector<int64_t>& rows) {
+  // Returns the update's tokens.
+  int64_t count(const Update& update, const std::vector<int64_t>& rows) {
     int64_t tokens = 0;
     for (const int64_t row : rows) tokens += std::ssize(setup_.examples.input_ids(row));
     state_.tokens += tokens;
@@ -138,6 +151,7 @@ class Trainer {
       reporter_->say(
           fmt::format("step {} was skipped: its loss or gradient is not finite", learner_.step()));
     }
+    return tokens;
   }
 
   void log(Metrics metrics) {
@@ -173,6 +187,7 @@ class Trainer {
   }
 
   void save() {
+    const Span span(Activity::saving);
     reporter_->sync_metrics();
     checkpoints_.save({.tensors = setup_.tensors, .driver_state = state_.serialize()},
                       setup_.companions, best_step_to_keep());
@@ -271,6 +286,7 @@ class Trainer {
   }
 
   void conclude(Outcome outcome) {
+    outcome.measured = monitor_->finish();
     Group& world = agent_.control();
     std::vector<double> peaks(world.size());
     peaks[world.rank()] =
@@ -295,6 +311,7 @@ class Trainer {
   Schedule schedule_;
   Checkpoints checkpoints_;
   std::optional<Reporter> reporter_;
+  std::optional<Monitor> monitor_;
   bool is_save_owed_ = false;
   // Of the last update that was applied.
   std::vector<int64_t> sound_rows_;

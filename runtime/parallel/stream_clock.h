@@ -1,0 +1,14 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <memory>
+
+#include "runtime/telemetry/device_clock.h"
+
+namespace xlaunch {
+
+// Marks the stream that is current now, with the device's timed events.
+std::unique_ptr<DeviceClock> make_stream_clock(c10::Device device);
+
+}  // namespace xlaunch

@@ -1,0 +1,1 @@
+xlaunch_layer(telemetry FOLDERS . PUBLIC xlaunch_env)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "runtime/telemetry/times.h"
+
+namespace xlaunch {
+
+// What one rank did in some consecutive updates.
+struct RankSample {
+  // Ranks of one tensor group count the same tokens.
+  double tokens = 0;
+  Times seconds;
+  // From 0 to 1: how busy its GPU was, or on a CPU its threads.
+  std::optional<double> utilization;
+  // Resident at the end.
+  int64_t host_bytes = 0;
+  // The most so far. The device's is 0 on a CPU.
+  int64_t peak_host_bytes = 0;
+  int64_t peak_device_bytes = 0;
+
+  // What the memory plan speaks of.
+  int64_t peak_bytes() const { return peak_device_bytes > 0 ? peak_device_bytes : peak_host_bytes; }
+};
+
+// The whole job in some consecutive updates.
+struct Sample {
+  static constexpr double unknown = std::numeric_limits<double>::quiet_NaN();
+
+  // Of the last of them; the time is in seconds since the epoch.
+  int64_t step = 0;
+  double time = 0;
+  double learning_rate = unknown;
+
+  int64_t updates = 0;
+  double seconds = 0;
+  double tokens = 0;
+  // The mean of those that were finite.
+  double loss = unknown;
+  std::vector<RankSample> ranks;
+
+  // Makes this cover the updates of `later` too.
+  void extend(const Sample& later);
+  double tokens_per_second() const { return seconds > 0 ? tokens / seconds : unknown; }
+  // Added over the ranks.
+  Times times() const;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,29 @@
+#include "runtime/train/monitor.h"
+
+#include "runtime/parallel/stream_clock.h"
+
+namespace xlaunch {
+
+Monitor::Monitor(Agent::Core& agent, const Setup& setup, Reporter& reporter)
+    : reporter_(reporter),
+      timeline_(agent.device().is_cuda() ? make_stream_clock(agent.device()) : nullptr),
+      profiler_(setup.job.watch, setup.output, timeline_, agent.control(),
+                [&reporter](std::string_view message) { reporter.say(message); }),
+      sampler_(agent) {}
+
+void Monitor::after_update(const Sampler::Step& step) {
+  take(sampler_.add(step, timeline_.take()));
+  profiler_.after_update(step.step);
+}
+
+const Sample& Monitor::finish() {
+  take(sampler_.flush());
+  profiler_.finish();
+  return whole_;
+}
+
+void Monitor::take(const std::optional<Sample>& sample) {
+  if (sample) whole_.extend(*sample);
+}
+
+}  // namespace xlaunch
