@@ -16,7 +16,6 @@ namespace xlaunch {
 
 namespace {
 
-constexpr const char* record_file = "run.json";
 constexpr int record_version = 1;
 constexpr std::string_view checkpoint_prefix = "checkpoint-";
 

@@ -14,6 +14,7 @@ namespace xlaunch {
 // Differs between two starts of the launcher, and not between the attempts of one.
 inline constexpr const char* launch_id_variable = "XLAUNCH_LAUNCH_ID";
 
+inline constexpr const char* record_file = "run.json";
 inline constexpr const char* metrics_file = "metrics.jsonl";
 inline constexpr const char* summary_file = "summary.json";
 

@@ -4,5 +4,15 @@ namespace xlaunch {
 
 // In the output folder; docs/formats.md describes them.
 inline constexpr const char* trace_file = "trace.json";
+inline constexpr const char* report_file = "report.html";
+inline constexpr const char* tensorboard_folder = "tensorboard";
+// Rank 0 writes the first two, and the launcher that leads the job the third.
+inline constexpr const char* samples_file = "history/samples.jsonl";
+inline constexpr const char* latest_file = "history/latest.json";
+inline constexpr const char* launcher_file = "history/launcher.jsonl";
+inline constexpr int history_version = 1;
+
+// The same for every launcher and attempt of one job.
+inline constexpr const char* job_id_variable = "XLAUNCH_JOB_ID";
 
 }  // namespace xlaunch

@@ -23,7 +23,9 @@ const Sample& Monitor::finish() {
 }
 
 void Monitor::take(const std::optional<Sample>& sample) {
-  if (sample) whole_.extend(*sample);
+  if (!sample) return;
+  whole_.extend(*sample);
+  reporter_.record(*sample);
 }
 
 }  // namespace xlaunch

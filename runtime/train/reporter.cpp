@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "env/json.h"
+#include "env/machine.h"
 #include "env/text.h"
 #include "env/version.h"
 #include "runtime/spec/adapter_shape.h"
@@ -25,6 +26,10 @@ std::string abbreviated(int64_t count) {
   const auto value = static_cast<double>(count);
   if (value >= 1e9) return fmt::format("{:.1f}B", value / 1e9);
   return value >= 1e6 ? fmt::format("{:.1f}M", value / 1e6) : fmt::format("{:.1f}K", value / 1e3);
+}
+
+const char* name_of(Outcome::Status status) {
+  return std::array{"finished", "stopped_early", "interrupted"}.at(static_cast<size_t>(status));
 }
 
 Json or_null(const std::optional<double>& value) {
@@ -58,10 +63,13 @@ void print_row(std::FILE* stream, std::string_view label, std::string_view text)
 
 }  // namespace
 
-Reporter::Reporter(const Setup& setup, bool speaks, int64_t step, int64_t total_steps)
-    : setup_(setup), speaks_(speaks), first_step_(step), total_steps_(total_steps) {
-  if (!speaks) return;
+Reporter::Reporter(const Setup& setup, Agent::Core& agent, int64_t step, int64_t total_steps)
+    : setup_(setup), speaks_(agent.env().rank == 0), first_step_(step), total_steps_(total_steps) {
+  std::vector<std::string> hosts = agent.control().exchange(host_name());
+  if (!speaks_) return;
   metrics_.emplace(setup.output / metrics_file, setup.state.is_step_open ? step - 1 : step);
+  recorder_.emplace(setup, agent.env(), std::move(hosts), step, total_steps,
+                    [this](std::string_view message) { say(message); });
   print_banner(step);
 }
 
@@ -134,6 +142,11 @@ void Reporter::log(Metrics metrics) {
   if (!speaks_) return;
   metrics.tokens_per_second = std::exchange(since_line_, {}).rate();
   metrics_->append(metrics);
+  recorder_->add(metrics);
+}
+
+void Reporter::record(const Sample& sample) {
+  if (speaks_) recorder_->add(sample);
 }
 
 void Reporter::sync_metrics() const {
@@ -143,6 +156,7 @@ void Reporter::sync_metrics() const {
 void Reporter::finish(const RunState& state, const Outcome& outcome) {
   if (!speaks_) return;
   bar_.reset();
+  recorder_->finish(name_of(outcome.status));
   write_summary(state, outcome);
   if (outcome.status == Outcome::Status::interrupted) return;
 
@@ -190,8 +204,7 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
   const Json summary{
       {"format_version", summary_version},
       {"xlaunch_version", version()},
-      {"status", std::array{"finished", "stopped_early", "interrupted"}.at(
-                     static_cast<size_t>(outcome.status))},
+      {"status", name_of(outcome.status)},
       {"model", setup_.inputs.model_name},
       {"parameters", decoder_shape(setup_.model.config).parameter_count()},
       {"trained_parameters", setup_.shape.parameter_count()},

@@ -9,6 +9,7 @@
 #include "runtime/checkpoint/saver.h"
 #include "runtime/telemetry/sample.h"
 #include "runtime/train/metrics.h"
+#include "runtime/train/recorder.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
@@ -29,12 +30,12 @@ struct Outcome {
   Sample measured;
 };
 
-// All that a run tells its user: banner, progress, metrics.jsonl and summary.json. Only rank 0
-// speaks; on other ranks every method does nothing.
+// All that a run tells its user: banner, progress, metrics.jsonl, its history and summary.json.
+// Only rank 0 speaks; on other ranks every method does nothing.
 class Reporter {
  public:
-  // Prints the banner.
-  Reporter(const Setup& setup, bool speaks, int64_t step, int64_t total_steps);
+  // Collective. Prints the banner.
+  Reporter(const Setup& setup, Agent::Core& agent, int64_t step, int64_t total_steps);
 
   // A line of its own, clear of the progress bar.
   void say(std::string_view message);
@@ -45,6 +46,7 @@ class Reporter {
   void progress(int64_t step, double loss, int64_t tokens);
   // Fills in the speed since the line before.
   void log(Metrics metrics);
+  void record(const Sample& sample);
   void sync_metrics() const;
   void finish(const RunState& state, const Outcome& outcome);
 
@@ -68,6 +70,7 @@ class Reporter {
   int64_t first_step_;
   int64_t total_steps_;
   std::optional<MetricsFile> metrics_;
+  std::optional<Recorder> recorder_;
   std::optional<ProgressBar> bar_;
   Meter since_start_;
   Meter since_line_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runtime/checkpoint/retention.h"
+#include "runtime/telemetry/history.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
@@ -121,6 +122,7 @@ void Setup::commit(Group& world) const {
         remove_checkpoint(checkpoint_path(output, step));
       }
       fs::remove(output / metrics_file);
+      clear_history(output);
     } else if (!is_restart_ && job.output.resume != "auto") {
       const int64_t step = checkpoint->manifest().step;
       if (const auto folder = set_aside_after(output, step)) {

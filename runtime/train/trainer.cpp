@@ -37,7 +37,7 @@ class Trainer {
         checkpoints_(setup.output, setup.job, learner, agent.env().rank == 0) {
     if (setup.checkpoint) checkpoints_.adopt(*setup.checkpoint, best_step_to_keep());
     setup.commit(agent.control());
-    reporter_.emplace(setup, agent.env().rank == 0, learner.step(), total_steps_);
+    reporter_.emplace(setup, agent, learner.step(), total_steps_);
   }
 
   int run() {

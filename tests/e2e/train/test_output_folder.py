@@ -98,6 +98,7 @@ def test_a_model_that_cannot_be_written_leaves_a_checkpoint(tmp_path):
     assert sorted(path.name for path in run.folder.iterdir()) == [
         ".lock",
         "checkpoint-1",
+        "history",
         "metrics.jsonl",
         "run.json",
     ]

@@ -1,0 +1,90 @@
+#include "runtime/telemetry/history.h"
+
+#include <fcntl.h>
+
+#include <nlohmann/json.hpp>
+
+#include "env/machine.h"
+#include "runtime/telemetry/run_files.h"
+#include "runtime/telemetry/tensorboard.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr double share_of_a_stretch = 0.01;
+constexpr size_t latest_limit_bytes = size_t{64} << 20;
+
+// A writer that was killed may have left half a line.
+File open_at_a_new_line(const fs::path& path) {
+  fs::create_directories(path.parent_path());
+  File file = File::create(path, O_APPEND);
+  const MappedFile mapped(path);
+  const size_t whole = mapped.bytes().rfind('\n') + 1;
+  if (whole < mapped.bytes().size()) fs::resize_file(path, whole);
+  return file;
+}
+
+}  // namespace
+
+History::History(fs::path output, const Start& start)
+    : output_(std::move(output)),
+      samples_(open_at_a_new_line(output_ / samples_file)),
+      job_id_(start.job_id),
+      start_time_(to_record(start)["time"]) {
+  samples_.write(to_line(to_record(start)));
+  write_latest(Json::object());
+}
+
+std::optional<Sample> History::add(const Sample& sample, const std::vector<SlowRank>& slow_ranks) {
+  seconds_ += sample.seconds;
+  unwritten_.extend(sample);
+  std::optional<Sample> stretch;
+  if (unwritten_.seconds >= share_of_a_stretch * seconds_) {
+    stretch = std::exchange(unwritten_, {});
+    samples_.write(to_line(to_record(*stretch)));
+  }
+  Json slow = Json::array();
+  for (const SlowRank& rank : slow_ranks) slow.push_back(to_record(rank));
+  write_latest({{"sample", to_record(sample)}, {"slow_ranks", std::move(slow)}});
+  return stretch;
+}
+
+void History::note(const SlowRank& slow) const {
+  samples_.write(to_line(to_record(slow)));
+}
+
+void History::finish(std::string_view status) {
+  if (unwritten_.updates > 0) samples_.write(to_line(to_record(std::exchange(unwritten_, {}))));
+  samples_.write(to_line({{"kind", "end"}, {"time", seconds_since_epoch()}, {"status", status}}));
+}
+
+// Not synced: training must not wait for a disk every second.
+void History::write_latest(Json latest) const {
+  latest.update({{"format_version", history_version}, {"job_id", job_id_}, {"start_time", start_time_}});
+  const fs::path path = output_ / latest_file;
+  const fs::path draft = path.parent_path() / ".latest.partial";
+  File::create(draft, O_TRUNC).write(to_line(latest));
+  fs::rename(draft, path);
+}
+
+bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>& notes) {
+  if (notes.empty() || !fs::exists(output / latest_file)) return false;
+  const Json latest = Json::parse(read_file(output / latest_file, latest_limit_bytes), nullptr,
+                                  /*allow_exceptions=*/false);
+  if (!latest.contains("job_id") || latest["job_id"] != notes.front().job_id) return false;
+  std::string lines;
+  for (const LauncherNote& note : notes) lines += to_line(to_record(note));
+  open_at_a_new_line(output / launcher_file).write(lines);
+  return true;
+}
+
+void clear_history(const fs::path& output) {
+  for (const char* name : {samples_file, latest_file, launcher_file, trace_file, report_file}) {
+    std::error_code absent;
+    fs::remove(output / name, absent);
+  }
+  for (const fs::path& file : event_files_in(output / tensorboard_folder)) fs::remove(file);
+}
+
+}  // namespace xlaunch

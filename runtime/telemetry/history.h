@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "env/file.h"
+#include "runtime/telemetry/records.h"
+
+namespace xlaunch {
+
+// Rank 0's record of one start. `latest_file` gets every sample. `samples_file` gets them joined
+// into stretches of a hundredth of the time so far, so that a week takes about a thousand lines.
+class History {
+ public:
+  History(fs::path output, const Start& start);
+
+  // Returns the stretch that this sample completed, if it did.
+  std::optional<Sample> add(const Sample& sample, const std::vector<SlowRank>& slow_ranks);
+  void note(const SlowRank& slow) const;
+  // `status` is the summary's.
+  void finish(std::string_view status);
+
+ private:
+  void write_latest(Json latest) const;
+
+  fs::path output_;
+  File samples_;
+  std::string job_id_;
+  double start_time_;
+  double seconds_ = 0;
+  Sample unwritten_;
+};
+
+// Adds the notes to the folder's history if that is this job's, and says whether it was.
+bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>& notes);
+
+// Removes all that an earlier run recorded of itself, and nothing else.
+void clear_history(const fs::path& output);
+
+}  // namespace xlaunch
