@@ -8,6 +8,7 @@
 #include <map>
 
 #include "env/error.h"
+#include "env/gpu_utilization.h"
 #include "env/nvml_abi.h"
 
 namespace xlaunch {
@@ -269,6 +270,17 @@ GpuSurvey ask_nvml(Links links) {
     }
   }
   return survey;
+}
+
+std::optional<double> gpu_utilization(const std::string& uuid) {
+  const Library& nvml = library();
+  Device device = nullptr;
+  Utilization busy{};
+  if (nvml.started != success || nvml.nvmlDeviceGetHandleByUUID(uuid.c_str(), &device) != success ||
+      nvml.nvmlDeviceGetUtilizationRates(device, &busy) != success) {
+    return std::nullopt;
+  }
+  return busy.gpu / 100.0;
 }
 
 void listen_for_xids(const std::vector<Gpu>& cards,

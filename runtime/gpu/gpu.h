@@ -20,6 +20,7 @@ BackendFactory nccl();
 // The bound device.
 struct Card {
   std::string name;
+  std::string uuid;  // as NVML spells it
   bool has_bf16 = false;
   // What this process could use, its context included.
   int64_t available_bytes = 0;

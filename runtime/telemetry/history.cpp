@@ -61,7 +61,8 @@ void History::finish(std::string_view status) {
 
 // Not synced: training must not wait for a disk every second.
 void History::write_latest(Json latest) const {
-  latest.update({{"format_version", history_version}, {"job_id", job_id_}, {"start_time", start_time_}});
+  latest.update(
+      {{"format_version", history_version}, {"job_id", job_id_}, {"start_time", start_time_}});
   const fs::path path = output_ / latest_file;
   const fs::path draft = path.parent_path() / ".latest.partial";
   File::create(draft, O_TRUNC).write(to_line(latest));

@@ -9,9 +9,9 @@
 namespace xlaunch {
 
 // Finds ranks that hold the job up again and again. Ranks in step all take equally long, so it
-// compares the time that they work. A rank is behind in a round of about a second or more if it works
-// clearly longer than the median of the others, both in all and for each token: so neither a larger
-// share of the batch nor a very small one counts against it.
+// compares the time that they work. A rank is behind in a round of about a second or more if it
+// works clearly longer than the median of the others, both in all and for each token: so neither a
+// larger share of the batch nor a very small one counts against it.
 class SlowRankFinder {
  public:
   // Returns the ranks that have just become slow. A rank must recover before it is named again.

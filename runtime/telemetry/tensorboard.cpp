@@ -86,8 +86,8 @@ File create_next(const fs::path& folder) {
   }
   std::string host = host_name();
   std::ranges::replace(host, '/', '_');
-  return File::create(folder / fmt::format("{}{:010}.{}{}", name_prefix, seconds, host, name_suffix),
-                      O_APPEND);
+  return File::create(
+      folder / fmt::format("{}{:010}.{}{}", name_prefix, seconds, host, name_suffix), O_APPEND);
 }
 
 }  // namespace

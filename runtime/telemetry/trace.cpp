@@ -27,7 +27,9 @@ void append_event(std::string& text, const SpanLabel& label, Trace::Stretch stre
   const auto out = std::back_inserter(text);
   const int64_t begin = nanoseconds(stretch.begin);
   const int64_t length = nanoseconds(stretch.end) - begin;
-  fmt::format_to(out, ",\n" R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{}.{:03},"dur":{}.{:03})",
+  fmt::format_to(out,
+                 ",\n"
+                 R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{}.{:03},"dur":{}.{:03})",
                  label.name, process, thread, begin / 1000, begin % 1000, length / 1000,
                  length % 1000);
   if (label.activity) fmt::format_to(out, R"(,"cat":"{}")", name_of(*label.activity));
@@ -66,7 +68,8 @@ std::string trace_events(const Trace& trace, int64_t rank, const std::string& ho
   // Viewers keep 0 for the kernel's idle task, and take a thread's number as unique in the file.
   const int64_t process = 2 * rank + 1;
   const auto name = [&](const char* what, int64_t thread, const std::string& text) {
-    return Json{{"ph", "M"}, {"name", what}, {"pid", process}, {"tid", thread}, {"args", {{"name", text}}}}
+    return Json{
+        {"ph", "M"}, {"name", what}, {"pid", process}, {"tid", thread}, {"args", {{"name", text}}}}
         .dump(-1, ' ', false, Json::error_handler_t::replace);
   };
   std::string text = rank == 0 ? "\n" : ",\n";

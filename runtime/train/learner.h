@@ -23,10 +23,10 @@ struct Work {
   int64_t micro_batches = 0;
   // What the loss is divided by: the number of its terms in the whole global batch.
   int64_t loss_terms = 0;
-  // In all of this rank's micro-batches; only for reporting.
-  int64_t own_tokens = 0;
   // Null for a micro-batch in which this rank has nothing.
   std::function<std::unique_ptr<Pass>(int64_t micro_batch)> pass;
+  // In all of this rank's micro-batches; only for reporting.
+  int64_t own_tokens = 0;
 };
 
 struct Update {

@@ -19,7 +19,8 @@ constexpr int64_t least_spans_of_a_rank = 5'000;
 
 }  // namespace
 
-Profiler::Profiler(const WatchSpec& spec, fs::path output, Timeline& timeline, Group& world, Say say)
+Profiler::Profiler(const WatchSpec& spec, fs::path output, Timeline& timeline, Group& world,
+                   Say say)
     : spec_(spec),
       output_(std::move(output)),
       timeline_(timeline),
@@ -73,14 +74,14 @@ void Profiler::write() {
     fs::remove(part_of(world_.rank()), absent);
     return say_(fmt::format("training goes on without a trace: {}", error.what()));
   }
-  std::string message =
-      fmt::format("{} traces updates {} to {}; open it at ui.perfetto.dev. ",
-                  (output_ / trace_file).string(), first, first + updates_ - 1);
+  std::string message = fmt::format("{} traces updates {} to {}; open it at ui.perfetto.dev. ",
+                                    (output_ / trace_file).string(), first, first + updates_ - 1);
   // The table would divide by updates that the trace does not hold.
-  message += most_left_out > 0
-                 ? fmt::format("It is full, and lacks up to {} later spans of a rank; lower "
-                               "--profile_steps", most_left_out)
-                 : "On rank 0:\n" + summarize(trace, updates_);
+  message += most_left_out > 0 ? fmt::format(
+                                     "It is full, and lacks up to {} later spans of a rank; lower "
+                                     "--profile_steps",
+                                     most_left_out)
+                               : "On rank 0:\n" + summarize(trace, updates_);
   say_(message.substr(0, message.find_last_not_of('\n') + 1));
 }
 

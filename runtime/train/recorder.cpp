@@ -104,9 +104,9 @@ void Recorder::finish(std::string_view status) {
 // Once for each rank, so that one on the edge does not fill the log.
 void Recorder::name_slow_rank(const SlowRank& slow) {
   if (!named_ranks_.insert(slow.rank).second) return;
-  say_(fmt::format("{}, and they wait for it; look for {}", describe(slow, start_.hosts),
-                   start_.device == "cpu" ? "other work on its cores"
-                                          : "a hot, throttled or shared GPU"));
+  say_(fmt::format(
+      "{}, and they wait for it; look for {}", describe(slow, start_.hosts),
+      start_.device == "cpu" ? "other work on its cores" : "a hot, throttled or shared GPU"));
   attempt(the_history, [&] { history_.note(slow); });
 }
 

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <span>
 
+#include "env/gpu_utilization.h"
 #include "env/machine.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/telemetry/timeline.h"
@@ -71,11 +72,14 @@ RankSample Sampler::measure_own() {
   own.host_bytes = resident_memory_bytes();
   own.peak_host_bytes = std::max(peak_memory_bytes(), own.host_bytes);
   if (agent_.device().is_cuda()) {
-    own.peak_device_bytes = gpu::card().peak_bytes;
+    const gpu::Card card = gpu::card();
+    own.peak_device_bytes = card.peak_bytes;
+    own.utilization = gpu_utilization(card.uuid);
   } else {
     const double used = cpu_seconds();
     own.utilization = std::min(
-        (used - std::exchange(last_cpu_seconds_, used)) / open_.seconds / at::get_num_threads(), 1.0);
+        (used - std::exchange(last_cpu_seconds_, used)) / open_.seconds / at::get_num_threads(),
+        1.0);
   }
   return own;
 }
@@ -88,7 +92,8 @@ std::optional<Sample> Sampler::flush() {
   const size_t table_size = world.size() * numbers_per_rank;
   std::vector<double> numbers(table_size);
   pack(measure_own(), std::span(numbers).subspan(world.rank() * numbers_per_rank));
-  for (const double seconds : std::exchange(seconds_in_collectives_, {})) numbers.push_back(-seconds);
+  for (const double seconds : std::exchange(seconds_in_collectives_, {}))
+    numbers.push_back(-seconds);
   numbers.push_back(open_.seconds);
   numbers = world.reduce_numbers(std::move(numbers), Reduction::max);
 

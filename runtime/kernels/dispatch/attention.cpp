@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/error.h"
+#include "env/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"
@@ -66,6 +67,7 @@ cpu::AttentionCall attention_call(const at::Tensor& qkv, const AttentionResult& 
 }  // namespace
 
 AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
+  const Span span("attention");
   check(options, qkv);
   if (has_fused_attention(qkv, options)) return kernels_for(qkv).attention(qkv, options);
   if (!qkv.is_cpu() || !is_plain(qkv)) return twin::attention(qkv, options);
@@ -78,6 +80,7 @@ AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
 
 at::Tensor attention_backward(const at::Tensor& dy, const at::Tensor& qkv,
                               const AttentionResult& result, const Attention& options) {
+  const Span span("attention_backward");
   check(options, qkv);
   if (has_fused_attention(qkv, options)) {
     return kernels_for(qkv).attention_backward(dy, qkv, result, options);

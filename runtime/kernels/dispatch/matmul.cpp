@@ -3,6 +3,7 @@
 #include <ATen/cpu/Utils.h>
 #include <ATen/ops/empty.h>
 
+#include "env/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"
@@ -17,9 +18,22 @@ bool suits_amx(const at::Tensor& x) {
   return has_amx && x.scalar_type() == at::kBFloat16;
 }
 
+// With the product's sizes, and so its arithmetic. Dimension `across` of `right` spans the result.
+Span product_span(const char* name, const at::Tensor& left, const at::Tensor& right, int across,
+                  bool transposes_left = false) {
+  if (Span::tracer == nullptr || left.dim() != 2 || right.dim() != 2) return Span(name);
+  const int64_t rows = left.size(transposes_left ? 1 : 0);
+  const int64_t columns = right.size(across);
+  const int64_t depth = right.size(1 - across);
+  return Span({.name = name,
+               .arguments = {{{"rows", rows}, {"columns", columns}, {"depth", depth}}},
+               .flop = 2 * static_cast<double>(rows * columns * depth)});
+}
+
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  const Span span = product_span("linear", x, weight, 0);
   if (!suit_cpu(x, weight, bias) || x.size(1) != weight.size(1) ||
       !is_absent_or(bias, x.scalar_type(), {weight.size(0)}) || suits_amx(x)) {
     return twin::linear(x, weight, bias);
@@ -34,6 +48,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 }
 
 at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
+  const Span span = product_span("linear_input_grad", dy, weight, 1);
   if (!suit_cpu(dy, weight) || dy.size(1) != weight.size(0) || suits_amx(dy)) {
     return twin::linear_input_grad(dy, weight);
   }
@@ -43,6 +58,7 @@ at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
 }
 
 void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight) {
+  const Span span = product_span("add_linear", x, weight, 0);
   if (!suit_cpu(x, weight, y) || x.size(1) != weight.size(1) ||
       !is(y, x.scalar_type(), {x.size(0), weight.size(0)})) {
     return twin::add_linear(y, x, weight);
@@ -55,6 +71,7 @@ void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weig
 }
 
 void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight) {
+  const Span span = product_span("add_linear_input_grad", dy, weight, 1);
   if (!suit_cpu(dy, weight, dx) || dy.size(1) != weight.size(0) ||
       !is(dx, dy.scalar_type(), {dy.size(0), weight.size(1)})) {
     return twin::add_linear_input_grad(dx, dy, weight);
@@ -64,6 +81,7 @@ void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at:
 }
 
 void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
+  const Span span = product_span("add_linear_weight_grad", dy, x, 1, /*transposes_left=*/true);
   if (const auto kernel = kernels_for(grad).add_linear_weight_grad) return kernel(grad, dy, x);
   if (!suit_cpu(dy, x, grad) || dy.size(0) != x.size(0) ||
       !is(grad, at::kFloat, {dy.size(1), x.size(1)})) {

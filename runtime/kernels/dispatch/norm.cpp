@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "env/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"
@@ -60,6 +61,7 @@ cpu::HeadNorms pointers_of(const HeadNorms& norms) {
 }  // namespace
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) {
+  const Span span("rms_norm");
   const auto kernel = kernels_for(x, weight).normalize;
   if (kernel == nullptr || !is_plain(x) || !fit_rows(x.size(1), x.scalar_type(), {weight})) {
     return twin::rms_norm(x, weight, epsilon);
@@ -69,6 +71,7 @@ at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon
 
 NormedSum add_rms_norm(const at::Tensor& x, const at::Tensor& addend, const at::Tensor& weight,
                        float epsilon) {
+  const Span span("add_rms_norm");
   const auto kernel = kernels_for(x, addend, weight).normalize;
   if (kernel == nullptr || !are_alike(x, {addend}) ||
       !fit_rows(x.size(1), x.scalar_type(), {weight})) {
@@ -80,6 +83,7 @@ NormedSum add_rms_norm(const at::Tensor& x, const at::Tensor& addend, const at::
 at::Tensor rms_norm_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight,
                              float epsilon, const at::Tensor& weight_grad,
                              const at::Tensor& residual_grad) {
+  const Span span("rms_norm_backward");
   const auto kernel = kernels_for(dy, x, weight, weight_grad, residual_grad).normalize_backward;
   if (kernel == nullptr || !are_alike(x, {dy, residual_grad}) ||
       !fit_rows(x.size(1), x.scalar_type(), {weight}, {weight_grad})) {
@@ -90,6 +94,7 @@ at::Tensor rms_norm_backward(const at::Tensor& dy, const at::Tensor& x, const at
 
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                       float epsilon) {
+  const Span span("layer_norm");
   const auto kernel = kernels_for(x, weight, bias).normalize;
   if (kernel == nullptr || !is_plain(x) || !fit_rows(x.size(1), x.scalar_type(), {weight, bias})) {
     return twin::layer_norm(x, weight, bias, epsilon);
@@ -99,6 +104,7 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
 
 NormedSum add_layer_norm(const at::Tensor& x, const at::Tensor& addend, const at::Tensor& weight,
                          const at::Tensor& bias, float epsilon) {
+  const Span span("add_layer_norm");
   const auto kernel = kernels_for(x, addend, weight, bias).normalize;
   if (kernel == nullptr || !are_alike(x, {addend}) ||
       !fit_rows(x.size(1), x.scalar_type(), {weight, bias})) {
@@ -110,6 +116,7 @@ NormedSum add_layer_norm(const at::Tensor& x, const at::Tensor& addend, const at
 at::Tensor layer_norm_backward(const at::Tensor& dy, const at::Tensor& x, const at::Tensor& weight,
                                float epsilon, const at::Tensor& weight_grad,
                                const at::Tensor& bias_grad, const at::Tensor& residual_grad) {
+  const Span span("layer_norm_backward");
   const auto kernel =
       kernels_for(dy, x, weight, weight_grad, bias_grad, residual_grad).normalize_backward;
   if (kernel == nullptr || !are_alike(x, {dy, residual_grad}) ||
@@ -121,6 +128,7 @@ at::Tensor layer_norm_backward(const at::Tensor& dy, const at::Tensor& x, const 
 }
 
 at::Tensor rms_norm_heads(const at::Tensor& qkv, const HeadNorms& norms) {
+  const Span span("rms_norm_heads");
   const auto kernel = kernels_for(qkv, norms.query_weight, norms.key_weight).normalize_heads;
   if (kernel == nullptr || !is_plain(qkv) || !fit_heads(qkv, norms)) {
     return twin::rms_norm_heads(qkv, norms);
@@ -133,6 +141,7 @@ at::Tensor rms_norm_heads(const at::Tensor& qkv, const HeadNorms& norms) {
 void rms_norm_heads_backward(const at::Tensor& grad, const at::Tensor& qkv, const HeadNorms& norms,
                              const at::Tensor& query_weight_grad,
                              const at::Tensor& key_weight_grad) {
+  const Span span("rms_norm_heads_backward");
   const auto kernel = kernels_for(grad, qkv, norms.query_weight, norms.key_weight,
                                   query_weight_grad, key_weight_grad)
                           .normalize_heads_backward;

@@ -1,5 +1,6 @@
 #include "runtime/kernels/optimizer.h"
 
+#include "env/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"
@@ -8,6 +9,7 @@ namespace xlaunch::kernels {
 
 void adamw(const at::Tensor& master, const at::Tensor& grad, const at::Tensor& first_moment,
            const at::Tensor& second_moment, const at::Tensor& copy, const AdamWStep& step) {
+  const Span span("adamw");
   const int64_t count = master.numel();
   const auto moments = first_moment.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat;
   const auto kernel = kernels_for(master, grad, first_moment, second_moment, copy).adamw;
@@ -28,6 +30,7 @@ void adamw(const at::Tensor& master, const at::Tensor& grad, const at::Tensor& f
 }
 
 void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values) {
+  const Span span("add_sum_of_squares");
   const auto kernel = kernels_for(total, values).add_sum_of_squares;
   if (kernel == nullptr || !is(total, at::kDouble, {}) ||
       !is(values, at::kFloat, {values.numel()})) {

@@ -1,6 +1,7 @@
 #include <ATen/ops/empty.h>
 
 #include "env/error.h"
+#include "env/span.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/dropout.h"
@@ -15,6 +16,7 @@
 namespace xlaunch::kernels {
 
 at::Tensor swiglu(const at::Tensor& gate_up) {
+  const Span span("swiglu");
   const auto kernel = kernels_for(gate_up).swiglu;
   if (kernel == nullptr || !is_plain(gate_up) || gate_up.size(1) % 2 != 0) {
     return twin::swiglu(gate_up);
@@ -25,6 +27,7 @@ at::Tensor swiglu(const at::Tensor& gate_up) {
 }
 
 at::Tensor swiglu_backward(const at::Tensor& dy, const at::Tensor& gate_up) {
+  const Span span("swiglu_backward");
   const auto kernel = kernels_for(dy, gate_up).swiglu_backward;
   if (kernel == nullptr || !is_plain(dy) ||
       !is(gate_up, dy.scalar_type(), {dy.size(0), 2 * dy.size(1)})) {
@@ -36,6 +39,7 @@ at::Tensor swiglu_backward(const at::Tensor& dy, const at::Tensor& gate_up) {
 }
 
 at::Tensor gelu(const at::Tensor& x, Gelu form) {
+  const Span span("gelu");
   const auto kernel = kernels_for(x).gelu;
   if (kernel == nullptr || !is_plain(x)) return twin::gelu(x, form);
   auto y = at::empty(x.sizes(), x.options());
@@ -44,6 +48,7 @@ at::Tensor gelu(const at::Tensor& x, Gelu form) {
 }
 
 at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& x, Gelu form) {
+  const Span span("gelu_backward");
   const auto kernel = kernels_for(dy, x).gelu_backward;
   if (kernel == nullptr || !are_alike(x, {dy})) return twin::gelu_backward(dy, x, form);
   auto dx = at::empty(x.sizes(), x.options());
@@ -52,6 +57,7 @@ at::Tensor gelu_backward(const at::Tensor& dy, const at::Tensor& x, Gelu form) {
 }
 
 at::Tensor dropout(const at::Tensor& x, const Dropout& options, const at::Tensor& addend) {
+  const Span span("dropout");
   const auto kernel = kernels_for(x, options.counters, addend).dropout;
   if (kernel == nullptr || !are_alike(x, {addend}) ||
       !is(options.counters, at::kLong, {x.size(0)})) {
@@ -66,6 +72,7 @@ at::Tensor dropout(const at::Tensor& x, const Dropout& options, const at::Tensor
 
 void rotate_heads(const at::Tensor& x, int64_t heads, const at::Tensor& cos, const at::Tensor& sin,
                   bool inverse) {
+  const Span span("rotate_heads");
   const auto kernel = kernels_for(x, cos, sin).rotate_heads;
   if (kernel == nullptr || !is_plain(x) || !is(cos, at::kFloat, {x.size(0), cos.size(-1)}) ||
       !is(sin, at::kFloat, cos.sizes()) || heads * 2 * cos.size(1) > x.size(1)) {
@@ -75,6 +82,7 @@ void rotate_heads(const at::Tensor& x, int64_t heads, const at::Tensor& cos, con
 }
 
 at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets) {
+  const Span span("logit_statistics");
   const auto kernel = kernels_for(logits, targets).logit_statistics;
   if (kernel == nullptr || !is_plain(logits) || !is(targets, at::kLong, {logits.size(0)})) {
     return twin::logit_statistics(logits, targets);
@@ -87,6 +95,7 @@ at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets)
 
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
                             const at::Tensor& logsumexp, float scale) {
+  const Span span("replace_logits_by_grad");
   const auto kernel = kernels_for(logits, targets, logsumexp).replace_logits_by_grad;
   if (kernel == nullptr || !is_plain(logits) || !is(targets, at::kLong, {logits.size(0)}) ||
       !is(logsumexp, at::kFloat, targets.sizes())) {
@@ -96,6 +105,7 @@ void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
 }
 
 at::Tensor dequantize(const at::Tensor& rows, const RowFormat& format, at::ScalarType type) {
+  const Span span("dequantize");
   if (rows.scalar_type() != at::kByte || rows.dim() != 2 || rows.size(1) != format.bytes()) {
     fail("dequantize: rows of {} columns take {} bytes each", format.columns, format.bytes());
   }
