@@ -4,6 +4,7 @@
 find_library(XLAUNCH_YAML_ARCHIVE libyaml-cpp.a REQUIRED)
 add_executable(xlaunch-static $<TARGET_OBJECTS:xlaunch> wheel/fmt_library.cpp)
 get_target_property(layers xlaunch LINK_LIBRARIES)
+list(FILTER layers INCLUDE REGEX ^xlaunch_)
 target_link_libraries(xlaunch-static PRIVATE
                       $<LINK_LIBRARY:WHOLE_ARCHIVE,${XLAUNCH_YAML_ARCHIVE}> ${layers})
 target_link_options(xlaunch-static PRIVATE -static-libstdc++ -static-libgcc -s LINKER:--gc-sections)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.launching import Lab
 from support.packaging import VERSION, dynamic_entries, output
-from support.product import BIN, ROOT
+from support.product import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +87,12 @@ def test_runtime_commands_say_how_to_get_it(lab, xlaunch, words):
 
 
 def test_a_whole_installation_that_it_hides_is_named(lab, xlaunch):
-    job = lab.run("train", program=(xlaunch,), env={"PATH": f"{xlaunch.parent}:{BIN}"}, status=2)
-    assert f"run {BIN}/xlaunch instead" in job.err
+    for name in ("xlaunch", "xlaunch-worker"):
+        lab.write(f"libexec/{name}", "").chmod(0o755)
+    whole = lab.folder / "xlaunch"
+    whole.symlink_to("libexec/xlaunch")
+    path = {"PATH": f"{xlaunch.parent}:{lab.folder}"}
+    assert f"run {whole} instead" in lab.run("train", program=(xlaunch,), env=path, status=2).err
 
 
 def test_it_packs_itself_for_ray(lab, xlaunch):
