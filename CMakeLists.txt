@@ -8,9 +8,7 @@ option(XLAUNCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 set(XLAUNCH_SANITIZE "" CACHE STRING "address or thread, to build with that sanitizer")
 
 include(scripts/cmake/settings.cmake)
-if(XLAUNCH_SANITIZE)
-  include(scripts/cmake/sanitizers.cmake)
-endif()
+include(scripts/cmake/sanitizers.cmake)
 
 # Everything that a user runs; tests and examples are left to `all`.
 add_custom_target(programs)

@@ -13,6 +13,9 @@ install(FILES ${completion}/xlaunch.bash DESTINATION ${share}/bash-completion/co
         RENAME xlaunch)
 install(FILES ${completion}/xlaunch.zsh DESTINATION ${share}/zsh/site-functions RENAME _xlaunch)
 
+# Declared in every build, so that the linters know how it is compiled.
+add_library(xlaunch_fmt OBJECT EXCLUDE_FROM_ALL wheel/fmt_library.cpp)
+target_link_libraries(xlaunch_fmt PRIVATE xlaunch_env)
 if(SKBUILD)
   include(wheel/wheel.cmake)
   return()

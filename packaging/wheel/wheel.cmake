@@ -2,7 +2,7 @@
 # as any other: the archives come first, and so the shared libraries are dropped as not needed.
 
 find_library(XLAUNCH_YAML_ARCHIVE libyaml-cpp.a REQUIRED)
-add_executable(xlaunch-static $<TARGET_OBJECTS:xlaunch> wheel/fmt_library.cpp)
+add_executable(xlaunch-static $<TARGET_OBJECTS:xlaunch> $<TARGET_OBJECTS:xlaunch_fmt>)
 get_target_property(layers xlaunch LINK_LIBRARIES)
 list(FILTER layers INCLUDE REGEX ^xlaunch_)
 target_link_libraries(xlaunch-static PRIVATE

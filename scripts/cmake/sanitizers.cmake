@@ -1,7 +1,15 @@
 # XLAUNCH_SANITIZE=address|thread, for scripts/sanitize. Every program writes its reports to
 # findings/ in the build folder, because a test may expect it to fail or may clear its environment.
 
-if(XLAUNCH_SANITIZE STREQUAL address)
+# Declared in every build, so that the linters know how it is compiled.
+add_library(xlaunch_sanitizer_options OBJECT EXCLUDE_FROM_ALL
+            ${PROJECT_SOURCE_DIR}/tests/sanitizers/options.cpp)
+target_compile_definitions(xlaunch_sanitizer_options PRIVATE
+                           XLAUNCH_FINDINGS="${PROJECT_BINARY_DIR}/findings")
+
+if(NOT XLAUNCH_SANITIZE)
+  return()
+elseif(XLAUNCH_SANITIZE STREQUAL address)
   set(sanitizer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
   # As two shared libraries, the second would ignore log_path.
   add_link_options(-static-libasan -static-libubsan)
@@ -21,7 +29,5 @@ foreach(option -O1 -fno-omit-frame-pointer ${sanitizer})
 endforeach()
 add_link_options(${sanitizer})
 
-add_library(sanitizer_options OBJECT ${PROJECT_SOURCE_DIR}/tests/sanitizers/options.cpp)
-target_compile_definitions(sanitizer_options PRIVATE
-                           XLAUNCH_FINDINGS="${PROJECT_BINARY_DIR}/findings")
-link_libraries("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:$<TARGET_OBJECTS:sanitizer_options>>")
+set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+link_libraries($<${is_program}:$<TARGET_OBJECTS:xlaunch_sanitizer_options>>)
