@@ -12,6 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Half of this rank's share, so that a copy of its state never pushes the node to its limit.
+int64_t room_for_copy(int local_ranks) {
+  return available_memory_bytes() / local_ranks / 2;
+}
+
 void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, ShardWriter& shard,
                       const Companions& companions) {
   const fs::path draft = draft_of(folder);
@@ -58,6 +63,7 @@ void Saver::start(const fs::path& output, Manifest manifest, const std::vector<L
       std::async(std::launch::async, [this, began, folder = checkpoint_path(output, current_.step),
                                       manifest = std::move(manifest), companions]() mutable {
         try {
+          shard_->leave_device(room_for_copy(local_ranks_));
           write_checkpoint(background_, folder, manifest, *shard_, companions);
         } catch (const PeerError&) {
           throw;
@@ -71,8 +77,7 @@ void Saver::start(const fs::path& output, Manifest manifest, const std::vector<L
 
 void Saver::release_slices() {
   if (!writing_.valid()) return;
-  // Half of this rank's share, so that the copy never pushes the node to its limit.
-  const int64_t room_bytes = available_memory_bytes() / local_ranks_ / 2;
+  const int64_t room_bytes = room_for_copy(local_ranks_);
   wait_until([&] { return shard_->try_detach(room_bytes); });
 }
 

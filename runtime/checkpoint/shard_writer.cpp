@@ -1,8 +1,12 @@
 #include "runtime/checkpoint/shard_writer.h"
 
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+
 #include "runtime/checkpoint/bulk_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/checksum.h"
+#include "runtime/parallel/streams.h"
 
 namespace xlaunch {
 
@@ -20,9 +24,20 @@ ShardWriter::ShardWriter(const std::vector<LiveSlice>& slices) {
     if (kind == weights_kind) slices_.push_back(slice);
     for (const at::Tensor& piece : values.split(piece_elements)) unwritten_.push_back(piece);
   }
+  if (!slices.empty()) stream_ = side_stream(slices.front().values.device());
+  if (!stream_) return;
+  c10::Event updated(stream_->device_type());
+  updated.record(current_stream(stream_->device()));
+  updated.block(*stream_);
+}
+
+void ShardWriter::leave_device(int64_t room_bytes) {
+  const c10::OptionalStreamGuard guard(stream_);
+  if (stream_) try_detach(room_bytes);
 }
 
 ManifestFile ShardWriter::write(const fs::path& path) {
+  const c10::OptionalStreamGuard guard(stream_);
   BulkFile file(path);
   Checksum checksum;
   const auto append = [&](std::string_view bytes) {

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/Stream.h>
 
 #include <atomic>
 #include <deque>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,9 @@ class ShardWriter {
  public:
   explicit ShardWriter(const std::vector<LiveSlice>& slices);
 
+  // For the writing thread. State on a device is copied out now, beside the next update's work, if
+  // it is at most `room_bytes`: the disk is slower, and that update would wait for the rest.
+  void leave_device(int64_t room_bytes);
   // For the writing thread. Returns when the file is durable.
   ManifestFile write(const std::filesystem::path& path);
 
@@ -40,6 +45,8 @@ class ShardWriter {
 
   std::vector<TypedTensor> entries_;
   std::vector<Slice> slices_;
+  // The writing thread's, behind the work that was queued before this object was made.
+  std::optional<c10::Stream> stream_;
   std::atomic<int64_t> written_bytes_ = 0;
 
   std::mutex mutex_;

@@ -7,6 +7,7 @@
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/slice_reader.h"
 #include "runtime/spec/output_folder.h"
+#include "tests/runtime/parallel/late_device.h"
 #include "tests/support/scratch.h"
 
 // LibTorch has a CHECK of its own.
@@ -14,6 +15,20 @@
 #include "tests/support/refusal.h"
 
 namespace xlaunch {
+
+TEST_CASE("a shard leaves a device on its own stream, once the last update is done") {
+  const Slice whole{.name = "w", .count = 1000};
+  const at::Tensor values = at::arange(whole.count, at::kFloat);
+  const test::LateDevice device;
+  test::LateDevice::touch(values);
+  ShardWriter writer({{"weights", whole, values}});
+  writer.leave_device(/*room_bytes=*/3999);
+  CHECK_FALSE(writer.try_detach(/*room_bytes=*/0));
+  writer.leave_device(/*room_bytes=*/4000);
+  CHECK(writer.try_detach(/*room_bytes=*/0));
+  CHECK(device.blocking_copies() == 1);
+  CHECK(device.races() == 0);
+}
 
 TEST_CASE("a shard holds the values as they were when it was detached") {
   const test::Scratch scratch;

@@ -37,12 +37,16 @@ struct Streams {
     }
   }
 
-  // `work` gets a view that does not keep the memory alive, as a kernel would.
-  void queue(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& work) {
+  void count_races(const at::Tensor& tensor) {
     const auto* begin = static_cast<const char*>(tensor.const_data_ptr());
     for (size_t i = queues[current].seen_touches; i < touches.size(); ++i) {
       races += touches[i].first < begin + tensor.nbytes() && begin < touches[i].second ? 1 : 0;
     }
+  }
+
+  // `work` gets a view that does not keep the memory alive, as a kernel would.
+  void queue(const at::Tensor& tensor, const std::function<void(const at::Tensor&)>& work) {
+    count_races(tensor);
     ++unfinished;
     ++queued;
     queues[current].work.emplace_back(
@@ -58,6 +62,7 @@ struct Streams {
   int races = 0;
   int queued = 0;
   int unfinished = 0;
+  int blocking_copies = 0;
 };
 
 Streams* active = nullptr;
@@ -100,7 +105,12 @@ struct LateGuard final : c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::CPU> {
 
 at::Tensor& copy_late(at::Tensor& target, const at::Tensor& source, bool non_blocking) {
   const c10::impl::ExcludeDispatchKeyGuard at_once(intercepting);
-  if (!non_blocking || active->current == 0) return target.copy_(source);
+  if (active->current == 0) return target.copy_(source);
+  if (!non_blocking) {
+    active->count_races(source);
+    ++active->blocking_copies;
+    return target.copy_(source);
+  }
   const auto from = std::make_shared<at::Tensor>();
   active->queue(source, [from](const at::Tensor& view) { *from = view; });
   active->queue(target, [from](const at::Tensor& view) { view.copy_(*from); });
@@ -176,6 +186,10 @@ int LateDevice::queued() const {
 
 int LateDevice::unfinished() const {
   return state_->streams.unfinished;
+}
+
+int LateDevice::blocking_copies() const {
+  return state_->streams.blocking_copies;
 }
 
 std::unique_ptr<Transport> mirrored_peer() {

@@ -27,6 +27,8 @@ class LateDevice {
   // Copies and collectives that were queued, and those of them that nobody has waited for.
   int queued() const;
   int unfinished() const;
+  // Those made while another stream than the default one was current.
+  int blocking_copies() const;
 
  private:
   struct State;
