@@ -22,6 +22,11 @@ namespace {
 constexpr int64_t causal_from_top_left = 1;
 constexpr int64_t alibi_columns = 6;
 
+// For widths from 193 to 224, its backward pass refuses every card but the A100's and H100's kind.
+bool flash_takes(int64_t width) {
+  return width <= 192 || (width > 224 && width <= 256);
+}
+
 // What all layers of a micro-batch share.
 class Documents {
  public:
@@ -73,8 +78,8 @@ class Call {
         width_(
             divide_up(options.head_dim + (options.alibi_slopes.defined() ? alibi_columns : 0), 8) *
             8) {
-    uses_flash =
-        kernel == AttentionKernel::flash_if_possible && qkv.element_size() == 2 && width_ <= 256;
+    uses_flash = kernel == AttentionKernel::flash_if_possible && qkv.element_size() == 2 &&
+                 flash_takes(width_);
     const Heads own = split_heads(qkv, options);
     queries = widen(own.queries.flatten(1, 2));
     keys = widen(own.keys);

@@ -26,6 +26,9 @@ foreach(name torch_cuda torch_cpu c10_cuda c10)
   find_library(XLAUNCH_LIBRARY_${name} ${name} REQUIRED)
   list(APPEND TORCH_LIBRARIES ${XLAUNCH_LIBRARY_${name}})
 endforeach()
+# Loading it registers ATen's CUDA operators, so a program needs it without naming any symbol of it.
+list(PREPEND TORCH_LIBRARIES
+     "-Wl,--push-state,--no-as-needed,${XLAUNCH_LIBRARY_torch_cuda},--pop-state")
 find_path(XLAUNCH_TORCH_INCLUDE ATen/ATen.h REQUIRED)
 find_path(XLAUNCH_NCCL_INCLUDE nccl.h REQUIRED)
 set(TORCH_INCLUDE_DIRS ${XLAUNCH_TORCH_INCLUDE} ${XLAUNCH_TORCH_INCLUDE}/torch/csrc/api/include

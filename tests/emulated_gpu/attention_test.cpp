@@ -36,6 +36,7 @@ Attention options_of(const Arguments& given, bool is_flash) {
   REQUIRE(query.dim() == (is_flash ? 3 : 4));
   if (is_flash) {
     REQUIRE((query.element_size() == 2 && options.head_dim <= 256));
+    REQUIRE((options.head_dim <= 192 || options.head_dim > 224));
     REQUIRE(given.at("is_causal").toBool());
     options.window = given.at("window_size_left").toOptional<int64_t>().value_or(-1) + 1;
   } else {
@@ -93,6 +94,7 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
   const Attention options = GENERATE(
       Attention{.heads = 2, .kv_heads = 2, .head_dim = 8, .offsets = {0, 1}},
       Attention{.heads = 6, .kv_heads = 2, .head_dim = 10, .offsets = {0, 9, 9, 40}, .window = 5},
+      Attention{.heads = 1, .kv_heads = 1, .head_dim = 200, .offsets = {0, 5}},
       Attention{.heads = 4, .kv_heads = 2, .head_dim = 264, .offsets = {0, 7}, .scale = 0.1},
       Attention{.heads = 4,
                 .kv_heads = 2,

@@ -45,8 +45,10 @@ TEST_CASE("Each CUDA kernel agrees with its twin, on awkward and on real sizes")
   const auto type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   const auto sizes = GENERATE(Sizes{19, 320, 32}, Sizes{3, 8, 16}, Sizes{37, 53, 6},
                               Sizes{131, 1027, 10}, Sizes{1500, 896, 64}, Sizes{70, 14336, 128},
-                              Sizes{9, 50257, 80}, Sizes{40, 72, 264});
-  check_trials({gpu::bind(0), type, sizes.tokens, sizes.width, sizes.head_dim});
+                              Sizes{9, 50257, 80}, Sizes{40, 72, 200}, Sizes{40, 72, 264});
+  const c10::Device device = gpu::bind(0);
+  if (type == at::kBFloat16 && !gpu::card().has_bf16) SKIP("this card has no bf16");
+  check_trials({device, type, sizes.tokens, sizes.width, sizes.head_dim});
 }
 
 TEST_CASE("The attention of older cards agrees with its twin in 16 bits") {

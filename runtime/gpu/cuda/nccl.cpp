@@ -6,8 +6,8 @@
 namespace xlaunch::gpu {
 
 // The group runs collectives on a stream of its own, which first waits for the caller's, and
-// Work::wait() makes the caller's stream wait in turn. Its watchdog aborts the communicator and
-// ends the process when one outlasts the time-out or a peer is lost.
+// Work::wait() makes the caller's stream wait in turn. Its watchdog ends the process when one
+// outlasts the time-out or a peer is lost.
 BackendFactory nccl() {
   // It would first linger for a minute, for a dump that nobody here asks for.
   ::setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);

@@ -3,6 +3,8 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <tuple>
+
 namespace xlaunch::kernels::cuda {
 
 cudaStream_t current_stream() {
@@ -17,7 +19,10 @@ int processor_count() {
 }
 
 void check(cudaError_t status) {
-  TORCH_CHECK(status == cudaSuccess, "CUDA error: ", cudaGetErrorString(status));
+  if (status == cudaSuccess) return;
+  // Left standing, the error would be blamed on the next kernel: the twin that takes over.
+  std::ignore = cudaGetLastError();
+  TORCH_CHECK(false, "CUDA error: ", cudaGetErrorString(status));
 }
 
 std::shared_ptr<float> zeroed_floats(size_t count) {
