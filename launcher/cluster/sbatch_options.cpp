@@ -6,6 +6,7 @@
 
 #include "env/error.h"
 #include "env/text.h"
+#include "env/words.h"
 #include "launcher/config/rendezvous_options.h"
 
 namespace xlaunch {
@@ -40,15 +41,11 @@ SbatchOptions::Option parse_option(const std::string& word) {
   return option;
 }
 
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
 // "4", "a100:4" or "a100"
 void add_gpus(std::string_view text, const Setting& option, SbatchOptions::Gpus& gpus) {
   const size_t colon = text.rfind(':');
   const std::string_view last = text.substr(colon + 1);
-  const bool is_counted = is_number(last);
+  const bool is_counted = is_digits(last);
   gpus.per_node += is_counted ? Setting{std::string(last), option.source}.to_int(0, 65536) : 1;
   if (!is_counted || colon != std::string_view::npos) gpus.type = text.substr(0, colon);
 }

@@ -10,13 +10,10 @@
 #include "env/error.h"
 #include "env/gpus.h"
 #include "env/text.h"
+#include "env/words.h"
 
 namespace xlaunch {
 namespace {
-
-bool is_number(const std::string& entry) {
-  return entry.find_first_not_of("0123456789") == std::string::npos;
-}
 
 // How often `entries` name that GPU, in any spelling.
 ptrdiff_t count_gpu(const std::vector<std::string>& entries, const std::string& wanted) {
@@ -73,7 +70,7 @@ std::vector<std::string> choose_gpus(const Settings& settings) {
   const bool limits =
       inherited != nullptr && (*inherited != '\0' || !installed_gpus().cards.empty());
   for (const std::string& id : chosen) {
-    if (!is_number(id) && !id.starts_with("GPU-") && !id.starts_with("MIG-")) {
+    if (!is_digits(id) && !id.starts_with("GPU-") && !id.starts_with("MIG-")) {
       ids->reject("must be all, or a list of numbers or UUIDs such as 0,1");
     }
     if (count_gpu(chosen, id) > 1) ids->reject("names a GPU twice; name each once");

@@ -86,11 +86,6 @@ std::vector<Address> resolve(const std::string& host, uint16_t port, bool numeri
   return addresses;
 }
 
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" ||
-         (host.starts_with("127.") && host.find_first_not_of("0123456789.") == std::string::npos);
-}
-
 std::string interface_of(const std::string& numeric_host) {
   ifaddrs* list = nullptr;
   if (::getifaddrs(&list) != 0) return "";

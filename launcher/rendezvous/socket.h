@@ -9,6 +9,7 @@
 
 #include "env/file.h"
 #include "env/machine.h"
+#include "env/words.h"
 
 namespace xlaunch {
 
@@ -27,9 +28,6 @@ struct Address {
 
 // Empty if `host` is unknown. Blocks on the name service, unless `numeric_only`.
 std::vector<Address> resolve(const std::string& host, uint16_t port, bool numeric_only = false);
-
-// "localhost", or a loopback address in numbers.
-bool is_loopback(const std::string& host);
 
 // The network interface that has this address; empty if none has.
 std::string interface_of(const std::string& numeric_host);

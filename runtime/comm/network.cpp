@@ -1,12 +1,12 @@
 #include "runtime/comm/network.h"
 
-#include <ranges>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "env/error.h"
 #include "env/text.h"
+#include "env/words.h"
 #include "runtime/comm/store_socket.h"
 
 namespace xlaunch {
@@ -73,8 +73,7 @@ class BackendTransport final : public Transport {
 auto gloo_options(const std::string& local_address, std::chrono::milliseconds timeout) {
   auto options = c10d::ProcessGroupGloo::Options::create(timeout);
   const std::string interfaces = get_variable("GLOO_SOCKET_IFNAME").value_or("");
-  for (const auto name : std::views::split(interfaces, ',')) {
-    const std::string interface(name.begin(), name.end());
+  for (const std::string& interface : pieces<std::string>(interfaces, ',')) {
     try {
       options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForInterface(interface));
     } catch (const std::exception&) {

@@ -12,6 +12,7 @@
 
 #include "env/error.h"
 #include "env/text.h"
+#include "env/words.h"
 #include "runtime/comm/transport.h"
 
 namespace xlaunch {
@@ -30,10 +31,6 @@ Addresses resolve(const char* host, int port, int family = AF_UNSPEC) {
 }
 
 // Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
-bool is_loopback(const std::string& host) {
-  return host == "localhost" || host == "::1" || host.starts_with("127.");
-}
-
 Descriptor try_listen(const Addresses& address) {
   if (!address) return {};
   Descriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));

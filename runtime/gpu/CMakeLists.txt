@@ -11,6 +11,7 @@ add_library(xlaunch_kernels_cuda OBJECT ${kernels})
 target_include_directories(xlaunch_kernels_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 # A kernel that spills registers or keeps an array in local memory does not build.
 target_compile_options(xlaunch_kernels_cuda PRIVATE -std=c++20 --expt-relaxed-constexpr
+                       -Wno-deprecated-gpu-targets
                        -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
 
 xlaunch_layer(gpu FOLDERS cuda ../kernels/cuda PUBLIC xlaunch_kernels PRIVATE xlaunch_kernels_cuda)

@@ -13,6 +13,7 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
+#include "env/words.h"
 
 namespace xlaunch::hub {
 namespace {
@@ -36,14 +37,6 @@ size_t extension_rank(const std::string& path) {
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
-}
-
-Names pieces(std::string_view text, char separator) {
-  Names found;
-  for (const auto piece : std::views::split(text, separator)) {
-    found.emplace_back(piece.begin(), piece.end());
-  }
-  return found;
 }
 
 // A shell's glob, in which the segment ** stands for any number of folders.
@@ -74,7 +67,7 @@ class Files {
           fs::path(path).filename().native(),
           {"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"});
       if (!is_hidden && !is_metadata && extension_rank(path) < data_extensions.size()) {
-        segments_.emplace(path, pieces(path, '/'));
+        segments_.emplace(path, pieces<std::string>(path, '/'));
       }
     }
   }
@@ -84,7 +77,7 @@ class Files {
     Names found;
     std::set<std::string> seen;
     for (const std::string& pattern : patterns) {
-      const Names parts = pieces((folder_ / pattern).lexically_normal().native(), '/');
+      const Names parts = pieces<std::string>((folder_ / pattern).lexically_normal().native(), '/');
       const bool names_special_folder = pattern.find("__") != std::string::npos;
       for (const auto& [path, segments] : segments_) {
         const bool is_special = std::any_of(segments.begin(), segments.end() - 1,
@@ -210,7 +203,7 @@ Names files_of_split(std::string_view listing, const SplitRequest& request) try 
     refuse("has no data files, and loading scripts are not run; use another data set or revision");
   }
   Names paths;
-  for (const std::string& name : pieces(request.split, '+')) {
+  for (const std::string& name : pieces<std::string>(request.split, '+')) {
     const auto split = splits.find(std::string(trim(name)));
     if (split == splits.end()) {
       refuse("has no split {:?}; give --{} with one of {::?}", name, request.setting,

@@ -2,17 +2,13 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/core/StreamGuard.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "env/span.h"
+#include "runtime/parallel/streams.h"
 
 namespace xlaunch {
 
 namespace {
-
-c10::Stream current_stream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
 
 void take_in(const at::Tensor& target, const at::Tensor& source, bool adds) {
   adds ? target.add_(source) : target.copy_(source);
@@ -21,10 +17,7 @@ void take_in(const at::Tensor& target, const at::Tensor& source, bool adds) {
 }  // namespace
 
 HostLink::HostLink(c10::Device device, int64_t buffer_bytes)
-    : device_(device), buffer_bytes_(buffer_bytes) {
-  const c10::Stream other = c10::impl::VirtualGuardImpl(device.type()).getNewStream(device);
-  if (other != current_stream(device)) stream_ = other;
-}
+    : device_(device), buffer_bytes_(buffer_bytes), stream_(side_stream(device)) {}
 
 c10::Event HostLink::mark() const {
   c10::Event event(device_.type());

@@ -55,7 +55,8 @@ std::vector<LayoutSpec> leaner_specs(const Misfit& job) {
 
 std::vector<std::string> flags_for(const LayoutSpec& spec, const LayoutSpec& given) {
   std::vector<std::string> flags;
-  if (spec.strategy != given.strategy) {
+  // `auto` chooses ddp only where there is nothing to shard, and then always tries it first.
+  if (spec.strategy != given.strategy.value_or(Strategy::ddp)) {
     flags.push_back(fmt::format("--strategy {}", name_of(*spec.strategy)));
   }
   if (spec.recompute && !given.recompute) flags.emplace_back("--gradient_checkpointing");

@@ -1,9 +1,9 @@
 #include "runtime/spec/foreign_settings.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "env/text.h"
+#include "env/words.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
@@ -38,7 +38,7 @@ constexpr Family families[] = {
      "torch_compile=false torch_compile_backend torch_compile_mode torchdynamo use_liger "
      "use_liger_kernel=false liger_kernel_config attn_implementation use_flash_attn "
      "use_flash_attention_2=false use_cache "
-     "use_ipex=false jit_mode_eval=false tf32=false fp16_opt_level fp16_backend "
+     "use_ipex=false jit_mode_eval=false fp16_opt_level fp16_backend "
      "half_precision_backend full_determinism=false trust_remote_code=false "
      "gradient_checkpointing_kwargs activation_checkpointing_kwargs use_reentrant"},
     {idle, "memory is planned before the run; see `xlaunch plan`",
@@ -88,14 +88,6 @@ constexpr Family families[] = {
      "use_mps_device=false tpu_num_cores tpu_metrics_debug=false mp_parameters ray_scope=last "
      "sharded_ddp=false"},
 };
-
-std::vector<std::string_view> pieces(std::string_view text, char separator) {
-  std::vector<std::string_view> found;
-  for (const auto piece : std::views::split(text, separator)) {
-    found.emplace_back(piece.begin(), piece.end());
-  }
-  return found;
-}
 
 std::string_view name_in(std::string_view member) {
   return member.substr(0, member.find('='));

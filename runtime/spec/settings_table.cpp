@@ -1,5 +1,6 @@
 // The rows of the settings table that say how to train.
 
+#include "env/text.h"
 #include "runtime/spec/adapter_settings.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/schedule.h"
@@ -27,6 +28,16 @@ Field precision_switch(std::optional<DType>& target, DType dtype) {
 }
 
 // transformers also takes a boolean: true is the newest checkpoint.
+// Scripts pass on transformers' default, which is None.
+Field switch_or_none(bool& target) {
+  Field field = boolean(target);
+  field.store = [store = field.store](std::string_view text) {
+    const std::string word = to_lower(trim(text));
+    return store(word == "none" || word == "null" || word.empty() ? "false" : text);
+  };
+  return field;
+}
+
 Field resume_point(std::string& target) {
   return {Field::Kind::text, "auto|PATH", "auto or a checkpoint's folder",
           [&target](std::string_view text) {
@@ -167,6 +178,10 @@ SettingGroup precision_settings(JobSpec& job) {
                precision_switch(job.precision, DType::fp16),
                "",
                "The same as mixed_precision fp16"},
+              {{"tf32"},
+               switch_or_none(job.tf32),
+               "false",
+               "Multiply fp32 matrices in TF32, on GPUs from compute capability 8.0"},
               {{"loss_scale"},
                real(scale.fixed, {.below = 1e30}),
                "0",

@@ -1,7 +1,6 @@
 #include "runtime/train/learner.h"
 
 #include <ATen/ops/zeros.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +8,8 @@
 
 #include "env/span.h"
 #include "runtime/kernels/optimizer.h"
-#include "runtime/kernels/table.h"
+#include "runtime/parallel/streams.h"
+#include "runtime/train/arithmetic.h"
 #include "runtime/train/mesh_groups.h"
 
 namespace xlaunch {
@@ -35,13 +35,7 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
             [this] { return should_stop(); }),
       loss_scale_(job.loss_scale, compute_),
       saver_(agent.make_background_group(), agent.heartbeat(), agent.env().local_world_size) {
-  if (agent.device().is_cuda()) {
-    for (const std::string& kernel :
-         kernels::drop_wrong_kernels(agent.device(), scalar_type(compute_))) {
-      notice("rank {} failed the check of its kernel for {}, and uses the slower ATen twin",
-             agent.env().rank, kernel);
-    }
-  }
+  prepare_arithmetic(agent.device(), compute_, job.tf32, agent.env().rank);
   for (const Unit& unit : loop_.units()) {
     agent_.heartbeat().enter(Phase::loading, 0);
     optimizers_.emplace_back(job.optimizer, unit.master(), unit.slices());
@@ -110,7 +104,7 @@ std::vector<double> Learner::sum_over_ranks(std::vector<at::Tensor> scalars) {
   for (at::Tensor& scalar : scalars) scalar = scalar.to(at::kCPU, /*non_blocking=*/true);
   const bool needs_peers = agent_.env().world_size > 1;
   if (needs_peers) agent_.heartbeat().begin_wait();
-  c10::impl::VirtualGuardImpl(agent_.device().type()).getStream(agent_.device()).synchronize();
+  current_stream(agent_.device()).synchronize();
   if (needs_peers) agent_.heartbeat().end_wait();
   std::vector<double> own(scalars.size());
   std::ranges::transform(scalars, own.begin(), &at::Tensor::item<double>);

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import subprocess
 
 import pytest
@@ -32,11 +33,11 @@ def start_on_gpus(stack, job, ranks=1, environment=None, launch=(), **settings):
     between hosts, so each gets another host id, and they talk over loopback sockets."""
     command, run = job.command(0, **settings)
     arguments = [*launch, *command[command.index("train") :]]
-    environment = job.environment | (environment or {})
+    environment = job.environment | {"NCCL_SOCKET_IFNAME": "lo"} | (environment or {})
     nodes = [(["--num_processes", ranks], environment)]
     if ranks > GPUS:
         meeting = ["--nnodes", ranks, "--master_addr", "127.0.0.1", "--master_port", free_port()]
-        apart = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        apart = {"NCCL_IB_DISABLE": "1", "GLOO_SOCKET_IFNAME": "lo"}
         nodes = [
             (
                 [*meeting, "--node_rank", rank, "--nproc_per_node", 1],
@@ -112,6 +113,8 @@ def test_each_layout_matches_the_cpu_with_dropout_on(tmp_path, ranks, layout):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "bloom"])
 def test_16_bits_stay_near_fp32(tmp_path, kind, precision):
+    if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bf16")
     sizes = {"hidden_size": 192} if kind == "bloom" else ALIGNED
     model = make_kind(tmp_path / "model", kind, sizes)
     job = Job(tmp_path, make_rows(20, longest=300), model, learning_rate=1e-3, max_steps=4)
@@ -148,6 +151,15 @@ def test_a_checkpoint_goes_from_the_cpu_to_gpus_and_back(tmp_path):
         assert run.column("loss")[-2:] == pytest.approx(whole.column("loss")[-2:], rel=1e-3)
 
 
+def test_tf32_rounds_the_products_a_little(tmp_path):
+    if torch.cuda.get_device_capability(0) < (8, 0):
+        pytest.skip("this card has no TF32")
+    job = Job(tmp_path, model=make_model(tmp_path / "model", **ALIGNED), max_steps=1)
+    exact, rounded = (run_on_gpus(job, tf32=tf32).column("grad_norm") for tf32 in (False, True))
+    assert rounded != pytest.approx(exact, rel=1e-7)
+    assert rounded == pytest.approx(exact, rel=1e-2)
+
+
 def test_the_host_waits_once_a_step_however_many_micro_batches_it_has(tmp_path):
     job = Job(tmp_path, model=make_model(tmp_path / "model", **ALIGNED), mixed_precision="fp16")
     counting = {"environment": {"LD_PRELOAD": str(BUILD / "tests/libwait-counter.so")}}
@@ -164,9 +176,7 @@ def test_running_out_of_memory_gives_the_plan_and_flags_that_fit(tmp_path):
     share = 2**31 / torch.cuda.get_device_properties(0).total_memory
     small = {"environment": {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{share:f}"}}
     failed = run_on_gpus(job, status=2, per_device_train_batch_size=256, **small)
-    line = failed.stderr.splitlines()[-1]
-    assert "ran out of memory" in line
-    assert "planned" in line
-    words = line.partition("; add ")[2].partition(" to ")[0].split()
-    assert words[0] == "--micro_batch_tokens"
-    run_on_gpus(job, per_device_train_batch_size=256, micro_batch_tokens=words[1], **small)
+    advice = re.search("ran out of memory: .* were planned.*; add (.*) to make it", failed.stderr)
+    assert advice, failed.stderr
+    flags = {name: value or True for name, value in re.findall(r"--(\w+) ?(\w*)", advice[1])}
+    run_on_gpus(job, per_device_train_batch_size=256, **flags, **small)

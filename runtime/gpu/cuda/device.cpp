@@ -22,10 +22,23 @@ namespace cuda = kernels::cuda;
 // A context cannot see how much it takes itself; this is about what one needs on an H100.
 constexpr int64_t context_bytes = int64_t{512} << 20;
 
-cudaDeviceProp properties() {
-  cudaDeviceProp found{};
-  cuda::check(cudaGetDeviceProperties(&found, c10::cuda::current_device()));
-  return found;
+// Asking takes milliseconds, and a process has one device.
+const cudaDeviceProp& properties() {
+  static const cudaDeviceProp known = [] {
+    cudaDeviceProp found{};
+    cuda::check(cudaGetDeviceProperties(&found, c10::cuda::current_device()));
+    return found;
+  }();
+  return known;
+}
+
+std::string uuid_of(const cudaDeviceProp& card) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(card.uuid.bytes[i]));
+  }
+  return text;
 }
 
 void add_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
@@ -80,12 +93,13 @@ Card card() {
   const auto statistics =
       c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device());
   const auto& reserved = statistics.reserved_bytes.front();
-  const cudaDeviceProp found = properties();
+  const cudaDeviceProp& found = properties();
   const auto unused = static_cast<int64_t>(free) + reserved.current;
   const double allowed =
       c10::cuda::CUDACachingAllocator::getMemoryFraction(c10::cuda::current_device()) *
       static_cast<double>(total);
   return {.name = found.name,
+          .uuid = uuid_of(found),
           .has_bf16 = found.major >= 8,
           .available_bytes = std::min(unused + context_bytes, static_cast<int64_t>(total)),
           .tensor_limit_bytes = std::min(unused, static_cast<int64_t>(allowed)),

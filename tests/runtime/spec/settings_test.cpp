@@ -12,6 +12,14 @@ JobSpec parse(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
+TEST_CASE("tf32 is a switch that takes transformers' None") {
+  for (const auto& [text, is_on] : {std::pair{"True", true}, {"false", false}, {"None", false}}) {
+    JobSettings settings;
+    settings.set("tf32", {text, "--tf32"});
+    CHECK(make_job_spec(settings).tf32 == is_on);
+  }
+}
+
 TEST_CASE("defaults are TrainingArguments'") {
   const JobSpec job = parse({});
   CHECK(job.is_quick_start());

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ranges>
+#include <string_view>
+#include <vector>
+
+namespace xlaunch {
+
+// What lies between the separators, empty pieces included. An empty text has none.
+template <class Piece = std::string_view>
+std::vector<Piece> pieces(std::string_view text, char separator) {
+  std::vector<Piece> found;
+  for (const auto piece : std::views::split(text, separator)) {
+    found.emplace_back(piece.begin(), piece.end());
+  }
+  return found;
+}
+
+inline bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// By its spelling alone; a name such as 127.example.org is not.
+inline bool is_loopback(std::string_view host) {
+  return host == "localhost" || host == "::1" ||
+         (host.starts_with("127.") &&
+          host.find_first_not_of("0123456789.") == std::string_view::npos);
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,29 @@
+#include "runtime/train/arithmetic.h"
+
+#include <ATen/Context.h>
+
+#include "env/cuda.h"
+#include "env/error.h"
+#include "runtime/gpu/gpu.h"
+#include "runtime/kernels/table.h"
+#include "runtime/nn/parameter.h"
+
+namespace xlaunch {
+
+void prepare_arithmetic(c10::Device device, DType compute, bool wants_tf32, int rank) {
+  if (device.is_cuda()) {
+    for (const std::string& kernel : kernels::drop_wrong_kernels(device, scalar_type(compute))) {
+      notice("rank {} failed the check of its kernel for {}, and uses the slower ATen twin", rank,
+             kernel);
+    }
+  }
+  if (!wants_tf32) return;
+  // Only now, since the twins must be exact for their trials. TF32 came to GPUs with bf16.
+  if (device.is_cuda() && built_with_cuda() && gpu::card().has_bf16) {
+    at::globalContext().setAllowTF32CuBLAS(true);
+  } else if (rank == 0) {
+    notice("tf32 has no effect: it needs a GPU of compute capability 8.0 or more");
+  }
+}
+
+}  // namespace xlaunch
