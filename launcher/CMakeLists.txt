@@ -7,3 +7,4 @@ xlaunch_layer(launcher FOLDERS . cluster config monitor output process rendezvou
               PUBLIC xlaunch_env PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})
 add_subdirectory(plan)
+add_subdirectory(watch)

@@ -6,6 +6,7 @@
 #include "env/text.h"
 #include "launcher/monitor/post_mortem.h"
 #include "launcher/process/tree.h"
+#include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
 namespace {
@@ -38,7 +39,7 @@ Host::Host(const Setup& setup, Descriptor lifeline)
       signals_(loop_, std::move(lifeline), setup.signals,
                {[this](int signal) { on_signal(signal); }, [this] { abandon(); }}),
       rendezvous_(loop_, setup.rendezvous,
-                  {[this](const Event& event) { dispatch({event}); },
+                  {[this](const Event& event) { on_rendezvous(event); },
                    [this](const std::string& text) { console_.announce(text); }}),
       gpus_(loop_, setup.gpus, [this](const std::string& text) { console_.announce(text); }) {}
 
@@ -50,6 +51,13 @@ int Host::run() {
     throw;
   }
   return status_.value_or(1);
+}
+
+void Host::on_rendezvous(const Event& event) {
+  if (setup_.listener && std::holds_alternative<event::Directed>(event)) {
+    setup_.listener(*rendezvous_.job(), rendezvous_.leads());
+  }
+  dispatch({event});
 }
 
 void Host::dispatch(const std::vector<Event>& events) {
@@ -106,6 +114,7 @@ void Host::start_workers(const Placement& placement) {
     console_.announce(banner(placement, setup_.options.local_workers));
   }
   Variables variables;
+  if (setup_.listener) variables[job_id_variable] = rendezvous_.job()->id;
   if (std::string name = rendezvous_.gloo_interface(); !name.empty() && placement.node_count > 1) {
     variables["GLOO_SOCKET_IFNAME"] = std::move(name);
   }

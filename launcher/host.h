@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 
+#include "launcher/launch.h"
 #include "launcher/monitor/gpu_watch.h"
 #include "launcher/process/guardian.h"
 #include "launcher/process/workers.h"
@@ -23,6 +24,7 @@ class Host {
     std::set<int> signals;
     // Those that have a worker.
     std::vector<std::string> gpus;
+    JobListener listener;
   };
 
   Host(const Setup& setup, Descriptor lifeline);
@@ -31,6 +33,7 @@ class Host {
   int run();
 
  private:
+  void on_rendezvous(const Event& event);
   void dispatch(const std::vector<Event>& events);
   void perform(const action::Spawn& spawn);
   void perform(const action::Signal& signal);

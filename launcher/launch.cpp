@@ -58,7 +58,7 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
 
 }  // namespace
 
-int launch(const LaunchOptions& options, const Program& program) {
+int launch(const LaunchOptions& options, const Program& program, const JobListener& listener) {
   refuse_remote_start(options);
   if (options.outer) {
     become_rank(options, program);
@@ -94,7 +94,8 @@ int launch(const LaunchOptions& options, const Program& program) {
            .member = {.host = host, .role = options.role, .workers = options.local_workers},
            .terms = make_terms(options, program, recipe.max_restarts())},
       .signals = signals,
-      .gpus = working_gpus(options, program)};
+      .gpus = working_gpus(options, program),
+      .listener = listener};
   return run_guarded(
       signals, [&](Descriptor lifeline) { return Host(setup, std::move(lifeline)).run(); },
       [&] { run_folder.remove(); });

@@ -11,6 +11,8 @@ std::span<const Command> commands() {
       plan_command(),
       preview_command(),
       fetch_command(),
+      top_command(),
+      report_command(),
       export_command(),
       test_command(),
       config_command(),

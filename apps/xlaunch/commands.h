@@ -53,6 +53,8 @@ const Command* find_command(std::string_view name);
 // Each has a file of its own, and a row in commands.cpp.
 Command train_command();
 Command plan_command();
+Command top_command();
+Command report_command();
 Command test_command();
 Command config_command();
 Command env_command();

@@ -7,6 +7,7 @@
 #include "launcher/launch.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
+#include "launcher/watch/job_notes.h"
 #include "runtime/spec/batches.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/output_folder.h"
@@ -104,7 +105,8 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
                   .native = true,
                   .on_gpus = request.on_gpus};
   for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
-  return launch(options, program);
+  return launch(options, program,
+                JobNotes(make_job_spec(settings).output.folder, options.earlier_starts));
 } catch (const PrepareFailed& failure) {
   return failure.status;
 }

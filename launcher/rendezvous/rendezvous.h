@@ -39,6 +39,7 @@ class Rendezvous final : private Store::Listener {
 
   // The job as last seen.
   const std::optional<Job>& job() const { return job_; }
+  bool leads() const { return job_ && job_->leader == node_.member.id; }
   bool hosts_store() const { return node_.hosts_store; }
   // The interface that leads to the other nodes, if Gloo needs to be told.
   std::string gloo_interface() const;

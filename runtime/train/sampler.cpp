@@ -92,8 +92,9 @@ std::optional<Sample> Sampler::flush() {
   const size_t table_size = world.size() * numbers_per_rank;
   std::vector<double> numbers(table_size);
   pack(measure_own(), std::span(numbers).subspan(world.rank() * numbers_per_rank));
-  for (const double seconds : std::exchange(seconds_in_collectives_, {}))
+  for (const double seconds : std::exchange(seconds_in_collectives_, {})) {
     numbers.push_back(-seconds);
+  }
   numbers.push_back(open_.seconds);
   numbers = world.reduce_numbers(std::move(numbers), Reduction::max);
 

@@ -1,0 +1,71 @@
+#include "launcher/watch/report/report.h"
+
+#include <fcntl.h>
+
+#include "apps/xlaunch/arguments.h"
+#include "apps/xlaunch/commands.h"
+#include "env/error.h"
+#include "env/file.h"
+#include "launcher/watch/run_reader.h"
+#include "runtime/telemetry/run_files.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr const char* comparison_file = "comparison.html";
+
+void write_page(const fs::path& path, const std::string& page) try {
+  if (fs::is_directory(path)) refuse("{}: is a folder; name a file with --output", path.string());
+  // Such as /dev/stdout, which a rename would replace.
+  if (fs::exists(path) && !fs::is_regular_file(path)) return File::create(path, 0).write(page);
+  if (fs::exists(path) && !fs::is_empty(path) && !is_report(path)) {
+    refuse("{}: exists and is not a report; remove it, or name another file with --output",
+           path.string());
+  }
+  write_file_atomically(fs::weakly_canonical(path), page);
+  print_result(path.string() + "\n");
+} catch (const std::system_error& error) {
+  refuse("cannot write {}: {}; name another file with --output", path.string(),
+         error.code().message());
+}
+
+int run_report(const Settings& flags, const Arguments& arguments) {
+  if (!flags.empty()) flags.begin()->second.reject("has no use in report; leave it out");
+  Arguments rest = arguments;
+  const std::optional<Setting> output = take_option(rest, "output");
+  refuse_other_flags("report", rest);
+  if (rest.size() > most_compared_runs) {
+    refuse("{} runs are too many to compare; name at most {}", rest.size(), most_compared_runs);
+  }
+  std::vector<fs::path> folders(rest.begin(), rest.end());
+  if (folders.empty()) folders.push_back(find_latest_run());
+
+  const std::string page = make_report(folders);
+  if (!output) {
+    write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);
+  } else if (output->value == "-") {
+    print_result(page);
+  } else {
+    write_page(output->value, page);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command report_command() {
+  return {.name = "report",
+          .usage = "report [--output FILE] [RUN...]",
+          .summary = "write a page about a run, or compare runs",
+          .description = R"(
+Writes RUN/report.html, one page that needs no network: the curves, time by phase and rank, planned
+and measured memory, restarts with their causes, and what limits the run. RUN is an --output_dir,
+finished or not; without one it takes the latest run here, one folder down or in runs/.
+Given several, it writes comparison.html, with their tokens per second and scaling efficiency.)",
+          .example = "xlaunch report runs/one-node runs/four-nodes",
+          .options = {{"output", "FILE", "Write the page there; - is standard output"}},
+          .operand = "FOLDER",
+          .run = run_report};
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,79 @@
+#include "launcher/watch/metrics_line.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace xlaunch {
+
+namespace {
+
+constexpr double most_steps = 1e15;
+
+constexpr std::array<std::pair<std::string_view, Curve Run::Logged::*>, 6> fields{{
+    {"step", nullptr},
+    {"loss", &Run::Logged::loss},
+    {"eval_loss", &Run::Logged::held_out_loss},
+    {"learning_rate", &Run::Logged::learning_rate},
+    {"grad_norm", &Run::Logged::grad_norm},
+    {"tokens_per_second", &Run::Logged::tokens_per_second},
+}};
+
+// Picks out the fields as they pass, since there may be millions of lines. Anything but a number or
+// null in one of them ends the parse.
+class Picker final : public nlohmann::json_sax<Json> {
+ public:
+  Picker() { values.fill(Sample::unknown); }
+
+  bool key(string_t& name) override {
+    const auto* field = std::ranges::find_if(fields, [&](auto each) { return each.first == name; });
+    wanted_ = depth_ == 1 && field != fields.end() ? &values.at(field - fields.begin()) : nullptr;
+    return true;
+  }
+  bool number_integer(number_integer_t value) override { return take(static_cast<double>(value)); }
+  bool number_unsigned(number_unsigned_t value) override {
+    return take(static_cast<double>(value));
+  }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return take(value); }
+  bool null() override { return take(Sample::unknown); }
+  bool boolean(bool /*value*/) override { return wanted_ == nullptr; }
+  bool string(string_t& /*value*/) override { return wanted_ == nullptr; }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return descend(); }
+  bool start_array(size_t /*size*/) override { return depth_ > 0 && descend(); }
+  bool end_object() override { return --depth_ >= 0; }
+  bool end_array() override { return --depth_ >= 0; }
+  bool parse_error(size_t /*at*/, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    return false;
+  }
+
+  std::array<double, fields.size()> values{};
+
+ private:
+  bool take(double value) {
+    if (wanted_ != nullptr) *std::exchange(wanted_, nullptr) = value;
+    return true;
+  }
+  bool descend() { return ++depth_ < json_depth_limit && wanted_ == nullptr; }
+
+  int depth_ = 0;
+  double* wanted_ = nullptr;
+};
+
+}  // namespace
+
+bool add_metrics_line(std::string_view line, Run::Logged& logged) {
+  Picker picker;
+  if (!Json::sax_parse(line, &picker)) return false;
+  const double step = picker.values.front();
+  if (!(step > static_cast<double>(logged.step) && step < most_steps)) return false;
+  logged.step = static_cast<int64_t>(step);
+  for (size_t i = 1; i < fields.size(); ++i) {
+    (logged.*fields.at(i).second).add(step, picker.values.at(i));
+  }
+  return true;
+}
+
+}  // namespace xlaunch

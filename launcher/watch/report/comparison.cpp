@@ -1,0 +1,148 @@
+// Several runs side by side.
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "launcher/watch/findings.h"
+#include "launcher/watch/report/chart.h"
+#include "launcher/watch/report/sections.h"
+#include "launcher/watch/wording.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr double poor_efficiency = 0.8;
+
+double ranks_of(const Run& run) {
+  return static_cast<double>(run.job.hosts.size());
+}
+
+bool has_speed(const Run& run) {
+  return run.tokens_per_second() > 0 && !run.job.hosts.empty();
+}
+
+// Tokens per second say something of scaling only between runs that do the same for each token.
+bool do_alike(const Start& first, const Start& second) {
+  const auto work = [](const Start& job) {
+    return std::tie(job.model, job.trained_parameters, job.device, job.precision);
+  };
+  return work(first) == work(second);
+}
+
+// A run beside the first of those like it that have the fewest ranks.
+struct Scaling {
+  const Run* base = nullptr;
+  double speed_up = Sample::unknown;
+  double efficiency = Sample::unknown;
+};
+
+Scaling scaling_of(const Run& run, const std::vector<Subject>& subjects) {
+  const Run* base = nullptr;
+  int alike = 0;
+  for (const Subject& subject : subjects) {
+    const Run& other = subject.run;
+    if (!has_speed(other) || !do_alike(run.job, other.job)) continue;
+    ++alike;
+    if (base == nullptr || ranks_of(other) < ranks_of(*base)) base = &other;
+  }
+  if (!has_speed(run) || alike < 2) return {};
+  const double speed_up = run.tokens_per_second() / base->tokens_per_second();
+  return {base, speed_up, speed_up * ranks_of(*base) / ranks_of(run)};
+}
+
+Html verdicts(const std::vector<Subject>& subjects) {
+  Html cards;
+  for (const Subject& subject : subjects) {
+    const Run& run = subject.run;
+    const auto [base, speed_up, efficiency] = scaling_of(run, subjects);
+    if (base == &run) continue;
+    if (base == nullptr) {
+      cards.add(R"(<div class="card finding other"><h3>{} has no efficiency</h3><p>{}</div>)",
+                run.folder.string(),
+                has_speed(run) ? "No other run here trains the same model in the same precision on "
+                                 "the same kind of device."
+                               : "It has not recorded a speed.");
+      continue;
+    }
+    const double growth = ranks_of(run) / ranks_of(*base);
+    const std::string reach =
+        growth == 1 ? "On as many ranks."
+                    : fmt::format("On {:.3g} times the ranks, that is a scaling efficiency of {}.",
+                                  growth, percent_text(efficiency));
+    cards.add(
+        R"(<div class="card finding {}"><h3>{} is {:.2f} times as fast as {}</h3><p>{} {}.</div>)",
+        efficiency < poor_efficiency ? "warning" : "s0", run.folder.string(), speed_up,
+        base->folder.string(), reach, findings_of(run).front().headline);
+  }
+  return cards;
+}
+
+Html name_cell(const std::vector<Subject>& subjects, size_t index) {
+  return Html(R"(<tr><td class="text dot {0}" title="{1}">{1})", series_class(index),
+              subjects[index].run.folder.string());
+}
+
+Html speed_table(const std::vector<Subject>& subjects) {
+  double fastest = 0;
+  for (const Subject& subject : subjects) {
+    fastest = std::fmax(fastest, subject.run.tokens_per_second());
+  }
+  Html rows(R"(<tr><th class="text">Run<th class="text">Layout<th>Batch<th><th>Tokens/s<th>A rank)"
+            "<th>Speed-up<th>Efficiency\n");
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    const Run& run = subjects[i].run;
+    const double speed = run.tokens_per_second();
+    const Scaling scaling = scaling_of(run, subjects);
+    rows.add(R"({}<td class="text">{}<td>{}<td class="wide"><div class="bar"><i class="{}" )"
+             R"(style="width:{:.1f}%"></i></div><td>{}<td>{}<td>{}<td>{})"
+             "\n",
+             name_cell(subjects, i), layout_text(run.job), run.job.global_batch_size,
+             series_class(i), has_speed(run) ? 100 * speed / fastest : 0.0, rate_text(speed),
+             rate_text(speed / ranks_of(run)),
+             scaling.base != nullptr ? fmt::format("{:.2f}×", scaling.speed_up) : "-",
+             percent_text(scaling.efficiency));
+  }
+  return Html(R"(<div class="card" id="speed"><div class="scroll"><table>{}</table></div></div>)",
+              rows);
+}
+
+Html time_table(const std::vector<Subject>& subjects) {
+  Html rows;
+  Times all;
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    const Attempt* attempt = subjects[i].run.measured();
+    if (attempt == nullptr) continue;
+    const Times times = attempt->whole.times();
+    for (const Activity activity : activities) all[activity] += times.share(times[activity]);
+    rows.add(R"({}<td class="wide">{}<td>{} computing)", name_cell(subjects, i), time_bar(times),
+             percent_text(times.share(times.computing())));
+  }
+  if (rows.empty()) return {};
+  return Html(
+      R"(<h2>Time by phase</h2><div class="card"><div class="scroll"><table class="memory">{})"
+      "</table></div>{}</div>",
+      rows, time_key(all, /*with_shares=*/false));
+}
+
+}  // namespace
+
+Html compare_runs(const std::vector<Subject>& subjects) {
+  Chart loss{.title = "Loss", .value_text = loss_text};
+  Chart speed{.title = "Tokens per second", .scale = Chart::Scale::linear, .value_text = rate_text};
+  Html each;
+  for (const Subject& subject : subjects) {
+    const std::string name = subject.run.folder.string();
+    loss.series.push_back({name, subject.run.loss()});
+    speed.series.push_back({name, subject.run.speed()});
+    each.add(R"(<details class="run"><summary>{} {}</summary>{}</details>)", name,
+             state_badge(subject.condition), describe_run(subject));
+  }
+  return Html(R"(<h2>Speed and scaling</h2>{}{}{}<h2>Curves</h2><div class="charts">{}{}</div>)"
+              "<h2>Each run</h2>{}",
+              speed_table(subjects), verdicts(subjects), time_table(subjects), draw(loss),
+              draw(speed), each);
+}
+
+}  // namespace xlaunch

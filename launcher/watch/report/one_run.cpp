@@ -1,0 +1,143 @@
+// A run's sections in their order, and those of them that are short.
+
+#include <algorithm>
+#include <cmath>
+
+#include "launcher/watch/findings.h"
+#include "launcher/watch/report/chart.h"
+#include "launcher/watch/report/sections.h"
+#include "launcher/watch/wording.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr double gibibyte = 1 << 30;
+
+Html tile(std::string_view name, const std::string& value, const std::string& note) {
+  if (value == "-") return {};
+  return Html("<div><small>{}</small><b>{}</b><small>{}</small></div>", name, value, note);
+}
+
+std::string from_text(double first) {
+  return std::isfinite(first) ? "from " + loss_text(first) : "";
+}
+
+Html loss_tiles(const Run& run) {
+  if (run.summary) {
+    const Run::Summary& summary = *run.summary;
+    return Html("{}{}", tile("Loss", loss_text(summary.last_loss), from_text(summary.first_loss)),
+                tile("Held-out loss", loss_text(summary.held_out_loss),
+                     from_text(summary.held_out_before)));
+  }
+  const auto of = [](const char* name, const Curve& curve) {
+    return curve.empty() ? Html() : tile(name, loss_text(curve.last()), from_text(curve.first()));
+  };
+  return Html("{}{}", of("Loss", run.loss()), of("Held-out loss", run.logged.held_out_loss));
+}
+
+Html tiles(const Run& run) {
+  const Start& job = run.job;
+  const auto ranks = static_cast<double>(job.hosts.size());
+  const double speed = run.tokens_per_second();
+  const std::vector<int64_t> peaks = run.peak_bytes_by_rank();
+  double seconds = run.attempts.empty() && run.summary ? run.summary->train_seconds : 0;
+  for (const Attempt& attempt : run.attempts) seconds += attempt.whole.seconds;
+  std::string of_total =
+      job.total_steps > 0 ? fmt::format("of {}", fmt::group_digits(job.total_steps)) : "";
+  if (run.summary && run.summary->skipped_updates > 0) {
+    of_total += fmt::format(", {} skipped", fmt::group_digits(run.summary->skipped_updates));
+  }
+  return Html(
+      R"(<div class="tiles">{}{}{}{}{}</div>)", loss_tiles(run),
+      tile("Tokens per second", rate_text(speed),
+           ranks > 1 ? rate_text(speed / ranks) + " a rank" : ""),
+      tile("Updates", fmt::to_string(fmt::group_digits(run.step())), of_total),
+      tile("Training time", seconds > 0 ? duration_text(seconds) : "-",
+           run.attempts.size() > 1 ? "in " + count_text(std::ssize(run.attempts), "start") : ""),
+      tile("Peak memory",
+           bytes_text(peaks.empty() ? 0 : static_cast<double>(std::ranges::max(peaks))),
+           bytes_text(static_cast<double>(job.planned_bytes)) + " planned"));
+}
+
+Html findings_section(const Run& run) {
+  Html cards;
+  const auto add = [&](const char* tone, const std::string& headline, const std::string& text) {
+    cards.add(R"(<div class="card finding {}"><h3>{}</h3><p>{}</div>)", tone, headline, text);
+  };
+  for (const Finding& finding : findings_of(run)) {
+    add(finding.cost > 0 ? "warning" : "s0", finding.headline, finding.explanation);
+  }
+  for (const std::string& damage : run.damage) {
+    add("bad", "Part of the folder cannot be read", damage);
+  }
+  return Html(R"(<h2>What limits the run</h2><div id="findings">{}</div>)", cards);
+}
+
+Html curves_section(const Run& run) {
+  using Scale = Chart::Scale;
+  const Curve& held_out = run.logged.held_out_loss;
+  const Curve memory = run.peak_bytes();
+  const auto scientific = [](double value) { return fmt::format("{:.3g}", value); };
+  std::vector<Chart> charts{
+      {"Loss",
+       {{"training", run.loss()}, {"held out", held_out, /*is_dotted=*/true}},
+       Scale::fitted,
+       loss_text},
+      {"Tokens per second", {{"", run.speed()}}, Scale::linear, rate_text},
+      {"Learning rate", {{"", run.learning_rate()}}, Scale::linear, scientific},
+      {"Gradient norm", {{"", run.logged.grad_norm}}, Scale::fitted, scientific},
+      {"Peak memory in GiB",
+       {{"fullest rank", memory}},
+       Scale::linear,
+       bytes_text,
+       gibibyte,
+       static_cast<double>(run.job.planned_bytes)}};
+  for (size_t i = 1; i < run.attempts.size(); ++i) {
+    for (Chart* chart : {&charts[0], &charts[1]}) {
+      chart->restart_steps.push_back(static_cast<double>(run.attempts[i].start.step));
+    }
+  }
+  Html figures;
+  for (const Chart& chart : charts) figures.add("{}", draw(chart));
+  return figures.empty() ? figures
+                         : Html(R"(<h2>Curves</h2><div class="charts">{}</div>)", figures);
+}
+
+Html settings_section(const Run& run) {
+  Html rows;
+  for (const auto& [name, value] : run.settings) {
+    rows.add(R"(<tr><td class="text">{}<td class="text">{})", name, value);
+  }
+  if (rows.empty()) return {};
+  return Html(R"(<details class="card"><summary>Settings <small>as given</small></summary>)"
+              R"(<table class="settings">{}</table></details>)",
+              rows);
+}
+
+}  // namespace
+
+Html state_badge(const Condition& condition) {
+  const char* tone = condition.is_complete() ? "good" : "warning";
+  return Html(R"(<span class="state {}">{}</span>)", condition.is_bad() ? "bad" : tone,
+              condition.name());
+}
+
+Html describe_run(const Subject& subject) {
+  const Run& run = subject.run;
+  const Start& job = run.job;
+  Html lead;
+  if (!job.model.empty()) lead.add("<p>{}{}", job.model, job.data.empty() ? "" : " on " + job.data);
+  if (!job.hosts.empty()) {
+    lead.add(R"(<p class="soft">{}, {} an update)", layout_text(job),
+             count_text(job.global_batch_size, "example"));
+  }
+  if (!subject.condition.detail.empty()) {
+    lead.add(R"(<p class="soft">{})", subject.condition.detail);
+  }
+  return Html("<div>{}</div>\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n", lead, tiles(run),
+              findings_section(run), curves_section(run), time_section(run), memory_section(run),
+              events_section(subject), settings_section(run));
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,40 @@
+#include "launcher/watch/report/report.h"
+
+#include <algorithm>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/machine.h"
+#include "launcher/watch/report/sections.h"
+#include "launcher/watch/run_reader.h"
+#include "launcher/watch/wording.h"
+
+namespace xlaunch {
+
+std::string make_report(const std::vector<fs::path>& folders) {
+  std::vector<Subject> subjects;
+  for (const fs::path& folder : folders) {
+    Run run = RunReader(folder).read();
+    for (const std::string& damage : run.damage) print_notice(printable(damage));
+    Condition condition = condition_of(run, seconds_since_epoch(), host_name());
+    subjects.push_back({std::move(run), std::move(condition)});
+  }
+  if (subjects.size() > 1) {
+    const std::string title = fmt::format("{} runs compared", subjects.size());
+    return page(title, Html("<header><h1>{}</h1></header>\n{}", title, compare_runs(subjects)));
+  }
+  const Subject& subject = subjects.front();
+  const std::string name = fs::canonical(subject.run.folder).filename();
+  return page(name, Html("<header><div><h1>{}</h1>{}</div></header>\n{}", name,
+                         state_badge(subject.condition), describe_run(subject)));
+}
+
+bool is_report(const fs::path& file) {
+  if (!fs::is_regular_file(file)) return false;
+  const File opened = File::open(file);
+  std::string beginning(std::min<int64_t>(opened.size(), 256), '\0');
+  opened.read_at(0, beginning.data(), beginning.size());
+  return is_page(beginning);
+}
+
+}  // namespace xlaunch

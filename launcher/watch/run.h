@@ -1,0 +1,108 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/watch/curve.h"
+#include "runtime/telemetry/records.h"
+
+namespace xlaunch {
+
+// From one start of the workers to their end.
+struct Attempt {
+  // A line of the history, without its ranks.
+  struct Stretch {
+    int64_t step = 0;
+    double loss = 0;
+    double learning_rate = 0;
+    double tokens_per_second = 0;
+    // Of the fullest rank.
+    double peak_bytes = 0;
+  };
+
+  Start start;
+  std::vector<Stretch> stretches;
+  Sample whole;
+  std::vector<SlowRank> slow_ranks;
+  // The summary's status, or empty if the workers did not get to write one.
+  std::string ending;
+
+  int64_t last_step() const { return whole.updates > 0 ? whole.step : start.step; }
+  double last_time() const { return whole.updates > 0 ? whole.time : start.time; }
+  // Whether the launcher said this once the attempt had begun.
+  bool precedes(const LauncherNote& note) const {
+    return note.job_id == start.job_id && note.attempt >= start.attempt;
+  }
+};
+
+// All that a run's folder tells. One without a history has no attempts, notes or latest sample.
+struct Run {
+  // metrics.jsonl
+  struct Logged {
+    int64_t step = 0;
+    Curve loss;
+    Curve held_out_loss;
+    Curve learning_rate;
+    Curve grad_norm;
+    Curve tokens_per_second;
+  };
+
+  struct Summary {
+    std::string status;
+    int64_t step = 0;
+    int64_t skipped_updates = 0;
+    double train_seconds = 0;
+    double tokens_per_second = Sample::unknown;
+    double first_loss = Sample::unknown;
+    double last_loss = Sample::unknown;
+    double held_out_before = Sample::unknown;
+    double held_out_loss = Sample::unknown;
+    std::vector<int64_t> peak_bytes_by_rank;
+    // When it was written.
+    double time = 0;
+  };
+
+  // As the user named it.
+  std::filesystem::path folder;
+  // The last start, or as much of one as the other files tell.
+  Start job;
+  // As they were given.
+  std::map<std::string, std::string> settings;
+  std::vector<Attempt> attempts;
+  std::vector<LauncherNote> notes;
+  std::optional<Sample> latest;
+  std::vector<SlowRank> slow_ranks_now;
+  Logged logged;
+  std::optional<Summary> summary;
+  // When any of its files last changed, and whether a job holds the folder's lock.
+  double changed_time = 0;
+  bool is_locked = false;
+  // What could not be read.
+  std::vector<std::string> damage;
+
+  // The last attempt that made an update, or null.
+  const Attempt* measured() const;
+  int64_t step() const;
+  // Of the last attempt. Not a number if unknown.
+  double tokens_per_second() const;
+  std::vector<int64_t> peak_bytes_by_rank() const;
+
+  // From the history or from metrics.jsonl, whichever has more of it. Updates that were made again
+  // count once.
+  Curve loss() const { return finest(&Attempt::Stretch::loss, logged.loss); }
+  Curve learning_rate() const {
+    return finest(&Attempt::Stretch::learning_rate, logged.learning_rate);
+  }
+  Curve speed() const {
+    return finest(&Attempt::Stretch::tokens_per_second, logged.tokens_per_second);
+  }
+  Curve peak_bytes() const { return finest(&Attempt::Stretch::peak_bytes, {}); }
+
+ private:
+  Curve finest(double Attempt::Stretch::* quantity, const Curve& from_metrics) const;
+};
+
+}  // namespace xlaunch

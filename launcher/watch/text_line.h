@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace xlaunch {
+
+enum class Style { plain, bold, faint, good, warning, bad, accent };
+
+// A line for a terminal. Whatever is added is made printable, and the line is cut to fit.
+class TextLine {
+ public:
+  TextLine& add(std::string_view text, Style style = Style::plain);
+  std::string render(int columns, bool color) const;
+
+ private:
+  struct Piece {
+    std::string text;
+    Style style;
+  };
+
+  std::vector<Piece> pieces_;
+};
+
+// Both take printable text, and count a terminal's columns.
+int width_of(std::string_view text);
+std::string_view cut_to(std::string_view text, int columns);
+// Breaks at spaces where it can.
+std::vector<std::string> wrap(std::string_view text, int columns);
+
+}  // namespace xlaunch

@@ -1,0 +1,93 @@
+#include "launcher/watch/wording.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "env/text.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr std::string_view replacement = "\ufffd";
+constexpr double largest_exact = 1e15;
+
+// Controls of both ranges; separators, embeddings and overrides; isolates.
+bool steers(std::string_view character) {
+  return character < " " || (character >= "\x7f" && character < "\u00a0") ||
+         (character >= "\xe2\x80\xa8" && character <= "\xe2\x80\xae") ||
+         (character >= "\xe2\x81\xa6" && character <= "\xe2\x81\xa9");
+}
+
+bool is_showable(double value) {
+  return std::abs(value) < largest_exact;
+}
+
+}  // namespace
+
+std::string printable(std::string_view text, bool keeps_lines) {
+  std::string result;
+  while (!text.empty()) {
+    const int length = std::max(std::countl_one(static_cast<unsigned char>(text.front())), 1);
+    const std::string_view character = text.substr(0, length);
+    const bool is_valid = !find_invalid_utf8(character);
+    if (character == "\t" || character == "\r" || character == "\n") {
+      result += character == "\n" && keeps_lines ? '\n' : ' ';
+    } else {
+      result += is_valid && !steers(character) ? character : replacement;
+    }
+    text.remove_prefix(is_valid ? character.size() : 1);
+  }
+  return result;
+}
+
+std::string rate_text(double value) {
+  if (!is_showable(value)) return "-";
+  if (value >= 99.95 || value == 0) return fmt::to_string(fmt::group_digits(std::llround(value)));
+  return fmt::format("{:.{}f}", value, value < 1 ? 2 : 1);
+}
+
+std::string loss_text(double value) {
+  if (!std::isfinite(value)) return "-";
+  const double size = std::abs(value);
+  return size == 0 || (size >= 1e-3 && size < 1e3) ? fmt::format("{:.4f}", value)
+                                                   : fmt::format("{:.2e}", value);
+}
+
+std::string percent_text(double share) {
+  if (!is_showable(share)) return "-";
+  return fmt::format("{:.{}f}%", 100 * share, share >= 0.0005 && share < 0.0095 ? 1 : 0);
+}
+
+std::string duration_text(double seconds) {
+  if (!is_showable(seconds)) return "-";
+  const int64_t hours = std::llround(seconds / 3600);
+  if (hours >= 48) return fmt::format("{} d {:02} h", hours / 24, hours % 24);
+  if (seconds > 0 && seconds < 0.095) return fmt::format("{:.2g} ms", 1e3 * seconds);
+  return format_duration(std::chrono::duration<double>(seconds));
+}
+
+std::string bytes_text(double bytes) {
+  return std::isfinite(bytes) && bytes > 0 ? format_bytes(bytes) : "-";
+}
+
+std::string count_text(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string layout_text(const Start& job) {
+  if (job.hosts.empty()) return "";
+  std::string text = count_text(std::ssize(job.hosts), "rank");
+  if (job.nodes > 1) text += " on " + count_text(job.nodes, "node");
+  const std::string split = job.tensor_size > 1 ? fmt::format("tp {}", job.tensor_size) : "";
+  for (const std::string& part :
+       {job.device == "cpu" ? "CPU" : job.device, job.strategy, split, job.precision}) {
+    if (!part.empty()) text += ", " + part;
+  }
+  return text;
+}
+
+}  // namespace xlaunch
