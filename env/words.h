@@ -1,6 +1,10 @@
 #pragma once
 
+#include <fmt/format.h>
+
+#include <cstdint>
 #include <ranges>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +18,11 @@ std::vector<Piece> pieces(std::string_view text, char separator) {
     found.emplace_back(piece.begin(), piece.end());
   }
   return found;
+}
+
+// "1 rank", "2,048 ranks"
+inline std::string count_text(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
 }
 
 inline bool is_digits(std::string_view text) {

@@ -21,6 +21,7 @@ xlaunch_tests(env FOLDERS env)
 add_subdirectory(docs)
 add_subdirectory(launcher)
 xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
+xlaunch_tests(telemetry FOLDERS runtime/telemetry LIBRARIES xlaunch_telemetry)
 
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)

@@ -41,6 +41,8 @@ struct Command {
   std::string_view operand;
   Takes takes = Takes::nothing;
   bool needs_runtime = false;
+  // After launch flags, which it has no use for, its name means a program if there is one.
+  bool yields_to_program = false;
   // Gets the launch flags that stood before the name and the arguments after it, and returns the
   // exit status. It is not called for --help.
   int (*run)(const Settings& flags, const Arguments& arguments);

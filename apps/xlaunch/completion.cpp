@@ -199,6 +199,7 @@ Command completion_command() {
               "each Tab,\nand so stays true after an upgrade.",
           .example = R"sh(eval "$(xlaunch completion bash)")sh",
           .operand = "bash|zsh",
+          .yields_to_program = true,
           .run = run_completion};
 }
 

@@ -71,6 +71,7 @@ Command help_command() {
           .description = "Shows what a command does and takes. Alone, it lists the commands.",
           .example = "xlaunch help train",
           .operand = "COMMAND",
+          .yields_to_program = true,
           .run = run_help};
 }
 

@@ -10,8 +10,10 @@
 #include "apps/xlaunch/help.h"
 #include "apps/xlaunch/installation.h"
 #include "env/error.h"
+#include "env/file.h"
 #include "env/version.h"
 #include "launcher/cluster/ssh_node.h"
+#include "launcher/config/executable.h"
 
 namespace xlaunch {
 namespace {
@@ -31,6 +33,17 @@ std::optional<std::string> answer_question(const Settings& flags, const Command*
   return std::nullopt;
 }
 
+// Null if `name` is a program's.
+const Command* command_named(const std::string& name, const Settings& flags) {
+  const Command* command = names_a_program(flags) ? nullptr : find_command(name);
+  if (command == nullptr || !command->yields_to_program) return command;
+  const bool launches = flags.size() > flags.count("help") + flags.count("version");
+  std::error_code absent;
+  const bool is_program =
+      flags.contains("hostfile") || fs::exists(name, absent) || find_executable(name);
+  return launches && is_program ? nullptr : command;
+}
+
 int dispatch(Arguments arguments) {
   if (arguments == Arguments{ssh_node_command}) return serve_ssh_node();
   if (!arguments.empty() && arguments.front() == complete_command) {
@@ -40,8 +53,7 @@ int dispatch(Arguments arguments) {
   if (!arguments.empty() && arguments.front() == "launch") arguments.erase(arguments.begin());
   Settings flags;
   Arguments rest = take_leading_flags(arguments, flags);
-  const Command* command =
-      rest.empty() || names_a_program(flags) ? nullptr : find_command(rest.front());
+  const Command* command = rest.empty() ? nullptr : command_named(rest.front(), flags);
   if (const auto answer = answer_question(flags, command, rest)) {
     print_result(*answer);
     return 0;

@@ -1,6 +1,5 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
-#include "apps/xlaunch/installation.h"
 #include "env/error.h"
 #include "env/text.h"
 #include "launcher/config/program.h"
@@ -17,13 +16,13 @@ int run_ray(const Settings& flags, const Arguments& arguments) {
                        .environment = current_environment()};
   request.argv.insert(request.argv.end(), arguments.begin(), arguments.end());
   request.environment["XLAUNCH_PROGRAMS"] = folder;
-  // The wheel's is among the environment's own packages.
-  if (fs::exists(folder / "xlaunch_ray")) {
-    const auto path = get_variable("PYTHONPATH");
-    request.environment["PYTHONPATH"] = folder.string() + (path ? ":" + *path : "");
-  } else if (!torch_version().empty()) {
-    refuse("{} is missing; build or install xlaunch again", (folder / "xlaunch_ray").string());
+  const fs::path of_wheel = folder.parent_path() / "share/xlaunch";
+  const fs::path home = fs::exists(of_wheel / "xlaunch_ray") ? of_wheel : folder;
+  if (!fs::exists(home / "xlaunch_ray")) {
+    refuse("{} is missing; build or install xlaunch again", (home / "xlaunch_ray").string());
   }
+  const auto path = get_variable("PYTHONPATH");
+  request.environment["PYTHONPATH"] = home.string() + (path ? ":" + *path : "");
   replace_process(request);
 }
 

@@ -18,7 +18,7 @@ void write_page(const fs::path& path, const std::string& page) try {
   if (fs::is_directory(path)) refuse("{}: is a folder; name a file with --output", path.string());
   // Such as /dev/stdout, which a rename would replace.
   if (fs::exists(path) && !fs::is_regular_file(path)) return File::create(path, 0).write(page);
-  if (fs::exists(path) && !fs::is_empty(path) && !is_report(path)) {
+  if (fs::exists(path) && !fs::is_empty(path) && !has_opening(path, report_opening)) {
     refuse("{}: exists and is not a report; remove it, or name another file with --output",
            path.string());
   }
@@ -65,6 +65,7 @@ Given several, it writes comparison.html, with their tokens per second and scali
           .example = "xlaunch report runs/one-node runs/four-nodes",
           .options = {{"output", "FILE", "Write the page there; - is standard output"}},
           .operand = "FOLDER",
+          .yields_to_program = true,
           .run = run_report};
 }
 

@@ -100,6 +100,7 @@ sees that folder. Without RUN it takes the latest run here, one folder down or i
           .options = {{"once", "", "Print it once, with every rank; the default off a terminal"},
                       {"interval", "SECONDS", "The time between two looks (default 1)"}},
           .operand = "FOLDER",
+          .yields_to_program = true,
           .run = run_top};
 }
 

@@ -152,7 +152,7 @@ std::optional<Seconds> SbatchOptions::time_limit() const {
   if (!has_days && fields.size() < 3) fields.insert(fields.begin(), "0");
   fields.insert(fields.begin(), has_days ? option->value.substr(0, dash) : "0");
   constexpr double units[] = {86400, 3600, 60, 1};
-  if (fields.size() > std::size(units) || !std::ranges::all_of(fields, is_number)) {
+  if (fields.size() > std::size(units) || !std::ranges::all_of(fields, is_digits)) {
     return std::nullopt;
   }
   Seconds limit{0};

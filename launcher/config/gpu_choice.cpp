@@ -97,7 +97,7 @@ void set_gpu_variables(const LaunchOptions& options, const Program& program, Var
 
   const std::vector<std::string> working = working_gpus(options, program);
   if (working.empty()) return;
-  if (program.native && std::ranges::any_of(working, is_number) &&
+  if (program.native && std::ranges::any_of(working, is_digits) &&
       numbers_are_ambiguous(installed_gpus())) {
     name_by_uuid(working, variables);
   }

@@ -79,7 +79,8 @@ Condition condition_of(const Run& run, double now, const std::string& host) {
                           : 0;
   const bool is_overdue = silence > std::max(least_patience_seconds, updates_of_patience * pace);
   // Some network file systems keep a lock to the node that took it.
-  const bool sees_the_lock = !run.attempts.empty() && run.job.hosts.front() == host;
+  const bool sees_the_lock =
+      run.has_locks && !run.attempts.empty() && run.job.hosts.front() == host;
   if (!run.is_locked && (sees_the_lock || is_overdue)) {
     return {
         State::dead,

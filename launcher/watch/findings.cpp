@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "launcher/watch/wording.h"
+#include "runtime/telemetry/slow_ranks.h"
 
 namespace xlaunch {
 
@@ -107,12 +108,11 @@ class Examination {
       findings_.push_back(
           {fmt::format("Rank {}{} is steadily slower", slow.rank,
                        slow.rank < std::ssize(job_.hosts) ? " on " + job_.hosts[slow.rank] : ""),
-           fmt::format(
-               "By step {} it needed {:.1f} times as long for a token as the others{}. "
-               "Waiting takes {} of the ranks' time. Look for {}, or leave that node out.",
-               slow.step, slow.ratio, others > 0 ? fmt::format(", and so did {} more", others) : "",
-               percent_text(cost),
-               job_.device == "cpu" ? "other work on its cores" : "a hot, throttled or shared GPU"),
+           fmt::format("By step {} it needed {:.1f} times as long for a token as the others{}. "
+                       "Waiting takes {} of the ranks' time. Look for {}, or leave that node out.",
+                       slow.step, slow.ratio,
+                       others > 0 ? fmt::format(", and so did {} more", others) : "",
+                       percent_text(cost), likely_cause_of_slowness(job_)),
            std::max(cost, notable_share)});
       return;
     }

@@ -80,6 +80,8 @@ struct Run {
   // When any of its files last changed, and whether a job holds the folder's lock.
   double changed_time = 0;
   bool is_locked = false;
+  // False on a file system without locks, where a live job holds none either.
+  bool has_locks = true;
   // What could not be read.
   std::vector<std::string> damage;
 

@@ -105,9 +105,11 @@ std::optional<fs::path> latest_run_in(std::initializer_list<fs::path> parents) {
 }
 
 // A job that starts just now tries again, so this look does not turn it away.
-bool is_locked(const fs::path& folder) {
-  const Descriptor file(::open((folder / ".lock").c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  return file && ::flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+void try_lock(Run& run) {
+  const Descriptor file(::open((run.folder / ".lock").c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const int error = file && ::flock(file.get(), LOCK_SH | LOCK_NB) == 0 ? 0 : errno;
+  run.is_locked = error == EWOULDBLOCK;
+  run.has_locks = error == 0 || error == EWOULDBLOCK || error == ENOENT;
 }
 
 double number_in(const Json& json, const char* key) {
@@ -162,7 +164,7 @@ RunReader::RunReader(const fs::path& folder)
 const Run& RunReader::read() {
   run_.damage.clear();
   // Before the files: a job that has let go of the lock has written all that it will.
-  run_.is_locked = is_locked(run_.folder);
+  try_lock(run_);
   run_.changed_time = last_change_in(run_.folder);
   run_.job = {};
   read_record();

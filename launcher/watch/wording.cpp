@@ -74,10 +74,6 @@ std::string bytes_text(double bytes) {
   return std::isfinite(bytes) && bytes > 0 ? format_bytes(bytes) : "-";
 }
 
-std::string count_text(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
-}
-
 std::string layout_text(const Start& job) {
   if (job.hosts.empty()) return "";
   std::string text = count_text(std::ssize(job.hosts), "rank");

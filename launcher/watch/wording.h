@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "env/words.h"
 #include "runtime/telemetry/records.h"
 
 // How `top` and `report` put figures and foreign text. What is not finite is "-".
@@ -23,8 +24,6 @@ std::string percent_text(double share);
 // As format_duration and format_bytes, and with days.
 std::string duration_text(double seconds);
 std::string bytes_text(double bytes);
-// "1 rank", "2,048 ranks"
-std::string count_text(int64_t count, std::string_view noun);
 // "8 ranks on 2 nodes, NVIDIA H100, zero3, bf16"
 std::string layout_text(const Start& job);
 

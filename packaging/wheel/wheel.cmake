@@ -16,3 +16,6 @@ add_custom_command(TARGET xlaunch-static POST_BUILD
 add_dependencies(installed xlaunch-static)
 
 install(PROGRAMS $<TARGET_FILE:xlaunch-static> DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME xlaunch)
+# Not among the environment's packages, since another Python may be the one that has Ray.
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/apps/ray/xlaunch_ray
+        DESTINATION ${SKBUILD_DATA_DIR}/share/xlaunch PATTERN __pycache__ EXCLUDE)

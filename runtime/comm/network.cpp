@@ -1,5 +1,6 @@
 #include "runtime/comm/network.h"
 
+#include <exception>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -29,9 +30,11 @@ class BackendTransport final : public Transport {
   explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
       : backend_(std::move(backend)) {}
 
-  // A back end on a device, as NCCL is, must finish its work before it goes.
+  // A back end on a device, as NCCL is, must finish its work before it goes. After an error
+  // that work may never end.
   ~BackendTransport() override {
-    if (backend_->getBoundDeviceId()) backend_->shutdown();
+    if (!backend_->getBoundDeviceId()) return;
+    std::uncaught_exceptions() > 0 ? backend_->abort() : backend_->shutdown();
   }
 
   Completion all_reduce(const at::Tensor& buffer, Reduction reduction) override {

@@ -30,7 +30,6 @@ Addresses resolve(const char* host, int port, int family = AF_UNSPEC) {
   return {found, ::freeaddrinfo};
 }
 
-// Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
 Descriptor try_listen(const Addresses& address) {
   if (!address) return {};
   Descriptor socket(::socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -67,6 +66,7 @@ std::string local_address_towards(const addrinfo& address) {
 
 Descriptor listen_for_store(const std::string& host, int port) {
   Descriptor socket;
+  // Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
   if (is_loopback(host)) {
     socket = try_listen(resolve(host == "localhost" ? "127.0.0.1" : host.c_str(), port));
   } else {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/data/content.h"
 #include "runtime/data/jinja/template.h"
-#include "runtime/data/sample.h"
 
 namespace xlaunch {
 

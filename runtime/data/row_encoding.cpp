@@ -50,7 +50,7 @@ class RowEncoding::Encoder {
     if (files_ == nullptr) files_ = &shared_.files();
     if (!tokenizer_) tokenizer_.emplace(files_->tokenizer());
     Example example = std::visit([this](const auto& sample) { return tokenize(sample); },
-                                 read_sample(row, spec_, files_->has_chat_template()));
+                                 read_content(row, spec_, files_->has_chat_template()));
     const auto largest = std::ranges::max_element(example.ids);
     if (largest != example.ids.end() && *largest >= shared_.vocab_size_) {
       refuse(

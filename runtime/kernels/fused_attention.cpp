@@ -22,9 +22,37 @@ namespace {
 constexpr int64_t causal_from_top_left = 1;
 constexpr int64_t alibi_columns = 6;
 
-// For widths from 193 to 224, its backward pass refuses every card but the A100's and H100's kind.
+// For widths from 193 to 224, PyTorch's own dispatch avoids its backward pass on sm_86 and sm_89.
 bool flash_takes(int64_t width) {
   return width <= 192 || (width > 224 && width <= 256);
+}
+
+// Consecutive documents. The memory-efficient backward pass reserves the longest one's room for
+// each of them, so very uneven ones go in several calls.
+struct Batch {
+  int64_t first_document = 0;
+  int64_t first_token = 0;
+  std::vector<int32_t> offsets{0};
+  int64_t longest = 0;
+  at::Tensor bounds;
+
+  int64_t documents() const { return std::ssize(offsets) - 1; }
+};
+
+std::vector<Batch> batches_of(const std::vector<int32_t>& offsets, c10::Device device) {
+  const int64_t most_room = int64_t{2} * offsets.back();
+  std::vector<Batch> batches(1);
+  for (int64_t i = 0; i + 1 < std::ssize(offsets); ++i) {
+    const int64_t length = offsets[i + 1] - offsets[i];
+    if ((batches.back().documents() + 1) * std::max(batches.back().longest, length) > most_room) {
+      batches.push_back({.first_document = i, .first_token = offsets[i]});
+    }
+    Batch& batch = batches.back();
+    batch.offsets.push_back(static_cast<int32_t>(offsets[i + 1] - batch.first_token));
+    batch.longest = std::max(batch.longest, length);
+  }
+  for (Batch& batch : batches) batch.bounds = send(at::tensor(batch.offsets), device);
+  return batches;
 }
 
 // What all layers of a micro-batch share.
@@ -51,21 +79,27 @@ class Documents {
     return position_parts_;
   }
 
+  const std::vector<Batch>& batches() {
+    if (batches_.empty()) batches_ = batches_of(kept_, bounds.device());
+    return batches_;
+  }
+
   at::Tensor bounds;  // int32, without empty documents
   int64_t longest = 0;
 
  private:
   Documents() = default;
   Documents(const std::vector<int64_t>& offsets, c10::Device device) : offsets_(offsets) {
-    std::vector<int32_t> kept{0};
     for (const int64_t offset : offsets) {
-      longest = std::max(longest, offset - kept.back());
-      if (offset > kept.back()) kept.push_back(static_cast<int32_t>(offset));
+      longest = std::max(longest, offset - kept_.back());
+      if (offset > kept_.back()) kept_.push_back(static_cast<int32_t>(offset));
     }
-    bounds = send(at::tensor(kept), device);
+    bounds = send(at::tensor(kept_), device);
   }
 
   std::vector<int64_t> offsets_;
+  std::vector<int32_t> kept_{0};
+  std::vector<Batch> batches_;
   at::Tensor position_parts_;
 };
 
@@ -153,6 +187,28 @@ class Call {
   int64_t width_;
 };
 
+// The result's logsumexp is [documents, heads, positions].
+at::Tensor efficient_backward(const Call& call, const at::Tensor& dy, const AttentionResult& result,
+                              double scale) {
+  const at::Tensor unread_seed = at::empty({}, at::kLong);
+  const at::Tensor wide_dy = call.widen(dy);
+  const at::Tensor output = call.widen(result.output);
+  std::vector<at::Tensor> grads;
+  for (const Batch& batch : call.documents.batches()) {
+    const auto part = [&](const at::Tensor& x) {
+      return x.narrow(0, batch.first_token, batch.offsets.back()).unsqueeze(0);
+    };
+    const auto [dq, dk, dv, no_bias] = at::_efficient_attention_backward(
+        part(wide_dy), part(call.queries), part(call.keys), part(call.values), /*bias=*/{},
+        part(output), batch.bounds, batch.bounds, batch.longest, batch.longest,
+        result.logsumexp.narrow(0, batch.first_document, batch.documents()), /*dropout_p=*/0,
+        unread_seed, unread_seed, causal_from_top_left, /*bias_requires_grad=*/false, scale,
+        /*num_splits_key=*/std::nullopt, call.window());
+    grads.push_back(call.join(dq[0], dk[0], dv[0]));
+  }
+  return grads.size() == 1 ? grads.front() : at::cat(grads);
+}
+
 }  // namespace
 
 AttentionResult fused_attention(AttentionKernel kernel, const at::Tensor& qkv,
@@ -191,14 +247,7 @@ at::Tensor fused_attention_backward(AttentionKernel kernel, const at::Tensor& dy
         unread_seed, unread_seed, options.score_scale(), call.keys_before(), call.keys_after());
     return call.join(dq, dk, dv);
   }
-  const at::Tensor unread_seed = at::empty({}, at::kLong);
-  const auto [dq, dk, dv, no_bias] = at::_efficient_attention_backward(
-      call.widen(dy).unsqueeze(0), call.queries.unsqueeze(0), call.keys.unsqueeze(0),
-      call.values.unsqueeze(0), /*bias=*/{}, call.widen(result.output).unsqueeze(0), bounds, bounds,
-      longest, longest, result.logsumexp, /*dropout_p=*/0, unread_seed, unread_seed,
-      causal_from_top_left, /*bias_requires_grad=*/false, options.score_scale(),
-      /*num_splits_key=*/std::nullopt, call.window());
-  return call.join(dq[0], dk[0], dv[0]);
+  return efficient_backward(call, dy, result, options.score_scale());
 }
 
 }  // namespace xlaunch::kernels

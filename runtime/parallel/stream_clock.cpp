@@ -1,10 +1,11 @@
 #include "runtime/parallel/stream_clock.h"
 
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <deque>
 #include <vector>
+
+#include "runtime/parallel/streams.h"
 
 namespace xlaunch {
 
@@ -12,8 +13,7 @@ namespace {
 
 class StreamClock final : public DeviceClock {
  public:
-  explicit StreamClock(c10::Device device)
-      : stream_(c10::impl::VirtualGuardImpl(device.type()).getStream(device)) {}
+  explicit StreamClock(c10::Device device) : stream_(current_stream(device)) {}
 
   void mark() override {
     // Only the back end's own kind of event is timed.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "env/error.h"
 #include "env/file.h"
@@ -154,7 +155,9 @@ std::optional<RunRecord> RunRecord::read(const JobSpec& job, const std::string& 
     // Rank 0 may have moved to another node's launcher. A run that has ended is not ours then.
     const bool is_ours =
         record.launch_id == launch_id || !fs::exists(path.parent_path() / summary_file);
-    return is_ours && record.settings == settings_of(job) ? std::optional(record) : std::nullopt;
+    return is_ours && changed_settings(record.settings, settings_of(job)).empty()
+               ? std::optional(record)
+               : std::nullopt;
   } catch (const Json::exception&) {
     refuse("{}: is damaged; delete it", path.string());
   }
@@ -177,6 +180,26 @@ void RunRecord::write(const fs::path& output) const {
                   {"strategy", strategy},
                   {"settings", settings}};
   write_file_atomically(output / record_file, json.dump(2) + "\n");
+}
+
+std::vector<std::string> changed_settings(const std::map<std::string, std::string>& stored,
+                                          const std::map<std::string, std::string>& now) {
+  std::map<std::string, std::string> all = stored;
+  all.insert(now.begin(), now.end());
+  std::vector<std::string> changes;
+  for (const std::string& name : all | std::views::keys) {
+    const bool only_watches =
+        name == "report_to" || name == "logging_dir" || name.starts_with("profile");
+    // A release in which it had no effect did not store it.
+    if (only_watches || (name == "tf32" && !stored.contains(name))) continue;
+    const auto value = [&](const auto& settings) {
+      return settings.contains(name) ? settings.at(name) : "default";
+    };
+    if (stored.contains(name) != now.contains(name) || value(stored) != value(now)) {
+      changes.push_back(fmt::format("{} {} -> {}", name, value(stored), value(now)));
+    }
+  }
+  return changes;
 }
 
 bool resumes_in_place(const JobSpec& job) {

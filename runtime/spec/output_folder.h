@@ -41,6 +41,10 @@ struct RunRecord {
   void write(const std::filesystem::path& output) const;
 };
 
+// "name old -> new" for each setting that makes `now` another job than `stored`.
+std::vector<std::string> changed_settings(const std::map<std::string, std::string>& stored,
+                                          const std::map<std::string, std::string>& now);
+
 // Whether the job goes on from checkpoints in its own output folder.
 bool resumes_in_place(const JobSpec& job);
 

@@ -27,7 +27,6 @@ Field precision_switch(std::optional<DType>& target, DType dtype) {
           }};
 }
 
-// transformers also takes a boolean: true is the newest checkpoint.
 // Scripts pass on transformers' default, which is None.
 Field switch_or_none(bool& target) {
   Field field = boolean(target);
@@ -38,6 +37,7 @@ Field switch_or_none(bool& target) {
   return field;
 }
 
+// transformers also takes a boolean: true is the newest checkpoint.
 Field resume_point(std::string& target) {
   return {Field::Kind::text, "auto|PATH", "auto or a checkpoint's folder",
           [&target](std::string_view text) {

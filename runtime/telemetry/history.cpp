@@ -1,12 +1,14 @@
 #include "runtime/telemetry/history.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
 #include "env/machine.h"
 #include "runtime/telemetry/run_files.h"
 #include "runtime/telemetry/tensorboard.h"
+#include "runtime/telemetry/trace.h"
 
 namespace xlaunch {
 
@@ -32,7 +34,7 @@ History::History(fs::path output, const Start& start)
       samples_(open_at_a_new_line(output_ / samples_file)),
       job_id_(start.job_id),
       start_time_(to_record(start)["time"]) {
-  samples_.write(to_line(to_record(start)));
+  append_record(samples_, to_line(to_record(start)));
   write_latest(Json::object());
 }
 
@@ -42,7 +44,7 @@ std::optional<Sample> History::add(const Sample& sample, const std::vector<SlowR
   std::optional<Sample> stretch;
   if (unwritten_.seconds >= share_of_a_stretch * seconds_) {
     stretch = std::exchange(unwritten_, {});
-    samples_.write(to_line(to_record(*stretch)));
+    append_record(samples_, to_line(to_record(*stretch)));
   }
   Json slow = Json::array();
   for (const SlowRank& rank : slow_ranks) slow.push_back(to_record(rank));
@@ -51,12 +53,14 @@ std::optional<Sample> History::add(const Sample& sample, const std::vector<SlowR
 }
 
 void History::note(const SlowRank& slow) const {
-  samples_.write(to_line(to_record(slow)));
+  append_record(samples_, to_line(to_record(slow)));
 }
 
 void History::finish(std::string_view status) {
-  if (unwritten_.updates > 0) samples_.write(to_line(to_record(std::exchange(unwritten_, {}))));
-  samples_.write(to_line({{"kind", "end"}, {"time", seconds_since_epoch()}, {"status", status}}));
+  if (unwritten_.updates > 0)
+    append_record(samples_, to_line(to_record(std::exchange(unwritten_, {}))));
+  append_record(samples_,
+                to_line({{"kind", "end"}, {"time", seconds_since_epoch()}, {"status", status}}));
 }
 
 // Not synced: training must not wait for a disk every second.
@@ -76,14 +80,19 @@ bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>&
   if (!latest.contains("job_id") || latest["job_id"] != notes.front().job_id) return false;
   std::string lines;
   for (const LauncherNote& note : notes) lines += to_line(to_record(note));
-  open_at_a_new_line(output / launcher_file).write(lines);
+  append_record(open_at_a_new_line(output / launcher_file), lines);
   return true;
 }
 
 void clear_history(const fs::path& output) {
-  for (const char* name : {samples_file, latest_file, launcher_file, trace_file, report_file}) {
+  for (const char* name : {samples_file, latest_file, launcher_file}) {
     std::error_code absent;
     fs::remove(output / name, absent);
+  }
+  for (const auto& [name, opening] :
+       {std::pair{trace_file, trace_opening}, {report_file, report_opening}}) {
+    const fs::path path = output / name;
+    if (::access(path.c_str(), R_OK) == 0 && has_opening(path, opening)) fs::remove(path);
   }
   for (const fs::path& file : event_files_in(output / tensorboard_folder)) fs::remove(file);
 }

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <string_view>
+
+#include "env/file.h"
+
 namespace xlaunch {
 
 // In the output folder; docs/formats.md describes them.
@@ -14,5 +18,17 @@ inline constexpr int history_version = 1;
 
 // The same for every launcher and attempt of one job.
 inline constexpr const char* job_id_variable = "XLAUNCH_JOB_ID";
+
+inline constexpr std::string_view report_opening = R"(<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="generator" content="xlaunch report">
+)";
+
+// Tells a report or a trace from a user's own file of that name.
+bool has_opening(const fs::path& path, std::string_view opening);
+
+// All of it or nothing, since half a record on a full disk would hide those that follow.
+void append_record(const File& file, std::string_view record);
 
 }  // namespace xlaunch

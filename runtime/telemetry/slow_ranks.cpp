@@ -101,4 +101,8 @@ std::string describe(const SlowRank& slow, const std::vector<std::string>& hosts
       slow.rank, slow.rank < std::ssize(hosts) ? " on " + hosts[slow.rank] : "", slow.ratio);
 }
 
+const char* likely_cause_of_slowness(const Start& job) {
+  return job.device == "cpu" ? "other work on its cores" : "a hot, throttled or shared GPU";
+}
+
 }  // namespace xlaunch

@@ -36,5 +36,6 @@ class SlowRankFinder {
 
 // "rank 3 on gpu-b is steadily slower: it needs 1.6 times as long for a token as the others"
 std::string describe(const SlowRank& slow, const std::vector<std::string>& hosts);
+const char* likely_cause_of_slowness(const Start& job);
 
 }  // namespace xlaunch

@@ -11,6 +11,7 @@
 
 #include "env/error.h"
 #include "env/machine.h"
+#include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
 
@@ -104,7 +105,7 @@ void EventFile::write(int64_t step, const Scalars& scalars) const {
     summary += bytes_field(summary_value, bytes_field(value_tag, tag) +
                                               float_field(value_number, static_cast<float>(value)));
   }
-  file_.write(record(step, bytes_field(event::summary, summary)));
+  append_record(file_, record(step, bytes_field(event::summary, summary)));
 }
 
 std::vector<fs::path> event_files_in(const fs::path& folder) {

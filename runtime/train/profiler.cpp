@@ -72,6 +72,7 @@ void Profiler::write() {
   } catch (const std::runtime_error& error) {
     std::error_code absent;
     fs::remove(part_of(world_.rank()), absent);
+    if (world_.rank() == 0) fs::remove(part_of(world_.size()), absent);
     return say_(fmt::format("training goes on without a trace: {}", error.what()));
   }
   std::string message = fmt::format("{} traces updates {} to {}; open it at ui.perfetto.dev. ",

@@ -76,19 +76,20 @@ Scalars scalars_of(const Sample& sample) {
 Recorder::Recorder(const Setup& setup, const WorkerEnv& env, std::vector<std::string> hosts,
                    int64_t step, int64_t total_steps, Say say)
     : start_(describe_start(setup, env, std::move(hosts), step, total_steps)),
-      say_(std::move(say)),
-      history_(setup.output, start_) {
+      say_(std::move(say)) {
+  attempt(the_history, [&] { history_.emplace(setup.output, start_); });
   const WatchSpec& watch = setup.job.watch;
   if (!watch.tensorboard) return;
-  events_.emplace(
-      watch.logging_dir.empty() ? setup.output / tensorboard_folder : fs::path(watch.logging_dir),
-      setup.state.is_step_open ? step : step + 1);
+  const fs::path folder =
+      watch.logging_dir.empty() ? setup.output / tensorboard_folder : fs::path(watch.logging_dir);
+  attempt(the_events, [&] { events_.emplace(folder, setup.state.is_step_open ? step : step + 1); });
 }
 
 void Recorder::add(const Sample& sample) {
   for (const SlowRank& slow : slow_ranks_.add(sample)) name_slow_rank(slow);
   std::optional<Sample> stretch;
-  attempt(the_history, [&] { stretch = history_.add(sample, slow_ranks_.current()); });
+  if (history_)
+    attempt(the_history, [&] { stretch = history_->add(sample, slow_ranks_.current()); });
   if (!events_ || !stretch) return;
   attempt(the_events, [&] { events_->write(stretch->step, scalars_of(*stretch)); });
 }
@@ -98,16 +99,15 @@ void Recorder::add(const Metrics& metrics) {
 }
 
 void Recorder::finish(std::string_view status) {
-  attempt(the_history, [&] { history_.finish(status); });
+  if (history_) attempt(the_history, [&] { history_->finish(status); });
 }
 
 // Once for each rank, so that one on the edge does not fill the log.
 void Recorder::name_slow_rank(const SlowRank& slow) {
   if (!named_ranks_.insert(slow.rank).second) return;
-  say_(fmt::format(
-      "{}, and they wait for it; look for {}", describe(slow, start_.hosts),
-      start_.device == "cpu" ? "other work on its cores" : "a hot, throttled or shared GPU"));
-  attempt(the_history, [&] { history_.note(slow); });
+  say_(fmt::format("{}, and they wait for it; look for {}", describe(slow, start_.hosts),
+                   likely_cause_of_slowness(start_)));
+  if (history_) attempt(the_history, [&] { history_->note(slow); });
 }
 
 // A disk that is full now may have room later, so later writes are still tried.

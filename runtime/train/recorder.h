@@ -16,8 +16,8 @@ namespace xlaunch {
 class Setup;
 struct WorkerEnv;
 
-// What rank 0 keeps of a run for those who watch it: the history, and TensorBoard's events. Once
-// they are open, a failure to write them is announced and does not end the training.
+// What rank 0 keeps of a run for those who watch it: the history, and TensorBoard's events. A
+// failure to write them is announced and does not end the training.
 class Recorder {
  public:
   using Say = std::function<void(std::string_view)>;
@@ -36,7 +36,7 @@ class Recorder {
 
   Start start_;
   Say say_;
-  History history_;
+  std::optional<History> history_;
   std::optional<EventFile> events_;
   SlowRankFinder slow_ranks_;
   std::set<int64_t> named_ranks_;

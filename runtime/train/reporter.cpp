@@ -10,6 +10,7 @@
 #include "env/machine.h"
 #include "env/text.h"
 #include "env/version.h"
+#include "env/words.h"
 #include "runtime/spec/adapter_shape.h"
 
 namespace xlaunch {
@@ -17,10 +18,6 @@ namespace xlaunch {
 namespace {
 
 constexpr int summary_version = 1;
-
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
-}
 
 std::string abbreviated(int64_t count) {
   const auto value = static_cast<double>(count);
@@ -88,16 +85,17 @@ void Reporter::print_banner(int64_t step) const {
   }
   row("data",
       fmt::format(
-          "{} ({}, {}{})", setup_.inputs.data_name, counted(setup_.examples.size(), "example"),
-          counted(setup_.examples.total_tokens(), "token"),
+          "{} ({}, {}{})", setup_.inputs.data_name, count_text(setup_.examples.size(), "example"),
+          count_text(setup_.examples.total_tokens(), "token"),
           setup_.held_out ? fmt::format("; {} held out", fmt::group_digits(setup_.held_out->size()))
                           : ""));
   row("ranks", fmt::format("{} on {}, about {} each", layout.mesh.world_size(),
                            setup_.card ? setup_.card->name : "the CPU",
                            format_bytes(static_cast<double>(setup_.memory.total()))));
   row("strategy", describe(layout));
-  row("batch", fmt::format("global batch of {}, {}", counted(setup_.state.global_batch, "example"),
-                           counted(total_steps_, "update")));
+  row("batch",
+      fmt::format("global batch of {}, {}", count_text(setup_.state.global_batch, "example"),
+                  count_text(total_steps_, "update")));
   row("precision", compute == DType::fp32
                        ? "fp32"
                        : fmt::format("{} with fp32 master weights", name_of(compute)));
@@ -165,7 +163,7 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   };
   if (outcome.step > first_step_) {
     row("trained",
-        fmt::format("{} in {}, {:.0f} tokens/s", counted(outcome.step - first_step_, "update"),
+        fmt::format("{} in {}, {:.0f} tokens/s", count_text(outcome.step - first_step_, "update"),
                     format_duration(std::chrono::duration<double>(training_seconds_)),
                     since_start_.tokens / training_seconds_));
     row("time", describe(outcome.measured.times()));
@@ -182,7 +180,7 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   }
   if (outcome.skipped_updates > 0) {
     row("skipped",
-        fmt::format("{} of {}", outcome.skipped_updates, counted(outcome.step, "update")));
+        fmt::format("{} of {}", outcome.skipped_updates, count_text(outcome.step, "update")));
   }
   row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
                             format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),

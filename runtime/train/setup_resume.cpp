@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include "runtime/checkpoint/retention.h"
 #include "runtime/telemetry/history.h"
 #include "runtime/train/setup.h"
@@ -12,19 +10,7 @@ namespace xlaunch {
 namespace {
 
 void announce_changed_settings(const RunState& saved, const RunState& now) {
-  std::set<std::string> names;
-  for (const RunState* state : {&saved, &now}) {
-    for (const auto& [name, text] : state->settings) names.insert(name);
-  }
-  std::vector<std::string> changes;
-  for (const std::string& name : names) {
-    const auto value = [&](const RunState& state) {
-      return state.settings.contains(name) ? state.settings.at(name) : "default";
-    };
-    if (value(saved) != value(now)) {
-      changes.push_back(fmt::format("{} {} -> {}", name, value(saved), value(now)));
-    }
-  }
+  const std::vector<std::string> changes = changed_settings(saved.settings, now.settings);
   if (!changes.empty()) {
     notice("settings changed since the checkpoint: {}", fmt::join(changes, ", "));
   }

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 import torch
 import transformers
+from processes import descendants
 
 BUILD = Path(os.environ.get("XLAUNCH_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 XLAUNCH = BUILD / "bin/xlaunch"
@@ -114,13 +115,6 @@ def read_metrics(output: Path) -> list[dict[str, Any]]:
 
 def read_summary(output: Path) -> Any:
     return json.loads((output / "summary.json").read_text())
-
-
-def descendants(pid: int) -> list[int]:
-    children: list[int] = []
-    with contextlib.suppress(OSError):
-        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-    return [each for child in children for each in (child, *descendants(child))]
 
 
 def worker_pids(launcher: subprocess.Popen[bytes]) -> list[int]:

@@ -14,6 +14,8 @@ from support.launching import free_port
 from support.plain_loop import load, mean_loss
 from support.product import BUILD, shared
 from support.training import Run, write_rows
+from support.watching import call, rank_rows, top
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 EVERY_STEP = "--logging_steps 1"
 
@@ -135,6 +137,8 @@ def test_case_2_shares_its_work_among_ranks_and_shows_each(desk):
     alone, four = (desk.train(f"recipe{n}", f"--num_processes {n}", *recipe) for n in (1, 4))
     assert four.summary["tokens"] == alone.summary["tokens"] < more.summary["tokens"] / 3
     assert four.column("loss") == pytest.approx(alone.column("loss"), rel=1e-3)
+    assert [row[0] for row in rank_rows(top(four.folder))] == ["0", "1", "2", "3"]
+    assert "efficiency" in call("report", alone.folder, four.folder, "--output", "-").stdout.lower()
 
 
 def test_case_3_trains_from_pickled_weights_on_the_answers_alone(desk):
@@ -165,6 +169,8 @@ def test_case_3_trains_from_pickled_weights_on_the_answers_alone(desk):
     assert (summary["strategy"], summary["dp_shard_size"], summary["step"]) == ("zero3", 4, 10)
     assert loss_of(load(run.folder), examples) < loss_of(load(model), examples) - 0.02
     assert all(tensor.dtype == torch.float16 for tensor in run.weights.values())
+    events = EventAccumulator(str(run.folder / "tensorboard")).Reload().Scalars("train/loss")
+    assert [event.value for event in events] == pytest.approx(run.column("loss"))
 
     # The library that ran out of memory had built its optimizer on the whole model.
     for shard in (run.folder / "checkpoint-10").glob("shard-*"):
@@ -186,6 +192,7 @@ def test_case_4_trains_an_adapter_on_three_nodes_at_a_batch_of_nine(desk):
     assert (summary["world_size"], summary["global_batch_size"], summary["step"]) == (3, 9, 40)
     assert (summary["strategy"], summary["precision"]) == ("zero3", "fp32")
     assert "optimizer on the host, weights on the host" in run.stderr
+    assert all(summary["seconds"][phase] > 0 for phase in ("forward", "backward", "optimizer"))
     alone = desk.train("alone", "train", *job, "--gradient_accumulation_steps 9")
     assert run.column("loss") == pytest.approx(alone.column("loss"), rel=1e-4)
 

@@ -16,6 +16,9 @@ from support.training import write_rows
 NOT_RUN = {
     r"^scripts/(test|build)\b": "is what runs these tests",
     r"^(cmake|ctest) ": "is a build of its own",
+    r"^scripts/(install|package) |^(pip|micromamba) |\.local\b| example/spiral ": (
+        "makes or needs a package; see tests/packages and scripts/package-check"
+    ),
     r"^ray job submit |^xlaunch ray ": "needs a Ray cluster; see tests/e2e/clusters",
     r" srun ": "needs a Slurm allocation; see tests/e2e/clusters",
     r"--main_process_ip |--rdzv_endpoint ": "names other hosts; see tests/e2e/launcher",
@@ -99,7 +102,7 @@ def check_without_running(desk, line):
         presets = json.loads((ROOT / "CMakePresets.json").read_text())["configurePresets"]
         assert words[words.index("--preset") + 1] in [preset["name"] for preset in presets]
     for name, before in ("xlaunch", []), ("xlaunch_ray", ["ray"]):
-        if name in words[:-1]:
+        if name in words[:-1] and words[words.index(name) - 1] != "--name":
             check_xlaunch(desk, before + words[words.index(name) + 1 :])
 
 

@@ -47,6 +47,26 @@ Attention options_of(const Arguments& given, bool is_flash) {
   return options;
 }
 
+// The memory-efficient kernel's logsumexp is [documents, heads, positions].
+at::Tensor by_document(const at::Tensor& logsumexp, const std::vector<int64_t>& offsets) {
+  at::Tensor padded =
+      logsumexp.new_zeros({std::ssize(offsets) - 1, logsumexp.size(0), offsets.back()});
+  for (int64_t i = 0; i < padded.size(0); ++i) {
+    const int64_t length = offsets[i + 1] - offsets[i];
+    padded[i].narrow(1, 0, length).copy_(logsumexp.narrow(1, offsets[i], length));
+  }
+  return padded;
+}
+
+at::Tensor by_token(const at::Tensor& padded, const std::vector<int64_t>& offsets) {
+  REQUIRE(padded.size(0) == std::ssize(offsets) - 1);
+  std::vector<at::Tensor> parts(padded.size(0));
+  for (int64_t i = 0; i < padded.size(0); ++i) {
+    parts[i] = padded[i].narrow(1, 0, offsets[i + 1] - offsets[i]);
+  }
+  return at::cat(parts, 1);
+}
+
 // Boxed, because LibTorch's versions differ in the optional arguments.
 void stand_in(const c10::OperatorHandle& op, c10::Stack* stack) {
   Arguments given;
@@ -64,12 +84,19 @@ void stand_in(const c10::OperatorHandle& op, c10::Stack* stack) {
   const at::Tensor qkv = at::cat({rows("query"), rows("key"), rows("value")}, 1);
   if (op.schema().name().ends_with("forward")) {
     const AttentionResult result = twin::attention(qkv, options);
-    *stack = {like("query", result.output), result.logsumexp};
+    *stack = {like("query", result.output),
+              is_flash ? result.logsumexp : by_document(result.logsumexp, options.offsets)};
   } else {
-    const Heads grads = split_heads(
-        twin::attention_backward(rows(is_flash ? "grad_out" : "grad_out_"), qkv,
-                                 {rows("out"), given.at("logsumexp").toTensor()}, options),
-        options);
+    at::Tensor logsumexp = given.at("logsumexp").toTensor();
+    if (!is_flash) {
+      // Its working memory, in tokens, against those of the forward pass.
+      REQUIRE(logsumexp.size(0) * given.at("max_seqlen_q").toInt() <= 2 * logsumexp.size(2));
+      logsumexp = by_token(logsumexp, options.offsets);
+    }
+    const Heads grads =
+        split_heads(twin::attention_backward(rows(is_flash ? "grad_out" : "grad_out_"), qkv,
+                                             {rows("out"), logsumexp}, options),
+                    options);
     *stack = {like("query", grads.queries), like("key", grads.keys), like("value", grads.values)};
   }
   while (stack->size() < op.schema().returns().size()) {
@@ -94,6 +121,7 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
   const Attention options = GENERATE(
       Attention{.heads = 2, .kv_heads = 2, .head_dim = 8, .offsets = {0, 1}},
       Attention{.heads = 6, .kv_heads = 2, .head_dim = 10, .offsets = {0, 9, 9, 40}, .window = 5},
+      Attention{.heads = 4, .kv_heads = 2, .head_dim = 8, .offsets = {0, 2, 3, 5, 40, 42, 43, 47}},
       Attention{.heads = 1, .kv_heads = 1, .head_dim = 200, .offsets = {0, 5}},
       Attention{.heads = 4, .kv_heads = 2, .head_dim = 264, .offsets = {0, 7}, .scale = 0.1},
       Attention{.heads = 4,

@@ -173,6 +173,7 @@ def test_the_host_waits_once_a_step_however_many_micro_batches_it_has(tmp_path):
 def test_running_out_of_memory_gives_the_plan_and_flags_that_fit(tmp_path):
     model = make_model(tmp_path / "model", **ALIGNED | {"intermediate_size": 16384})
     job = Job(tmp_path, make_rows(256, longest=400), model, global_batch_size=256, max_steps=1)
+    job.settings["skip_memory_check"] = True
     share = 2**31 / torch.cuda.get_device_properties(0).total_memory
     small = {"environment": {"PYTORCH_CUDA_ALLOC_CONF": f"per_process_memory_fraction:{share:f}"}}
     failed = run_on_gpus(job, status=2, per_device_train_batch_size=256, **small)

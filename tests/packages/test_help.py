@@ -80,3 +80,10 @@ def test_color_on_a_terminal(tmp_path, variables, is_colored):
     assert preview.returncode == 0, shown
     assert "⟦".encode() in shown
     assert bool(re.search(rb"\x1b\[[\d;]*m", shown)) == is_colored
+
+
+@pytest.mark.parametrize("name", ["top", "report", "help", "completion"])
+def test_after_launch_flags_a_program_wins_over_a_command_that_takes_none(tmp_path, name):
+    (tmp_path / name).write_text("import os; print('rank', os.environ['RANK'])")
+    result = subprocess.check_output([XLAUNCH, "--nproc_per_node=2", name], cwd=tmp_path, text=True)
+    assert "rank 1" in result

@@ -95,7 +95,7 @@ def test_a_whole_installation_that_it_hides_is_named(lab, xlaunch):
     assert f"run {whole} instead" in lab.run("train", program=(xlaunch,), env=path, status=2).err
 
 
-def test_it_packs_itself_for_ray(lab, xlaunch):
-    lab.run("ray", "--pack", "packed", program=(xlaunch,))
+def test_it_packs_itself_for_ray_under_any_python(lab, xlaunch):
+    lab.run("ray", "--pack", "packed", program=(xlaunch,), env={"PYTHON_EXEC": sys.executable})
     listing = subprocess.check_output(["tar", "tf", lab.folder / "packed/xlaunch_part_0/bytes"])
     assert listing.split() == [b"bin/xlaunch"]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from benchmarks.processes import descendants
 from safetensors.torch import load_file
 from support.product import XLAUNCH
 
@@ -175,13 +176,6 @@ def export(*arguments, status=0):
     result = subprocess.run([XLAUNCH, "export", *arguments], capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result.stderr
-
-
-def descendants(pid):
-    children = []
-    with contextlib.suppress(OSError):
-        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-    return [each for child in children for each in (child, *descendants(child))]
 
 
 def worker_pids(launcher):

@@ -3,6 +3,7 @@
 #include "env/version.h"
 #include "launcher/watch/report/style.h"
 #include "launcher/watch/wording.h"
+#include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
 
@@ -10,11 +11,6 @@ namespace {
 
 constexpr size_t longest_text_bytes = 8000;
 
-constexpr std::string_view opening = R"(<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="generator" content="xlaunch report">
-)";
 constexpr std::string_view rules =
     R"(<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -34,12 +30,8 @@ std::string Html::escaped(std::string_view text) {
 std::string page(std::string_view title, const Html& body) {
   const Html rest("<title>{}</title>\n<main>\n{}<footer>Written by xlaunch {}</footer>\n</main>\n",
                   title, body, version());
-  return fmt::format("{}{}<style>{}</style>\n{}</html>\n", opening, rules, style_sheet,
+  return fmt::format("{}{}<style>{}</style>\n{}</html>\n", report_opening, rules, style_sheet,
                      rest.markup());
-}
-
-bool is_page(std::string_view beginning) {
-  return beginning.starts_with(opening);
 }
 
 }  // namespace xlaunch

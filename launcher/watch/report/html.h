@@ -48,6 +48,5 @@ class Html {
 
 // A whole document, which loads nothing and runs no script.
 std::string page(std::string_view title, const Html& body);
-bool is_page(std::string_view beginning);
 
 }  // namespace xlaunch

@@ -1,7 +1,5 @@
 #include "launcher/watch/report/report.h"
 
-#include <algorithm>
-
 #include "env/error.h"
 #include "env/file.h"
 #include "env/machine.h"
@@ -27,14 +25,6 @@ std::string make_report(const std::vector<fs::path>& folders) {
   const std::string name = fs::canonical(subject.run.folder).filename();
   return page(name, Html("<header><div><h1>{}</h1>{}</div></header>\n{}", name,
                          state_badge(subject.condition), describe_run(subject)));
-}
-
-bool is_report(const fs::path& file) {
-  if (!fs::is_regular_file(file)) return false;
-  const File opened = File::open(file);
-  std::string beginning(std::min<int64_t>(opened.size(), 256), '\0');
-  opened.read_at(0, beginning.data(), beginning.size());
-  return is_page(beginning);
 }
 
 }  // namespace xlaunch

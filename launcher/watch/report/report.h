@@ -11,7 +11,4 @@ inline constexpr size_t most_compared_runs = 32;
 // The page for one run, or for a comparison of several. Announces what it cannot read.
 std::string make_report(const std::vector<std::filesystem::path>& folders);
 
-// Whether the file is one that make_report wrote.
-bool is_report(const std::filesystem::path& file);
-
 }  // namespace xlaunch

@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from benchmarks.processes import descendants
 from support.launching import free_port, wait_until
 from support.product import ROOT, require
 from support.training import (
@@ -15,7 +16,6 @@ from support.training import (
     Run,
     assert_identical,
     assert_same_curve,
-    descendants,
     make_model,
     make_rows,
     worker_pids,

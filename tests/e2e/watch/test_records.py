@@ -137,3 +137,26 @@ def test_training_outlasts_a_history_that_cannot_be_written(tmp_path):
         launcher.terminate()
     assert run.stderr.count("training goes on with gaps in the run's history") == 1
     assert run.summary["status"] == "interrupted"
+
+
+def test_a_new_run_removes_only_its_own_trace_and_report(tmp_path):
+    job = Job(tmp_path, max_steps=2)
+    run = job.run(1, profile=True)
+    call("report", run.folder)
+    paths = [run.folder / "trace.json", run.folder / "report.html"]
+    assert all(path.exists() for path in paths)
+    job.run(1, output_dir=run.folder, overwrite_output_dir=True)
+    assert not any(path.exists() for path in paths)
+
+    for path in paths:
+        path.write_text("the user's own")
+    job.run(1, output_dir=run.folder, overwrite_output_dir=True)
+    assert [path.read_text() for path in paths] == ["the user's own"] * 2
+
+
+def test_watching_a_run_does_not_make_it_another_job(tmp_path):
+    job = Job(tmp_path, max_steps=4, save_steps=2)
+    run = job.run(1)
+    watched = {"report_to": "tensorboard", "profile": True, "max_steps": 5}
+    resumed = job.run(1, output_dir=run.folder, resume_from_checkpoint="auto", **watched)
+    assert "settings changed since the checkpoint: max_steps 4 -> 5\n" in resumed.stderr

@@ -58,5 +58,5 @@ def test_other_loggers_get_a_notice_and_logging_dir_is_honoured(tmp_path):
     run = job.run(1, report_to="none", logging_dir=tmp_path / "unused")
     assert "has no effect beside --report_to none" in run.stderr
     assert not (tmp_path / "unused").exists()
-    blocked = job.run(2, status=2, report_to="all", logging_dir=tmp_path / "rows.jsonl/logs")
-    assert "choose another --logging_dir" in blocked.stderr
+    blocked = job.run(2, report_to="all", logging_dir=tmp_path / "rows.jsonl/logs")
+    assert blocked.stderr.count("choose another --logging_dir") == 1

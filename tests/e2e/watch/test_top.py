@@ -179,7 +179,9 @@ def test_lines_that_are_half_written_or_taken_back_do_not_mislead(tmp_path):
 
     metrics.write_text(line(1, 9) + "\0\0\0\n" + line(3, "4,5") + line(4, None) + line(5, 2))
     view = " ".join(top(tmp_path).split())
-    assert "metrics.jsonl:2: is not a line as xlaunch writes it, and is left out with 1 more" in view
+    assert (
+        "metrics.jsonl:2: is not a line as xlaunch writes it, and is left out with 1 more" in view
+    )
     assert "loss 2.0000" in view
 
 

@@ -25,10 +25,10 @@ struct Conversation {
 };
 
 // What a row says, whichever format it is in.
-using Sample = std::variant<PlainText, Conversation>;
+using Content = std::variant<PlainText, Conversation>;
 
 // Recognises the format by the row's columns. Alpaca rows become conversations if the model has a
 // chat template, and otherwise get Alpaca's own prompt.
-Sample read_sample(const Value& row, const DataSpec& spec, bool has_chat_template);
+Content read_content(const Value& row, const DataSpec& spec, bool has_chat_template);
 
 }  // namespace xlaunch

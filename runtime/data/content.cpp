@@ -1,4 +1,4 @@
-#include "runtime/data/sample.h"
+#include "runtime/data/content.h"
 
 #include <algorithm>
 
@@ -60,7 +60,7 @@ PlainText plain_completion(const std::string& prompt, const std::string& complet
   return {prompt + completion, only ? prompt.size() : 0};
 }
 
-Sample read_messages(const Value& row, const Value& messages, const DataSpec& spec) {
+Content read_messages(const Value& row, const Value& messages, const DataSpec& spec) {
   Conversation chat = begin_conversation(row);
   const size_t from_column = chat.messages.size();
   append_messages(chat.messages, messages, "messages");
@@ -71,8 +71,8 @@ Sample read_messages(const Value& row, const Value& messages, const DataSpec& sp
   return with_turns_learnt(std::move(chat), spec);
 }
 
-Sample read_completion(const Value& row, const Value& prompt, const Value& completion,
-                       const DataSpec& spec) {
+Content read_completion(const Value& row, const Value& prompt, const Value& completion,
+                        const DataSpec& spec) {
   if (!prompt.is(Type::list) && !completion.is(Type::list)) {
     return plain_completion(text_of_cell(prompt, "prompt"), text_of_cell(completion, "completion"),
                             spec);
@@ -89,8 +89,8 @@ Sample read_completion(const Value& row, const Value& prompt, const Value& compl
 }
 
 // One question and its answer, after any earlier pairs in `history`.
-Sample read_exchange(const Value& row, std::string question, std::string answer,
-                     const DataSpec& spec) {
+Content read_exchange(const Value& row, std::string question, std::string answer,
+                      const DataSpec& spec) {
   Conversation chat = begin_conversation(row);
   const Value* history = find_column(row, {"history"});
   const Value pairs = history != nullptr ? list_of_cell(*history, "history") : Value::list({});
@@ -116,18 +116,18 @@ std::string alpaca_prompt(std::string_view instruction, std::string_view input) 
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
 }
 
-Sample read_alpaca(const Value& row, const std::string& instruction, const std::string& output,
-                   const DataSpec& spec, bool has_chat_template) {
+Content read_alpaca(const Value& row, const std::string& instruction, const std::string& output,
+                    const DataSpec& spec, bool has_chat_template) {
   std::string input = optional_text(row, {"input", "context"});
   if (trim(input).empty()) input.clear();
-  Sample sample =
+  Content content =
       read_exchange(row, input.empty() ? instruction : instruction + "\n\n" + input, output, spec);
   // A system message or a history needs a chat template; asking for one beats dropping them.
-  if (has_chat_template || std::get<Conversation>(sample).messages.size() > 2) return sample;
+  if (has_chat_template || std::get<Conversation>(content).messages.size() > 2) return content;
   return plain_completion(alpaca_prompt(instruction, input), output, spec);
 }
 
-Sample read_text_column(const Value& row, std::string_view name, const DataSpec& spec) {
+Content read_text_column(const Value& row, std::string_view name, const DataSpec& spec) {
   const Value* text = find_column(row, {name});
   if (text == nullptr && !spec.text_column.empty()) {
     refuse("the row has {} but not {:?}; check dataset_text_field", describe_columns(row), name);
@@ -147,7 +147,7 @@ Sample read_text_column(const Value& row, std::string_view name, const DataSpec&
 
 }  // namespace
 
-Sample read_sample(const Value& row, const DataSpec& spec, bool has_chat_template) {
+Content read_content(const Value& row, const DataSpec& spec, bool has_chat_template) {
   if (!spec.text_column.empty()) return read_text_column(row, spec.text_column, spec);
   if (const Value* messages = find_column(row, {"messages", "conversations", "conversation"})) {
     return read_messages(row, *messages, spec);
