@@ -25,7 +25,7 @@ SHORT = "--per_device_train_batch_size 1 --max_length 128"
         ("ddp", 2, 4, 12, 6),
         ("zero1", 2, 4, 3, 4.5),
         ("zero2", 2, 1, 3, 7.5),
-        ("zero3", 0.5, 1, 3, 12),
+        ("zero3", 1, 1, 2, 12),
     ],
 )
 def test_bytes_per_parameter_are_zeros(planner, strategy, weights, gradients, optimizer, sent):
@@ -52,10 +52,11 @@ def test_offload_moves_state_from_the_gpu_to_the_host(planner):
     [
         (f"--num_processes 8 {SHORT}", ("zero2", False, "none")),
         (f"--num_processes 4 {SHORT}", ("zero3", False, "none")),
-        ("--num_processes 8", ("zero2", True, "none")),
+        ("--num_processes 8", ("zero3", False, "none")),
+        ("--num_processes 8 --per_device_train_batch_size 12", ("zero2", True, "none")),
         (f"--num_processes 2 {SHORT}", ("zero2", True, "cpu")),
         (
-            "--num_processes 8 --gradient_checkpointing false",
+            "--num_processes 7 --gradient_checkpointing false",
             ("zero2", False, "cpu"),
         ),
     ],
