@@ -52,10 +52,15 @@ Event describe_start(const Start& start, const Attempt* before) {
   return event;
 }
 
-Event describe_note(const LauncherNote& note, const Attempt* attempt) {
+// A failure takes the last samples with it, so the next start's checkpoint may be later than they.
+std::string after_last_step(const Attempt& attempt, const Attempt* next) {
+  return "after " +
+         step_text(std::max(attempt.last_step(), next != nullptr ? next->start.step : 0));
+}
+
+Event describe_note(const LauncherNote& note, const Attempt* attempt, const Attempt* next) {
   using Stage = LauncherNote::Stage;
-  const std::string when =
-      attempt != nullptr ? "after " + step_text(attempt->last_step()) : "while starting";
+  const std::string when = attempt != nullptr ? after_last_step(*attempt, next) : "while starting";
   if (note.stage == Stage::running) {
     return {"other", "The launcher noted", note.time, "", note.text};
   }
@@ -75,7 +80,7 @@ std::vector<Event> events_of(const Run& run) {
       if (!is_its_own && next != nullptr && note->job_id != next->start.job_id) break;
       if (note->text.empty()) continue;
       const bool tells_of_its_end = is_its_own && note->attempt == attempt->start.attempt;
-      events.push_back(describe_note(*note, tells_of_its_end ? attempt : nullptr));
+      events.push_back(describe_note(*note, tells_of_its_end ? attempt : nullptr, next));
       has_cause |= tells_of_its_end && note->stage != LauncherNote::Stage::running;
     }
     return has_cause;
@@ -93,8 +98,7 @@ std::vector<Event> events_of(const Run& run) {
     const bool was_cut = attempt.ending.empty();
     events.push_back(
         {was_cut ? "bad" : "other",
-         (was_cut ? "Cut off after " : "Stopped after ") + step_text(attempt.last_step()),
-         attempt.last_time(),
+         (was_cut ? "Cut off " : "Stopped ") + after_last_step(attempt, next), attempt.last_time(),
          was_cut ? "No cause was recorded: the launcher ended too, or was another than xlaunch."
                  : ""});
   }

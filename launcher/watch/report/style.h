@@ -29,7 +29,7 @@ header>div{display:flex;flex-wrap:wrap;gap:6px 14px;align-items:center}
 padding:16px 18px;margin:0;min-width:0;break-inside:avoid}
 .card+.card,.charts+.card,.card+.charts{margin-top:12px}
 .tiles{display:grid;grid-template-columns:repeat(auto-fit,minmax(150px,1fr));gap:12px;margin-top:22px}
-.tiles b{display:block;font-size:24px;line-height:1.35;font-weight:650}.tiles small{display:block}
+.tiles b{display:block;font-size:21px;line-height:1.35;font-weight:650}.tiles small{display:block}
 .finding{border-left:4px solid var(--c)}.finding p{color:var(--soft);max-width:80ch}
 .charts{display:grid;grid-template-columns:1fr 1fr;gap:12px}
 .charts>:first-child,.charts>:last-child:nth-child(even){grid-column:1/-1}

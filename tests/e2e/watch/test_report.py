@@ -159,6 +159,12 @@ def test_folders_of_earlier_releases_open(browser, tmp_path, name):
         assert f"{planned / 2**20:.1f} MiB" in browser.each("#memory tr")[0]
 
 
+def test_a_failure_is_not_placed_before_the_checkpoint_that_outlived_it(browser, tmp_path):
+    story = Story(tmp_path / "run").train(10).note("restarting", "rank 1 died")
+    show(browser, story.start(12, attempt=1).train(1).folder)
+    assert browser.each("#events b")[1:3] == ["Failed after step 12", "Restarted after step 12"]
+
+
 def test_it_replaces_only_its_own_pages(tmp_path):
     for name in "a", "b":
         Story(tmp_path / name).train(1)
