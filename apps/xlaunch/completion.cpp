@@ -60,8 +60,9 @@ std::vector<Option> options_of(const Command* command) {
     for (const auto& [name, value_name, help] : command->options) {
       options.push_back({name, std::string(value_name), help});
     }
-    if (command->takes == Takes::train_settings || command->takes == Takes::job)
+    if (command->takes == Takes::train_settings || command->takes == Takes::job) {
       add_train_settings(options);
+    }
   }
   if (command == nullptr || command->takes == Takes::job) add_launch_flags(options);
   return options;

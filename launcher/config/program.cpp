@@ -29,7 +29,7 @@ bool may_have_torch(const fs::path& environment) {
 // the environment is not activated. One without PyTorch, as pipx makes, is not the user's own.
 std::optional<std::string> find_own_python() {
   std::error_code missing;
-  const fs::path python = fs::read_symlink("/proc/self/exe", missing).replace_filename("python3");
+  fs::path python = fs::read_symlink("/proc/self/exe", missing).replace_filename("python3");
   if (missing || !is_executable(python)) return std::nullopt;
   if (!may_have_torch(python.parent_path().parent_path())) return std::nullopt;
   return python;

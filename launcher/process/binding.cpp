@@ -105,8 +105,9 @@ std::vector<CpuShare> share_cpus(const LaunchOptions& options) {
   if (asked || (workers > 1 && allowed.size() > workers)) {
     topology = load_topology(allowed);
     if (topology.empty()) topology = read_kernel_topology(allowed);
-    if (topology.empty())
+    if (topology.empty()) {
       notice("found no libhwloc and no topology in /sys; dividing the CPUs by their numbers");
+    }
   }
   if (topology.empty()) topology = flat_topology(allowed);
   return divide_cpus(topology, near, binding, Cgroup().cpu_quota());

@@ -36,7 +36,8 @@ std::string_view cut_to(std::string_view text, int columns) {
   size_t end = 0;
   while (end < text.size()) {
     const std::string_view character = first_character(text.substr(end));
-    if ((columns -= columns_of(character)) < 0) break;
+    columns -= columns_of(character);
+    if (columns < 0) break;
     end += character.size();
   }
   return text.substr(0, end);

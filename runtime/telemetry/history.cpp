@@ -57,8 +57,9 @@ void History::note(const SlowRank& slow) const {
 }
 
 void History::finish(std::string_view status) {
-  if (unwritten_.updates > 0)
+  if (unwritten_.updates > 0) {
     append_record(samples_, to_line(to_record(std::exchange(unwritten_, {}))));
+  }
   append_record(samples_,
                 to_line({{"kind", "end"}, {"time", seconds_since_epoch()}, {"status", status}}));
 }

@@ -88,8 +88,9 @@ Recorder::Recorder(const Setup& setup, const WorkerEnv& env, std::vector<std::st
 void Recorder::add(const Sample& sample) {
   for (const SlowRank& slow : slow_ranks_.add(sample)) name_slow_rank(slow);
   std::optional<Sample> stretch;
-  if (history_)
+  if (history_) {
     attempt(the_history, [&] { stretch = history_->add(sample, slow_ranks_.current()); });
+  }
   if (!events_ || !stretch) return;
   attempt(the_events, [&] { events_->write(stretch->step, scalars_of(*stretch)); });
 }

@@ -71,7 +71,7 @@ class Plot {
   Html draw_series(const Chart::Series& series) const {
     const std::vector<Point>& points = series.curve.points();
     if (points.empty()) return {};
-    const auto through = [&](auto first, auto last, double Point::* value) {
+    const auto through = [&](auto first, const auto& last, double Point::* value) {
       Html places;
       for (; first != last; ++first) {
         places.add("{:.2f} {:.2f} ", x(first->step), y((*first).*value));
