@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+from benchmarks.chart import chart
 from support.manual import MANUAL, PAGES, anchors, links, name_of
 from support.product import BUILD, ROOT
 
@@ -32,6 +33,10 @@ def test_the_pages_that_the_source_names_exist():
     named = {n for path in files for n in re.findall(rb"\bdocs/[\w-]+\.md", path.read_bytes())}
     assert named
     assert [name for name in named if not (ROOT / name.decode()).exists()] == []
+
+
+def test_the_chart_is_that_of_the_table():
+    assert (ROOT / "docs/performance.svg").read_text() == chart(), "run scripts/benchmarks/chart.py"
 
 
 def test_the_settings_page_is_current():
