@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstring>
+#include <future>
 #include <thread>
 
 #include "launcher/process/spawn.h"
@@ -64,26 +65,30 @@ void Connection::write() {
 Dialer::Dialer(Loop& loop, const Endpoint& endpoint, Handler handler)
     : loop_(loop),
       handler_(std::move(handler)),
-      addresses_(std::make_shared<std::vector<Address>>(
-          resolve(endpoint.host, endpoint.port, /*numeric_only=*/true))),
+      addresses_(resolve(endpoint.host, endpoint.port, /*numeric_only=*/true)),
       timer_(loop) {
-  if (!addresses_->empty()) {
+  if (!addresses_.empty()) {
     timer_.start(Seconds(0), [this] { try_next(); });
     return;
   }
   // The name service cannot be interrupted, so it gets a thread that may outlive us. The thread
   // closes the pipe when it has the answer.
   Pipe done = Pipe::open();
-  std::thread([addresses = addresses_, endpoint, done = std::move(done.write)] {
-    *addresses = resolve(endpoint.host, endpoint.port);
+  std::packaged_task lookup([endpoint] { return resolve(endpoint.host, endpoint.port); });
+  const std::shared_future<std::vector<Address>> answer = lookup.get_future();
+  std::thread([lookup = std::move(lookup), done = std::move(done.write)]() mutable {
+    lookup();
   }).detach();
-  watch_.emplace(loop, std::move(done.read)).when_readable([this] { try_next(); });
+  watch_.emplace(loop, std::move(done.read)).when_readable([this, answer] {
+    addresses_ = answer.get();
+    try_next();
+  });
 }
 
 void Dialer::try_next() {
   watch_.reset();
-  for (; next_ < addresses_->size(); ++next_) {
-    const Address& address = (*addresses_)[next_];
+  for (; next_ < addresses_.size(); ++next_) {
+    const Address& address = addresses_[next_];
     Descriptor socket(
         ::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     if (socket &&

@@ -67,7 +67,7 @@ class Dialer {
 
   Loop& loop_;
   Handler handler_;
-  std::shared_ptr<std::vector<Address>> addresses_;
+  std::vector<Address> addresses_;
   size_t next_ = 0;
   int error_ = 0;
   bool refused_ = false;
