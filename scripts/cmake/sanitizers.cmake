@@ -16,7 +16,7 @@ elseif(XLAUNCH_SANITIZE STREQUAL address)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 elseif(XLAUNCH_SANITIZE STREQUAL thread)
   set(sanitizer -fsanitize=thread -Wno-tsan)
-  add_link_options(-static-libtsan)
+  add_link_options(-static-libtsan LINKER:--wrap=clone)
   # These start no threads but OpenMP's, which the sanitizer cannot follow.
   set(unwatched xlaunch_hub xlaunch_kernels_cpu xlaunch_plan xlaunch_report)
 else()
