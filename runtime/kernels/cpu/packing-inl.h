@@ -23,6 +23,24 @@ HWY_INLINE auto load_as_low_halves(const T* from, Extent extent) {
   }
 }
 
+// The step that begins at `row`, with a column in each lane. `is_whole` if it has all its rows.
+template <class Op, class T, class Extent>
+HWY_INLINE Vector load_columns(const T* row, int64_t stride, bool is_whole, Extent extent) {
+  if constexpr (step_depth<Op> == 1) {
+    return load(row, extent);
+  } else {
+    auto pair = load_as_low_halves(row, extent);
+    if (is_whole) pair |= hn::ShiftLeft<16>(load_as_low_halves(row + stride, extent));
+    return hn::BitCast(floats, pair);
+  }
+}
+
+template <class Op, class T>
+HWY_INLINE void prefetch_step(const T* row, int64_t stride) {
+  __builtin_prefetch(row);
+  if constexpr (step_depth<Op> == 2) __builtin_prefetch(row + stride);
+}
+
 // `source` is [depth, columns].
 template <class Op, class T>
 Panels<Op> pack(View<T> source, int64_t depth, int64_t columns, Scratch& space) {
@@ -32,21 +50,42 @@ Panels<Op> pack(View<T> source, int64_t depth, int64_t columns, Scratch& space) 
     const T* row = source.row(k);
     const T* ahead = source.row(k + rows_ahead + 1 < depth ? k + rows_ahead : k);
     for_each_vector(columns, [&](int64_t i, auto extent) XLAUNCH_INLINE {
-      __builtin_prefetch(ahead + i);
-      if constexpr (step_depth<Op> == 2) __builtin_prefetch(ahead + source.stride + i);
-      auto* to = reinterpret_cast<float*>(panels.at(k, i));
-      if constexpr (step_depth<Op> == 1) {
-        store(load(row + i, extent), to);
-      } else {
-        auto pair = load_as_low_halves(row + i, extent);
-        if (k + 1 < depth) {
-          pair |= hn::ShiftLeft<16>(load_as_low_halves(row + source.stride + i, extent));
-        }
-        store(hn::BitCast(floats, pair), to);
-      }
+      prefetch_step<Op>(ahead + i, source.stride);
+      store(load_columns<Op>(row + i, source.stride, k + 1 < depth, extent),
+            reinterpret_cast<float*>(panels.at(k, i)));
     });
   }
   return panels;
+}
+
+// `source` is [depth, rows].
+template <class Op, class T>
+Strips<Op> pack_strips(View<T> source, int64_t depth, int64_t rows, Scratch& space) {
+  // The strips of a band are written at once, and the processor follows only so many streams.
+  constexpr int64_t band = 16 * tile_rows;
+  constexpr int64_t rows_ahead = 8;
+  // One move of 8 words is quicker than two that make 6, and the next step overwrites the excess.
+  constexpr int64_t moved_words = 8;
+  const int64_t words = divide_up(depth, step_depth<Op>) * tile_rows + moved_words;
+  const int64_t stride = (divide_up(words, lanes) | 1) * lanes * step_depth<Op>;
+  const Strips<Op> strips{space.reserve<Op>(divide_up(rows, tile_rows) * stride), stride};
+  HWY_ALIGN std::array<float, band + moved_words> step{};
+  for (int64_t first = 0; first < rows; first += band) {
+    const int64_t count = std::min(band, rows - first);
+    for (int64_t k = 0; k < depth; k += step_depth<Op>) {
+      const T* row = source.row(k) + first;
+      const T* ahead = source.row(k + rows_ahead + 1 < depth ? k + rows_ahead : k) + first;
+      for_each_vector(count, [&](int64_t i, auto extent) XLAUNCH_INLINE {
+        prefetch_step<Op>(ahead + i, source.stride);
+        store(load_columns<Op>(row + i, source.stride, k + 1 < depth, extent), &step[i]);
+      });
+      Op* to = strips.data + first / tile_rows * stride + k * tile_rows;
+      for (int64_t i = 0; i < count; i += tile_rows, to += stride) {
+        std::memcpy(static_cast<void*>(to), &step[i], moved_words * sizeof(float));
+      }
+    }
+  }
+  return strips;
 }
 
 // One step of depth in each lane; the extent counts elements.

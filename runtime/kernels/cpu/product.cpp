@@ -1,5 +1,7 @@
 // Matrix products. A block of the right operand is packed to stay in the L2 cache while strips of
 // the left, one tile high, pass over it.
+#include <unistd.h>
+
 #include "runtime/kernels/cpu/threads.h"
 
 #define HWY_TARGET_INCLUDE "runtime/kernels/cpu/product.cpp"
@@ -11,14 +13,20 @@ HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// A block of the right operand: deep, so that sums are seldom stored, and under half of an L2
-// cache.
-constexpr int64_t max_block_steps = 512;
-constexpr int64_t max_block_bytes = 448 << 10;
+// A block of the right operand is deep, so that sums are seldom stored. Its depth decides how they
+// are rounded, and so must not follow the machine as its width does.
+constexpr int64_t max_block_steps = 640;
 // These bound a thread's packed left operand and its waiting sums.
 constexpr int64_t max_part_rows = 1152;
 constexpr int64_t max_part_columns = 1024;
 constexpr int64_t min_thread_work = 1 << 20;  // multiplications
+
+// Half of the L2 cache, where that is known and large.
+int64_t max_block_bytes() {
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE) / 2, 448 << 10, 1 << 20);
+  return bytes;
+}
 
 // The size of the fewest even pieces of `total` that are multiples of `unit` and about `limit` at
 // most.
@@ -49,13 +57,20 @@ class Part {
         result_(view_of<Result>(product.result).from(row, column)),
         bias_(product.bias ? static_cast<const T*>(product.bias) + column : nullptr),
         block_depth_(piece_size(shape.depth, max_block_steps * step_depth<Op>, 2 * lanes)),
-        block_columns_(
-            piece_size(shape.columns, max_block_bytes / (block_depth_ * sizeof(Op)), panel_width)),
+        block_columns_(piece_size(shape.columns, max_block_bytes() / (block_depth_ * sizeof(Op)),
+                                  panel_width)),
+        writes_result_(writes_result(product)),
         keeps_sums_(keeps_sums(product, shape.depth)) {}
+
+  // Whether tiles, which are whole vectors of fp32, can go straight to the result.
+  static bool writes_result(const Product& product) {
+    return std::is_same_v<Result, float> && !product.bias && product.result.columns % lanes == 0;
+  }
 
   // Whether the whole part's sums must wait in fp32 between blocks of depth.
   static bool keeps_sums(const Product& product, int64_t depth) {
-    const bool sums_in_result = product.accumulate && std::is_same_v<Result, float>;
+    const bool sums_in_result =
+        writes_result(product) || (product.accumulate && std::is_same_v<Result, float>);
     return !sums_in_result && depth > max_block_steps * step_depth<Op>;
   }
 
@@ -65,7 +80,8 @@ class Part {
     sums_.data = space.sums.reserve<float>((keeps_sums_ ? shape_.rows : tile_rows) * sums_.stride);
     for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
       if (product_.transpose_left) {
-        sweep(pack<Op>(left_.from(k, 0), depth_at(k), shape_.rows, space.left), k, space.right);
+        sweep(pack_strips<Op>(left_.from(k, 0), depth_at(k), shape_.rows, space.left), k,
+              space.right);
       } else {
         sweep(as_left<Op>(left_.from(0, k), shape_.rows, depth_at(k), space.left), k, space.right);
       }
@@ -75,33 +91,13 @@ class Part {
  private:
   using Op = Operand<T>;
 
-  struct Strip {
-    Left<Op> left;
-    int64_t rows;
-    Prefetch next;
-  };
-
   int64_t depth_at(int64_t k) const { return std::min(block_depth_, shape_.depth - k); }
   int64_t columns_at(int64_t column) const {
     return std::min(block_columns_, shape_.columns - column);
   }
 
-  Strip strip_at(const Left<Op>& left, int64_t row, int64_t depth, int64_t tiles) const {
-    const int64_t rows = std::min(tile_rows, shape_.rows - row);
-    const int64_t next_rows = std::min(tile_rows, shape_.rows - row - rows);
-    return {left.from(row, 0), rows,
-            Prefetch(left.from(row + rows, 0).data, left.row_stride, next_rows, depth, tiles)};
-  }
-
-  // A strip of a transposed operand ends with its panel, whose lines it shares with the next.
-  Strip strip_at(const Panels<Op>& left, int64_t row, int64_t, int64_t) const {
-    const int64_t panel_end = round_up(row + 1, panel_width);
-    const int64_t rest = std::min(shape_.rows, panel_end) - row;
-    return {left.transposed(row), divide_up(rest, divide_up(rest, tile_rows)), {}};
-  }
-
   // The block of the right operand that follows the one at (k, column).
-  Prefetch next_block(int64_t k, int64_t column, int64_t tiles) const {
+  Prefetch next_block(int64_t k, int64_t column) const {
     column += block_columns_;
     if (column >= shape_.columns) {
       column = 0;
@@ -109,8 +105,8 @@ class Part {
     }
     if (k >= shape_.depth) return {};
     return product_.transpose_right
-               ? right_.from(column, k).prefetch(columns_at(column), depth_at(k), tiles)
-               : right_.from(k, column).prefetch(depth_at(k), columns_at(column), tiles);
+               ? right_.from(column, k).prefetch(columns_at(column), depth_at(k))
+               : right_.from(k, column).prefetch(depth_at(k), columns_at(column));
   }
 
   // Takes in one block of depth, for all columns.
@@ -118,31 +114,34 @@ class Part {
   void sweep(const PackedLeft& left, int64_t k, Scratch& space) const {
     const int64_t depth = depth_at(k);
     const bool finishes = !keeps_sums_ || k + depth == shape_.depth;
+    const bool adds = writes_result_ ? product_.accumulate || k > 0 : keeps_sums_ && k > 0;
     for (int64_t column = 0; column < shape_.columns; column += block_columns_) {
       const int64_t columns = columns_at(column);
       const Panels<Op> right =
           product_.transpose_right
               ? pack_transposed<Op>(right_.from(column, k), depth, columns, space)
               : pack<Op>(right_.from(k, column), depth, columns, space);
-      const int64_t tiles = divide_up(columns, panel_width);
-      Prefetch next_right = next_block(k, column, tiles * divide_up(shape_.rows, tile_rows));
-
-      for (int64_t row = 0; row < shape_.rows;) {
-        Strip strip = strip_at(left, row, depth, tiles);
-        const View<float> sums = keeps_sums_ ? sums_.from(row, column) : sums_;
-        Prefetch result =
-            result_.from(row, column).prefetch(finishes ? strip.rows : 0, columns, tiles);
-        for (int64_t i = 0; i < columns; i += panel_width) {
-          const Shape tile{strip.rows, std::min(panel_width, columns - i), depth};
-          result.advance();
-          strip.next.advance();
-          next_right.advance();
-          multiply_block(strip.left, right.from(0, i), tile, sums.from(0, i), keeps_sums_ && k > 0);
-        }
-        if (finishes) finish(sums, row, strip.rows, column);
-        row += strip.rows;
+      std::array<Prefetch, 3> prefetches;
+      auto& [next_result, next_left, next_right] = prefetches;
+      next_right = next_block(k, column);
+      for (int64_t row = 0; row < shape_.rows; row += tile_rows) {
+        const int64_t rows = std::min(tile_rows, shape_.rows - row);
+        const int64_t next_rows = std::min(tile_rows, shape_.rows - row - rows);
+        next_result = result_.from(row + rows, column).prefetch(finishes ? next_rows : 0, columns);
+        next_left = left.prefetch(row + rows, next_rows, depth);
+        const View<float> sums = sums_at(row, column);
+        multiply_block(left.from(row), right, {rows, columns, depth}, sums, adds,
+                       std::span(prefetches));
+        if (finishes && !writes_result_) finish(sums, row, rows, column);
       }
     }
+  }
+
+  View<float> sums_at(int64_t row, int64_t column) const {
+    if constexpr (std::is_same_v<Result, float>) {
+      if (writes_result_) return result_.from(row, column);
+    }
+    return keeps_sums_ ? sums_.from(row, column) : sums_;
   }
 
   void finish(View<float> sums, int64_t row, int64_t rows, int64_t column) const {
@@ -168,6 +167,7 @@ class Part {
   const T* bias_;
   int64_t block_depth_;
   int64_t block_columns_;
+  bool writes_result_;
   bool keeps_sums_;
   View<float> sums_{};
 };
@@ -191,8 +191,7 @@ void multiply_in_parts(const Product& product) {
   const Shape whole{product.result.rows, product.result.columns,
                     product.transpose_left ? product.left.rows : product.left.columns};
   const Shape share = share_of_thread(whole);
-  const int64_t rows =
-      piece_size(share.rows, max_part_rows, product.transpose_left ? panel_width : tile_rows);
+  const int64_t rows = piece_size(share.rows, max_part_rows, tile_rows);
   const int64_t columns = Part<T, Result>::keeps_sums(product, whole.depth)
                               ? piece_size(share.columns, max_part_columns, panel_width)
                               : round_up(share.columns, panel_width);

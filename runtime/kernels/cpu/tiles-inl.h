@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "runtime/kernels/cpu/vectors-inl.h"
@@ -36,13 +37,32 @@ inline constexpr int64_t panel_width = tile_vectors * lanes;
 // A left operand. Strides are in elements.
 template <class Op>
 struct Left {
-  Left from(int64_t row, int64_t k) const {
+  Left from(int64_t row, int64_t k = 0) const {
     return {data + row * row_stride + k / step_depth<Op> * step_stride, row_stride, step_stride};
+  }
+  // Of an operand whose rows are contiguous.
+  Prefetch prefetch(int64_t row, int64_t rows, int64_t depth) const {
+    return {from(row).data, row_stride, rows, depth};
   }
 
   const Op* data;
   int64_t row_stride;
   int64_t step_stride;
+};
+
+// A left operand, stored as [strip][step][row of the strip]. Strips are one tile high, and each
+// `row` below starts one.
+template <class Op>
+struct Strips {
+  Left<Op> from(int64_t row) const {
+    return {data + row / tile_rows * strip_stride, step_depth<Op>, tile_rows * step_depth<Op>};
+  }
+  Prefetch prefetch(int64_t row, int64_t rows, int64_t depth) const {
+    return {from(row).data, strip_stride, divide_up(rows, tile_rows), depth * tile_rows};
+  }
+
+  Op* data;
+  int64_t strip_stride;
 };
 
 // A right operand [depth, columns], stored as [panel][step][column of the panel] and padded with
@@ -89,16 +109,16 @@ HWY_INLINE Vector add_step(Vector left, Vector right, Vector sum) {
   }
 }
 
-template <class Op, int rows, int vectors>
+template <class Op, int rows, int vectors, size_t count>
 void multiply_tile(const Left<Op>& left, const Op* panel, int64_t steps, View<float> result,
-                   bool add) {
+                   bool add, std::span<Prefetch, count> prefetches) {
   Vector sums[rows][vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = hn::Zero(floats);
 
   const Op* column = left.data;
   const auto* right = reinterpret_cast<const float*>(panel);
-  do {
+  const auto step = [&]() XLAUNCH_INLINE {
 #pragma GCC unroll 6
     for (int r = 0; r < rows; ++r) {
       float word = 0;
@@ -110,7 +130,18 @@ void multiply_tile(const Left<Op>& left, const Op* panel, int64_t steps, View<fl
     }
     column += left.step_stride;
     right += panel_width;
-  } while (--steps > 0);
+  };
+  for (Prefetch& each : prefetches) {
+    Prefetch prefetch = each;  // in registers
+    for (; steps >= 4 && !prefetch.is_done(); steps -= 4) {
+      prefetch.advance();
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) step();
+    }
+    each = prefetch;
+  }
+#pragma GCC unroll 4
+  for (; steps > 0; --steps) step();
 
 #pragma GCC unroll 6
   for (int r = 0; r < rows; ++r) {
@@ -122,9 +153,10 @@ void multiply_tile(const Left<Op>& left, const Op* panel, int64_t steps, View<fl
   }
 }
 
-template <class Op, int... index>
+template <class Op, size_t count, int... index>
 constexpr auto tile_table(std::integer_sequence<int, index...>) {
-  return std::array{&multiply_tile<Op, index / tile_vectors + 1, index % tile_vectors + 1>...};
+  return std::array{
+      &multiply_tile<Op, index / tile_vectors + 1, index % tile_vectors + 1, count>...};
 }
 
 struct Shape {
@@ -134,19 +166,20 @@ struct Shape {
 };
 
 // Sets `result` to left times right, or adds that. It writes whole vectors, so the result's rows
-// need room for them.
-template <class Op>
+// need room for them. Meanwhile it advances `prefetches`, each when those before it are done.
+template <class Op, size_t count = 0>
 HWY_INLINE void multiply_block(const Left<Op>& left, const Panels<Op>& right, Shape shape,
-                               View<float> result, bool add) {
+                               View<float> result, bool add,
+                               std::span<Prefetch, count> prefetches = {}) {
   static constexpr auto tiles =
-      tile_table<Op>(std::make_integer_sequence<int, tile_rows * tile_vectors>());
+      tile_table<Op, count>(std::make_integer_sequence<int, tile_rows * tile_vectors>());
   const int64_t steps = divide_up(shape.depth, step_depth<Op>);
   for (int64_t column = 0; column < shape.columns; column += panel_width) {
     const int64_t vectors = std::min(tile_vectors, divide_up(shape.columns - column, lanes));
     for (int64_t row = 0; row < shape.rows; row += tile_rows) {
       const int64_t rows = std::min(tile_rows, shape.rows - row);
       tiles[(rows - 1) * tile_vectors + vectors - 1](left.from(row, 0), right.at(0, column), steps,
-                                                     result.from(row, column), add);
+                                                     result.from(row, column), add, prefetches);
     }
   }
 }

@@ -60,9 +60,7 @@ struct View {
   View from(int64_t first_row, int64_t first_column) const {
     return {row(first_row) + first_column, stride};
   }
-  Prefetch prefetch(int64_t rows, int64_t columns, int64_t calls) const {
-    return {data, stride, rows, columns, calls};
-  }
+  Prefetch prefetch(int64_t rows, int64_t columns) const { return {data, stride, rows, columns}; }
 
   T* data;
   int64_t stride;

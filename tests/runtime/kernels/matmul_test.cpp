@@ -71,11 +71,12 @@ TEST_CASE("the twins of the matrix products match autograd") {
 TEST_CASE("matrix products match their twins") {
   using Sizes = std::array<int64_t, 3>;
   const auto type = GENERATE(from_range(all_types));
-  // Empty; smaller than a tile; ragged; enough for threads; each size longer than a block.
-  const auto [tokens, in, out] =
-      GENERATE(Sizes{0, 8, 4}, Sizes{3, 0, 4}, Sizes{3, 8, 0}, Sizes{1, 1, 1}, Sizes{5, 3, 17},
-               Sizes{14, 64, 128}, Sizes{131, 190, 163}, Sizes{2311, 18, 35}, Sizes{9, 2101, 33},
-               Sizes{10, 34, 2402}, Sizes{4, 1090, 1061});
+  // Empty; smaller than a tile; ragged; enough for threads; each size longer than a block,
+  // ragged and then in whole vectors, which go straight to the result.
+  const auto [tokens, in, out] = GENERATE(
+      Sizes{0, 8, 4}, Sizes{3, 0, 4}, Sizes{3, 8, 0}, Sizes{1, 1, 1}, Sizes{5, 3, 17},
+      Sizes{14, 64, 128}, Sizes{131, 190, 163}, Sizes{2311, 18, 35}, Sizes{9, 2101, 33},
+      Sizes{10, 34, 2402}, Sizes{4, 1090, 1061}, Sizes{1301, 32, 208}, Sizes{7, 1312, 1344});
   CAPTURE(type, tokens, in, out);
   Layer(tokens, in, out, type).check();
 }
@@ -97,7 +98,7 @@ TEST_CASE("an fp16 result that is too large becomes infinite, as loss scaling ex
 }
 
 TEST_CASE("a token's product does not depend on the rest of the batch") {
-  const Layer layer(50, 1100, 70, at::kFloat);
+  const Layer layer(50, 1100, GENERATE(70, 80), at::kFloat);
   const auto some = [](const at::Tensor& x) { return x.narrow(0, 17, 5); };
   on_every_instruction_set([&] {
     CHECK(linear(some(layer.x), layer.weight).equal(some(linear(layer.x, layer.weight))));
