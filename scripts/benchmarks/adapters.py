@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import peft
 import transformers
-from comparison import LENGTHS, SETTINGS, WORK, Targets, require_same_work, show, speed
+from comparison import LENGTHS, SETTINGS, WORK, Targets, compare, in_rounds, show_median, speed
 from peers import run_peer
 from workload import SMOLLM2_135M, Workload
 
@@ -38,10 +39,11 @@ def main() -> int:
         adapter = {"adapter_name_or_path": str(save_adapter(workload)), "learning_rate": 2e-4}
         for method, (peer, base) in PAIRS.items():
             settings = {**SETTINGS, **adapter, **base}
-            ours, theirs = workload.run(settings), run_peer("trainer", workload, settings)
-            require_same_work(ours, theirs)
-            show(f"xlaunch {method}", ours)
-            show(peer, theirs)
+            our_runs, their_runs = in_rounds(
+                partial(workload.run, settings), partial(run_peer, "trainer", workload, settings)
+            )
+            ours = show_median(f"xlaunch {method}", our_runs)
+            theirs = compare(peer, ours, their_runs)
             targets.at_least(TARGET, f"against {peer}", speed(ours) / speed(theirs))
     return targets.status
 

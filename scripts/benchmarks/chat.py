@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from comparison import PRECISION, SETTINGS, STEPS, Targets, require_same_work, show, speed
+from comparison import PRECISION, SETTINGS, STEPS, Targets, compare, in_rounds, show_median, speed
 from peers import run_peer
 from workload import RANKS, SMOLLM2_135M, Workload
 
@@ -45,17 +45,18 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(Path(folder), SMOLLM2_135M, [])
         write_conversations(workload)
-        # TRL learns every token unless it is told otherwise.
-        ours = workload.run({**COMMON, "assistant_only_loss": False})
-        usual = run_peer("trl", workload, COMMON)
-        best = run_peer("trl", workload, {**COMMON, **BEST}, tuned=True)
-    tokens = [line["tokens"] for line in usual.metrics]
+        our_runs, usual, best = in_rounds(
+            # TRL learns every token unless it is told otherwise.
+            lambda: workload.run({**COMMON, "assistant_only_loss": False}),
+            lambda: run_peer("trl", workload, COMMON),
+            lambda: run_peer("trl", workload, {**COMMON, **BEST}, tuned=True),
+        )
+    tokens = [line["tokens"] for line in usual[0].metrics]
+    ours = show_median("xlaunch", our_runs, tokens)
     if sum(tokens) != ours.summary["tokens"]:
         raise SystemExit(f"TRL saw {sum(tokens)} tokens and xlaunch {ours.summary['tokens']}")
-    show("xlaunch", ours, tokens)
-    for name, run, target in ("defaults", usual, 3.0), ("best settings", best, 2.0):
-        require_same_work(ours, run)
-        show(f"SFTTrainer, {name}", run, tokens)
+    for name, runs, target in ("defaults", usual, 3.0), ("best settings", best, 2.0):
+        run = compare(f"SFTTrainer, {name}", ours, runs, tokens)
         targets.at_least(target, f"against its {name}", speed(ours, tokens) / speed(run, tokens))
     return targets.status
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,15 @@ def choose_precision() -> str:
     return precision
 
 
+def choose_rounds() -> int:
+    rounds = os.environ.get("XLAUNCH_BENCH_ROUNDS", "3")
+    if not rounds.isdecimal() or int(rounds) % 2 == 0:
+        raise SystemExit(f"XLAUNCH_BENCH_ROUNDS={rounds}; use an odd number, such as 1 or 3")
+    return int(rounds)
+
+
 PRECISION = choose_precision()
+ROUNDS = choose_rounds()
 # A step in fp32 takes several times as long, so fewer fill the same time.
 STEPS, WARM_UP_STEPS = 7 if PRECISION == "bf16" else 5, 2
 ROWS_PER_RANK, LENGTH = 2, 512
@@ -50,9 +59,28 @@ def speed(run: Run, tokens: list[int] | None = None) -> float:
     return float(statistics.harmonic_mean(rates, tokens and tokens[WARM_UP_STEPS:]))
 
 
-def show(name: str, run: Run, tokens: list[int] | None = None) -> None:
-    gib = run.peak_bytes / 2**30
-    print(f"  {name:<44}{speed(run, tokens):6.0f} tokens/s {gib:6.2f} GiB", flush=True)
+def in_rounds(*trainers: Callable[[], Run]) -> list[list[Run]]:
+    """Each trainer's runs. They take turns, because a shared machine's speed drifts."""
+    rounds = [[trainer() for trainer in trainers] for _ in range(ROUNDS)]
+    return [list(runs) for runs in zip(*rounds)]
+
+
+def show_median(name: str, runs: list[Run], tokens: list[int] | None = None) -> Run:
+    """Prints the run of median speed beside the range of all, and returns it."""
+    runs = sorted(runs, key=lambda run: speed(run, tokens))
+    median = runs[len(runs) // 2]
+    line = f"  {name:<44}{speed(median, tokens):6.0f} tokens/s {median.peak_bytes / 2**30:6.2f} GiB"
+    if len(runs) > 1:
+        line += f"   {speed(runs[0], tokens):.0f} to {speed(runs[-1], tokens):.0f}"
+    print(line, flush=True)
+    return median
+
+
+def compare(name: str, ours: Run, runs: list[Run], tokens: list[int] | None = None) -> Run:
+    """show_median for a peer, whose every run must have done the work that ours did."""
+    for run in runs:
+        require_same_work(ours, run)
+    return show_median(name, runs, tokens)
 
 
 class Targets:

@@ -7,7 +7,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from comparison import PRECISION, SETTINGS, Targets, show
+from comparison import PRECISION, SETTINGS, Targets, show_median
 from workload import RANKS, Workload
 
 TINYLLAMA = {
@@ -30,7 +30,7 @@ def main() -> int:
             workload = pool.submit(Workload, Path(folder), TINYLLAMA, lengths).result()
         run = workload.run({**SETTINGS, "per_device_train_batch_size": 1, "max_steps": STEPS})
     planned = run.summary["planned_memory_bytes"]
-    show(f"xlaunch, {run.summary['strategy']}, {planned / 2**30:.2f} GiB planned", run)
+    show_median(f"xlaunch, {run.summary['strategy']}, {planned / 2**30:.2f} GiB planned", [run])
     targets = Targets()
     targets.at_most(10, "per cent off the plan", 100 * abs(planned / run.peak_bytes - 1))
     return targets.status

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from comparison import LENGTHS, SETTINGS, WORK, Targets, require_same_work, show, speed
+from comparison import LENGTHS, SETTINGS, WORK, Targets, compare, in_rounds, show_median, speed
 from peers import run_peer
 from workload import SMOLLM2_135M, Workload
 
@@ -15,11 +15,12 @@ def main() -> int:
     print(f"Sharding: {WORK}")
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(Path(folder), SMOLLM2_135M, LENGTHS)
-        ours = workload.run({**SETTINGS, "strategy": "zero3"})
-        theirs = run_peer("sharded", workload, {**SETTINGS, "engine": "fsdp2"})
-    require_same_work(ours, theirs)
-    show("xlaunch --strategy zero3", ours)
-    show("FSDP2", theirs)
+        our_runs, their_runs = in_rounds(
+            lambda: workload.run({**SETTINGS, "strategy": "zero3"}),
+            lambda: run_peer("sharded", workload, {**SETTINGS, "engine": "fsdp2"}),
+        )
+    ours = show_median("xlaunch --strategy zero3", our_runs)
+    theirs = compare("FSDP2", ours, their_runs)
     targets = Targets()
     targets.at_least(2.75, "speed", speed(ours) / speed(theirs))
     targets.at_most(0.55, "peak memory", ours.peak_bytes / theirs.peak_bytes)

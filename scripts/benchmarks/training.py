@@ -8,13 +8,13 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from comparison import LENGTHS, SETTINGS, WORK, Targets, require_same_work, show, speed
+from comparison import LENGTHS, SETTINGS, WORK, Targets, compare, in_rounds, show_median, speed
 from peers import run_peer
 from workload import RANKS, SMOLLM2_135M, Run, Workload
 
 
-def run_unconnected(workload: Workload) -> list[Run]:
-    """One-rank jobs at once, each on the cores that a rank would have."""
+def run_unconnected(workload: Workload) -> Run:
+    """One-rank jobs at once, each on the cores that a rank would have, with their speeds added."""
     cores = sorted(os.sched_getaffinity(0))
     share = max(len(cores) // RANKS, 1)
 
@@ -24,7 +24,10 @@ def run_unconnected(workload: Workload) -> list[Run]:
         return workload.run(SETTINGS, ranks=1)
 
     with ThreadPoolExecutor(RANKS) as pool:
-        return list(pool.map(run, range(RANKS)))
+        runs = list(pool.map(run, range(RANKS)))
+    steps = zip(*([line["tokens_per_second"] for line in each.metrics] for each in runs))
+    metrics = [{"tokens_per_second": sum(rates)} for rates in steps]
+    return Run(metrics, max(each.peak_bytes for each in runs))
 
 
 def main() -> int:
@@ -32,29 +35,26 @@ def main() -> int:
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(Path(folder), SMOLLM2_135M, LENGTHS)
-        products = run_peer("products", workload, SETTINGS)
-        show("The matrix products alone, in ATen", products)
-        ours = workload.run(SETTINGS)
-        show("xlaunch --strategy auto", ours)
-        alone = run_unconnected(workload)
-        for run in alone:
-            show("xlaunch, one of the unconnected ranks", run)
-
-        def peer(name: str, run: Run) -> float:
-            require_same_work(ours, run)
-            show(name, run)
-            return speed(run)
-
-        trainer = peer("Trainer with DDP", run_peer("trainer", workload, SETTINGS))
-        tuned = peer("The same, malloc tuned", run_peer("trainer", workload, SETTINGS, tuned=True))
-        zero2 = {**SETTINGS, "engine": "zero2"}
-        deepspeed = peer("DeepSpeed ZeRO-2", run_peer("sharded", workload, zero2))
+        runs = in_rounds(
+            lambda: run_peer("products", workload, SETTINGS),
+            lambda: run_unconnected(workload),
+            lambda: workload.run(SETTINGS),
+            lambda: run_peer("trainer", workload, SETTINGS),
+            lambda: run_peer("trainer", workload, SETTINGS, tuned=True),
+            lambda: run_peer("sharded", workload, {**SETTINGS, "engine": "zero2"}),
+        )
+    products = show_median("The matrix products alone, in ATen", runs[0])
+    alone = show_median("xlaunch, unconnected ranks", runs[1])
+    ours = show_median("xlaunch --strategy auto", runs[2])
+    trainer = speed(compare("Trainer with DDP", ours, runs[3]))
+    tuned = speed(compare("The same, malloc tuned", ours, runs[4]))
+    deepspeed = speed(compare("DeepSpeed ZeRO-2", ours, runs[5]))
 
     faster = "DeepSpeed" if deepspeed > trainer else "the Trainer"
     targets.at_least(2.0, f"against {faster}", speed(ours) / max(trainer, deepspeed))
     print(f"     against the tuned Trainer: {speed(ours) / tuned:.2f}")
     targets.at_least(0.8, "against the products alone", speed(ours) / speed(products))
-    targets.at_least(0.95, "against unconnected ranks", speed(ours) / sum(map(speed, alone)))
+    targets.at_least(0.95, "against unconnected ranks", speed(ours) / speed(alone))
     return targets.status
 
 
