@@ -9,6 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
+from bitsandbytes.backends.default.ops import _dequantize_4bit_compute
 from safetensors.torch import load_file
 from support.families import make_kind
 from support.plain_loop import assert_follows, load, plain_loop
@@ -22,6 +23,21 @@ IDS = torch.tensor([[5, 8, 130, 0, 77, 21]])
 
 # PEFT remarks on tied heads and on GPT-2's transposed weights.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.fixture
+def dequantise_without_avx512():
+    """bitsandbytes' AVX-512 kernel misplaces the scales of rows that are not whole blocks."""
+
+    def dequantise(codes, scales, block, kind, shape, dtype):
+        levels = bnb.get_4bit_type(kind, device="cpu")
+        codes = codes.view(torch.uint8).reshape(-1)
+        return _dequantize_4bit_compute(codes, scales, levels, block, shape, dtype)
+
+    library = torch.library.Library("bitsandbytes", "IMPL")
+    library.impl("dequantize_4bit", dequantise, "CPU", allow_override=True)
+    yield
+    del library  # which takes the kernel back
 
 
 def make_adapter(folder, model, **config):
@@ -133,6 +149,7 @@ def test_quantised_values_are_those_of_bitsandbytes(kind):
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.usefixtures("dequantise_without_avx512")
 def test_qlora_trains_as_in_peft_with_bitsandbytes(tmp_path, kind):
     job = Job(tmp_path, make_rows(15), make_kind(tmp_path / "model", kind), **SGD)
     start = make_adapter(tmp_path / "start", job.model, **ALL)
