@@ -110,7 +110,9 @@ def test_an_allocation_that_would_be_used_in_part_is_named(slurm):
 def test_the_job_has_its_token_whatever_is_exported(slurm, lab):
     # Workers are not given the token, so this looks at their launcher's.
     script = lab.script("grep -zc ^XLAUNCH_JOB_TOKEN=. /proc/$PPID/environ")
-    assert slurm.submit("--export=NONE", "--", script).finish().log.splitlines()[-1] == "1"
+    log = slurm.submit("--export=NONE", "--", script).finish().log
+    # srun merges the worker's output and the launcher's messages in no fixed order.
+    assert [line for line in log.splitlines() if not line.startswith("xlaunch: ")] == ["1"]
 
 
 def test_arguments_arrive_intact(slurm, lab):
