@@ -15,6 +15,7 @@ from support.training import write_rows
 # Lines that cannot run here, by pattern, with the reason. Only their flags and paths are checked.
 NOT_RUN = {
     r"^scripts/(test|build)\b": "is what runs these tests",
+    r"^scripts/bench ": "takes an hour on a quiet machine",
     r"^(cmake|ctest) ": "is a build of its own",
     r"^scripts/(install|package) |^(pip|micromamba) |\.local\b| example/spiral ": (
         "makes or needs a package; see tests/packages and scripts/package-check"
