@@ -35,7 +35,7 @@ def main() -> int:
     targets = Targets()
     with tempfile.TemporaryDirectory() as folder:
         workload = Workload(Path(folder), SMOLLM2_135M, LENGTHS)
-        runs = in_rounds(
+        of_products, of_alone, of_ours, of_trainer, of_tuned, of_deepspeed = in_rounds(
             lambda: run_peer("products", workload, SETTINGS),
             lambda: run_unconnected(workload),
             lambda: workload.run(SETTINGS),
@@ -43,12 +43,12 @@ def main() -> int:
             lambda: run_peer("trainer", workload, SETTINGS, tuned=True),
             lambda: run_peer("sharded", workload, {**SETTINGS, "engine": "zero2"}),
         )
-    products = show_median("The matrix products alone, in ATen", runs[0])
-    alone = show_median("xlaunch, unconnected ranks", runs[1])
-    ours = show_median("xlaunch --strategy auto", runs[2])
-    trainer = speed(compare("Trainer with DDP", ours, runs[3]))
-    tuned = speed(compare("The same, malloc tuned", ours, runs[4]))
-    deepspeed = speed(compare("DeepSpeed ZeRO-2", ours, runs[5]))
+    products = show_median("The matrix products alone, in ATen", of_products)
+    alone = show_median("xlaunch, unconnected ranks", of_alone)
+    ours = show_median("xlaunch --strategy auto", of_ours)
+    trainer = speed(compare("Trainer with DDP", ours, of_trainer))
+    tuned = speed(compare("The same, malloc tuned", ours, of_tuned))
+    deepspeed = speed(compare("DeepSpeed ZeRO-2", ours, of_deepspeed))
 
     faster = "DeepSpeed" if deepspeed > trainer else "the Trainer"
     targets.at_least(2.0, f"against {faster}", speed(ours) / max(trainer, deepspeed))
