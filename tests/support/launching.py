@@ -1,6 +1,7 @@
 """Starts launchers for a test, watches their output, and ends whatever the test leaves."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -16,6 +17,8 @@ NATIVE_JOB = BUILD / "tests/native-job"
 DEADLINE = 90
 # A node that is silent for three seconds is lost.
 QUICK_LOSS = "keep_alive_interval=0.25,keep_alive_max_attempt=12"
+# The start differs between runs, so that two on one machine seldom meet.
+PORT_TURNS = itertools.count(os.getpid() * 389)
 
 
 def wait_until(condition, describe=lambda: "", interval=0.01):
@@ -42,10 +45,13 @@ def child_of(pid):
 
 
 def free_port():
-    """From a range that the kernel does not hand out, and apart from parallel tests."""
+    """From a range that the kernel does not hand out, and apart from parallel tests.
+
+    Ports are given in turn, because one that a caller has not bound yet still looks free.
+    """
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
     while True:
-        port = 10000 + worker % 16 * 1000 + int.from_bytes(os.urandom(2), "big") % 1000
+        port = 10000 + worker % 16 * 1000 + next(PORT_TURNS) % 1000
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
             return port
