@@ -121,7 +121,9 @@ Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks) {
   Group group = connect(ranks, options_.backend, &heartbeat_);
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
   if (group.size() > 1 && on_one_node && !options_.backend && wants_shared_memory()) {
-    if (auto shared = connect_shared_memory(group, options_.timeout)) {
+    // Several threads copy sooner together than one could beside them.
+    const Copier copier = at::get_num_threads() > 1 ? Copier::caller : Copier::background;
+    if (auto shared = connect_shared_memory(group, options_.timeout, copier)) {
       group = Group(group.rank(), group.size(), std::move(shared), &heartbeat_);
     }
   }

@@ -108,6 +108,7 @@ void Segment::meet() {
 }
 
 void Segment::check_peers(std::chrono::steady_clock::time_point since, uint32_t generation) const {
+  if (is_abandoned_) throw PeerError("a collective was abandoned after an error");
   for (int64_t rank = 0; rank < options_.size; ++rank) {
     flock probe = byte_of(rank);
     const bool is_gone = rank != options_.rank && ::fcntl(file_.get(), F_OFD_GETLK, &probe) == 0 &&

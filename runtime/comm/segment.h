@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -33,6 +34,8 @@ class Segment {
   std::byte* data() const;
   // Returns once every rank has called it. Throws PeerError if one has died, or on the timeout.
   void meet();
+  // From any thread: makes a meet() that has to wait throw, now or later.
+  void abandon() { is_abandoned_ = true; }
 
  private:
   struct Header;
@@ -42,6 +45,7 @@ class Segment {
   Descriptor file_;
   Options options_;
   Header* header_ = nullptr;
+  std::atomic<bool> is_abandoned_ = false;
 };
 
 }  // namespace xlaunch

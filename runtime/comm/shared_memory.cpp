@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/error.h"
+#include "runtime/comm/background.h"
 #include "runtime/comm/segment.h"
 #include "runtime/spec/slice.h"
 
@@ -17,8 +18,7 @@ constexpr int64_t slot_bytes = 1 << 20;
 
 // Data passes through in rounds: each rank writes its slot, all meet, each reads the others'.
 // Rounds alternate between two sets of slots, so one meeting a round is enough.
-// A collective completes within the call: on a CPU, a helper thread would only take time from
-// the computation that it overlaps.
+// A collective completes within the call.
 class SharedMemory final : public Transport {
  public:
   SharedMemory(std::unique_ptr<Segment> segment, int64_t rank, int64_t size)
@@ -99,7 +99,7 @@ class SharedMemory final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
-                                                 std::chrono::milliseconds timeout) {
+                                                 std::chrono::milliseconds timeout, Copier copier) {
   const Segment::Options options{bootstrap.rank(), bootstrap.size(),
                                  2 * bootstrap.size() * slot_bytes, timeout};
   std::unique_ptr<Segment> segment;
@@ -120,7 +120,11 @@ std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
     }
     return nullptr;
   }
-  return std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());
+  const auto interrupt = [kept = segment.get()] { kept->abandon(); };
+  auto shared =
+      std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());
+  if (copier == Copier::caller) return shared;
+  return run_in_background(std::move(shared), interrupt);
 }
 
 }  // namespace xlaunch

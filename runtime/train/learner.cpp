@@ -18,8 +18,6 @@ namespace {
 
 // One bad batch is skipped; this many in a row mean that the weights or the settings are at fault.
 constexpr int64_t most_bad_updates = 5;
-constexpr double seconds_per_vote = 0.5;
-constexpr double most_stages_per_vote = 64;
 
 }  // namespace
 
@@ -31,8 +29,9 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
       tensors_(model.tensors()),
       max_grad_norm_(job.optimizer.max_grad_norm),
       rounding_(RandomKey(job.seed).fold("rounding")),
+      stop_vote_(agent.control()),
       loop_(model, mesh_, layout.policy, agent.device(), agent.heartbeat(),
-            [this] { return should_stop(); }),
+            [this] { return stop_vote_.says_stop(agent_.own_stop_signal() != 0); }),
       loss_scale_(job.loss_scale, compute_),
       saver_(agent.make_background_group(), agent.heartbeat(), agent.env().local_world_size) {
   prepare_arithmetic(agent.device(), compute_, job.tf32, agent.env().rank);
@@ -109,23 +108,6 @@ std::vector<double> Learner::sum_over_ranks(std::vector<at::Tensor> scalars) {
   std::vector<double> own(scalars.size());
   std::ranges::transform(scalars, own.begin(), &at::Tensor::item<double>);
   return agent_.control().reduce_numbers(std::move(own), Reduction::sum);
-}
-
-bool Learner::should_stop() {
-  if (++stages_since_vote_ < stages_per_vote_) return false;
-  const auto now = std::chrono::steady_clock::now();
-  const double own_seconds =
-      std::chrono::duration<double>(now - std::exchange(last_vote_, now)).count();
-  const auto agreed = agent_.control().reduce_numbers(
-      {static_cast<double>(agent_.own_stop_signal()), own_seconds}, Reduction::max);
-  // The pace is the slowest rank's, so all ranks hold the next vote at the same stage.
-  const double stages_in_time =
-      static_cast<double>(stages_since_vote_) * seconds_per_vote / std::max(agreed[1], 1e-6);
-  stages_per_vote_ = static_cast<int64_t>(
-      std::clamp(stages_in_time, 1.0,
-                 std::min(2.0 * static_cast<double>(stages_per_vote_), most_stages_per_vote)));
-  stages_since_vote_ = 0;
-  return agreed[0] != 0;
 }
 
 at::Tensor Learner::own_squared_gradient() {

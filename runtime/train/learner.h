@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -11,6 +10,7 @@
 #include "runtime/agent/core.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/comm/stop_vote.h"
 #include "runtime/optim/optimizer.h"
 #include "runtime/parallel/stage_loop.h"
 #include "runtime/spec/loss_scale.h"
@@ -84,7 +84,6 @@ class Learner {
       const Work& work,
       const std::function<std::optional<at::Tensor>(Pass*, bool is_last)>& micro_batch);
   std::vector<double> sum_over_ranks(std::vector<at::Tensor> scalars);
-  bool should_stop();
   at::Tensor own_squared_gradient();
   void apply(double grad_norm, double learning_rate);
   void judge(const Update& update);
@@ -98,16 +97,13 @@ class Learner {
   std::vector<TensorShape> tensors_;
   double max_grad_norm_;
   RandomKey rounding_;
+  StopVote stop_vote_;
   StageLoop loop_;
   std::vector<Optimizer> optimizers_;
   LossScale loss_scale_;
   int64_t step_ = 0;
   int64_t applied_updates_ = 0;
   int64_t bad_updates_ = 0;
-  // A vote on stopping makes ranks wait for each other, so it is not held at every stage.
-  int64_t stages_per_vote_ = 1;
-  int64_t stages_since_vote_ = 0;
-  std::chrono::steady_clock::time_point last_vote_ = std::chrono::steady_clock::now();
   Saver saver_;
 };
 

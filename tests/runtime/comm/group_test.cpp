@@ -15,6 +15,7 @@
 #include "runtime/comm/network.h"
 #include "runtime/comm/segment.h"
 #include "runtime/comm/shared_memory.h"
+#include "runtime/comm/stop_vote.h"
 #include "runtime/comm/store_socket.h"
 #include "tests/runtime/comm/store_backend.h"
 
@@ -65,7 +66,8 @@ auto on_all_ranks(Body body) {
 
 std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Group& gloo) {
   const auto rank = static_cast<int>(gloo.rank());
-  if (kind == "shared memory") return connect_shared_memory(gloo, 60s);
+  if (kind == "shared memory") return connect_shared_memory(gloo, 60s, Copier::caller);
+  if (kind == "in the background") return connect_shared_memory(gloo, 60s, Copier::background);
   if (kind == "gloo") return network.connect("second", rank, ranks);
   return network.connect("second", rank, ranks, [](const auto& store, int own, int size, auto) {
     return c10::make_intrusive<StoreBackend>(store, own, size);
@@ -75,7 +77,8 @@ std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Grou
 }  // namespace
 
 TEST_CASE("every transport gives the same collectives") {
-  const std::string_view kind = GENERATE("gloo", "shared memory", "plugged in");
+  const std::string_view kind =
+      GENERATE("gloo", "shared memory", "in the background", "plugged in");
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
   CAPTURE(kind, type);
   const auto agreed = on_all_ranks([&](Network& network, Group& gloo) {
@@ -101,6 +104,59 @@ TEST_CASE("every transport gives the same collectives") {
   CHECK(agreed == std::vector<int>(ranks, 1));
 }
 
+TEST_CASE("a rank begins collectives in the background before its peers do") {
+  const auto sums = on_all_ranks([](Network& network, Group& gloo) {
+    Group group(gloo.rank(), ranks, connect("in the background", network, gloo), nullptr);
+    const at::Tensor first = at::arange(ranks, at::kFloat);
+    const at::Tensor second = first.mul(10);
+    if (group.rank() != 0) gloo.barrier();
+    Pending earlier = group.all_reduce(first);
+    Pending later = group.all_reduce(second);
+    if (group.rank() == 0) gloo.barrier();
+    later.wait();
+    earlier.wait();
+    return std::pair(first.sum().item<float>(), second.sum().item<float>());
+  });
+  CHECK(sums == std::vector(ranks, std::pair(9.0F, 90.0F)));
+}
+
+TEST_CASE("a rank that fails leaves its collectives in the background, and its peers notice") {
+  const auto messages = on_all_ranks([](Network& network, Group& gloo) -> std::string {
+    try {
+      Group group(gloo.rank(), ranks, connect("in the background", network, gloo), nullptr);
+      const at::Tensor buffer = at::arange(ranks, at::kFloat);
+      // Rank 2 never joins in, and outlasts the others.
+      if (group.rank() == 2) {
+        gloo.barrier();
+        return "absent";
+      }
+      Pending first = group.all_reduce(buffer);
+      Pending second = group.all_gather(buffer);
+      if (group.rank() == 0) fail("its own error");
+      second.wait();
+      return "nothing";
+    } catch (const std::exception& error) {
+      gloo.barrier();
+      return error.what();
+    }
+  });
+  CHECK(messages == std::vector<std::string>{
+                        "its own error", "a peer ended in the middle of a collective", "absent"});
+}
+
+TEST_CASE("ranks stop at one stage, whichever of them wants to and however late") {
+  const int64_t wanted_from = GENERATE(0, 1, 2, 9, 200);
+  const auto stages = on_all_ranks([&](Network&, Group& group) {
+    StopVote vote(group);
+    int64_t stage = 0;
+    while (!vote.says_stop(group.rank() == wanted_from % ranks && stage >= wanted_from)) ++stage;
+    return stage;
+  });
+  CHECK(stages == std::vector(ranks, stages[0]));
+  CHECK(stages[0] >= wanted_from);
+  CHECK(stages[0] <= wanted_from + 65);
+}
+
 TEST_CASE("one rank's refusal is thrown on all") {
   const auto messages = on_all_ranks([](Network&, Group& group) -> std::string {
     try {
@@ -122,8 +178,9 @@ TEST_CASE("every rank does without shared memory if there is no room for it") {
   const rlimit small{.rlim_cur = 1 << 20, .rlim_max = usual.rlim_max};
   const auto handler = std::signal(SIGXFSZ, SIG_IGN);
   REQUIRE(::setrlimit(RLIMIT_FSIZE, &small) == 0);
-  const auto transports = on_all_ranks(
-      [](Network&, Group& gloo) { return connect_shared_memory(gloo, 60s) ? "shared" : "none"; });
+  const auto transports = on_all_ranks([](Network&, Group& gloo) {
+    return connect_shared_memory(gloo, 60s, Copier::caller) ? "shared" : "none";
+  });
   ::setrlimit(RLIMIT_FSIZE, &usual);
   std::signal(SIGXFSZ, handler);
   for (const std::string_view transport : transports) CHECK(transport == "none");
