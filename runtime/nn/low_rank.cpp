@@ -81,10 +81,11 @@ at::Tensor LowRank::up_backward(const at::Tensor& dy, const at::Tensor& inner) c
   if (is_single()) {
     kernels::add_linear_weight_grad(up_.grad, dy, inner);
   } else {
-    const at::Tensor joint = up_.grad.new_zeros({outputs_, inner.size(1)});
-    kernels::add_linear_weight_grad(joint, dy, inner);
+    // A product with few rows is quicker than one with few columns.
+    const at::Tensor transposed = up_.grad.new_zeros({inner.size(1), outputs_});
+    kernels::add_linear_weight_grad(transposed, inner, dy);
     for (int64_t part = 0; part < std::ssize(parts_); ++part) {
-      rows_of_up(up_.grad, part).add_(block(joint, part));
+      rows_of_up(up_.grad, part).add_(block(transposed.t(), part));
     }
   }
   return kernels::linear_input_grad(dy, joint_up());

@@ -19,6 +19,16 @@ constexpr int64_t forward_keys = 256;
 constexpr int64_t backward_queries = 48;
 constexpr int64_t backward_keys = 128;
 
+// A head's rows are short and far apart, so the processor does not fetch them ahead by itself.
+using Prefetches = std::array<Prefetch, 4>;
+
+// Of the block of up to `count` rows from `first`, in a head of the group.
+template <class T>
+Prefetch prefetch_rows(const Group& group, View<T> head, int64_t first, int64_t count) {
+  if (first >= group.length) return {};
+  return head.from(first, 0).prefetch(std::min(count, group.length - first), group.call.head_dim);
+}
+
 // A matrix with room for whole vectors in each row.
 template <class T = float>
 View<T> reserve_rows(Scratch& space, int64_t rows, int64_t columns) {
@@ -36,7 +46,7 @@ void store_row(const float* from, float factor, int64_t count, T* to) {
 
 struct Workspace {
   Scratch keys, transposed_keys, values, queries, query_panels, grads, grad_panels;
-  Scratch scores, weights, d_scores, d_score_rows, d_score_panels;
+  Scratch scores, weights, d_scores, d_score_rows, d_score_columns;
   Scratch sums, d_keys, d_values, expected;
 };
 
@@ -91,14 +101,17 @@ void forward(const Group& group) {
       const int64_t skipped = group.begin_key(first) / panel_width * panel_width;
       const int64_t seen = Group::end_key(first + rows - 1) - skipped;
       const View<const T> queries = group.queries(qkv, head).from(first, 0);
+      Prefetches ahead{prefetch_rows(group, output, first, rows),
+                       prefetch_rows(group, group.queries(qkv, head), first + rows, rows)};
       multiply_block(as_left<Op>(queries, rows, width, space.queries), keys.from(0, skipped),
-                     {rows, seen, width}, scores, false);
+                     {rows, seen, width}, scores, false, std::span(ahead));
       for (int64_t r = 0; r < rows; ++r) {
         totals[r] = weigh(group, head, first + r, skipped, scores.row(r), seen, weights.row(r));
       }
       for (int64_t key = 0; key < seen; key += forward_keys) {
         multiply_block(left_weights.from(0, key), values.from(skipped + key, 0),
-                       {rows, width, std::min(forward_keys, seen - key)}, sums, key > 0);
+                       {rows, width, std::min(forward_keys, seen - key)}, sums, key > 0,
+                       std::span(ahead));
       }
       for (int64_t r = 0; r < rows; ++r) {
         store_row(sums.row(r), 1 / totals[r], width, output.row(first + r));
@@ -146,6 +159,10 @@ class Backward {
     const auto output = group_.output(static_cast<const T*>(group_.call.output), head);
     std::array<float, backward_queries> expected{};
     for (int64_t r = 0; r < rows; ++r) expected[r] = dot(grads.row(r), output.row(first + r));
+    ahead_ = {prefetch_rows(group_, group_.queries(d_qkv_, head), first, rows),
+              prefetch_rows(group_, group_.queries(qkv_, head), first + rows, rows),
+              prefetch_rows(group_, group_.output(dy_, head), first + rows, rows),
+              prefetch_rows(group_, output, first + rows, rows)};
 
     const int64_t seen = std::min(covered_, Group::end_key(first + rows - 1) - first_key_);
     const int64_t skipped =
@@ -153,15 +170,15 @@ class Backward {
     for (int64_t i = skipped; i < seen; i += backward_keys) {
       const int64_t count = std::min(backward_keys, seen - i);
       const Shape block{rows, count, width_};
-      multiply_block(left_queries, transposed_keys_.from(0, i), block, scores_, false);
-      multiply_block(left_grads, transposed_values_.from(0, i), block, d_scores_, false);
+      multiply(left_queries, transposed_keys_.from(0, i), block, scores_, false);
+      multiply(left_grads, transposed_values_.from(0, i), block, d_scores_, false);
       for (int64_t r = 0; r < rows; ++r) {
         differentiate(head, first + r, first_key_ + i, count, expected[r], scores_.row(r),
                       d_scores_.row(r));
       }
       if (group_.writes_queries) {
-        multiply_block(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(i, 0),
-                       {rows, width_, count}, d_queries_, i > skipped);
+        multiply(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(i, 0),
+                 {rows, width_, count}, d_queries_, i > skipped);
       }
       if (group_.writes_keys) {
         add_transposed(d_scores_, right_queries, {count, width_, rows}, d_keys_.from(i, 0));
@@ -207,12 +224,13 @@ class Backward {
 
   // sums += transpose(block) times right.
   void add_transposed(View<float> block, const Panels<Op>& right, Shape shape, View<float> sums) {
-    const auto left = pack<Op>(block, shape.depth, shape.rows, space_.d_score_panels);
-    for (int64_t row = 0; row < shape.rows; row += panel_width) {
-      multiply_block(left.transposed(row), right,
-                     {std::min(panel_width, shape.rows - row), shape.columns, shape.depth},
-                     sums.from(row, 0), true);
-    }
+    multiply(as_transposed_left<Op>(block, shape.depth, shape.rows, space_.d_score_columns), right,
+             shape, sums, true);
+  }
+
+  void multiply(const Left<Op>& left, const Panels<Op>& right, Shape shape, View<float> result,
+                bool add) {
+    multiply_block(left, right, shape, result, add, std::span(ahead_));
   }
 
   const Group& group_;
@@ -223,6 +241,7 @@ class Backward {
   int64_t first_key_ = group_.first_key;
   int64_t covered_ = group_.keys_covered;
   int64_t width_ = group_.call.head_dim;
+  Prefetches ahead_;
 
   // These hold the covered keys, from row or column 0.
   Panels<Op> keys_ = pack<Op>(group_.keys(qkv_).from(first_key_, 0), covered_, width_, space_.keys);

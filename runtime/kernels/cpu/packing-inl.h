@@ -159,6 +159,25 @@ Left<Op> as_left(View<T> source, int64_t rows, int64_t depth, Scratch& space) {
   return {copy.data, stride, step_depth<Op>};
 }
 
+// `source` is [depth, rows], small enough to stay in the L1 cache, and has room for whole vectors.
+// It is copied only to change its type.
+template <class Op>
+Left<Op> as_transposed_left(View<float> source, int64_t depth, int64_t rows, Scratch& space) {
+  if constexpr (std::is_same_v<Op, float>) {
+    return {source.data, 1, source.stride};
+  } else {
+    const int64_t stride = source.stride * step_depth<Op>;
+    Op* copy = space.reserve<Op>(divide_up(depth, step_depth<Op>) * stride);
+    for (int64_t k = 0; k < depth; k += step_depth<Op>) {
+      auto* step = reinterpret_cast<float*>(copy + k * source.stride);
+      for (int64_t i = 0; i < rows; i += lanes) {
+        store(load_columns<Op>(source.row(k) + i, source.stride, k + 1 < depth, Whole{}), step + i);
+      }
+    }
+    return {copy, step_depth<Op>, stride};
+  }
+}
+
 }  // namespace xlaunch::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

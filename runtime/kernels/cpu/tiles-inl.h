@@ -88,11 +88,6 @@ struct Panels {
     return rest;
   }
 
-  // The columns from `column` to its panel's end, as the rows of a left operand.
-  Left<Op> transposed(int64_t column) const {
-    return {at(0, column), step_depth<Op>, panel_width * step_depth<Op>};
-  }
-
   Op* data;
   int64_t panel_stride;
 };
@@ -132,6 +127,7 @@ void multiply_tile(const Left<Op>& left, const Op* panel, int64_t steps, View<fl
     right += panel_width;
   };
   for (Prefetch& each : prefetches) {
+    if (each.is_done()) continue;
     Prefetch prefetch = each;  // in registers
     for (; steps >= 4 && !prefetch.is_done(); steps -= 4) {
       prefetch.advance();
@@ -167,10 +163,10 @@ struct Shape {
 
 // Sets `result` to left times right, or adds that. It writes whole vectors, so the result's rows
 // need room for them. Meanwhile it advances `prefetches`, each when those before it are done.
-template <class Op, size_t count = 0>
+template <class Op, size_t count>
 HWY_INLINE void multiply_block(const Left<Op>& left, const Panels<Op>& right, Shape shape,
                                View<float> result, bool add,
-                               std::span<Prefetch, count> prefetches = {}) {
+                               std::span<Prefetch, count> prefetches) {
   static constexpr auto tiles =
       tile_table<Op, count>(std::make_integer_sequence<int, tile_rows * tile_vectors>());
   const int64_t steps = divide_up(shape.depth, step_depth<Op>);
