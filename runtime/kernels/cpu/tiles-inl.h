@@ -21,10 +21,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 
+// SSE2 is too slow to train with either way. It takes pairs so that every x86 machine tests their
+// layouts.
+inline constexpr bool multiplies_pairs = HWY_NATIVE_DOT_BF16 || HWY_TARGET == HWY_SSE2;
+
 // The type in which values of type T are multiplied.
 template <class T>
 using Operand =
-    std::conditional_t<HWY_NATIVE_DOT_BF16 && std::is_same_v<T, BFloat16>, BFloat16, float>;
+    std::conditional_t<multiplies_pairs && std::is_same_v<T, BFloat16>, BFloat16, float>;
 
 template <class Op>
 inline constexpr int64_t step_depth = std::is_same_v<Op, float> ? 1 : 2;
@@ -99,8 +103,9 @@ HWY_INLINE Vector add_step(Vector left, Vector right, Vector sum) {
   } else {
     const hn::Repartition<Op, Floats> pairs;
     Vector odd = hn::Zero(floats);  // The native instruction leaves it alone.
-    return hn::ReorderWidenMulAccumulate(floats, hn::BitCast(pairs, left),
-                                         hn::BitCast(pairs, right), sum, odd);
+    sum = hn::ReorderWidenMulAccumulate(floats, hn::BitCast(pairs, left), hn::BitCast(pairs, right),
+                                        sum, odd);
+    return HWY_NATIVE_DOT_BF16 ? sum : sum + odd;
   }
 }
 
