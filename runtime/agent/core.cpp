@@ -113,16 +113,17 @@ void Agent::Core::require_peer_to_peer() {
 }
 
 Group& Agent::Core::world() {
-  if (world_ == nullptr) world_ = &make_device_group(all_ranks());
+  if (world_ == nullptr) world_ = &make_device_group(all_ranks(), /*overlaps=*/false);
   return *world_;
 }
 
-Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks) {
+Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool overlaps) {
   Group group = connect(ranks, options_.backend, &heartbeat_);
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
   if (group.size() > 1 && on_one_node && !options_.backend && wants_shared_memory()) {
     // Several threads copy sooner together than one could beside them.
-    const Copier copier = at::get_num_threads() > 1 ? Copier::caller : Copier::background;
+    const Copier copier =
+        overlaps && at::get_num_threads() == 1 ? Copier::background : Copier::caller;
     if (auto shared = connect_shared_memory(group, options_.timeout, copier)) {
       group = Group(group.rank(), group.size(), std::move(shared), &heartbeat_);
     }

@@ -33,7 +33,8 @@ class Agent::Core {
 
   // Groups live as long as the agent, so that an exception never tears one down in mid-collective.
   // Every rank makes its groups in the same order. `ranks` rise, and include this one.
-  Group& make_device_group(const std::vector<int64_t>& ranks);
+  // `overlaps` if its callers compute between beginning a collective and waiting for it.
+  Group& make_device_group(const std::vector<int64_t>& ranks, bool overlaps);
   // Like control(), for the use of one other thread.
   Group& make_background_group();
 

@@ -1,6 +1,6 @@
 #include "runtime/comm/background.h"
 
-#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
 
 #include <condition_variable>
 #include <deque>
@@ -10,19 +10,21 @@
 #include <optional>
 #include <thread>
 
+#include "env/span.h"
+
 namespace xlaunch {
 
 namespace {
 
 class Background final : public Transport {
  public:
-  Background(std::unique_ptr<Transport> transport, std::function<void()> interrupt)
-      : transport_(std::move(transport)), interrupt_(std::move(interrupt)) {}
+  Background(std::unique_ptr<Transport> transport, Segment& segment)
+      : transport_(std::move(transport)), segment_(segment) {}
   Background(const Background&) = delete;
   Background& operator=(const Background&) = delete;
 
   ~Background() override {
-    if (std::uncaught_exceptions() > 0) interrupt_();
+    if (std::uncaught_exceptions() > 0) segment_.abandon();
     {
       const std::scoped_lock lock(mutex_);
       is_closing_ = true;
@@ -46,18 +48,27 @@ class Background final : public Transport {
  private:
   struct Job {
     std::function<Completion()> collective;
+    // A failed job ends the wait for this by its own end.
+    std::promise<void> begun_by_all;
     std::promise<void> done;
   };
 
   Completion enqueue(std::function<Completion()> collective) {
     Job job{.collective = std::move(collective)};
+    const std::shared_future<void> begun_by_all = job.begun_by_all.get_future();
     const std::shared_future<void> done = job.done.get_future();
     {
       const std::scoped_lock lock(mutex_);
       jobs_.push_back(std::move(job));
     }
     changed_.notify_one();
-    return [done] { done.get(); };
+    return [begun_by_all, done] {
+      {
+        const Span span(Activity::waiting);
+        begun_by_all.wait();
+      }
+      done.get();
+    };
   }
 
   std::optional<Job> next_job() {
@@ -70,12 +81,15 @@ class Background final : public Transport {
   }
 
   void serve() {
-    const c10::NoGradGuard without_gradients;
+    // In this mode alone may any tensor be changed in place, whatever mode made it.
+    const c10::InferenceMode mode;
     // After one failure the ranks are out of step, so every later collective fails with it.
     std::exception_ptr failure;
     while (std::optional<Job> job = next_job()) {
       try {
         if (!failure) {
+          segment_.meet();
+          job->begun_by_all.set_value();
           if (const Completion rest = job->collective()) rest();
         }
       } catch (...) {
@@ -88,7 +102,7 @@ class Background final : public Transport {
   }
 
   std::unique_ptr<Transport> transport_;
-  std::function<void()> interrupt_;
+  Segment& segment_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Job> jobs_;
@@ -99,8 +113,8 @@ class Background final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> run_in_background(std::unique_ptr<Transport> transport,
-                                             std::function<void()> interrupt) {
-  return std::make_unique<Background>(std::move(transport), std::move(interrupt));
+                                             Segment& segment) {
+  return std::make_unique<Background>(std::move(transport), segment);
 }
 
 }  // namespace xlaunch

@@ -120,11 +120,11 @@ std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
     }
     return nullptr;
   }
-  const auto interrupt = [kept = segment.get()] { kept->abandon(); };
+  Segment& kept = *segment;
   auto shared =
       std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());
   if (copier == Copier::caller) return shared;
-  return run_in_background(std::move(shared), interrupt);
+  return run_in_background(std::move(shared), kept);
 }
 
 }  // namespace xlaunch

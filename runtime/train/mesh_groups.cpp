@@ -9,7 +9,7 @@ Mesh make_mesh(Agent::Core& agent, const MeshShape& shape) {
     for (point.*axis = 0; point.*axis < size; ++(point.*axis)) {
       ranks.push_back(shape.rank_at(point));
     }
-    return agent.make_device_group(ranks);
+    return agent.make_device_group(ranks, /*overlaps=*/axis != &MeshPoint::tensor);
   };
   return {shape, along(&MeshPoint::replicate, shape.replicate),
           along(&MeshPoint::shard, shape.shard), along(&MeshPoint::tensor, shape.tensor)};

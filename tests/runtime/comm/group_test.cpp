@@ -3,6 +3,7 @@
 #include "runtime/comm/group.h"
 
 #include <ATen/ops/arange.h>
+#include <c10/core/InferenceMode.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -16,7 +17,6 @@
 #include "runtime/comm/segment.h"
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/stop_vote.h"
-#include "runtime/comm/store_socket.h"
 #include "tests/runtime/comm/store_backend.h"
 
 // LibTorch has a CHECK of its own.
@@ -34,18 +34,22 @@ using Catch::Matchers::ContainsSubstring;
 
 constexpr int ranks = 3;
 
-int free_port() {
-  const Descriptor socket = listen_for_store("127.0.0.1", 0);
-  sockaddr_in address{};
+// While `holder` is open the kernel gives its port to nobody else, yet the store can listen there.
+int hold_port(const Descriptor& holder) {
+  const int on = 1;
+  ::setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t length = sizeof address;
-  ::getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  REQUIRE(::bind(holder.get(), reinterpret_cast<sockaddr*>(&address), length) == 0);
+  ::getsockname(holder.get(), reinterpret_cast<sockaddr*>(&address), &length);
   return ntohs(address.sin_port);
 }
 
 // Runs `body` on every rank of a Gloo group, and returns each rank's result.
 template <class Body>
 auto on_all_ranks(Body body) {
-  const int port = free_port();
+  const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int port = hold_port(holder);
   std::vector<std::future<decltype(body(std::declval<Network&>(), std::declval<Group&>()))>>
       threads(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -107,6 +111,8 @@ TEST_CASE("every transport gives the same collectives") {
 TEST_CASE("a rank begins collectives in the background before its peers do") {
   const auto sums = on_all_ranks([](Network& network, Group& gloo) {
     Group group(gloo.rank(), ranks, connect("in the background", network, gloo), nullptr);
+    // Its tensors refuse to be changed by a thread in another mode.
+    const c10::InferenceMode mode;
     const at::Tensor first = at::arange(ranks, at::kFloat);
     const at::Tensor second = first.mul(10);
     if (group.rank() != 0) gloo.barrier();
