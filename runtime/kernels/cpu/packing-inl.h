@@ -58,36 +58,6 @@ Panels<Op> pack(View<T> source, int64_t depth, int64_t columns, Scratch& space) 
   return panels;
 }
 
-// `source` is [depth, rows].
-template <class Op, class T>
-Strips<Op> pack_strips(View<T> source, int64_t depth, int64_t rows, Scratch& space) {
-  // The strips of a band are written at once, and the processor follows only so many streams.
-  constexpr int64_t band = 16 * tile_rows;
-  constexpr int64_t rows_ahead = 8;
-  // One move of 8 words is quicker than two that make 6, and the next step overwrites the excess.
-  constexpr int64_t moved_words = 8;
-  const int64_t words = divide_up(depth, step_depth<Op>) * tile_rows + moved_words;
-  const int64_t stride = (divide_up(words, lanes) | 1) * lanes * step_depth<Op>;
-  const Strips<Op> strips{space.reserve<Op>(divide_up(rows, tile_rows) * stride), stride};
-  HWY_ALIGN std::array<float, band + moved_words> step{};
-  for (int64_t first = 0; first < rows; first += band) {
-    const int64_t count = std::min(band, rows - first);
-    for (int64_t k = 0; k < depth; k += step_depth<Op>) {
-      const T* row = source.row(k) + first;
-      const T* ahead = source.row(k + rows_ahead + 1 < depth ? k + rows_ahead : k) + first;
-      for_each_vector(count, [&](int64_t i, auto extent) XLAUNCH_INLINE {
-        prefetch_step<Op>(ahead + i, source.stride);
-        store(load_columns<Op>(row + i, source.stride, k + 1 < depth, extent), &step[i]);
-      });
-      Op* to = strips.data + first / tile_rows * stride + k * tile_rows;
-      for (int64_t i = 0; i < count; i += tile_rows, to += stride) {
-        std::memcpy(static_cast<void*>(to), &step[i], moved_words * sizeof(float));
-      }
-    }
-  }
-  return strips;
-}
-
 // One step of depth in each lane; the extent counts elements.
 template <class Op, class T, class Extent>
 HWY_INLINE Vector load_steps(const T* from, Extent extent) {

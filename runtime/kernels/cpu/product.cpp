@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "runtime/kernels/cpu/product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/kernels/cpu/packing-inl.h"
+#include "runtime/kernels/cpu/strips-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
@@ -16,6 +16,8 @@ namespace {
 // A block of the right operand is deep, so that sums are seldom stored. Its depth decides how they
 // are rounded, and so must not follow the machine as its width does.
 constexpr int64_t max_block_steps = 640;
+// A transposed left operand is packed again for each block, so there blocks are wider instead.
+constexpr int64_t max_transposed_block_steps = 256;
 // These bound a thread's packed left operand and its waiting sums.
 constexpr int64_t max_part_rows = 1152;
 constexpr int64_t max_part_columns = 1024;
@@ -56,7 +58,7 @@ class Part {
                                        : view_of<T>(product.right).from(0, column)),
         result_(view_of<Result>(product.result).from(row, column)),
         bias_(product.bias ? static_cast<const T*>(product.bias) + column : nullptr),
-        block_depth_(piece_size(shape.depth, max_block_steps * step_depth<Op>, 2 * lanes)),
+        block_depth_(piece_size(shape.depth, max_block_depth(product), 2 * lanes)),
         block_columns_(piece_size(shape.columns, max_block_bytes() / (block_depth_ * sizeof(Op)),
                                   panel_width)),
         writes_result_(writes_result(product)),
@@ -71,7 +73,7 @@ class Part {
   static bool keeps_sums(const Product& product, int64_t depth) {
     const bool sums_in_result =
         writes_result(product) || (product.accumulate && std::is_same_v<Result, float>);
-    return !sums_in_result && depth > max_block_steps * step_depth<Op>;
+    return !sums_in_result && depth > max_block_depth(product);
   }
 
   void compute() {
@@ -80,16 +82,24 @@ class Part {
     sums_.data = space.sums.reserve<float>((keeps_sums_ ? shape_.rows : tile_rows) * sums_.stride);
     for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
       if (product_.transpose_left) {
-        sweep(pack_strips<Op>(left_.from(k, 0), depth_at(k), shape_.rows, space.left), k,
-              space.right);
+        sweep(k, space.right, [&]() HWY_ATTR {
+          return TransposedStrips<Op, T>(left_.from(k, 0), depth_at(k), shape_.rows, space.left);
+        });
       } else {
-        sweep(as_left<Op>(left_.from(0, k), shape_.rows, depth_at(k), space.left), k, space.right);
+        const PlainStrips<Op> strips{
+            as_left<Op>(left_.from(0, k), shape_.rows, depth_at(k), space.left), shape_.rows,
+            depth_at(k)};
+        sweep(k, space.right, [&] { return strips; });
       }
     }
   }
 
  private:
   using Op = Operand<T>;
+
+  static int64_t max_block_depth(const Product& product) {
+    return (product.transpose_left ? max_transposed_block_steps : max_block_steps) * step_depth<Op>;
+  }
 
   int64_t depth_at(int64_t k) const { return std::min(block_depth_, shape_.depth - k); }
   int64_t columns_at(int64_t column) const {
@@ -109,9 +119,9 @@ class Part {
                : right_.from(k, column).prefetch(depth_at(k), columns_at(column));
   }
 
-  // Takes in one block of depth, for all columns.
-  template <class PackedLeft>
-  void sweep(const PackedLeft& left, int64_t k, Scratch& space) const {
+  // Takes in one block of depth, for all columns. `begin_pass` gives the left operand.
+  template <class BeginPass>
+  void sweep(int64_t k, Scratch& space, const BeginPass& begin_pass) const {
     const int64_t depth = depth_at(k);
     const bool finishes = !keeps_sums_ || k + depth == shape_.depth;
     const bool adds = writes_result_ ? product_.accumulate || k > 0 : keeps_sums_ && k > 0;
@@ -121,6 +131,7 @@ class Part {
           product_.transpose_right
               ? pack_transposed<Op>(right_.from(column, k), depth, columns, space)
               : pack<Op>(right_.from(k, column), depth, columns, space);
+      const auto left = begin_pass();
       std::array<Prefetch, 3> prefetches;
       auto& [next_result, next_left, next_right] = prefetches;
       next_right = next_block(k, column);
@@ -128,11 +139,12 @@ class Part {
         const int64_t rows = std::min(tile_rows, shape_.rows - row);
         const int64_t next_rows = std::min(tile_rows, shape_.rows - row - rows);
         next_result = result_.from(row + rows, column).prefetch(finishes ? next_rows : 0, columns);
-        next_left = left.prefetch(row + rows, next_rows, depth);
+        next_left = left.prefetch_during(row);
         const View<float> sums = sums_at(row, column);
         multiply_block(left.from(row), right, {rows, columns, depth}, sums, adds,
                        std::span(prefetches));
         if (finishes && !writes_result_) finish(sums, row, rows, column);
+        left.leave(row);
       }
     }
   }
@@ -191,10 +203,12 @@ void multiply_in_parts(const Product& product) {
   const Shape whole{product.result.rows, product.result.columns,
                     product.transpose_left ? product.left.rows : product.left.columns};
   const Shape share = share_of_thread(whole);
-  const int64_t rows = piece_size(share.rows, max_part_rows, tile_rows);
-  const int64_t columns = Part<T, Result>::keeps_sums(product, whole.depth)
-                              ? piece_size(share.columns, max_part_columns, panel_width)
-                              : round_up(share.columns, panel_width);
+  const bool keeps_sums = Part<T, Result>::keeps_sums(product, whole.depth);
+  const int64_t rows = keeps_sums || !product.transpose_left
+                           ? piece_size(share.rows, max_part_rows, tile_rows)
+                           : round_up(share.rows, tile_rows);
+  const int64_t columns = keeps_sums ? piece_size(share.columns, max_part_columns, panel_width)
+                                     : round_up(share.columns, panel_width);
   const int64_t across = divide_up(whole.columns, columns);
   parallel_for(divide_up(whole.rows, rows) * across, 1, [&](int64_t index, int64_t) HWY_ATTR {
     const int64_t row = index / across * rows;

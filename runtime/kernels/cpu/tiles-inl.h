@@ -44,29 +44,10 @@ struct Left {
   Left from(int64_t row, int64_t k = 0) const {
     return {data + row * row_stride + k / step_depth<Op> * step_stride, row_stride, step_stride};
   }
-  // Of an operand whose rows are contiguous.
-  Prefetch prefetch(int64_t row, int64_t rows, int64_t depth) const {
-    return {from(row).data, row_stride, rows, depth};
-  }
 
   const Op* data;
   int64_t row_stride;
   int64_t step_stride;
-};
-
-// A left operand, stored as [strip][step][row of the strip]. Strips are one tile high, and each
-// `row` below starts one.
-template <class Op>
-struct Strips {
-  Left<Op> from(int64_t row) const {
-    return {data + row / tile_rows * strip_stride, step_depth<Op>, tile_rows * step_depth<Op>};
-  }
-  Prefetch prefetch(int64_t row, int64_t rows, int64_t depth) const {
-    return {from(row).data, strip_stride, divide_up(rows, tile_rows), depth * tile_rows};
-  }
-
-  Op* data;
-  int64_t strip_stride;
 };
 
 // A right operand [depth, columns], stored as [panel][step][column of the panel] and padded with

@@ -72,11 +72,13 @@ TEST_CASE("matrix products match their twins") {
   using Sizes = std::array<int64_t, 3>;
   const auto type = GENERATE(from_range(all_types));
   // Empty; smaller than a tile; ragged; enough for threads; each size longer than a block,
-  // ragged and then in whole vectors, which go straight to the result.
-  const auto [tokens, in, out] = GENERATE(
-      Sizes{0, 8, 4}, Sizes{3, 0, 4}, Sizes{3, 8, 0}, Sizes{1, 1, 1}, Sizes{5, 3, 17},
-      Sizes{14, 64, 128}, Sizes{131, 190, 163}, Sizes{2311, 18, 35}, Sizes{9, 2101, 33},
-      Sizes{10, 34, 2402}, Sizes{4, 1090, 1061}, Sizes{1301, 32, 208}, Sizes{7, 1312, 1344});
+  // ragged and then in whole vectors, which go straight to the result; several blocks of
+  // tokens in each of several bands of a transposed operand.
+  const auto [tokens, in, out] =
+      GENERATE(Sizes{0, 8, 4}, Sizes{3, 0, 4}, Sizes{3, 8, 0}, Sizes{1, 1, 1}, Sizes{5, 3, 17},
+               Sizes{14, 64, 128}, Sizes{131, 190, 163}, Sizes{2311, 18, 35}, Sizes{9, 2101, 33},
+               Sizes{10, 34, 2402}, Sizes{4, 1090, 1061}, Sizes{1301, 32, 208},
+               Sizes{7, 1312, 1344}, Sizes{547, 20, 299});
   CAPTURE(type, tokens, in, out);
   Layer(tokens, in, out, type).check();
 }
