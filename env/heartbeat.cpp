@@ -91,6 +91,13 @@ void Heartbeat::end_wait() {
   state_->beat();
 }
 
+void Heartbeat::device_reached(DeviceState state) {
+  if (!state_) return;
+  std::atomic_ref(state_->record->device_state)
+      .store(static_cast<uint32_t>(state), std::memory_order_relaxed);
+  state_->beat();
+}
+
 bool report_failure(std::string_view message, bool caused_by_peer) {
   const MappedRecord record = map_record();
   if (!record || message.empty()) return false;

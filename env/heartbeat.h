@@ -8,6 +8,15 @@ namespace xlaunch {
 
 enum class Phase { starting, loading, forward, backward, optimizer, evaluating, saving, finishing };
 
+// What a device is doing with the work that the host has queued for it.
+enum class DeviceState {
+  // Nothing that involves peers is left in its queue.
+  detached,
+  // It has yet to reach the next point at which it needs its peers.
+  computing,
+  waiting
+};
+
 // How a native worker tells its launcher that it makes progress. Every call takes nanoseconds, and
 // comes from the training loop itself: a beat from a helper thread would outlive a hung step.
 // Under another launcher the calls do nothing.
@@ -21,6 +30,8 @@ class Heartbeat {
   // Brackets a wait for peers, which sets a stuck rank apart from those that wait for it.
   void begin_wait();
   void end_wait();
+  // Progress: the device has moved on to `state`. This call alone may come from another thread.
+  void device_reached(DeviceState state);
 
  private:
   struct State;

@@ -24,6 +24,14 @@ struct HeartbeatRecord {
   uint32_t open_waits;
   uint32_t caused_by_peer;
   std::array<char, 2016> failure;  // ends with a zero byte
+  uint32_t device_state;
+
+  // A host may be in a wait while its own device is what holds everyone up, and a host that is
+  // blocked in any call at all may be held up by its device's peers. So the device decides.
+  bool waits_for_peers() const {
+    const auto device = static_cast<DeviceState>(device_state);
+    return device == DeviceState::detached ? open_waits > 0 : device == DeviceState::waiting;
+  }
 };
 
 std::string_view phase_name(Phase phase);

@@ -129,13 +129,16 @@ class Reader {
     }
   }
 
-  void read_links(const std::vector<Device>& cards) {
-    if (unsigned lanes = 0; ask(nvml_.nvmlDeviceGetCurrPcieLinkWidth, &lanes)) {
-      gpu_.pcie_lanes = static_cast<int>(lanes);
-    }
+  void count_nvlinks() {
     for (unsigned link = 0, state = 0; link < most_nvlinks; ++link) {
       if (!ask(nvml_.nvmlDeviceGetNvLinkState, link, &state)) continue;
       gpu_.nvlinks = std::max(gpu_.nvlinks, 0) + (state == enabled ? 1 : 0);
+    }
+  }
+
+  void read_links(const std::vector<Device>& cards) {
+    if (unsigned lanes = 0; ask(nvml_.nvmlDeviceGetCurrPcieLinkWidth, &lanes)) {
+      gpu_.pcie_lanes = static_cast<int>(lanes);
     }
     for (Device peer : cards) {
       gpu_.links.emplace_back(peer == device_ ? "X" : path_to(peer));
@@ -264,6 +267,7 @@ GpuSurvey ask_nvml(Links links) {
     reader.read_identity();
     reader.read_use();
     reader.read_health();
+    reader.count_nvlinks();
     if (links == Links::included) reader.read_links(devices);
     for (Device instance : reader.instances()) {
       survey.instances.push_back(read_instance(instance, card));

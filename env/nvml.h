@@ -32,13 +32,13 @@ struct Gpu {
   int64_t ecc_errors = -1;
   std::vector<GpuProcess> processes;
   std::vector<int> near_cpus;
+  int nvlinks = -1;
   // Why no work can run on it, and what is amiss although work can; each follows its label.
   std::string fault;
   std::string weakness;
 
   // Only with Links::included.
   int pcie_lanes = -1;
-  int nvlinks = -1;
   // To each card: the path in the words of `nvidia-smi topo -m`, and whether it can write there.
   std::vector<std::string> links;
   std::vector<bool> peer_to_peer;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstddef>
 
 #include "env/file.h"
 #include "env/heartbeat_file.h"
@@ -17,7 +18,9 @@ Pulse read_pulse(const fs::path& path) {
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return {};
   HeartbeatRecord record{};
-  if (::pread(file.get(), &record, sizeof record, 0) != sizeof record ||
+  // A program that was built with an earlier library writes only the beginning of the record.
+  constexpr ssize_t least_bytes = offsetof(HeartbeatRecord, device_state);
+  if (::pread(file.get(), &record, sizeof record, 0) < least_bytes ||
       record.version != HeartbeatRecord::current_version) {
     return {.beats = static_cast<uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 +
                      status.st_mtim.tv_nsec};
@@ -26,7 +29,7 @@ Pulse read_pulse(const fs::path& path) {
   return {.beats = record.beats,
           .phase = static_cast<Phase>(record.phase),
           .step = record.step,
-          .waiting = record.open_waits > 0,
+          .waiting = record.waits_for_peers(),
           .failure = record.failure.data(),
           .caused_by_peer = record.caused_by_peer != 0};
 }

@@ -18,7 +18,7 @@ std::optional<std::vector<std::string>> flags_to_fit(const Plan& plan, int64_t w
   const Situation& situation = plan.situation;
   const Misfit misfit{.given = situation.job.layout,
                       .chosen = plan.chosen.layout,
-                      .micro_batch_tokens = plan.chosen.micro_batch_tokens,
+                      .micro_batch_tokens = plan.demand.micro_batch_tokens,
                       .longest_example = situation.size_of_data().longest,
                       .processor = situation.hardware.processor,
                       .host_is_short = plan.chosen.host_shortfall > 0};
@@ -42,7 +42,7 @@ std::vector<Candidate> other_layouts(const Plan& plan) {
     if ((is_plain && spec.strategy != Strategy::ddp) || !seen.insert(describe(*layout)).second) {
       return;
     }
-    candidates.push_back(evaluate(plan, *layout, plan.chosen.micro_batch_tokens));
+    candidates.push_back(evaluate(plan, *layout));
   };
   seen.insert(describe(plan.chosen.layout));
 

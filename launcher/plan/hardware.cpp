@@ -21,11 +21,13 @@ struct KnownGpu {
   // Rounded down from what the driver offers, which can be less than the box says.
   int64_t gibibytes;
   bool has_bf16 = true;
+  // In the form that servers with several of them usually have.
+  bool has_nvlink = false;
 };
 
 constexpr KnownGpu known_gpus[] = {{"t4", 15, false},
-                                   {"v100-16gb", 16, false},
-                                   {"v100-32gb", 32, false},
+                                   {"v100-16gb", 16, false, true},
+                                   {"v100-32gb", 32, false, true},
                                    {"rtx3090", 24},
                                    {"rtx4090", 23},
                                    {"rtx5090", 31},
@@ -34,11 +36,11 @@ constexpr KnownGpu known_gpus[] = {{"t4", 15, false},
                                    {"a40", 44},
                                    {"a6000", 47},
                                    {"l40s", 44},
-                                   {"a100-40gb", 40},
-                                   {"a100-80gb", 80},
-                                   {"h100", 79},
-                                   {"h200", 140},
-                                   {"b200", 179}};
+                                   {"a100-40gb", 40, true, true},
+                                   {"a100-80gb", 80, true, true},
+                                   {"h100", 79, true, true},
+                                   {"h200", 140, true, true},
+                                   {"b200", 179, true, true}};
 
 std::string without_separators(std::string_view name) {
   std::string word = to_lower(name);
@@ -60,6 +62,7 @@ Hardware Hardware::these_gpus(const std::vector<std::string>& entries) {
     const Gpu* gpu = find_gpu(installed_gpus(), entry);
     if (gpu == nullptr) continue;
     least.has_bf16 &= gpu->has_bf16();
+    least.has_nvlink |= gpu->nvlinks > 0;
     if (gpu->free_bytes < 0 || gpu->free_bytes >= least.memory_bytes) continue;
     least.name = gpu->name;
     least.memory_bytes = gpu->free_bytes;
@@ -76,8 +79,8 @@ Hardware Hardware::assumed(const JobSettings::Value& name) {
   std::vector<std::string_view> names;
   for (const KnownGpu& gpu : known_gpus) {
     if (without_separators(gpu.name) == without_separators(name.text)) {
-      return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30,
-              gpu.has_bf16,          std::nullopt,   true};
+      return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16,
+              std::nullopt,          true,           gpu.has_nvlink};
     }
     names.push_back(gpu.name);
   }

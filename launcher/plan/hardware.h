@@ -18,6 +18,7 @@ struct Hardware {
   // Beside a GPU: the rank's share of the host's memory, if that is known.
   std::optional<int64_t> host_bytes;
   bool is_assumed = false;
+  bool has_nvlink = false;
 
   // This machine's CPU, and one worker's share of the memory that is free now.
   static Hardware this_machine(int local_workers);

@@ -18,7 +18,12 @@ int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
   // Frozen weights that stay whole are gathered only once, at the start.
   const int64_t weights = footprint.trained * element_bytes(policy.compute) +
                           (policy.transient_weights ? footprint.frozen : 0);
-  const int64_t gradients = footprint.trained * element_bytes(DType::fp32);
+  const auto gradients = [&](const GradientRoute& route) {
+    return footprint.trained * element_bytes(route.is_narrow ? DType::bf16 : DType::fp32);
+  };
+  const int64_t of_shards = gradients(route_over_shards(candidate.layout, situation.platform()));
+  const int64_t of_replicas =
+      gradients(route_over_replicas(candidate.layout, situation.platform())) / mesh.shard;
   const int64_t passes = candidate.micro_batches;
 
   const int64_t gathers = policy.transient_weights ? 2 * passes : 1;
@@ -27,9 +32,8 @@ int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
   const int64_t sums = passes * (model.layers * (policy.recompute ? 6 : 4) + 2);
   const int64_t hidden =
       candidate.micro_batch_tokens * model.hidden_size * element_bytes(policy.compute);
-  return gathers * others(weights, mesh.shard) + reductions * others(gradients, mesh.shard) +
-         2 * others(gradients / mesh.shard, mesh.replicate) +
-         2 * sums * others(hidden, mesh.tensor);
+  return gathers * others(weights, mesh.shard) + reductions * others(of_shards, mesh.shard) +
+         2 * others(of_replicas, mesh.replicate) + 2 * sums * others(hidden, mesh.tensor);
 }
 
 }  // namespace
@@ -50,7 +54,7 @@ Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_t
       .micro_batches =
           micro_batches_per_update(data, plan.global_batch, data_ranks, micro_batch_tokens),
       .memory = plan_memory(
-          situation.model, layout, situation.job, micro_batch_tokens, situation.hardware.processor,
+          situation.model, layout, situation.job, micro_batch_tokens, situation.platform(),
           can_accumulate(data, plan.global_batch, data_ranks, micro_batch_tokens))};
   candidate.sent_bytes = sent_bytes(situation, candidate);
   const Hardware& hardware = situation.hardware;
@@ -60,6 +64,13 @@ Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_t
   candidate.fits =
       candidate.memory.total() <= hardware.memory_bytes && candidate.host_shortfall == 0;
   return candidate;
+}
+
+Candidate evaluate(const Plan& plan, const Layout& layout) {
+  const Situation& given = plan.situation;
+  const Arrangement arranged = use_spare_memory(given.job, given.model, layout, plan.demand,
+                                                {given.size_of_data(), plan.global_batch});
+  return evaluate(plan, arranged.layout, arranged.micro_batch_tokens);
 }
 
 Plan make_plan(Situation situation) {
@@ -86,15 +97,15 @@ Plan make_plan(Situation situation) {
                                  .updates_until(job.batch.epochs);
   }
   const int64_t tokens = micro_batch_tokens(job, plan.global_batch, data_ranks, data.longest);
-  const Demand demand{
+  plan.demand = {
       .compute = choose_precision(job.precision, given.hardware.processor, given.hardware.has_bf16),
       .world_size = given.world_size(),
       .micro_batch_tokens = tokens,
       .accumulates = micro_batches_per_update(data, plan.global_batch, data_ranks, tokens) > 1,
       .available_bytes = given.hardware.memory_bytes,
-      .processor = given.hardware.processor,
+      .platform = given.platform(),
       .can_accumulate = can_accumulate(data, plan.global_batch, data_ranks, tokens)};
-  plan.chosen = evaluate(plan, choose_layout(job, given.model, demand), tokens);
+  plan.chosen = evaluate(plan, choose_layout(job, given.model, plan.demand));
   return plan;
 }
 

@@ -7,7 +7,7 @@
 
 #include "launcher/plan/hardware.h"
 #include "launcher/plan/saved_progress.h"
-#include "runtime/spec/memory_plan.h"
+#include "runtime/spec/spare_memory.h"
 
 namespace xlaunch {
 
@@ -23,6 +23,7 @@ struct Situation {
   int idle_gpus = 0;
 
   int64_t world_size() const { return int64_t{nodes} * local_workers; }
+  Platform platform() const { return {hardware.processor, local_workers, hardware.has_nvlink}; }
   // Data that has not been read counts as one example of the greatest length allowed.
   DataSize size_of_data() const;
 };
@@ -46,6 +47,8 @@ struct Plan {
   int64_t global_batch = 0;
   // Empty if it depends on data that the plan has not seen.
   std::optional<int64_t> steps;
+  // With the least micro-batch that the job's settings allow.
+  Demand demand;
   Candidate chosen;
 };
 
@@ -57,6 +60,9 @@ Plan make_plan(Situation situation);
 
 // What the plan's job would cost in another layout, or with smaller micro-batches.
 Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens);
+
+// The same with the use that the workers would make of the memory which the layout leaves over.
+Candidate evaluate(const Plan& plan, const Layout& layout);
 
 // Each strategy with and without checkpointing, then offload and tensor parallelism.
 std::vector<Candidate> other_layouts(const Plan& plan);

@@ -142,6 +142,7 @@ Json candidate_json(const Plan& plan, const Candidate& candidate) {
           {"dp_shard_size", mesh.shard},
           {"tp_size", mesh.tensor},
           {"gradient_checkpointing", policy.recompute},
+          {"remake_activations", policy.remake},
           {"offload_optimizer", policy.offload_optimizer ? "cpu" : "none"},
           {"offload_param", policy.offload_param ? "cpu" : "none"}};
 }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "env/error.h"
+#include "env/gpu_errors.h"
 #include "runtime/agent/core.h"
 
 namespace xlaunch {
@@ -13,6 +14,18 @@ void exit_worker(std::string_view message, int status, bool caused_by_peer) {
   std::fflush(nullptr);
   std::_Exit(status);
 }
+
+namespace {
+
+// A restart would only find the GPU as full again, so that is a refusal.
+[[noreturn]] void exit_after(std::string_view error) {
+  if (!says_gpu_is_full(error)) exit_worker(error, 1);
+  exit_worker(fmt::format("a GPU ran out of memory; `xlaunch env` shows what else uses it ({})",
+                          error.substr(0, error.find('\n'))),
+              refusal_status);
+}
+
+}  // namespace
 
 Agent::Agent(const AgentOptions& options) : core_(std::make_unique<Core>(options)) {}
 
@@ -60,9 +73,9 @@ int run_worker(const std::function<int(Agent&)>& body, const AgentOptions& optio
   } catch (const PeerError& error) {
     exit_worker(error.what(), 1, /*caused_by_peer=*/true);
   } catch (const c10::Error& error) {
-    exit_worker(error.what_without_backtrace(), 1);
+    exit_after(error.what_without_backtrace());
   } catch (const std::exception& error) {
-    exit_worker(error.what(), 1);
+    exit_after(error.what());
   }
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <map>
 #include <mutex>
 #include <numeric>
 #include <thread>
@@ -16,6 +17,7 @@
 #include "env/text.h"
 #include "runtime/comm/first_transfer.h"
 #include "runtime/comm/shared_memory.h"
+#include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/spec/setting.h"
 
@@ -87,7 +89,10 @@ Agent::Core::Core(const AgentOptions& options)
   if (env_.world_size > 1) network_.emplace(env_, options.timeout);
   control_ = &groups_.emplace_back(connect(all_ranks(), {}, &heartbeat_));
   node_of_rank_ = control_->exchange(std::to_string(env_.rank - env_.local_rank));
+  if (env_.world_size > 1 && side_stream(device_)) watch_.emplace(device_, heartbeat_);
   if (device_.is_cuda() && !options_.backend) {
+    const double lacks_nvlink = gpu::has_nvlink(env_.local_world_size) ? 0 : 1;
+    has_nvlink_ = control_->reduce_numbers({lacks_nvlink}, Reduction::max)[0] == 0;
     options_.backend = gpu::nccl();
     require_peer_to_peer();
   }
@@ -118,7 +123,7 @@ Group& Agent::Core::world() {
 }
 
 Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool overlaps) {
-  Group group = connect(ranks, options_.backend, &heartbeat_);
+  Group group = connect(ranks, options_.backend, &heartbeat_, links_of(ranks));
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
   if (group.size() > 1 && on_one_node && !options_.backend && wants_shared_memory()) {
     // Several threads copy sooner together than one could beside them.
@@ -129,6 +134,17 @@ Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool ov
     }
   }
   return groups_.emplace_back(std::move(group));
+}
+
+GroupLinks Agent::Core::links_of(const std::vector<int64_t>& ranks) const {
+  std::map<std::string, int64_t> per_node;
+  for (const int64_t rank : ranks) ++per_node[node_of_rank_[rank]];
+  const int64_t local = per_node.begin()->second;
+  const bool is_even =
+      std::ranges::all_of(per_node, [&](const auto& node) { return node.second == local; });
+  // A back end of the user's need not have the all-to-all that slow links call for.
+  return {.are_slow = has_own_backend_ && (per_node.size() > 1 || !has_nvlink_),
+          .ranks_per_node = is_even ? local : 1};
 }
 
 Group& Agent::Core::make_background_group() {
@@ -161,15 +177,16 @@ Requests Agent::Core::poll_requests() {
 }
 
 Group Agent::Core::connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,
-                           Heartbeat* heartbeat) {
+                           Heartbeat* heartbeat, GroupLinks links) {
   const std::string name = fmt::format("{}/{}", connections_++, ranks.front());
   if (ranks.size() == 1) return {};
   const auto rank = static_cast<int>(std::ranges::find(ranks, env_.rank) - ranks.begin());
   const auto size = static_cast<int>(ranks.size());
   heartbeat_.begin_wait();
-  auto transport = network_->connect(name, rank, size, factory);
+  auto transport =
+      network_->connect(name, rank, size, factory, factory && watch_ ? &*watch_ : nullptr);
   heartbeat_.end_wait();
-  return {rank, size, std::move(transport), heartbeat};
+  return {rank, size, std::move(transport), heartbeat, links};
 }
 
 std::vector<int64_t> Agent::Core::all_ranks() const {

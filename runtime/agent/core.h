@@ -8,6 +8,7 @@
 
 #include "env/heartbeat.h"
 #include "env/worker_env.h"
+#include "runtime/comm/device_watch.h"
 #include "runtime/comm/group.h"
 #include "runtime/comm/network.h"
 #include "xlaunch/agent.h"
@@ -25,6 +26,8 @@ class Agent::Core {
   const WorkerEnv& env() const { return env_; }
   c10::Device device() const { return device_; }
   Heartbeat& heartbeat() { return heartbeat_; }
+  // Whether NVLink joins the GPUs within every node.
+  bool has_nvlink() const { return has_nvlink_; }
 
   // All ranks, for small values in host memory.
   Group& control() { return *control_; }
@@ -49,7 +52,8 @@ class Agent::Core {
 
  private:
   Group connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,
-                Heartbeat* heartbeat);
+                Heartbeat* heartbeat, GroupLinks links = {});
+  GroupLinks links_of(const std::vector<int64_t>& ranks) const;
   std::vector<int64_t> all_ranks() const;
   void require_peer_to_peer();
 
@@ -57,12 +61,15 @@ class Agent::Core {
   WorkerEnv env_ = WorkerEnv::from_environment();
   Heartbeat heartbeat_;
   c10::Device device_;
+  std::optional<DeviceWatch> watch_;
   std::optional<Network> network_;
   std::deque<Group> groups_;
   int64_t connections_ = 0;
   Group* control_ = nullptr;
   Group* world_ = nullptr;
   std::vector<std::string> node_of_rank_;
+  bool has_own_backend_ = !options_.backend;
+  bool has_nvlink_ = false;
 };
 
 }  // namespace xlaunch

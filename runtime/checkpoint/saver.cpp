@@ -94,14 +94,14 @@ bool Saver::poll() {
   return !writing_.valid();
 }
 
-// Also returns when the writing thread ends. Beats only as bytes are written, so that a hung file
+// Also returns when the writing thread ends. Beats only as bytes move, so that a hung file
 // system is seen as a hang.
 void Saver::wait_until(const std::function<bool()>& condition) {
   if (!writing_.valid()) return;
   const auto began = Clock::now();
   for (int64_t seen_bytes = -1;
        !condition() && writing_.wait_for(1ms) != std::future_status::ready;) {
-    if (const int64_t bytes = shard_->written_bytes(); std::exchange(seen_bytes, bytes) != bytes) {
+    if (const int64_t bytes = shard_->moved_bytes(); std::exchange(seen_bytes, bytes) != bytes) {
       heartbeat_.enter(Phase::saving, current_.step);
     }
   }

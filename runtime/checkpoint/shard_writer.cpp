@@ -1,57 +1,83 @@
 #include "runtime/checkpoint/shard_writer.h"
 
-#include <c10/core/Event.h>
-#include <c10/core/StreamGuard.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "runtime/checkpoint/bulk_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/checksum.h"
-#include "runtime/parallel/streams.h"
+#include "runtime/comm/streams.h"
 
 namespace xlaunch {
 
 namespace {
 
 // Small enough to be in the cache still when it is hashed.
-constexpr int64_t piece_elements = 1 << 18;
+constexpr int64_t host_piece_elements = 1 << 18;
+// A piece fills the pinned buffers many times, so that one nearly always travels.
+constexpr int64_t device_piece_elements = 1 << 25;
+constexpr int64_t pinned_buffer_bytes = 8 << 20;
+
+int64_t bytes_of(const std::deque<at::Tensor>& pieces) {
+  int64_t bytes = 0;
+  for (const at::Tensor& piece : pieces) bytes += static_cast<int64_t>(piece.nbytes());
+  return bytes;
+}
 
 }  // namespace
 
 ShardWriter::ShardWriter(const std::vector<LiveSlice>& slices) {
+  if (!slices.empty() && side_stream(slices.front().values.device())) {
+    updated_ = link_.emplace(slices.front().values.device(), pinned_buffer_bytes).mark();
+  }
   for (const auto& [kind, slice, values] : slices) {
     entries_.push_back({{kind + "/" + slice.name, {slice.count}},
                         values.scalar_type() == at::kFloat ? DType::fp32 : DType::bf16});
     if (kind == weights_kind) slices_.push_back(slice);
-    for (const at::Tensor& piece : values.split(piece_elements)) unwritten_.push_back(piece);
+    for (const at::Tensor& piece :
+         values.split(link_ ? device_piece_elements : host_piece_elements)) {
+      unwritten_.push_back(piece);
+    }
   }
-  if (!slices.empty()) stream_ = side_stream(slices.front().values.device());
-  if (!stream_) return;
-  c10::Event updated(stream_->device_type());
-  updated.record(current_stream(stream_->device()));
-  updated.block(*stream_);
 }
 
 void ShardWriter::leave_device(int64_t room_bytes) {
-  const c10::OptionalStreamGuard guard(stream_);
-  if (stream_) try_detach(room_bytes);
+  if (!link_ || bytes_of(unwritten_) > room_bytes) return;
+  std::deque<at::Tensor> copies;
+  for (const at::Tensor& piece : unwritten_) copies.push_back(fetch(piece));
+  const std::scoped_lock lock(mutex_);
+  unwritten_.swap(copies);
+  is_detached_ = true;
+}
+
+at::Tensor ShardWriter::fetch(const at::Tensor& piece) {
+  // This thread would otherwise pin its buffers in a context on the machine's first GPU.
+  const c10::DeviceGuard guard(link_->device());
+  at::Tensor copy = at::empty(piece.sizes(), piece.scalar_type());
+  link_->download(copy, piece, /*adds=*/false, *updated_);
+  moved_bytes_ += static_cast<int64_t>(copy.nbytes());
+  return copy;
 }
 
 ManifestFile ShardWriter::write(const fs::path& path) {
-  const c10::OptionalStreamGuard guard(stream_);
   BulkFile file(path);
   Checksum checksum;
+  int64_t file_bytes = 0;
   const auto append = [&](std::string_view bytes) {
     file.append(bytes);
     checksum.add(bytes);
-    written_bytes_ += std::ssize(bytes);
+    file_bytes += std::ssize(bytes);
+    moved_bytes_ += std::ssize(bytes);
   };
   append(make_safetensors_header(entries_));
   for (at::Tensor piece = next_piece(); piece.defined(); piece = next_piece()) {
-    piece = piece.cpu();
-    append({static_cast<const char*>(piece.const_data_ptr()), piece.nbytes()});
+    if (link_ && !is_detached_) piece = fetch(piece);
+    for (const at::Tensor& part : piece.split(host_piece_elements)) {
+      append({static_cast<const char*>(part.const_data_ptr()), part.nbytes()});
+    }
   }
   file.finish();
-  return {path.filename(), written_bytes_, checksum.hex(), slices_};
+  return {path.filename(), file_bytes, checksum.hex(), slices_};
 }
 
 at::Tensor ShardWriter::next_piece() {
@@ -65,16 +91,11 @@ at::Tensor ShardWriter::next_piece() {
 
 bool ShardWriter::try_detach(int64_t room_bytes) {
   const std::scoped_lock lock(mutex_);
-  if (!is_detached_) {
-    int64_t bytes = 0;
-    for (const at::Tensor& piece : unwritten_) bytes += static_cast<int64_t>(piece.nbytes());
-    if (bytes > room_bytes) return false;
-    for (at::Tensor& piece : unwritten_) {
-      piece = piece.to(piece.options().device(at::kCPU), false, /*copy=*/true);
-    }
+  if (!link_ && !is_detached_ && bytes_of(unwritten_) <= room_bytes) {
+    for (at::Tensor& piece : unwritten_) piece = piece.clone();
     is_detached_ = true;
   }
-  return !holds_live_piece_;
+  return (is_detached_ || unwritten_.empty()) && !holds_live_piece_;
 }
 
 }  // namespace xlaunch

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Stream.h>
+#include <c10/core/Event.h>
 
 #include <atomic>
 #include <deque>
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "runtime/checkpoint/manifest.h"
+#include "runtime/parallel/host_link.h"
 
 namespace xlaunch {
 
@@ -34,20 +35,25 @@ class ShardWriter {
   // For the writing thread. Returns when the file is durable.
   ManifestFile write(const std::filesystem::path& path);
 
-  // For the training thread. Copies what is unwritten, if that is at most `room_bytes`; true if
-  // training's memory is no longer needed. Call it until it is.
+  // For the training thread: whether training's memory is no longer needed. Call it until it is.
+  // Of state on the host, it copies what is unwritten, if that is at most `room_bytes`.
   bool try_detach(int64_t room_bytes);
-  int64_t written_bytes() const { return written_bytes_; }
+  // Rises for as long as the save makes progress.
+  int64_t moved_bytes() const { return moved_bytes_; }
 
  private:
   // Undefined at the end. The piece before it is finished with.
   at::Tensor next_piece();
+  at::Tensor fetch(const at::Tensor& piece);
 
   std::vector<TypedTensor> entries_;
   std::vector<Slice> slices_;
-  // The writing thread's, behind the work that was queued before this object was made.
-  std::optional<c10::Stream> stream_;
-  std::atomic<int64_t> written_bytes_ = 0;
+  std::atomic<int64_t> moved_bytes_ = 0;
+
+  // For state on a device, which the writing thread alone copies, and never under the mutex.
+  std::optional<HostLink> link_;
+  // Reached when the update that is to be saved is complete.
+  std::optional<c10::Event> updated_;
 
   std::mutex mutex_;
   std::deque<at::Tensor> unwritten_;

@@ -42,8 +42,13 @@ void Pending::wait() {
   std::exchange(completion_, nullptr)();
 }
 
-Group::Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat)
-    : rank_(rank), size_(size), transport_(std::move(transport)), heartbeat_(heartbeat) {}
+Group::Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat,
+             GroupLinks links)
+    : rank_(rank),
+      size_(size),
+      transport_(std::move(transport)),
+      heartbeat_(heartbeat),
+      links_(links) {}
 
 at::Tensor Group::own_part(const at::Tensor& buffer) const {
   const int64_t share = buffer.numel() / size_;
@@ -71,6 +76,10 @@ Pending Group::all_gather(const at::Tensor& buffer) {
 
 Pending Group::reduce_scatter(const at::Tensor& buffer) {
   return start("reduce-scatter", buffer, [&] { return transport_->reduce_scatter(buffer); });
+}
+
+Pending Group::all_to_all(const at::Tensor& arrived, const at::Tensor& sent, const Peers& peers) {
+  return start("all-to-all", sent, [&] { return transport_->all_to_all(arrived, sent, peers); });
 }
 
 std::vector<double> Group::reduce_numbers(std::vector<double> numbers, Reduction reduction) {

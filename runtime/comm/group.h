@@ -31,16 +31,26 @@ class [[nodiscard]] Pending {
   Heartbeat* heartbeat_ = nullptr;
 };
 
+// What joins the ranks of a group. It is the same on all of them.
+struct GroupLinks {
+  // A network or PCIe, rather than NVLink or shared memory.
+  bool are_slow = false;
+  // So many neighbouring ranks share each node; 1 if the nodes hold different numbers.
+  int64_t ranks_per_node = 1;
+};
+
 // One communicator. Every method is collective: all ranks call the same ones in the same order,
 // from one thread. A group of one has no transport and does nothing, so callers never branch on it.
 class Group {
  public:
   Group() = default;
   // Time spent waiting for peers shows in `heartbeat`, if there is one.
-  Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat);
+  Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, Heartbeat* heartbeat,
+        GroupLinks links = {});
 
   int64_t rank() const { return rank_; }
   int64_t size() const { return size_; }
+  const GroupLinks& links() const { return links_; }
   // This rank's share of a flat buffer.
   at::Tensor own_part(const at::Tensor& buffer) const;
 
@@ -48,6 +58,7 @@ class Group {
   Pending all_reduce(const at::Tensor& buffer, Reduction reduction = Reduction::sum);
   Pending all_gather(const at::Tensor& buffer);
   Pending reduce_scatter(const at::Tensor& buffer);
+  Pending all_to_all(const at::Tensor& arrived, const at::Tensor& sent, const Peers& peers);
 
   // The rest move host memory, and so need a group that can.
   std::vector<double> reduce_numbers(std::vector<double> numbers, Reduction reduction);
@@ -68,6 +79,7 @@ class Group {
   int64_t size_ = 1;
   std::unique_ptr<Transport> transport_;
   Heartbeat* heartbeat_ = nullptr;
+  GroupLinks links_;
 };
 
 }  // namespace xlaunch

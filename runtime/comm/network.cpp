@@ -6,8 +6,10 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "env/error.h"
+#include "env/gpu_errors.h"
 #include "env/text.h"
 #include "env/words.h"
+#include "runtime/comm/device_watch.h"
 #include "runtime/comm/store_socket.h"
 
 namespace xlaunch {
@@ -21,14 +23,15 @@ auto blaming_peers(std::string_view action, Call call) {
     return call();
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
+    if (says_gpu_is_full(text)) throw;
     throw PeerError(fmt::format("{} failed: {}", action, text.substr(0, text.find('\n'))));
   }
 }
 
 class BackendTransport final : public Transport {
  public:
-  explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend)
-      : backend_(std::move(backend)) {}
+  explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend, DeviceWatch* watch = nullptr)
+      : backend_(std::move(backend)), watch_(watch) {}
 
   // A back end on a device, as NCCL is, must finish its work before it goes. After an error
   // that work may never end.
@@ -41,19 +44,32 @@ class BackendTransport final : public Transport {
     std::vector<at::Tensor> buffers{buffer};
     c10d::AllreduceOptions options;
     options.reduceOp = reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
-    return completion("an all-reduce", backend_->allreduce(buffers, options), buffer);
+    return completion("an all-reduce", backend_->allreduce(buffers, options), {buffer});
   }
 
   Completion all_gather(const at::Tensor& buffer) override {
     at::Tensor whole = buffer;
     at::Tensor part = own_part(buffer);
-    return completion("an all-gather", backend_->_allgather_base(whole, part), buffer);
+    return completion("an all-gather", backend_->_allgather_base(whole, part), {buffer});
   }
 
   Completion reduce_scatter(const at::Tensor& buffer) override {
     at::Tensor whole = buffer;
     at::Tensor part = own_part(buffer);
-    return completion("a reduce-scatter", backend_->_reduce_scatter_base(part, whole), buffer);
+    return completion("a reduce-scatter", backend_->_reduce_scatter_base(part, whole), {buffer});
+  }
+
+  Completion all_to_all(const at::Tensor& arrived, const at::Tensor& sent,
+                        const Peers& peers) override {
+    std::vector<int64_t> counts(backend_->getSize());
+    for (int64_t i = 0; i < peers.count; ++i) {
+      counts[peers.first + i * peers.stride] = sent.numel() / peers.count;
+    }
+    // Gloo takes the contents of each list of counts for itself.
+    std::vector<int64_t> same_counts = counts;
+    std::vector<at::Tensor> both{arrived, sent};
+    return completion("an all-to-all",
+                      backend_->alltoall_base(both[0], both[1], counts, same_counts), both);
   }
 
  private:
@@ -61,14 +77,19 @@ class BackendTransport final : public Transport {
     return buffer.view({backend_->getSize(), -1}).select(0, backend_->getRank());
   }
 
-  static Completion completion(const char* action, c10::intrusive_ptr<c10d::Work> work,
-                               const at::Tensor& buffer) {
-    return [action, work = std::move(work), buffer] {
+  Completion completion(const char* action, const c10::intrusive_ptr<c10d::Work>& work,
+                        const std::vector<at::Tensor>& buffers) const {
+    const auto wait = [action, work, buffers] {
       blaming_peers(action, [&] { return work->wait(); });
+    };
+    if (watch_ == nullptr) return wait;
+    return [wait, watch = watch_, flight = watch_->follow([work] { return work->isCompleted(); })] {
+      watch->bracket(wait);
     };
   }
 
   c10::intrusive_ptr<c10d::Backend> backend_;
+  DeviceWatch* watch_;
 };
 
 // Gloo's default device is whatever the host's name resolves to, which may be unreachable for
@@ -126,11 +147,11 @@ Network::Network(const WorkerEnv& env, std::chrono::milliseconds timeout)
 Network::~Network() = default;
 
 std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, int size,
-                                            const BackendFactory& factory) {
+                                            const BackendFactory& factory, DeviceWatch* watch) {
   const c10::intrusive_ptr<c10d::Store> store =
       c10::make_intrusive<c10d::PrefixStore>(name, state_->store);
   if (factory) {
-    return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout));
+    return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout), watch);
   }
   const auto options = gloo_options(state_->local_address, state_->timeout);
   return std::make_unique<BackendTransport>(blaming_peers("connecting to peers", [&] {

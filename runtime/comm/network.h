@@ -10,6 +10,8 @@
 
 namespace xlaunch {
 
+class DeviceWatch;
+
 // The job's c10d store, and the back ends that meet through it. No other source includes c10d.
 class Network {
  public:
@@ -18,9 +20,10 @@ class Network {
   ~Network();
 
   // Collective over the ranks that pass this `name`, which no other group may use.
-  // Without a `factory` the back end is Gloo.
+  // Without a `factory` the back end is Gloo. One that only queues its work needs a `watch`.
   std::unique_ptr<Transport> connect(const std::string& name, int rank, int size,
-                                     const BackendFactory& factory = {});
+                                     const BackendFactory& factory = {},
+                                     DeviceWatch* watch = nullptr);
 
  private:
   struct State;

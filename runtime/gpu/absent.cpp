@@ -19,6 +19,10 @@ BackendFactory nccl() {
   refuse_cuda();
 }
 
+bool has_nvlink(int /*count*/) {
+  refuse_cuda();
+}
+
 Card card() {
   refuse_cuda();
 }

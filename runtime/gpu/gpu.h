@@ -17,11 +17,15 @@ c10::Device bind(int index);
 // ProcessGroupNCCL on the bound device, connected at once.
 BackendFactory nccl();
 
+// Whether NVLink joins each pair of the first `count` visible devices.
+bool has_nvlink(int count);
+
 // The bound device.
 struct Card {
   std::string name;
   std::string uuid;  // as NVML spells it
   bool has_bf16 = false;
+  bool is_hopper_or_later = false;
   // What this process could use, its context included.
   int64_t available_bytes = 0;
   // What its tensors could take now, within any limit set on the allocator.

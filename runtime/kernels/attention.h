@@ -21,6 +21,7 @@ struct Attention {
 
   // In a document of n tokens, the weight of key k for query q in head h is dropped if
   //   dropout_keys[d].fold(first_head + h).uniform(q * n + k) < dropout.
+  // A table with `attention_drops` draws other masks, from all these keys and `first_head` at once.
   float dropout = 0;
   std::vector<RandomKey> dropout_keys;
   // This rank's first head among the whole model's.
@@ -53,6 +54,8 @@ Heads split_heads(const at::Tensor& qkv, const Attention& options);
 struct AttentionResult {
   at::Tensor output;     // [tokens, heads * head_dim]
   at::Tensor logsumexp;  // fp32 [heads, tokens]; only the backward pass reads it
+  // In place of that, what a fused kernel needs for its own backward pass.
+  std::vector<at::Tensor> saved;
 };
 
 // qkv is [tokens, (heads + 2 * kv_heads) * head_dim].

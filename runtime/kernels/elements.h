@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "runtime/kernels/adamw_step.h"
+#include "runtime/kernels/optimizer_step.h"
 
 #ifdef __CUDACC__
 #define XLAUNCH_ELEMENT __host__ __device__ __forceinline__
@@ -113,47 +113,67 @@ XLAUNCH_ELEMENT float round_stochastically(float value, uint64_t noise) {
   return value;
 }
 
+// The rules of the optimizers. `decay` is what decay_of() makes of a run's weight decay.
+
 class AdamW {
  public:
   explicit AdamW(const AdamWStep& step)
-      : grad_scale_(step.grad_scale),
+      : learning_rate_(step.learning_rate),
         forgetting_{static_cast<float>(1 - step.beta1), static_cast<float>(1 - step.beta2)},
         beta2_(static_cast<float>(step.beta2)),
         epsilon_(static_cast<float>(step.epsilon)),
-        decay_(static_cast<float>(1 - step.learning_rate * step.weight_decay)),
         rate_(static_cast<float>(step.learning_rate / (1 - std::pow(step.beta1, step.step)))),
-        correction_(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step)))),
-        rounding_(step.rounding),
-        numbering_(step.numbering) {}
+        correction_(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, step.step)))) {}
 
-  XLAUNCH_ELEMENT void update(float& weight, float grad, float& first, float& second) const {
-    grad *= grad_scale_;
-    first += (grad - first) * forgetting_.first;
-    second = second * beta2_ + forgetting_.second * grad * grad;
-    weight = weight * decay_ - rate_ * first / (sqrtf(second) * correction_ + epsilon_);
+  float decay_of(double weight_decay) const {
+    return static_cast<float>(1 - learning_rate_ * weight_decay);
   }
 
-  // Rounds the moments of the run's element `index` to bf16.
-  XLAUNCH_ELEMENT void round(int64_t index, float& first, float& second) const {
-    int64_t number = numbering_.first + index;
-    if (const int64_t gap = numbering_.whole_columns - numbering_.local_columns; gap != 0) {
-      number += number / numbering_.local_columns * gap;
-    }
-    const uint64_t noise = rounding_.bits(numbering_.offset + number);
-    first = round_stochastically(first, noise);
-    second = round_stochastically(second, noise >> 16);
+  XLAUNCH_ELEMENT void update(float& weight, float grad, float& first, float& second,
+                              float decay) const {
+    first += (grad - first) * forgetting_.first;
+    second = second * beta2_ + forgetting_.second * grad * grad;
+    weight = weight * decay - rate_ * first / (sqrtf(second) * correction_ + epsilon_);
   }
 
  private:
-  float grad_scale_;
+  double learning_rate_;
   Pair forgetting_;
   float beta2_;
   float epsilon_;
-  float decay_;
   float rate_;
   float correction_;
-  RandomKey rounding_;
-  ElementNumbering numbering_;
 };
+
+class Sgd {
+ public:
+  explicit Sgd(const SgdStep& step)
+      : rate_(static_cast<float>(step.learning_rate)),
+        momentum_(static_cast<float>(step.momentum)) {}
+
+  static float decay_of(double weight_decay) { return static_cast<float>(weight_decay); }
+
+  XLAUNCH_ELEMENT void update(float& weight, float grad, float& first, float& /*second*/,
+                              float decay) const {
+    first = first * momentum_ + (grad + decay * weight);
+    weight -= rate_ * first;
+  }
+
+ private:
+  float rate_;
+  float momentum_;
+};
+
+// Rounds the moments of a run's element `index` to bf16.
+XLAUNCH_ELEMENT void round_moments(RandomKey key, const ElementNumbering& numbering, int64_t index,
+                                   float& first, float& second) {
+  int64_t number = numbering.first + index;
+  if (const int64_t gap = numbering.whole_columns - numbering.local_columns; gap != 0) {
+    number += number / numbering.local_columns * gap;
+  }
+  const uint64_t noise = key.bits(numbering.offset + number);
+  first = round_stochastically(first, noise);
+  second = round_stochastically(second, noise >> 16);
+}
 
 }  // namespace xlaunch::kernels::element

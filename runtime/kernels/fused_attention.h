@@ -2,8 +2,8 @@
 
 #include "runtime/kernels/attention.h"
 
-// Attention through LibTorch's variable-length CUDA kernels, without dropout. Only the backward
-// pass of the same kernel can read a result's logsumexp.
+// Attention through LibTorch's CUDA kernels. Only the backward pass of the same kernel can read
+// what a result has saved.
 namespace xlaunch::kernels {
 
 // Flash attention needs compute capability 8.0, 16 bits and heads of at most 256. The

@@ -13,11 +13,14 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 // dy [tokens, out] times weight [out, in].
 at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight);
 
-// The same two, added to `y` and to `dx` in place.
-void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight);
-void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight);
+// The same two, times `scale`, added to `y` and to `dx` in place.
+void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight,
+                float scale = 1);
+void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight,
+                           float scale = 1);
 
-// grad [out, in] += transpose(dy) times x, without rounding the product to 16 bits.
-void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x);
+// grad [out, in] += scale times transpose(dy) times x, without rounding the product to 16 bits.
+void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
+                            float scale = 1);
 
 }  // namespace xlaunch::kernels

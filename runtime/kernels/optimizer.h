@@ -2,17 +2,35 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/kernels/adamw_step.h"
+#include <span>
+
+#include "runtime/kernels/optimizer_step.h"
 
 namespace xlaunch::kernels {
 
-// torch.optim.AdamW on flat runs of equal length, in one pass. master and grad are fp32; the
-// moments are both fp32 or both bf16. The new weights also go to `copy`, in its dtype, if defined.
-void adamw(const at::Tensor& master, const at::Tensor& grad, const at::Tensor& first_moment,
-           const at::Tensor& second_moment, const at::Tensor& copy, const AdamWStep& step);
+// Flat tensors of one length, and what scales the gradient.
+struct ShardState {
+  at::Tensor master;  // fp32
+  at::Tensor grad;    // fp32
+  // AdamW's are both fp32 or both bf16. SGD has an fp32 first one if it has momentum.
+  at::Tensor first_moment;
+  at::Tensor second_moment;
+  // If it is defined, the new weights go here too, in its type.
+  at::Tensor copy;
+  // An fp32 scalar beside the others, which unscales and clips. It is a tensor so that the host
+  // need not wait for the gradient's norm. If it is not finite, nothing at all is changed.
+  at::Tensor grad_scale;
+};
 
-// Adds the squares of a flat fp32 run to `total`, an fp64 scalar beside it, which is not finite
-// afterwards if any element is not.
+// torch.optim's AdamW and SGD on the given runs of a shard, in one pass and on a GPU in one launch.
+// Elements between the runs are left alone.
+void adamw(const ShardState& shard, std::span<const TensorRun> runs, const AdamWStep& step);
+void sgd(const ShardState& shard, std::span<const TensorRun> runs, const SgdStep& step);
+
+// Adds the squares of a flat fp32 tensor, or of some stretches of it, to `total`: an fp64 scalar
+// beside it, which is not finite afterwards if any of those elements is not.
 void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values);
+void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values,
+                        std::span<const Stretch> stretches);
 
 }  // namespace xlaunch::kernels

@@ -8,6 +8,7 @@
 #include "runtime/kernels/attention.h"
 #include "runtime/kernels/cpu/kernels.h"
 #include "runtime/kernels/cpu/quantize.h"
+#include "runtime/kernels/cuda/kernels.h"
 #include "runtime/kernels/matmul.h"
 
 namespace xlaunch::kernels {
@@ -27,14 +28,24 @@ struct KernelTable {
   decltype(&cpu::rotate_heads) rotate_heads = nullptr;
   decltype(&cpu::logit_statistics) logit_statistics = nullptr;
   decltype(&cpu::replace_logits_by_grad) replace_logits_by_grad = nullptr;
+  decltype(&cuda::join_up_factors) join_up_factors = nullptr;
+  decltype(&cuda::project_dropped) project_dropped = nullptr;
+  decltype(&cuda::add_dropped_input_grad) add_dropped_input_grad = nullptr;
+  decltype(&cuda::add_factor_grads) add_factor_grads = nullptr;
   decltype(&cpu::adamw) adamw = nullptr;
-  void (*add_sum_of_squares)(const float* values, int64_t count, double* total) = nullptr;
+  decltype(&cuda::sgd) sgd = nullptr;
+  decltype(&cpu::add_sum_of_squares) add_sum_of_squares = nullptr;
   decltype(&cpu::dequantize) dequantize = nullptr;
 
-  // On tensors. The CPU has none of these, as dispatch/ calls its own directly.
+  // Whether dispatch/ calls the CPU's own products and attention.
+  bool has_cpu_products = false;
+
+  // On tensors. The CPU has none of these.
   decltype(&kernels::add_linear_weight_grad) add_linear_weight_grad = nullptr;
   decltype(&kernels::attention) attention = nullptr;
   decltype(&kernels::attention_backward) attention_backward = nullptr;
+  // Whether those two take dropout too. Their masks are their own, and depend on the layout.
+  bool attention_drops = false;
 };
 
 // There is one for the CPU, and one for the process's accelerator, which starts empty.
@@ -49,8 +60,8 @@ const KernelTable& kernels_for(const at::Tensor& first, const Tensors&... others
   return lie_together ? kernels_of(first.device()) : none;
 }
 
-// Runs each of the device's kernels and its twin on a small input of `type`. Those that disagree
-// or fail leave the table. Returns their names, each with the cause.
+// Runs each of the device's kernels on a small input of `type`, and its twin on the CPU. Those that
+// disagree or fail leave the table. Returns their names, each with the cause.
 std::vector<std::string> drop_wrong_kernels(c10::Device device, at::ScalarType type);
 
 }  // namespace xlaunch::kernels

@@ -2,13 +2,16 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/tensor.h>
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
 #include <array>
 
+#include "env/gpu_errors.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/dropout.h"
 #include "runtime/kernels/gelu.h"
+#include "runtime/kernels/low_rank.h"
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
 #include "runtime/kernels/quantize.h"
@@ -114,17 +117,66 @@ Tensors try_cross_entropy(const Sample& sample) {
 
 Tensors try_optimizer(const Sample& sample) {
   Values values(sample);
-  const int64_t count = sample.tokens * sample.width + 3;
+  const int64_t count = sample.tokens * sample.width + 16;
+  // They begin and end within packs, and leave elements between them.
+  const std::array runs{
+      TensorRun{{0, 3}, 0.1, RandomKey(1), {7, 11, 24, 48}},
+      TensorRun{{3, count / 2 - 4}, 0, RandomKey(2), {0, 0, 1, 1}},
+      TensorRun{{count / 2 + 1, count / 2 - 2}, 0.3, RandomKey(3), {7, 11, 24, 48}}};
   const at::Tensor grad = values.fp32({count});
   Tensors results{at::tensor(1.0, at::kDouble).squeeze().to(sample.device)};
-  add_sum_of_squares(results[0], grad);
-  for (const at::ScalarType moments : {at::kFloat, at::kBFloat16}) {
-    const Tensors state{values.fp32({count}), values.fp32({count}).to(moments),
-                        values.on_host({count}).abs().to(sample.device, moments),
-                        values.of({count})};
-    adamw(state[0], grad, state[1], state[2], state[3],
-          {0.1, 0.9, 0.95, 1e-8, 0.1, 3, 0.5F, RandomKey(1), {7, 11, 24, 48}});
-    results.insert(results.end(), state.begin(), state.end());
+  add_sum_of_squares(results[0], grad, std::array{runs[1].stretch, runs[2].stretch});
+  const auto fresh_state = [&](at::ScalarType moments, float grad_scale) {
+    const ShardState state{values.fp32({count}),
+                           grad,
+                           values.fp32({count}).to(moments),
+                           values.on_host({count}).abs().to(sample.device, moments),
+                           values.of({count}),
+                           at::tensor(grad_scale).squeeze().to(sample.device)};
+    results.insert(results.end(),
+                   {state.master, state.first_moment, state.second_moment, state.copy});
+    return state;
+  };
+  const AdamWStep step{0.1, 0.9, 0.95, 1e-8, 3};
+  adamw(fresh_state(at::kFloat, 0.5F), runs, step);
+  adamw(fresh_state(at::kBFloat16, 0.5F), runs, step);
+  adamw(fresh_state(at::kFloat, NAN), runs, step);
+  for (const bool has_momentum : {false, true}) {
+    ShardState state = fresh_state(at::kFloat, 0.5F);
+    state.second_moment.reset();
+    if (!has_momentum) state.first_moment.reset();
+    sgd(state, runs, {0.1, has_momentum ? 0.9 : 0});
+  }
+  return results;
+}
+
+// Queries and values are adapted, and the keys between them are not. The scale and dropout's gain
+// are powers of two, so that it makes no difference where they are applied.
+Tensors try_low_rank(const Sample& sample) {
+  Values values(sample);
+  const int64_t rank = sample.head_dim % 8 == 0 ? 16 : 19;
+  const int64_t rows = sample.head_dim;
+  LowRank adapter{
+      {.each = {{{0, 0, 2 * rows, RandomKey(1)}, {3 * rows, 2 * rows, rows, RandomKey(2)}}},
+       .count = 2,
+       .rank = rank,
+       .outputs = 4 * rows,
+       .scale = 2,
+       .first_column = 5},
+      values.numbers(1000)};
+  const at::Tensor x = values.rows();
+  const at::Tensor dy = values.by_head(4);
+  const at::Tensor down = values.of({2 * rank, sample.width});
+  const at::Tensor inner = values.of({sample.tokens, 2 * rank});
+  Tensors results{join_up_factors(values.of({3 * rows, rank}), adapter)};
+  for (const float rate : {0.0F, 0.5F}) {
+    adapter.parts.dropout = rate;
+    const Tensors sums{values.fp32({3 * rows, rank}), values.fp32(down.sizes()), values.rows()};
+    add_factor_grads({sums[0], dy, inner}, {sums[1], x, inner.flip(0)}, adapter);
+    results.insert(results.end(), {sums[0], sums[1]});
+    if (rate == 0) continue;
+    add_down_input_grad(sums[2], inner, down, adapter);
+    results.insert(results.end(), {sums[2], project_down(x, down, adapter)});
   }
   return results;
 }
@@ -146,16 +198,20 @@ Tensors try_dequantize(const Sample& sample) {
 Tensors try_weight_grad(const Sample& sample) {
   Values values(sample);
   const Tensors in{values.fp32({sample.head_dim, sample.width}), values.by_head(1), values.rows()};
-  add_linear_weight_grad(in[0], in[1], in[2]);
+  add_linear_weight_grad(in[0], in[1], in[2], /*scale=*/0.5);
   return {in[0]};
+}
+
+Attention three_documents(const Sample& sample) {
+  return {.heads = heads,
+          .kv_heads = kv_heads,
+          .head_dim = sample.head_dim,
+          .offsets = {0, 1, sample.tokens / 3 + 1, sample.tokens}};
 }
 
 Tensors try_attention(const Sample& sample) {
   Values values(sample);
-  const Attention plain{.heads = heads,
-                        .kv_heads = kv_heads,
-                        .head_dim = sample.head_dim,
-                        .offsets = {0, 1, sample.tokens / 3 + 1, sample.tokens}};
+  const Attention plain = three_documents(sample);
   Attention windowed = plain;
   windowed.window = sample.tokens / 4 + 1;
   Attention biased = plain;
@@ -172,9 +228,30 @@ Tensors try_attention(const Sample& sample) {
   return results;
 }
 
+// A fused kernel's masks are its own, so this returns three things that are 1 under any. The output
+// is linear in the values; so with the output itself as dy, <dy, output> is <their gradient, them>
+// if both passes drop the same weights. The same keys give the same masks. And dropout does act.
+Tensors try_attention_dropout(const Sample& sample) {
+  const at::Tensor qkv = Values(sample).qkv().sub(0.5);
+  Attention options = three_documents(sample);
+  const at::Tensor undropped = attention(qkv, options).output;
+  options.dropout = 0.5F;
+  options.dropout_keys = {RandomKey(1), RandomKey(2), RandomKey(3)};
+  const AttentionResult result = attention(qkv, options);
+  const at::Tensor grad = attention_backward(result.output, qkv, result, options);
+  const auto dot = [](const at::Tensor& a, const at::Tensor& b) {
+    return a.cpu().to(at::kDouble).mul(b.cpu()).sum().item<double>();
+  };
+  const std::array ones{dot(split_heads(grad, options).values, split_heads(qkv, options).values) /
+                            dot(result.output, result.output),
+                        attention(qkv, options).output.equal(result.output) ? 1.0 : 0.0,
+                        result.output.equal(undropped) ? 0.0 : 1.0};
+  return {at::tensor(ones).to(sample.type)};
+}
+
 template <auto... entries>
 void drop(KernelTable& table) {
-  ((table.*entries = nullptr), ...);
+  ((table.*entries = {}), ...);
 }
 
 // Relative to the expected tensor's largest element. fp32 allows for approximate exponentials and
@@ -195,31 +272,46 @@ std::span<const Trial> trials() {
       {"dropout", drop<&T::dropout>, try_dropout},
       {"RoPE", drop<&T::rotate_heads>, try_rope},
       {"cross-entropy", drop<&T::logit_statistics, &T::replace_logits_by_grad>, try_cross_entropy},
-      {"AdamW", drop<&T::adamw, &T::add_sum_of_squares>, try_optimizer},
+      {"the optimizer", drop<&T::adamw, &T::sgd, &T::add_sum_of_squares>, try_optimizer},
       {"dequantisation", drop<&T::dequantize>, try_dequantize},
       {"weight gradient", drop<&T::add_linear_weight_grad>, try_weight_grad},
       {"attention", drop<&T::attention, &T::attention_backward>, try_attention},
+      {"attention dropout", drop<&T::attention_drops>, try_attention_dropout},
+      {"LoRA",
+       drop<&T::join_up_factors, &T::project_dropped, &T::add_dropped_input_grad,
+            &T::add_factor_grads>,
+       try_low_rank},
   });
   return all;
 }
 
 std::optional<std::string> Trial::find_fault(const Sample& sample) const {
-  KernelTable& table = kernels_of(sample.device);
-  const KernelTable whole = table;
-  drop(table);
-  const Tensors expected = run(sample);
-  table = whole;
+  Sample on_cpu = sample;
+  on_cpu.device = at::kCPU;
+  Tensors expected;
+  {
+    KernelTable& table = kernels_of(at::kCPU);
+    const auto restore = c10::make_scope_exit([&table, whole = table] { table = whole; });
+    drop(table);
+    expected = run(on_cpu);
+  }
+  return find_difference([&] { return run(sample); }, expected);
+}
+
+std::optional<std::string> find_difference(const std::function<Tensors()>& run,
+                                           const Tensors& expected) {
   try {
-    const Tensors actual = run(sample);
+    const Tensors actual = run();
     for (size_t i = 0; i < expected.size(); ++i) {
-      const at::Tensor wanted = expected[i].cpu().to(at::kDouble);
-      const double error = actual[i].cpu().sub(wanted).abs().max().item<double>() /
+      const at::Tensor wanted = expected[i].to(at::kFloat);
+      const double error = actual[i].to(wanted.device()).sub(wanted).abs_().max().item<double>() /
                            wanted.abs().max().item<double>();
       if (error <= tolerance_of(expected[i].scalar_type())) continue;
       return fmt::format("result {} is off by {:.2g} of its size", i + 1, error);
     }
-  } catch (const c10::Error& error) {
-    const std::string text = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    const std::string text = error.what();
+    if (says_gpu_is_full(text)) throw;
     return text.substr(0, text.find('\n'));
   }
   return std::nullopt;

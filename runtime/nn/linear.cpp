@@ -9,7 +9,8 @@ namespace xlaunch {
 Linear::Linear(const Parameters& parameters, const std::string& name)
     : weight_(parameters.by_name.at(name + ".weight")),
       adapter_(LowRank::find(parameters, name)),
-      axis_(parameters.axis) {
+      axis_(parameters.axis),
+      remakes_(parameters.remakes_activations) {
   const auto bias = parameters.by_name.find(name + ".bias");
   if (bias != parameters.by_name.end()) bias_ = bias->second;
 }
@@ -26,15 +27,17 @@ at::Tensor Linear::operator()(Remakeable x, const TokenBatch& batch) const {
   const at::Tensor y =
       kernels::linear(input, weight(input), adds_bias ? bias_.value : at::Tensor());
   if (is_partial_sum) axis_.sum(y);
-  at::Tensor inner;
+  Kept kept{std::move(x.remake)};
+  if (!remakes_ && (weight_.grad.defined() || adapter_)) kept.input = [input] { return input; };
   if (adapter_) {
-    inner = adapter_->down(input, batch);
-    adapter_->add_up(y, inner);
+    const at::Tensor joint_up = adapter_->joint_up();
+    kept.inner = adapter_->down(input, batch);
+    adapter_->add_up(y, kept.inner, joint_up);
+    if (!remakes_) kept.joint_up = joint_up;
   }
-  return with_backward(x.value, y,
-                       [this, remake = std::move(x.remake), inner, &batch](const at::Tensor& dy) {
-                         return backward(dy, remake, inner, batch);
-                       });
+  return with_backward(x.value, y, [this, kept = std::move(kept), &batch](const at::Tensor& dy) {
+    return backward(dy, kept, batch);
+  });
 }
 
 at::Tensor Linear::weight(const at::Tensor& like) const {
@@ -42,12 +45,15 @@ at::Tensor Linear::weight(const at::Tensor& like) const {
   return kernels::dequantize(weight_.value, weight_.format, like.scalar_type());
 }
 
-at::Tensor Linear::backward(const at::Tensor& dy, const std::function<at::Tensor()>& input,
-                            const at::Tensor& inner, const TokenBatch& batch) const {
-  if (weight_.grad.defined()) kernels::add_linear_weight_grad(weight_.grad, dy, input());
+at::Tensor Linear::backward(const at::Tensor& dy, const Kept& kept, const TokenBatch& batch) const {
+  if (weight_.grad.defined()) kernels::add_linear_weight_grad(weight_.grad, dy, kept.input());
   if (bias_.grad.defined()) bias_.grad.add_(dy.sum(0, /*keepdim=*/false, at::kFloat));
   at::Tensor dx = kernels::linear_input_grad(dy, weight(dy));
-  if (adapter_) dx = adapter_->down_backward(dx, adapter_->up_backward(dy, inner), input(), batch);
+  if (adapter_) {
+    const at::Tensor d_inner =
+        kernels::linear_input_grad(dy, remakes_ ? adapter_->joint_up() : kept.joint_up);
+    adapter_->down_backward(dx, d_inner, kept.input(), batch, dy, kept.inner);
+  }
   if (weight_.split == Split::outputs) axis_.sum(dx);
   return dx;
 }

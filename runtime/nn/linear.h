@@ -12,7 +12,8 @@
 
 namespace xlaunch {
 
-// An activation that is cheaper to compute again than to keep for the backward pass.
+// An activation that is cheap to compute again, if memory is too short to keep it for the backward
+// pass.
 struct Remakeable {
   at::Tensor value;
   std::function<at::Tensor()> remake;
@@ -29,15 +30,23 @@ class Linear {
   at::Tensor operator()(Remakeable x, const TokenBatch& batch) const;
 
  private:
+  // What the backward pass needs.
+  struct Kept {
+    std::function<at::Tensor()> input;
+    // The adapter's. The joined factors are undefined if they are to be made again.
+    at::Tensor inner;
+    at::Tensor joint_up;
+  };
+
   // In the type of `like`. A quantised one is expanded for each product, and never kept.
   at::Tensor weight(const at::Tensor& like) const;
-  at::Tensor backward(const at::Tensor& dy, const std::function<at::Tensor()>& input,
-                      const at::Tensor& inner, const TokenBatch& batch) const;
+  at::Tensor backward(const at::Tensor& dy, const Kept& kept, const TokenBatch& batch) const;
 
   Parameter weight_;
   Parameter bias_;
   std::optional<LowRank> adapter_;
   TensorAxis axis_;
+  bool remakes_;
 };
 
 }  // namespace xlaunch

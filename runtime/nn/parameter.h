@@ -22,6 +22,8 @@ struct Parameter {
   Split split = Split::none;
   // Where the block begins along the split dimension.
   int64_t first_index = 0;
+  // The last so many rows of both tensors are padding. They are zero, and must get no gradient.
+  int64_t spare_rows = 0;
 
   // Of a frozen parameter only. If it is quantised, `value` holds rows of this format.
   RowFormat format;
@@ -42,6 +44,8 @@ struct Parameters {
   std::map<std::string, Parameter> by_name;
   TensorAxis axis;
   std::map<std::string, LowRankShape> adapters;
+  // Whether the backward pass computes again what is cheap to compute, rather than keep it.
+  bool remakes_activations = true;
 };
 
 inline at::ScalarType scalar_type(DType dtype) {

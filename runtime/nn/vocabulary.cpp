@@ -2,6 +2,8 @@
 
 #include <ATen/ops/stack.h>
 
+#include <cmath>
+
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/matmul.h"
 #include "runtime/nn/autograd.h"
@@ -10,13 +12,21 @@
 
 namespace xlaunch {
 
+namespace {
+
+int64_t real_rows(const Parameter& table) {
+  return table.value.size(0) - table.spare_rows;
+}
+
+}  // namespace
+
 Embedding::Embedding(const Parameters& parameters, const std::string& name,
                      std::optional<int64_t> pad_id)
     : table_(parameters.by_name.at(name + ".weight")), axis_(parameters.axis), pad_id_(pad_id) {}
 
 at::Tensor Embedding::operator()(const at::Tensor& ids) const {
   const at::Tensor wanted = ids.sub(table_.first_index);
-  const at::Tensor rows = wanted.clamp(0, table_.value.size(0) - 1);
+  const at::Tensor rows = wanted.clamp(0, real_rows(table_) - 1);
   const at::Tensor is_elsewhere = rows.ne(wanted).unsqueeze(1);
   at::Tensor x = table_.value.index_select(0, rows).masked_fill_(is_elsewhere, 0);
   axis_.sum(x);
@@ -42,6 +52,8 @@ at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
   at::Tensor loss = hidden.new_zeros({}, hidden.options().dtype(at::kFloat));
   const at::Tensor inner = adapter_ ? adapter_->down(hidden, batch) : at::Tensor();
   const at::Tensor d_inner = adapter_ ? inner.new_zeros(inner.sizes()) : at::Tensor();
+  const at::Tensor joint_up = adapter_ ? adapter_->joint_up() : at::Tensor();
+  const at::Tensor all_targets = own_targets(batch.targets);
 
   const int64_t count = batch.targets.numel();
   const int64_t chunks =
@@ -50,11 +62,14 @@ at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
     const int64_t begin = cut(count, chunk, chunks);
     const int64_t end = cut(count, chunk + 1, chunks);
     const at::Tensor tokens = batch.predictors.slice(0, begin, end);
-    const at::Tensor targets = batch.targets.slice(0, begin, end).sub(table_.first_index);
+    const at::Tensor targets = all_targets.slice(0, begin, end);
     const at::Tensor rows = hidden.index_select(0, tokens);
 
     const at::Tensor logits = kernels::linear(rows, table_.value);
-    if (adapter_) adapter_->add_up(logits, inner.index_select(0, tokens));
+    const at::Tensor own_inner = adapter_ ? inner.index_select(0, tokens) : at::Tensor();
+    if (adapter_) adapter_->add_up(logits, own_inner, joint_up);
+    // The padding's words then have no probability, and so no gradient.
+    if (table_.spare_rows > 0) logits.slice(1, real_rows(table_)).fill_(-INFINITY);
     const at::Tensor statistics = whole_statistics(logits, targets);
     loss.add_(statistics[0].sub(statistics[1]).sum());
     if (!grad_scale) continue;
@@ -63,15 +78,22 @@ at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
     if (table_.grad.defined()) kernels::add_linear_weight_grad(table_.grad, logits, rows);
     dx.index_copy_(0, tokens, kernels::linear_input_grad(logits, table_.value));
     if (adapter_) {
-      d_inner.index_copy_(0, tokens, adapter_->up_backward(logits, inner.index_select(0, tokens)));
+      adapter_->up_backward(logits, own_inner);
+      d_inner.index_copy_(0, tokens, kernels::linear_input_grad(logits, joint_up));
     }
   }
   if (grad_scale) {
-    if (adapter_) dx = adapter_->down_backward(dx, d_inner, hidden, batch);
+    if (adapter_) adapter_->down_backward(dx, d_inner, hidden, batch);
     axis_.sum(dx);
     x.backward(dx);
   }
   return loss;
+}
+
+at::Tensor LossHead::own_targets(const at::Tensor& targets) const {
+  if (axis_.size == 1) return targets;
+  const at::Tensor columns = targets.sub(table_.first_index);
+  return columns.masked_fill(columns.ge(real_rows(table_)), -1);
 }
 
 at::Tensor LossHead::whole_statistics(const at::Tensor& logits, const at::Tensor& targets) const {

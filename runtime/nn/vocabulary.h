@@ -36,6 +36,8 @@ class LossHead {
                         std::optional<float> grad_scale) const;
 
  private:
+  // As columns of this rank's logits. Another rank's word is none of them, nor of the padding.
+  at::Tensor own_targets(const at::Tensor& targets) const;
   // fp32 [2, rows]: each row's logsumexp and target logit, over the whole vocabulary.
   at::Tensor whole_statistics(const at::Tensor& logits, const at::Tensor& targets) const;
 

@@ -23,33 +23,26 @@ Optimizer::Optimizer(const OptimizerSpec& spec, at::Tensor master, std::vector<P
 
 void Optimizer::update(const at::Tensor& gradient, const at::Tensor& mirror,
                        const UpdateStep& step) {
+  std::vector<kernels::TensorRun> runs;
+  runs.reserve(slices_.size());
   for (const PlacedSlice& placed : slices_) {
     const Slice& slice = placed.slice;
-    const at::Tensor weights = values_of(placed, master_);
-    const at::Tensor grad = values_of(placed, gradient);
-    const auto moment = [&](size_t i) { return values_of(placed, moments_[i].values); };
-    const double decay = placed.decays || spec_.decay_all ? spec_.weight_decay : 0;
-
-    if (spec_.algorithm == Algorithm::adamw) {
-      kernels::adamw(
-          weights, grad, moment(0), moment(1), values_of(placed, mirror),
-          {.learning_rate = step.learning_rate,
-           .beta1 = spec_.beta1,
-           .beta2 = spec_.beta2,
-           .epsilon = spec_.epsilon,
-           .weight_decay = decay,
-           // The correction fades as steps pass, so the last of all has none.
-           .step = spec_.bias_correction ? step.number : std::numeric_limits<int64_t>::max(),
-           .grad_scale = step.grad_scale,
-           .rounding = step.rounding.fold(slice.name),
-           .numbering = {slice.first, slice.offset, slice.block_columns, slice.whole_columns}});
-      continue;
-    }
-    grad.mul_(step.grad_scale).add_(weights, decay);
-    weights.sub_(moments_.empty() ? grad : moment(0).mul_(spec_.momentum).add_(grad),
-                 step.learning_rate);
-    if (mirror.defined()) values_of(placed, mirror).copy_(weights);
+    runs.push_back({{placed.at, slice.count},
+                    placed.decays || spec_.decay_all ? spec_.weight_decay : 0,
+                    step.rounding.fold(slice.name),
+                    {slice.first, slice.offset, slice.block_columns, slice.whole_columns}});
   }
+  const auto moment = [&](size_t i) {
+    return i < moments_.size() ? moments_[i].values : at::Tensor();
+  };
+  const kernels::ShardState shard{master_, gradient, moment(0), moment(1), mirror, step.grad_scale};
+  if (spec_.algorithm == Algorithm::sgd) {
+    return kernels::sgd(shard, runs, {step.learning_rate, spec_.momentum});
+  }
+  // The correction fades as steps pass, so the last of all has none.
+  const int64_t number = spec_.bias_correction ? step.number : std::numeric_limits<int64_t>::max();
+  kernels::adamw(shard, runs,
+                 {step.learning_rate, spec_.beta1, spec_.beta2, spec_.epsilon, number});
 }
 
 }  // namespace xlaunch

@@ -14,7 +14,8 @@ namespace xlaunch {
 struct UpdateStep {
   int64_t number = 1;  // among the updates that were applied
   double learning_rate = 0;
-  float grad_scale = 1;  // unscales and clips
+  // As in kernels::ShardState: it unscales and clips, or if it is not finite skips the update.
+  at::Tensor grad_scale;
   RandomKey rounding;
 };
 
@@ -32,7 +33,6 @@ class Optimizer {
   const std::vector<Moment>& moments() const { return moments_; }
 
   // Updates the master, and writes the new weights to `mirror` too if it is defined.
-  // It may overwrite `gradient`.
   void update(const at::Tensor& gradient, const at::Tensor& mirror, const UpdateStep& step);
 
  private:

@@ -11,10 +11,11 @@ FrozenUnit::FrozenUnit(const std::vector<ParameterShape>& shapes, const Mesh& me
     const at::Tensor memory = weights_.whole().narrow(0, placed.at, bytes);
     parameters.by_name[shapes[i].name] = {
         .value = format.kind == Quantization::none
-                     ? memory.view(scalar_type(policy.compute)).view(placed.shape)
+                     ? memory.view(scalar_type(policy.compute)).view(placed.padded_shape())
                      : memory.view({placed.shape[0], format.bytes()}),
         .split = shapes[i].split,
         .first_index = placed.first_index,
+        .spare_rows = placed.spare_rows,
         .format = format,
         .part_rows = part_rows};
   }

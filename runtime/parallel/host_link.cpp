@@ -4,7 +4,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "env/span.h"
-#include "runtime/parallel/streams.h"
+#include "runtime/comm/streams.h"
 
 namespace xlaunch {
 

@@ -39,6 +39,7 @@ StageLoop::StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolic
     frozen_units_.emplace_back(unit, mesh, policy, link_, parameters_);
   }
   parameters_.adapters = model.adapters;
+  parameters_.remakes_activations = policy.remake;
   for (size_t stage = stages_.size(); stage-- > 0;) {
     for (const size_t unit : stages_[stage]) {
       first_stage_of_[unit] = first_trained_stage_ = stage;

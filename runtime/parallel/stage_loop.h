@@ -27,6 +27,7 @@ class StageLoop {
             c10::Device device, Heartbeat& heartbeat, std::function<bool()> should_stop = {});
 
   const Parameters& parameters() const { return parameters_; }
+  const HostLink& link() const { return link_; }
   std::deque<Unit>& units() { return units_; }
   std::deque<FrozenUnit>& frozen_units() { return frozen_units_; }
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "runtime/parallel/streams.h"
+#include "runtime/comm/streams.h"
 
 namespace xlaunch {
 

@@ -18,11 +18,12 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const Sh
       own_gradients_(mesh.shard.own_part(gradients_.tensor())) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     const PlacedParameter& placed = layout_.parameters[i];
+    const Shape shape = placed.padded_shape();
     const auto view = [&](const at::Tensor& flat) {
-      return flat.narrow(0, placed.at, element_count(placed.shape)).view(placed.shape);
+      return flat.narrow(0, placed.at, element_count(shape)).view(shape);
     };
     parameters.by_name[shapes[i].name] = {view(weights_.whole()), view(gradients_.tensor()),
-                                          shapes[i].split, placed.first_index};
+                                          shapes[i].split, placed.first_index, placed.spare_rows};
   }
   weights_.release();
   if (policy.transient_gradients) gradients_.release();
@@ -58,25 +59,31 @@ void Unit::open_gradients() {
 
 bool Unit::begin_reduce(bool is_last_micro_batch) {
   if (!is_last_micro_batch && !policy_.transient_gradients) return false;
-  is_last_micro_batch_ = is_last_micro_batch;
+  // Replicas meet once an update, over the sum of all its micro-batches.
+  replicas_are_next_ = is_last_micro_batch && mesh_.replicate.size() > 1;
   gradients_are_open_ = false;
   if (policy_.offload_optimizer) summed_ = link_.mark();
-  reduction_ = mesh_.shard.reduce_scatter(gradients_.tensor());
-  reducing_ = Reducing::over_shards;
+  begin_sum(mesh_.shard, gradients_.tensor(), GradientSum::Into::own_part);
   return true;
 }
 
+void Unit::begin_sum(Group& group, const at::Tensor& buffer, GradientSum::Into into) {
+  sum_.emplace(group, buffer, into, /*may_narrow=*/policy_.compute != DType::fp32);
+}
+
 bool Unit::continue_reduce() {
-  // Replicas meet once an update, over the sum of all its micro-batches.
-  if (reducing_ == Reducing::over_shards && is_last_micro_batch_ && mesh_.replicate.size() > 1) {
-    reduction_.wait();
+  if (!sum_->is_in_last_round()) {
+    sum_->advance();
+    return false;
+  }
+  if (std::exchange(replicas_are_next_, false)) {
+    sum_->advance();
     if (std::exchange(has_earlier_sum_, false)) own_gradients_.add_(earlier_sum_on_device());
-    reduction_ = mesh_.replicate.all_reduce(own_gradients_);
-    reducing_ = Reducing::over_replicas;
+    begin_sum(mesh_.replicate, own_gradients_, GradientSum::Into::whole_buffer);
     return false;
   }
   keep_reduced();
-  reducing_ = Reducing::nothing;
+  sum_.reset();
   return true;
 }
 
@@ -91,9 +98,9 @@ void Unit::keep_reduced() {
   if (summed_) {
     // Only the link waits for the reduction, so that the next stage's work goes on.
     link_.download(shard_gradient_, own_gradients_, has_earlier_sum_, *summed_,
-                   [this] { reduction_.wait(); });
+                   [this] { sum_->advance(); });
   } else {
-    reduction_.wait();
+    sum_->advance();
     if (deferred_) deferred_->acquire();
     if (has_earlier_sum_) {
       shard_gradient_.add_(own_gradients_);

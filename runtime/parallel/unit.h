@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "runtime/comm/gradient_sum.h"
 #include "runtime/nn/parameter.h"
 #include "runtime/parallel/flat_buffer.h"
 #include "runtime/parallel/mesh.h"
@@ -49,8 +50,7 @@ class Unit {
   const UnitLayout& layout() const { return layout_; }
 
  private:
-  enum class Reducing { nothing, over_shards, over_replicas };
-
+  void begin_sum(Group& group, const at::Tensor& buffer, GradientSum::Into into);
   at::Tensor earlier_sum_on_device();
   void keep_reduced();
 
@@ -72,11 +72,10 @@ class Unit {
 
   bool gradients_are_open_ = false;
   bool has_earlier_sum_ = false;
-  bool is_last_micro_batch_ = false;
-  Reducing reducing_ = Reducing::nothing;
+  bool replicas_are_next_ = false;
   // If the gradient goes to the host: reached when this rank has added all of its own.
   std::optional<c10::Event> summed_;
-  Pending reduction_;
+  std::optional<GradientSum> sum_;
 };
 
 }  // namespace xlaunch

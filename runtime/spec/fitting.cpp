@@ -26,6 +26,7 @@ LayoutSpec spec_in_force(const Misfit& job) {
   LayoutSpec spec = job.given;
   spec.strategy = job.chosen.strategy;
   spec.recompute = job.chosen.policy.recompute;
+  spec.remake = true;
   spec.offload_optimizer = job.chosen.policy.offload_optimizer;
   spec.offload_param = job.chosen.policy.offload_param;
   return spec;
@@ -85,13 +86,13 @@ Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand&
   const auto finds_fit = [&] {
     return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
       layout = make_layout(spec, strategy, demand.compute, demand.world_size);
-      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.processor,
+      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.platform,
                          demand.can_accumulate)
                  .total() <= demand.available_bytes;
     });
   };
   std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
-  if (demand.processor == Processor::gpu) {
+  if (demand.platform.is_gpu()) {
     savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
     savings.emplace_back("offload_param", &spec.offload_param);
   }
@@ -133,7 +134,8 @@ std::optional<std::vector<std::string>> fewest_flags(const ModelConfig& model, c
     // What `auto` added by itself, it adds again; a named strategy must bring it along.
     const bool stays_auto = job.trusts_auto && spec.strategy == in_force.strategy;
     auto flags = flags_for(spec, stays_auto ? in_force : job.given);
-    if (tokens != job.micro_batch_tokens) {
+    if (!job.given.remake.value_or(job.trusts_auto)) flags.emplace_back("--remake_activations");
+    if (tokens != job.micro_batch_tokens || !job.trusts_auto) {
       flags.push_back(fmt::format("--micro_batch_tokens {}", tokens));
     }
     if (!best || flags.size() < best->size()) best = std::move(flags);

@@ -26,7 +26,7 @@ struct Demand {
   int64_t micro_batch_tokens = 0;
   bool accumulates = false;
   int64_t available_bytes = 0;
-  Processor processor = Processor::cpu;
+  Platform platform;
   // What `auto` chose before a restart.
   std::optional<Strategy> earlier_choice;
   // `accumulates` is about a usual update, and this about the fullest.
@@ -49,7 +49,7 @@ struct Misfit {
   int64_t longest_example = 0;
   Processor processor = Processor::cpu;
   bool host_is_short = false;
-  // False once the plan has proved wrong: the flags then leave nothing for `auto` to choose.
+  // False once the plan has proved wrong: the flags then leave nothing to be chosen by it.
   bool trusts_auto = true;
 };
 

@@ -13,13 +13,16 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout) : stages(mod
   const int64_t rank = layout.mesh.tensor - 1;
 
   std::vector<int64_t> sizes;
+  std::map<std::string, int64_t> inner_widths;
   for (const auto& unit : model.units) {
     sizes.push_back(UnitLayout(unit, layout.mesh, rank).size);
     trained += sizes.back();
     largest_unit = std::max(largest_unit, sizes.back());
     for (const ParameterShape& parameter : unit) {
       if (!parameter.name.ends_with(down_suffix)) continue;
-      adapter_activations += std::ssize(parameter.tensors) * parameter.tensors.front().shape[0];
+      const int64_t width = std::ssize(parameter.tensors) * parameter.tensors.front().shape[0];
+      inner_widths[parameter.name.substr(0, parameter.name.size() - down_suffix.size())] = width;
+      adapter_activations += width;
     }
   }
   for (size_t stage = 0; stage < stages.size(); ++stage) {
@@ -36,7 +39,12 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout) : stages(mod
     const FrozenLayout arranged(unit, layout.mesh, rank, layout.policy.compute);
     sizes.push_back(arranged.bytes);
     frozen += arranged.bytes;
-    for (const FrozenParameter& parameter : arranged.parameters) {
+    for (size_t i = 0; i < unit.size(); ++i) {
+      const FrozenParameter& parameter = arranged.parameters[i];
+      if (unit[i].tensors.size() > 1 && parameter.placed.shape.size() == 2) {
+        joined_factors +=
+            parameter.placed.shape[0] * inner_widths[module_of(unit[i].name)] * weight_bytes;
+      }
       if (parameter.format.kind == Quantization::none) continue;
       expanded = std::max(expanded, element_count(parameter.placed.shape) * weight_bytes);
     }

@@ -29,6 +29,8 @@ struct Footprint {
 
   // Bytes.
   int64_t frozen = 0;
+  // All adapters' joined Bs, which are kept for the backward pass unless they are made again.
+  int64_t joined_factors = 0;
   // The largest quantised weight, when it is expanded for a product.
   int64_t expanded = 0;
 };

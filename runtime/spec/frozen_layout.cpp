@@ -20,13 +20,14 @@ FrozenLayout::FrozenLayout(const std::vector<ParameterShape>& unit, const MeshSh
     const int64_t row_bytes = parameter.format.kind == Quantization::none
                                   ? columns * element_bytes(plain)
                                   : parameter.format.bytes();
-    parameter.placed.at = bytes = divide_up(bytes, alignment_bytes) * alignment_bytes;
+    parameter.placed.at = bytes = round_up(bytes, alignment_bytes);
     for (size_t part = 0; part < unit[i].tensors.size(); ++part, ++block) {
       const int64_t rows = block->slice.count / columns;
       parameter.part_rows.push_back(rows);
       blocks.push_back({block->slice, parameter.format, bytes, rows * row_bytes});
       bytes += rows * row_bytes;
     }
+    bytes += parameter.placed.spare_rows * row_bytes;
     parameter.bytes = bytes - parameter.placed.at;
   }
   shard_bytes = divide_up(bytes, mesh.shard * alignment_bytes) * alignment_bytes;

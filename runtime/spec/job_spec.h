@@ -23,6 +23,7 @@ struct LayoutSpec {
   bool offload_optimizer = false;
   bool offload_param = false;
   bool recompute = false;
+  std::optional<bool> remake;  // empty: only if memory is short
   bool skip_memory_check = false;
 };
 
@@ -103,6 +104,7 @@ struct JobSpec {
   LayoutSpec layout;
   std::optional<DType> precision;  // empty: the fastest that the hardware has
   bool tf32 = false;
+  bool portable_dropout = false;
   BatchSpec batch;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;

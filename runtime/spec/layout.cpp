@@ -72,7 +72,8 @@ Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int
        .transient_weights = strategy == Strategy::zero3 && (sharded || spec.offload_param),
        .offload_optimizer = spec.offload_optimizer,
        .offload_param = spec.offload_param,
-       .recompute = spec.recompute}};
+       .recompute = spec.recompute,
+       .remake = spec.remake.value_or(true)}};
 }
 
 void check_tensor_size(const ModelConfig& model, int64_t tensor_size) {

@@ -42,6 +42,8 @@ struct ShardPolicy {
   bool offload_optimizer = false;
   bool offload_param = false;
   bool recompute = false;
+  // Whether the backward pass computes the outputs of norms and of the MLP's activation again.
+  bool remake = true;
 
   // Whether the optimizer updates the very shard that is gathered. That must lie on its side, and
   // be in fp32 or else be rounded by the copy that begins each gather.

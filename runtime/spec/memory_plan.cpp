@@ -20,6 +20,18 @@ constexpr int64_t runtime_bytes = int64_t{150} << 20;
 constexpr int64_t gpu_runtime_bytes = int64_t{1} << 30;
 constexpr int64_t gpu_host_bytes = int64_t{2} << 30;
 
+// NCCL keeps buffers for each channel of each communicator, and opens many more channels over
+// NVLink than over PCIe. Its users report 1 to 1.6 GB a communicator on eight NVLink cards, and its
+// makers that the need stops growing beyond a node or two. So these are allowances too.
+int64_t nccl_bytes(const MeshShape& mesh, const Platform& platform) {
+  const int64_t per_rank = int64_t{platform.has_nvlink ? 192 : 64} << 20;
+  int64_t bytes = 0;
+  for (const int64_t ranks : {mesh.replicate, mesh.shard, mesh.tensor}) {
+    if (ranks > 1) bytes += std::min<int64_t>(ranks, 8) * per_rank;
+  }
+  return bytes;
+}
+
 int64_t moment_bytes(const OptimizerSpec& optimizer) {
   if (optimizer.algorithm == Algorithm::adamw) return 2 * element_bytes(optimizer.moment_dtype);
   return optimizer.momentum > 0 ? fp32_bytes : 0;
@@ -44,16 +56,26 @@ Footprint::Stage largest(std::span<const Footprint::Stage> stages) {
 
 std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layout,
                                     const Footprint& footprint, int64_t tokens,
-                                    Processor processor) {
+                                    const Platform& platform) {
   const ShardPolicy& policy = layout.policy;
   const int64_t split = layout.mesh.tensor;
   const int64_t hidden = model.hidden_size;
-  const auto [of_layer, passing] = layer_activations(model, split);
+  const LayerActivations each = layer_activations(model, split);
+  const int64_t of_layer = each.kept + (policy.remake ? 0 : each.cheap);
   const int64_t kept = policy.recompute ? model.layers * hidden
                                         : model.layers * of_layer + footprint.adapter_activations;
-  const int64_t in_backward = (policy.recompute ? of_layer : 0) + passing;
-  const int64_t logits =
-      std::min(tokens, head_chunk_tokens(processor)) * divide_up(model.vocab_size, split);
+  const int64_t in_backward = (policy.recompute ? of_layer : 0) + each.passing;
+  const int64_t logits = std::min(tokens, head_chunk_tokens(platform.processor)) *
+                         round_up(divide_up(model.vocab_size, split), vocabulary_multiple);
+
+  // A unit's sum takes a stage for each round, and meanwhile may hold a 16-bit copy of its terms.
+  const GradientRoute shards = route_over_shards(layout, platform);
+  const GradientRoute replicas = route_over_replicas(layout, platform);
+  const int64_t summing = std::max<int64_t>(shards.rounds + replicas.rounds, 1);
+  const auto narrow_copy = [&](int64_t gradients) {
+    if (shards.is_narrow) return gradients / 2;
+    return replicas.is_narrow ? gradients / layout.mesh.shard / 2 : 0;
+  };
 
   const auto moment = [&](int64_t activations, int64_t gathered, int64_t gradients) {
     return Moment{
@@ -63,26 +85,32 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
   const Footprint::Stage& embedding = footprint.stages.front();
   const Footprint::Stage layer = largest(std::span(footprint.stages).subspan(1, model.layers));
   const Footprint::Stage& head = footprint.stages.back();
-  // A stage works while the next is gathered and the one before is reduced. A tied head's
+  // A stage works while the next is gathered and those before are reduced. A tied head's
   // gradient stays until the embedding has added its own.
-  Moment in_layer = moment(tokens * (kept + in_backward), 2 * layer.weights,
-                           footprint.shares_gradients
-                               ? head.gradients + 2 * layer.gradients
-                               : std::max(head.gradients, layer.gradients) + layer.gradients);
-  in_layer.buffers += footprint.expanded;
+  const int64_t in_flight =
+      (footprint.shares_gradients ? layer.gradients : std::max(head.gradients, layer.gradients)) +
+      (summing - 1) * layer.gradients;
+  Moment in_layer =
+      moment(tokens * (kept + in_backward), 2 * layer.weights,
+             in_flight + layer.gradients + (footprint.shares_gradients ? head.gradients : 0));
+  const int64_t joined = policy.remake || policy.recompute ? 0 : footprint.joined_factors;
+  in_layer.buffers += footprint.expanded + narrow_copy(in_flight) + joined;
+  Moment in_embedding = moment(tokens * in_backward, embedding.weights + layer.weights,
+                               embedding.gradients + (summing + 1) * layer.gradients);
+  in_embedding.buffers += narrow_copy(embedding.gradients);
   const Moment in_first_layer{
       tokens * (kept / model.layers + in_backward) * element_bytes(policy.compute),
       in_layer.buffers};
   Moment in_head =
       moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients);
+  in_head.buffers += joined;
   in_head.unreached = footprint.trained * fp32_bytes / layout.mesh.shard;
   in_layer.unreached =
       in_head.unreached - (footprint.shares_gradients ? 0 : head.gradients / layout.mesh.shard);
   return {in_head,
           in_layer,
           in_first_layer,
-          moment(tokens * in_backward, embedding.weights + layer.weights,
-                 embedding.gradients + 2 * layer.gradients),
+          in_embedding,
           // Saving the model gathers one unit's master weights, and joins its split tensors.
           {.buffers = footprint.largest_unit * fp32_bytes * (split > 1 ? 1 + split : 1)}};
 }
@@ -94,16 +122,17 @@ int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer) {
 }
 
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, Processor processor, bool can_accumulate) {
+                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate) {
   const ShardPolicy& policy = layout.policy;
   const int64_t weight_bytes = element_bytes(policy.compute);
   const Footprint footprint(training_shape(model, job.adapter), layout);
   const int64_t whole = footprint.trained;
   const int64_t shard = whole / layout.mesh.shard;
 
-  const bool on_gpu = processor == Processor::gpu;
-  MemoryPlan plan{.runtime = on_gpu ? gpu_runtime_bytes : runtime_bytes,
-                  .host = on_gpu ? gpu_host_bytes : 0};
+  const bool on_gpu = platform.is_gpu();
+  MemoryPlan plan{
+      .runtime = on_gpu ? gpu_runtime_bytes + nccl_bytes(layout.mesh, platform) : runtime_bytes,
+      .host = on_gpu ? gpu_host_bytes : 0};
   const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
     (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;
   };
@@ -127,7 +156,7 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
   // A GPU's allocator keeps blocks by size, so it is not trusted to hand one's memory to the other.
   const bool borrows = policy.defers_shard_gradient() && !can_accumulate && !on_gpu;
   for (const Moment& moment :
-       fullest_moments(model, layout, footprint, micro_batch_tokens, processor)) {
+       fullest_moments(model, layout, footprint, micro_batch_tokens, platform)) {
     const int64_t activations = moment.activations - (borrows ? moment.unreached : 0);
     plan.activations = std::max(plan.activations, activations);
     passing = std::max(passing, activations + moment.buffers);

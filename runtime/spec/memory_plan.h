@@ -6,10 +6,9 @@
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/layout.h"
 #include "runtime/spec/model_config.h"
+#include "runtime/spec/platform.h"
 
 namespace xlaunch {
-
-enum class Processor { cpu, gpu };
 
 // The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
 // whole gradient, which on a GPU takes as long as the product of several hundred tokens.
@@ -25,7 +24,7 @@ struct MemoryPlan {
   int64_t optimizer = 0;  // master weights and moments
   int64_t activations = 0;
   int64_t buffers = 0;  // gathered layers, their whole gradients, and what ranks exchange through
-  int64_t runtime = 0;  // LibTorch's code and the allocator's slack
+  int64_t runtime = 0;  // LibTorch's code and the allocator's slack; CUDA's and NCCL's own
   int64_t host = 0;     // beside a GPU, and no part of the total
 
   int64_t total() const {
@@ -38,7 +37,7 @@ int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer);
 
 // Of `job`, it uses the optimizer and the adapter.
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, Processor processor = Processor::cpu,
+                       int64_t micro_batch_tokens, const Platform& platform = {},
                        bool can_accumulate = true);
 
 // Whether any update can need a second micro-batch, however long its examples happen to be.

@@ -20,6 +20,12 @@ ParameterShape table(const std::string& name, int64_t rows, int64_t width) {
   return single(name + ".weight", {rows, width}, Split::outputs, true);
 }
 
+ParameterShape head_table(const std::string& name, const ModelConfig& config) {
+  ParameterShape head = table(name, config.vocab_size, config.hidden_size);
+  head.row_multiple = vocabulary_multiple;
+  return head;
+}
+
 void add_norm(Unit& unit, const std::string& name, NormKind kind, int64_t width) {
   unit.push_back(single(name + ".weight", {width}, Split::none, false));
   if (kind == NormKind::layer) unit.push_back(single(name + ".bias", {width}, Split::none, false));
@@ -81,7 +87,8 @@ Unit layer_unit(const ModelConfig& config, int64_t index) {
 
 Unit embedding_unit(const ModelConfig& config) {
   const DecoderNames& names = config.names;
-  Unit unit{table(names.embedding, config.vocab_size, config.hidden_size)};
+  Unit unit{config.tied_head ? head_table(names.embedding, config)
+                             : table(names.embedding, config.vocab_size, config.hidden_size)};
   if (!names.position_embedding.empty()) {
     unit.push_back(table(names.position_embedding, config.max_positions, config.hidden_size));
   }
@@ -126,7 +133,7 @@ ModelShape decoder_shape(const ModelConfig& config) {
   if (config.tied_head) {
     model.stages.back().push_back(0);
   } else {
-    model.units.back().push_back(table(config.names.head, config.vocab_size, config.hidden_size));
+    model.units.back().push_back(head_table(config.names.head, config));
   }
   return model;
 }
@@ -137,10 +144,11 @@ LayerActivations layer_activations(const ModelConfig& config, int64_t tensor_siz
   const int64_t up = config.mlp == MlpKind::swiglu ? 2 * inner : inner;
   const int64_t attended = config.heads * config.head_dim / tensor_size;
   const int64_t qkv = attended + 2 * config.kv_heads * config.head_dim / tensor_size;
-  // Norms and the activation are computed again, so only their inputs are kept.
   const int64_t norm_inputs = (config.wiring == Wiring::parallel ? 1 : 2) * hidden +
                               (config.names.query_norm.empty() ? 0 : qkv);
-  return {.kept = norm_inputs + qkv + attended + up, .passing = 2 * inner + up + 3 * hidden};
+  return {.kept = norm_inputs + qkv + attended + up,
+          .passing = 2 * inner + up + 3 * hidden,
+          .cheap = (config.names.mlp_norm.empty() ? 1 : 2) * hidden + inner};
 }
 
 }  // namespace xlaunch

@@ -38,6 +38,8 @@ struct ParameterShape {
   std::vector<TensorShape> tensors;
   Split split = Split::none;
   bool decays = true;
+  // Rows of zeros follow each rank's block, up to a multiple of this many.
+  int64_t row_multiple = 1;
   // How a frozen matrix is held; `columns` is left for the layout to fill in.
   RowFormat format;
 };
@@ -68,6 +70,9 @@ struct ModelShape {
   int64_t parameter_count() const;
 };
 
+// A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
+inline constexpr int64_t vocabulary_multiple = 64;
+
 // The embedding, a stage for each layer, and the final norm with the head.
 ModelShape decoder_shape(const ModelConfig& config);
 
@@ -75,6 +80,7 @@ ModelShape decoder_shape(const ModelConfig& config);
 struct LayerActivations {
   int64_t kept = 0;     // from the forward pass to the backward pass
   int64_t passing = 0;  // besides, at the backward pass's fullest
+  int64_t cheap = 0;    // kept too, unless the backward pass computes them again
 };
 
 LayerActivations layer_activations(const ModelConfig& config, int64_t tensor_size);

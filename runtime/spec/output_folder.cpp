@@ -152,6 +152,9 @@ std::optional<RunRecord> RunRecord::read(const JobSpec& job, const std::string& 
   try {
     RunRecord record{json.at("launch_id"), json.at("settings"), json.at("global_batch_size"),
                      json.at("world_size"), json.at("strategy")};
+    if (json.contains("micro_batch_tokens")) {
+      record.micro_batch_tokens = json["micro_batch_tokens"].get<int64_t>();
+    }
     // Rank 0 may have moved to another node's launcher. A run that has ended is not ours then.
     const bool is_ours =
         record.launch_id == launch_id || !fs::exists(path.parent_path() / summary_file);
@@ -173,12 +176,13 @@ std::map<std::string, std::string> RunRecord::settings_of(const JobSpec& job) {
 }
 
 void RunRecord::write(const fs::path& output) const {
-  const Json json{{"format_version", record_version},
-                  {"launch_id", launch_id},
-                  {"global_batch_size", global_batch},
-                  {"world_size", world_size},
-                  {"strategy", strategy},
-                  {"settings", settings}};
+  Json json{{"format_version", record_version},
+            {"launch_id", launch_id},
+            {"global_batch_size", global_batch},
+            {"world_size", world_size},
+            {"strategy", strategy},
+            {"settings", settings}};
+  if (micro_batch_tokens) json["micro_batch_tokens"] = *micro_batch_tokens;
   write_file_atomically(output / record_file, json.dump(2) + "\n");
 }
 

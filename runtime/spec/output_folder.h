@@ -34,6 +34,8 @@ struct RunRecord {
   int64_t global_batch = 0;
   int64_t world_size = 0;
   std::string strategy;
+  // Empty in a record that does not hold it.
+  std::optional<int64_t> micro_batch_tokens;
 
   // Empty unless the folder holds the record of an earlier attempt of this very job.
   static std::optional<RunRecord> read(const JobSpec& job, const std::string& launch_id);

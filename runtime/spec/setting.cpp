@@ -81,6 +81,11 @@ Field boolean(bool& target) {
           }};
 }
 
+Field boolean(std::optional<bool>& target) {
+  return {Field::Kind::boolean, "", "true or false",
+          [&target](std::string_view text) { return (target = parse_boolean(text)).has_value(); }};
+}
+
 Field integer(int64_t& target, int64_t least, int64_t most) {
   return whole_number(target, least, most);
 }

@@ -57,6 +57,7 @@ struct Range {
 };
 
 Field boolean(bool& target);
+Field boolean(std::optional<bool>& target);
 Field integer(int64_t& target, int64_t least, int64_t most = largest_count);
 Field integer(std::optional<int64_t>& target, int64_t least, int64_t most = largest_count);
 Field real(double& target, Range range = {});

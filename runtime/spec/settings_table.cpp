@@ -64,16 +64,16 @@ SettingGroup batch_settings(JobSpec& job) {
           {{"per_device_train_batch_size", "per_gpu_train_batch_size"},
            integer(batch.per_device, 1, most_rows),
            "8",
-           "Examples of full length that a rank holds at once"},
+           "Examples of full length that a rank must have room for at once"},
           {{"gradient_accumulation_steps"},
            integer(batch.accumulation, 1, 1 << 16),
            "1",
-           "Such batches per update"},
+           "Such batches per update; they run together as far as memory allows"},
           {{"micro_batch_tokens"},
            integer(batch.micro_batch_tokens, 1),
            "",
-           "The most tokens that a rank holds at once, instead of the batch size times the "
-           "longest example"},
+           "The most tokens that a rank holds at once, instead of a number chosen from the batch "
+           "size and the free memory"},
           {{"per_device_eval_batch_size", "per_gpu_eval_batch_size"},
            integer(batch.eval_per_device, 1, most_rows),
            "8",
@@ -92,6 +92,11 @@ SettingGroup batch_settings(JobSpec& job) {
            "false",
            "Leave out each epoch's short last batch"},
           {{"seed"}, integer(job.seed, 0), "42", "Seeds order, dropout and rounding"},
+          {{"portable_dropout"},
+           boolean(job.portable_dropout),
+           "false",
+           "On a GPU, draw attention's dropout masks as the CPU does, the same on every layout; "
+           "this is several times slower"},
           {{"data_seed"}, integer(batch.data_seed, 0), "", "Seeds the order instead of seed"},
       }};
 }
@@ -235,6 +240,11 @@ SettingGroup layout_settings(JobSpec& job) {
            boolean(layout.recompute),
            "false",
            "Recompute each layer's activations instead of keeping them"},
+          {{"remake_activations"},
+           boolean(layout.remake),
+           "",
+           "Compute the outputs of norms and of the MLP's activation again instead of keeping "
+           "them; by default, only if memory is short"},
           {{"offload_optimizer"},
            offload(layout.offload_optimizer),
            "none",

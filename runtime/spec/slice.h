@@ -60,4 +60,8 @@ constexpr int64_t divide_up(int64_t count, int64_t divisor) {
   return (count + divisor - 1) / divisor;
 }
 
+constexpr int64_t round_up(int64_t count, int64_t multiple) {
+  return divide_up(count, multiple) * multiple;
+}
+
 }  // namespace xlaunch

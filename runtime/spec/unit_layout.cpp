@@ -40,10 +40,16 @@ Block block_of(const TensorShape& tensor, Split split, int64_t rank, int64_t ran
 
 }  // namespace
 
+Shape PlacedParameter::padded_shape() const {
+  Shape padded = shape;
+  if (spare_rows > 0) padded.front() += spare_rows;
+  return padded;
+}
+
 UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
                        int64_t tensor_rank) {
   for (const ParameterShape& parameter : unit) {
-    size = divide_up(size, alignment) * alignment;
+    size = round_up(size, alignment);
     PlacedParameter& placed = parameters.emplace_back(PlacedParameter{.at = size});
     for (const TensorShape& tensor : parameter.tensors) {
       const Block block = block_of(tensor, parameter.split, tensor_rank, mesh.tensor);
@@ -56,8 +62,11 @@ UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape&
       blocks.push_back({block.slice, size, parameter.decays, parameter.split == Split::none});
       size += block.slice.count;
     }
+    if (parameter.row_multiple == 1) continue;
+    placed.spare_rows = round_up(placed.shape[0], parameter.row_multiple) - placed.shape[0];
+    size = placed.at + element_count(placed.padded_shape());
   }
-  shard_size = divide_up(size, mesh.shard * alignment) * alignment;
+  shard_size = round_up(divide_up(size, mesh.shard), mesh.replicate * alignment);
   size = shard_size * mesh.shard;
 }
 

@@ -23,10 +23,15 @@ struct PlacedParameter {
   Shape shape;  // this rank's block
   // Where the block begins along the split dimension, if the parameter is one tensor.
   int64_t first_index = 0;
+  // Rows of zeros after the block.
+  int64_t spare_rows = 0;
+
+  Shape padded_shape() const;
 };
 
 // One rank's arrangement of a unit: its blocks of the parameters in a flat buffer, padded so that
-// every parameter and every shard is aligned. Padding belongs to no slice and stays zero.
+// every parameter, every shard and each replica's share of a shard is aligned. Padding belongs to
+// no slice and stays zero.
 struct UnitLayout {
   UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh, int64_t tensor_rank);
 

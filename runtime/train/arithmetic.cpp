@@ -2,27 +2,94 @@
 
 #include <ATen/Context.h>
 
+#include <chrono>
+#include <set>
+
 #include "env/cuda.h"
 #include "env/error.h"
+#include "env/text.h"
+#include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/table.h"
 #include "runtime/nn/parameter.h"
+#include "runtime/spec/batches.h"
+#include "runtime/spec/setting.h"
+#include "runtime/train/setup.h"
 
 namespace xlaunch {
 
-void prepare_arithmetic(c10::Device device, DType compute, bool wants_tf32, int rank) {
+namespace {
+
+bool allows_cudnn() {
+  const std::string text = get_variable("XLAUNCH_CUDNN_ATTENTION").value_or("1");
+  const auto allowed = parse_boolean(text);
+  if (!allowed) refuse("XLAUNCH_CUDNN_ATTENTION={:?}; use 0 or 1", text);
+  return *allowed;
+}
+
+// How many rows a micro-batch of a whole update holds, if nearly all rows have the greatest length.
+std::set<int64_t> usual_row_counts(const Setup& setup) {
+  constexpr double least_fill = 0.95;
+  const auto [examples, tokens, longest] = setup.inputs.train_size;
+  std::set<int64_t> counts;
+  if (static_cast<double>(tokens) < least_fill * static_cast<double>(examples * longest)) {
+    return counts;
+  }
+  const std::vector<int64_t> lengths(std::min(setup.state.global_batch, examples), longest);
+  for (const auto& micro_batch :
+       deal_examples(lengths, setup.layout.mesh.data_ranks(), setup.micro_batch_tokens)) {
+    for (const auto& rows : micro_batch) counts.insert(std::ssize(rows));
+  }
+  counts.erase(0);
+  return counts;
+}
+
+}  // namespace
+
+void prepare_arithmetic(c10::Device device, DType compute, const JobSpec& job, int rank) {
   if (device.is_cuda()) {
     for (const std::string& kernel : kernels::drop_wrong_kernels(device, scalar_type(compute))) {
       notice("rank {} failed the check of its kernel for {}, and uses the slower ATen twin", rank,
              kernel);
     }
   }
-  if (!wants_tf32) return;
-  // Only now, since the twins must be exact for their trials. TF32 came to GPUs with bf16.
+  if (job.portable_dropout) kernels::kernels_of(device).attention_drops = false;
+  if (!job.tf32) return;
+  // Only now, since the trials ask for exact products. TF32 came to GPUs with bf16.
   if (device.is_cuda() && built_with_cuda() && gpu::card().has_bf16) {
     at::globalContext().setAllowTF32CuBLAS(true);
   } else if (rank == 0) {
     notice("tf32 has no effect: it needs a GPU of compute capability 8.0 or more");
+  }
+}
+
+void choose_attention(const Setup& setup, c10::Device device, int rank) {
+  const ModelConfig& model = setup.model.config;
+  if (!allows_cudnn() || !setup.card || !setup.card->is_hopper_or_later) return;
+  if (kernels::kernels_of(device).attention == nullptr || !model.alibi_slopes.empty()) return;
+  const auto stopwatch = [&](const std::function<void()>& work) {
+    current_stream(device).synchronize();
+    const auto began = std::chrono::steady_clock::now();
+    work();
+    current_stream(device).synchronize();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  };
+  const int64_t split = setup.layout.mesh.tensor;
+  for (const int64_t rows : usual_row_counts(setup)) {
+    kernels::Attention shape{.heads = model.heads / split,
+                             .kv_heads = model.kv_heads / split,
+                             .head_dim = model.head_dim,
+                             .dropout = model.attention_dropout,
+                             .interleaved = model.interleaved_qkv};
+    for (int64_t row = 0; row <= rows; ++row)
+      shape.offsets.push_back(row * setup.examples.longest());
+    const auto like = at::TensorOptions(scalar_type(setup.layout.policy.compute)).device(device);
+    if (const auto fault = kernels::race_cudnn(shape, like, stopwatch)) {
+      notice("cuDNN's attention failed its check on rank {} ({}), so flash attention is used", rank,
+             *fault);
+      return;
+    }
   }
 }
 

@@ -2,12 +2,17 @@
 
 #include <c10/core/Device.h>
 
-#include "runtime/spec/dtype.h"
+#include "runtime/spec/job_spec.h"
 
 namespace xlaunch {
 
-// Before the first step: replaces each GPU kernel that fails its trial by its twin, and turns on
-// TF32 if it is wanted. It says so where either does not go as asked.
-void prepare_arithmetic(c10::Device device, DType compute, bool wants_tf32, int rank);
+class Setup;
+
+// Before a model is built: drops the device's kernels that fail their trials, with a notice, and
+// applies the job's tf32 and portable_dropout.
+void prepare_arithmetic(c10::Device device, DType compute, const JobSpec& job, int rank);
+
+// After that: lets cuDNN's attention race for the job's micro-batches, if they have fixed shapes.
+void choose_attention(const Setup& setup, c10::Device device, int rank);
 
 }  // namespace xlaunch

@@ -1,5 +1,6 @@
 #include "runtime/train/learner.h"
 
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -8,7 +9,7 @@
 
 #include "env/span.h"
 #include "runtime/kernels/optimizer.h"
-#include "runtime/parallel/streams.h"
+#include "runtime/kernels/transfer.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/mesh_groups.h"
 
@@ -26,6 +27,8 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
     : agent_(agent),
       mesh_(make_mesh(agent, layout.mesh)),
       compute_(layout.policy.compute),
+      offloads_(layout.policy.offload_optimizer || layout.policy.offload_param),
+      offloads_optimizer_(layout.policy.offload_optimizer),
       tensors_(model.tensors()),
       max_grad_norm_(job.optimizer.max_grad_norm),
       rounding_(RandomKey(job.seed).fold("rounding")),
@@ -34,7 +37,7 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
             [this] { return stop_vote_.says_stop(agent_.own_stop_signal() != 0); }),
       loss_scale_(job.loss_scale, compute_),
       saver_(agent.make_background_group(), agent.heartbeat(), agent.env().local_world_size) {
-  prepare_arithmetic(agent.device(), compute_, job.tf32, agent.env().rank);
+  prepare_arithmetic(agent.device(), compute_, job, agent.env().rank);
   for (const Unit& unit : loop_.units()) {
     agent_.heartbeat().enter(Phase::loading, 0);
     optimizers_.emplace_back(job.optimizer, unit.master(), unit.slices());
@@ -70,11 +73,20 @@ std::optional<Update> Learner::update(const Work& work, double learning_rate) {
       work, [&](Pass* pass, bool is_last) { return loop_.accumulate(pass, grad_scale, is_last); });
   if (!own_loss) return std::nullopt;
 
-  // Every rank gets the same two numbers, and so skips or clips as all the others do.
-  const auto sums = sum_over_ranks({*own_loss, own_squared_gradient()});
-  Update update{.loss = sums[0] / terms, .grad_norm = std::sqrt(sums[1]) / loss_scale_.value()};
-  update.applied = std::isfinite(update.loss) && std::isfinite(update.grad_norm);
-  if (update.applied) apply(update.grad_norm, learning_rate);
+  // The device clips or skips by itself, so the host queues the optimizer before it reads the sums.
+  // That is its one wait in an update, and it can then queue the next while the optimizer runs.
+  // Offloaded state passes through the host, which must therefore know first.
+  const at::Tensor sums = sum_over_ranks(*own_loss);
+  const at::Tensor on_host = sums.to(at::kCPU, /*non_blocking=*/true);
+  const c10::Event arrived = loop_.link().mark();
+  if (!offloads_) apply(sums, learning_rate);
+  arrived.synchronize();
+
+  const double* read = on_host.const_data_ptr<double>();
+  Update update{.loss = read[0] / terms, .grad_norm = std::sqrt(read[1]) / loss_scale_.value()};
+  update.applied = std::isfinite(read[0]) && std::isfinite(read[1]);
+  if (update.applied && offloads_) apply(offloads_optimizer_ ? on_host : sums, learning_rate);
+  if (update.applied) ++applied_updates_;
   ++step_;
   judge(update);
   return update;
@@ -84,7 +96,9 @@ std::optional<double> Learner::evaluate(const Work& work) {
   const Span span(Activity::evaluation);
   const auto own_loss = run(work, [&](Pass* pass, bool) { return loop_.evaluate(pass); });
   if (!own_loss) return std::nullopt;
-  return sum_over_ranks({*own_loss})[0] / static_cast<double>(work.loss_terms);
+  // Over the host's group, which gives every rank the same bits to compare with earlier losses.
+  return agent_.control().reduce_numbers({own_loss->item<double>()}, Reduction::sum)[0] /
+         static_cast<double>(work.loss_terms);
 }
 
 std::optional<at::Tensor> Learner::run(
@@ -98,38 +112,45 @@ std::optional<at::Tensor> Learner::run(
   return loss;
 }
 
-// The one place in a step where the host waits for the device, and so for its collectives too.
-std::vector<double> Learner::sum_over_ranks(std::vector<at::Tensor> scalars) {
-  for (at::Tensor& scalar : scalars) scalar = scalar.to(at::kCPU, /*non_blocking=*/true);
-  const bool needs_peers = agent_.env().world_size > 1;
-  if (needs_peers) agent_.heartbeat().begin_wait();
-  current_stream(agent_.device()).synchronize();
-  if (needs_peers) agent_.heartbeat().end_wait();
-  std::vector<double> own(scalars.size());
-  std::ranges::transform(scalars, own.begin(), &at::Tensor::item<double>);
-  return agent_.control().reduce_numbers(std::move(own), Reduction::sum);
-}
-
 at::Tensor Learner::own_squared_gradient() {
   const Span span({.name = "gradient norm", .activity = Activity::optimizer});
   at::Tensor sum = at::zeros({}, loop_.units().front().gradient().options().dtype(at::kDouble));
   if (mesh_.replicate.rank() != 0) return sum;
   for (const Unit& unit : loop_.units()) {
+    std::vector<kernels::Stretch> counted;
     for (const PlacedSlice& placed : unit.slices()) {
       if (placed.is_replicated && mesh_.tensor.rank() != 0) continue;
-      kernels::add_sum_of_squares(sum, values_of(placed, unit.gradient()));
+      counted.push_back({placed.at, placed.slice.count});
     }
+    kernels::add_sum_of_squares(sum, unit.gradient(), counted);
   }
   return sum;
 }
 
-void Learner::apply(double grad_norm, double learning_rate) {
+// Ranks that hold the same weights must get the same bits. Those of a tensor group do from their
+// own sum, and the replicas' sum, which comes last, adds only zeros to the norm.
+at::Tensor Learner::sum_over_ranks(const at::Tensor& own_loss) {
+  at::Tensor squares = own_squared_gradient();
+  if (offloads_optimizer_) squares = kernels::send(squares, agent_.device());
+  at::Tensor sums = at::stack({own_loss, squares});
+  for (Group* axis : {&mesh_.shard, &mesh_.tensor, &mesh_.replicate}) axis->all_reduce(sums).wait();
+  return sums;
+}
+
+at::Tensor Learner::grad_scale_from(const at::Tensor& sums) const {
+  const double unscale = 1 / loss_scale_.value();
+  // 0, or NaN if either sum is not finite.
+  const at::Tensor poison = sums.mul(0).sum();
+  if (max_grad_norm_ <= 0) return poison.add_(unscale).to(at::kFloat);
+  const at::Tensor norm = sums[1].sqrt().mul_(unscale).add_(1e-6);
+  const at::Tensor clip = norm.reciprocal_().mul_(max_grad_norm_).clamp_max_(1);
+  return poison.add_(clip, unscale).to(at::kFloat);
+}
+
+void Learner::apply(const at::Tensor& sums, double learning_rate) {
   const Span span(Activity::optimizer);
-  const double clip = max_grad_norm_ > 0 ? std::min(1.0, max_grad_norm_ / (grad_norm + 1e-6)) : 1;
-  ++applied_updates_;
-  const UpdateStep step{applied_updates_, learning_rate,
-                        static_cast<float>(clip / loss_scale_.value()),
-                        rounding_.fold(applied_updates_)};
+  const int64_t number = applied_updates_ + 1;
+  const UpdateStep step{number, learning_rate, grad_scale_from(sums), rounding_.fold(number)};
   {
     const Span stall(Activity::saving);
     saver_.release_slices();

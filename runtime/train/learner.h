@@ -83,9 +83,12 @@ class Learner {
   std::optional<at::Tensor> run(
       const Work& work,
       const std::function<std::optional<at::Tensor>(Pass*, bool is_last)>& micro_batch);
-  std::vector<double> sum_over_ranks(std::vector<at::Tensor> scalars);
   at::Tensor own_squared_gradient();
-  void apply(double grad_norm, double learning_rate);
+  // fp64 [2] on the device: the loss and the gradient's squared norm, over all ranks.
+  at::Tensor sum_over_ranks(const at::Tensor& own_loss);
+  // The optimizer's factor for the gradient, beside `sums`. It is not finite if they are not.
+  at::Tensor grad_scale_from(const at::Tensor& sums) const;
+  void apply(const at::Tensor& sums, double learning_rate);
   void judge(const Update& update);
   [[noreturn]] void fail_with_diagnosis(std::string_view symptom);
   // This rank's part of the state, with every element on exactly one rank.
@@ -94,6 +97,8 @@ class Learner {
   Agent::Core& agent_;
   Mesh mesh_;
   DType compute_;
+  bool offloads_;
+  bool offloads_optimizer_;
   std::vector<TensorShape> tensors_;
   double max_grad_norm_;
   RandomKey rounding_;

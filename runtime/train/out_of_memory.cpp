@@ -25,7 +25,7 @@ std::optional<std::vector<std::string>> flags_within(const Setup& setup, int64_t
                       .processor = Processor::gpu,
                       .trusts_auto = false};
   const auto fits = [&](const Layout& layout, int64_t tokens) {
-    const MemoryPlan plan = plan_memory(model, layout, setup.job, tokens, Processor::gpu);
+    const MemoryPlan plan = plan_memory(model, layout, setup.job, tokens, setup.platform);
     return plan.total() - plan.runtime <= budget;
   };
   return fewest_flags(model, misfit, setup.layout.mesh.world_size(), fits);

@@ -11,6 +11,7 @@
 #include "env/text.h"
 #include "env/version.h"
 #include "env/words.h"
+#include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
 
 namespace xlaunch {
@@ -217,6 +218,8 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"precision", name_of(layout.policy.compute)},
       {"global_batch_size", state.global_batch},
       {"micro_batch_tokens", setup_.micro_batch_tokens},
+      {"remake_activations", layout.policy.remake},
+      {"cudnn_attention", kernels::has_cudnn_won_a_race()},
       {"step", outcome.step},
       {"total_steps", outcome.total_steps},
       {"resumed_from_step", first_step_},

@@ -50,6 +50,7 @@ std::string RunState::serialize() const {
       json[name] = field;
     }
   });
+  json["micro_batch"] = {{"chosen_for", micro_batch.chosen_for}, {"tokens", micro_batch.tokens}};
   return json.dump();
 }
 
@@ -64,6 +65,9 @@ std::optional<RunState> RunState::parse(const std::string& text) {
       json.at(name).get_to(field);
     }
   });
+  if (const auto choice = json.find("micro_batch"); choice != json.end()) {
+    state.micro_batch = {choice->at("chosen_for"), choice->at("tokens")};
+  }
   return state;
 }
 

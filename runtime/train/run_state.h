@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -19,6 +20,14 @@ struct Evaluations {
   int64_t without_gain = 0;
 };
 
+// The size of micro-batch that the free memory allowed. Another would round differently, so a
+// resumed run keeps it for as long as what it was chosen for stays the same.
+struct MicroBatchChoice {
+  // The world size, the global batch, and the tokens that the settings alone would give.
+  std::array<int64_t, 3> chosen_for{};
+  int64_t tokens = 0;
+};
+
 // What the training loop carries from one update to the next, beside the Learner. Randomness is
 // counter-based, so the seed among the settings is all of its state.
 struct RunState {
@@ -27,6 +36,7 @@ struct RunState {
   std::string held_out_fingerprint;
   std::map<std::string, std::string> settings;
   int64_t global_batch = 0;
+  MicroBatchChoice micro_batch;
   DataPosition position;
   int64_t tokens = 0;
 

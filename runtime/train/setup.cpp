@@ -8,7 +8,7 @@
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/batches.h"
-#include "runtime/spec/fitting.h"
+#include "runtime/spec/spare_memory.h"
 
 namespace xlaunch {
 
@@ -98,8 +98,12 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   choose_batch(std::max<int64_t>(world.size() / job.layout.tensor, 1), restarted,
                world.rank() == 0);
   choose_layout(agent, restarted);
-  record = {launch_id, state.settings, state.global_batch, world.size(),
-            std::string(name_of(layout.strategy))};
+  record = {launch_id,
+            state.settings,
+            state.global_batch,
+            world.size(),
+            std::string(name_of(layout.strategy)),
+            micro_batch_tokens};
 }
 
 void Setup::describe_result(bool writes) {
@@ -165,31 +169,47 @@ void Setup::choose_batch(int64_t data_ranks, const std::optional<RunRecord>& res
 
 void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted) {
   Group& world = agent.control();
+  const auto least = [&](int64_t own) {
+    return -static_cast<int64_t>(
+        world.reduce_numbers({-static_cast<double>(own)}, Reduction::max)[0]);
+  };
   if (agent.device().is_cuda()) card = gpu::card();
-  const auto own_share = static_cast<double>(
-      card ? card->available_bytes : available_memory_bytes() / agent.env().local_world_size);
+  const int64_t local_ranks = agent.env().local_world_size;
+  platform = {card ? Processor::gpu : Processor::cpu, least(local_ranks),
+              least(agent.has_nvlink() ? 1 : 0) == 1};
   const int64_t data_ranks = std::max<int64_t>(world.size() / job.layout.tensor, 1);
+  const auto may_accumulate = [&] {
+    return can_accumulate(inputs.train_size, state.global_batch, data_ranks, micro_batch_tokens);
+  };
   Demand demand{.compute = agree_on_precision(job, card, world),
                 .world_size = world.size(),
                 .micro_batch_tokens = micro_batch_tokens,
                 .accumulates = micro_batches_per_update(inputs.train_size, state.global_batch,
                                                         data_ranks, micro_batch_tokens) > 1,
                 .available_bytes =
-                    static_cast<int64_t>(-world.reduce_numbers({-own_share}, Reduction::max)[0]),
-                .processor = card ? Processor::gpu : Processor::cpu,
-                .can_accumulate = can_accumulate(inputs.train_size, state.global_batch, data_ranks,
-                                                 micro_batch_tokens)};
+                    least(card ? card->available_bytes : available_memory_bytes() / local_ranks),
+                .platform = platform,
+                .can_accumulate = may_accumulate()};
 
   // Free memory varies, and a restart must not round differently because of it.
+  const bool repeats = restarted && restarted->world_size == world.size();
   for (const Strategy strategy : all_strategies) {
-    if (restarted && restarted->world_size == world.size() &&
-        restarted->strategy == name_of(strategy)) {
-      demand.earlier_choice = strategy;
-    }
+    if (repeats && restarted->strategy == name_of(strategy)) demand.earlier_choice = strategy;
   }
-  layout = xlaunch::choose_layout(job, model.config, demand);
-  memory = plan_memory(model.config, layout, job, micro_batch_tokens, demand.processor,
-                       demand.can_accumulate);
+  const std::array chosen_for{world.size(), state.global_batch, micro_batch_tokens};
+  std::optional<int64_t> earlier_tokens = repeats ? restarted->micro_batch_tokens : std::nullopt;
+  if (state.micro_batch.chosen_for == chosen_for) earlier_tokens = state.micro_batch.tokens;
+
+  // A limit on the allocator does not choose the layout, but it bounds what is spent on speed.
+  Demand spendable = demand;
+  if (card) spendable.available_bytes = least(card->tensor_limit_bytes);
+  const Arrangement arranged =
+      use_spare_memory(job, model.config, xlaunch::choose_layout(job, model.config, demand),
+                       spendable, {inputs.train_size, state.global_batch}, earlier_tokens);
+  layout = arranged.layout;
+  micro_batch_tokens = arranged.micro_batch_tokens;
+  state.micro_batch = {chosen_for, micro_batch_tokens};
+  memory = plan_memory(model.config, layout, job, micro_batch_tokens, platform, may_accumulate());
   if (memory.total() > demand.available_bytes && world.rank() == 0) {
     notice(
         "each rank needs about {} and {} is free; if it runs out, try --strategy zero3, "

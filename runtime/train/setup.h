@@ -48,6 +48,7 @@ class Setup {
   std::optional<Checkpoint> checkpoint;
   RunState state;
   RunRecord record;
+  Platform platform;
   Layout layout;
   int64_t micro_batch_tokens = 0;
   int64_t eval_batch_tokens = 0;

@@ -4,8 +4,10 @@
 #include <limits>
 #include <numeric>
 
+#include "env/gpu_errors.h"
 #include "env/machine.h"
 #include "runtime/spec/schedule.h"
+#include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/model_loading.h"
 #include "runtime/train/monitor.h"
@@ -323,10 +325,11 @@ int train(Agent& agent, const JobSpec& job, const Inputs& inputs) {
   const Setup setup(agent.core(), job, inputs);
   try {
     Learner learner(agent.core(), setup.shape, setup.layout, setup.job);
+    choose_attention(setup, agent.device(), agent.rank());
     load_model(setup, learner, agent.core().heartbeat());
     return Trainer(agent.core(), setup, learner).run();
-  } catch (const c10::OutOfMemoryError&) {
-    if (!setup.card) throw;
+  } catch (const std::exception& error) {
+    if (!setup.card || !says_gpu_is_full(error.what())) throw;
     refuse_for_memory(setup, agent.rank());
   }
 }

@@ -1,119 +1,39 @@
-// What fused_attention.cpp does around LibTorch's CUDA kernels. The twin stands in for those,
-// behind the checks that they make of their arguments.
+// What xlaunch does around LibTorch's CUDA kernels for attention.
 
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/cat.h>
-#include <torch/library.h>
-
-#include <map>
-
+#include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/fused_attention.h"
+#include "runtime/kernels/trials.h"
 #include "runtime/kernels/twin/twin.h"
+#include "tests/emulated_gpu/stand_ins.h"
 #include "tests/runtime/kernels/compare.h"
 
 // LibTorch has a CHECK of its own.
 #undef CHECK
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 
 namespace xlaunch::kernels::test {
 
 namespace {
 
-using Arguments = std::map<std::string, c10::IValue>;
-
-Attention options_of(const Arguments& given, bool is_flash) {
-  const at::Tensor bounds = given.at(is_flash ? "cum_seq_q" : "cu_seqlens_q").toTensor();
-  const at::Tensor query = given.at("query").toTensor();
-  Attention options{.heads = query.size(-2),
-                    .kv_heads = given.at("key").toTensor().size(-2),
-                    .head_dim = query.size(-1),
-                    .offsets = {bounds.data_ptr<int>(), bounds.data_ptr<int>() + bounds.numel()},
-                    .scale = given.at("scale").toDouble()};
-  const int64_t longest = given.at(is_flash ? "max_q" : "max_seqlen_q").toInt();
-  REQUIRE(longest >= bounds.diff().max().item<int64_t>());
-  REQUIRE(options.head_dim % 8 == 0);
-  REQUIRE(query.dim() == (is_flash ? 3 : 4));
-  if (is_flash) {
-    REQUIRE((query.element_size() == 2 && options.head_dim <= 256));
-    REQUIRE((options.head_dim <= 192 || options.head_dim > 224));
-    REQUIRE(given.at("is_causal").toBool());
-    options.window = given.at("window_size_left").toOptional<int64_t>().value_or(-1) + 1;
-  } else {
-    REQUIRE((options.kv_heads == options.heads && longest <= query.size(1)));
-    REQUIRE(given.at("custom_mask_type").toInt() == 1);
-    options.window = given.at("window_size").toOptional<int64_t>().value_or(0);
-  }
-  return options;
+at::Tensor qkv_for(const Attention& options, at::ScalarType type) {
+  return normal({options.offsets.back(), (options.heads + 2 * options.kv_heads) * options.head_dim},
+                type, 1);
 }
 
-// The memory-efficient kernel's logsumexp is [documents, heads, positions].
-at::Tensor by_document(const at::Tensor& logsumexp, const std::vector<int64_t>& offsets) {
-  at::Tensor padded =
-      logsumexp.new_zeros({std::ssize(offsets) - 1, logsumexp.size(0), offsets.back()});
-  for (int64_t i = 0; i < padded.size(0); ++i) {
-    const int64_t length = offsets[i + 1] - offsets[i];
-    padded[i].narrow(1, 0, length).copy_(logsumexp.narrow(1, offsets[i], length));
-  }
-  return padded;
-}
-
-at::Tensor by_token(const at::Tensor& padded, const std::vector<int64_t>& offsets) {
-  REQUIRE(padded.size(0) == std::ssize(offsets) - 1);
-  std::vector<at::Tensor> parts(padded.size(0));
-  for (int64_t i = 0; i < padded.size(0); ++i) {
-    parts[i] = padded[i].narrow(1, 0, offsets[i + 1] - offsets[i]);
-  }
-  return at::cat(parts, 1);
-}
-
-// Boxed, because LibTorch's versions differ in the optional arguments.
-void stand_in(const c10::OperatorHandle& op, c10::Stack* stack) {
-  Arguments given;
-  for (size_t i = 0; i < stack->size(); ++i) given[op.schema().arguments()[i].name()] = (*stack)[i];
-  const bool is_flash = op.schema().name().starts_with("aten::_flash");
-  const Attention options = options_of(given, is_flash);
-  const auto rows = [&](const char* name) {
-    const at::Tensor tensor = given.at(name).toTensor();
-    REQUIRE(tensor.stride(-1) == 1);
-    return tensor.reshape({tensor.size(-3), -1});
+// Says that cuDNN, which is timed first, takes `share` of the other kernel's time.
+Stopwatch finding(double share) {
+  return [share, calls = 0](const std::function<void()>& work) mutable {
+    work();
+    return calls++ == 0 ? share : 1;
   };
-  const auto like = [&](const char* name, const at::Tensor& values) {
-    return values.reshape(given.at(name).toTensor().sizes());
-  };
-  const at::Tensor qkv = at::cat({rows("query"), rows("key"), rows("value")}, 1);
-  if (op.schema().name().ends_with("forward")) {
-    const AttentionResult result = twin::attention(qkv, options);
-    *stack = {like("query", result.output),
-              is_flash ? result.logsumexp : by_document(result.logsumexp, options.offsets)};
-  } else {
-    at::Tensor logsumexp = given.at("logsumexp").toTensor();
-    if (!is_flash) {
-      // Its working memory, in tokens, against those of the forward pass.
-      REQUIRE(logsumexp.size(0) * given.at("max_seqlen_q").toInt() <= 2 * logsumexp.size(2));
-      logsumexp = by_token(logsumexp, options.offsets);
-    }
-    const Heads grads =
-        split_heads(twin::attention_backward(rows(is_flash ? "grad_out" : "grad_out_"), qkv,
-                                             {rows("out"), logsumexp}, options),
-                    options);
-    *stack = {like("query", grads.queries), like("key", grads.keys), like("value", grads.values)};
-  }
-  while (stack->size() < op.schema().returns().size()) {
-    const bool is_tensor =
-        op.schema().returns()[stack->size()].type()->kind() == c10::TypeKind::TensorType;
-    stack->push_back(is_tensor ? c10::IValue(at::Tensor()) : c10::IValue(0));
-  }
 }
 
 }  // namespace
 
 TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's attention") {
-  torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
-  for (const char* name : {"_flash_attention_forward", "_flash_attention_backward",
-                           "_efficient_attention_forward", "_efficient_attention_backward"}) {
-    library.impl(name, torch::CppFunction::makeFromBoxedFunction<stand_in>());
-  }
+  const EmulatedGpu gpu;
   const auto kernel =
       GENERATE(AttentionKernel::flash_if_possible, AttentionKernel::memory_efficient);
   const auto type = GENERATE(at::kFloat, at::kBFloat16);
@@ -133,8 +53,7 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
   CAPTURE(kernel, type, options.head_dim);
 
   const int64_t tokens = options.offsets.back();
-  const at::Tensor qkv =
-      normal({tokens, (options.heads + 2 * options.kv_heads) * options.head_dim}, type, 1);
+  const at::Tensor qkv = qkv_for(options, type);
   const at::Tensor dy = normal({tokens, options.heads * options.head_dim}, type, 2);
   const AttentionResult expected = twin::attention(qkv, options);
   const AttentionResult actual = fused_attention(kernel, qkv, options);
@@ -143,6 +62,90 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
   check_close(actual.output, expected.output, roundings);
   check_close(fused_attention_backward(kernel, dy, qkv, actual, options),
               twin::attention_backward(dy, qkv, expected, options), roundings);
+  CHECK(EmulatedGpu::most_room <= 2 * tokens);
+}
+
+TEST_CASE("One long document among hundreds of short ones reserves no room for each of them") {
+  const EmulatedGpu gpu;
+  Attention options{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0}};
+  for (int i = 0; i < 300; ++i)
+    options.offsets.push_back(options.offsets.back() + (i == 99 ? 400 : 2));
+  const at::Tensor qkv = qkv_for(options, at::kFloat);
+  const AttentionResult result = fused_attention(AttentionKernel::memory_efficient, qkv, options);
+  check_close(result.output, twin::attention(qkv, options).output, 3);
+  CHECK(EmulatedGpu::most_room <= 2 * options.offsets.back());
+}
+
+TEST_CASE("Under dropout, the fused kernels' gradient is that of their own output") {
+  const EmulatedGpu gpu;
+  const auto offsets =
+      GENERATE(std::vector<int64_t>{0, 6, 12}, std::vector<int64_t>{0, 1, 1, 3, 24, 26});
+  Attention options{.heads = 4, .kv_heads = 2, .head_dim = 6, .offsets = offsets, .dropout = 0.3F};
+  for (size_t i = 1; i < offsets.size(); ++i) options.dropout_keys.emplace_back(i);
+  const at::Tensor qkv = qkv_for(options, at::kFloat);
+  const at::Tensor dy = normal({qkv.size(0), 24}, at::kFloat, 2);
+  const at::Tensor direction = normal(qkv.sizes(), at::kFloat, 3);
+  const auto loss_at = [&](double step) {
+    return attention(qkv.add(direction, step), options).output.mul(dy).sum().item<double>();
+  };
+  const AttentionResult result = attention(qkv, options);
+  const auto slope =
+      attention_backward(dy, qkv, result, options).mul(direction).sum().item<double>();
+  CHECK(std::abs((loss_at(1e-2) - loss_at(-1e-2)) / 2e-2 - slope) < 5e-3 * std::abs(slope));
+
+  options.dropout_keys.back() = RandomKey(99);
+  CHECK(!attention(qkv, options).output.equal(result.output));
+}
+
+TEST_CASE(
+    "Attention dropout is the twin's if the fused kernels' two passes disagree on the masks") {
+  const auto type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  const EmulatedGpu gpu;
+  const Trial& trial =
+      *std::ranges::find(trials(), std::string_view("attention dropout"), &Trial::name);
+  CHECK(!trial.find_fault({at::kCPU, type}));
+  EmulatedGpu::backward_draws_other_masks = true;
+  REQUIRE(trial.find_fault({at::kCPU, type}));
+
+  trial.drop(kernels_of(at::kCPU));
+  const Attention options{1, 1, 8, {0, 9}, 0.3F, {RandomKey(1)}};
+  const at::Tensor qkv = qkv_for(options, type);
+  CHECK(attention(qkv, options).output.equal(twin::attention(qkv, options).output));
+}
+
+TEST_CASE("cuDNN's attention is taken only where it is right and faster") {
+  using Catch::Matchers::StartsWith;
+  const EmulatedGpu gpu;
+  const Attention shape{.heads = 4, .kv_heads = 2, .head_dim = 24, .offsets = {0, 11, 22, 33}};
+  const at::Tensor qkv = qkv_for(shape, at::kBFloat16);
+  const auto goes_to_cudnn = [&](const Attention& options) {
+    const int before = EmulatedGpu::cudnn_calls;
+    attention(qkv, options);
+    return EmulatedGpu::cudnn_calls > before;
+  };
+
+  EmulatedGpu::cudnn_gain = 1.1;
+  CHECK_THAT(race_cudnn(shape, qkv.options(), finding(0.5)).value_or(""),
+             StartsWith("result 2 is off"));
+  EmulatedGpu::cudnn_gain = 1;
+  EmulatedGpu::cudnn_fails = true;
+  CHECK(race_cudnn(shape, qkv.options(), finding(0.5)) == "no execution plan");
+  EmulatedGpu::cudnn_fails = false;
+  CHECK(!race_cudnn(shape, qkv.options(), finding(0.99)));
+  CHECK(!goes_to_cudnn(shape));
+
+  CHECK(!race_cudnn(shape, qkv.options(), finding(0.8)));
+  CHECK(goes_to_cudnn(shape));
+  const at::Tensor dy = normal({33, 96}, at::kBFloat16, 2);
+  check_close(attention_backward(dy, qkv, attention(qkv, shape), shape),
+              twin::attention_backward(dy, qkv, twin::attention(qkv, shape), shape), 3);
+
+  // It would compile a plan for each new shape, and knows no window.
+  CHECK(!goes_to_cudnn({4, 2, 24, {0, 11, 20, 33}}));
+  CHECK(!goes_to_cudnn({4, 2, 24, {0, 33}}));
+  Attention windowed = shape;
+  windowed.window = 5;
+  CHECK(!goes_to_cudnn(windowed));
 }
 
 }  // namespace xlaunch::kernels::test

@@ -78,6 +78,7 @@ bool run_block(size_t threads, bool backwards) {
 }  // namespace
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
+  ++queued_by_source;
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   body = &thread;
@@ -122,6 +123,7 @@ void check(cudaError_t status) {
 }
 
 std::shared_ptr<float> zeroed_floats(size_t count) {
+  ++queued_by_source;
   const auto floats = std::make_shared<std::vector<float>>(count);
   return {floats, floats->data()};
 }

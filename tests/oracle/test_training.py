@@ -36,7 +36,7 @@ def test_two_ranks_match_a_plain_loop_at_every_step(tmp_path, config, schedule):
         max_steps=None,
         num_train_epochs=3,
         shuffle=False,
-        per_device_train_batch_size=1,
+        micro_batch_tokens=40,
         learning_rate=3e-3,
         weight_decay=0.5,
         lr_scheduler_type=schedule,

@@ -1,17 +1,18 @@
 #include <ATen/Context.h>
 #include <ATen/ops/addmm.h>
-#include <c10/core/AllocatorConfig.h>
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/gpu/segments.h"
 #include "runtime/kernels/cuda/context.h"
-#include "runtime/kernels/cuda/entries.h"
-#include "runtime/kernels/fused_attention.h"
+#include "runtime/kernels/gpu_table.h"
 
 namespace xlaunch::gpu {
 
@@ -41,24 +42,27 @@ std::string uuid_of(const cudaDeviceProp& card) {
   return text;
 }
 
-void add_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
+void add_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
+                     float scale) {
   at::Tensor sum = grad;
   if (x.scalar_type() == at::kFloat) {
-    sum.addmm_(dy.t(), x);
+    sum.addmm_(dy.t(), x, 1, scale);
   } else {
-    at::addmm_out(sum, sum, dy.t(), x, at::kFloat);
+    at::addmm_out(sum, sum, dy.t(), x, at::kFloat, 1, scale);
   }
 }
 
-template <kernels::AttentionKernel attention>
-kernels::KernelTable table_with() {
-  kernels::KernelTable table = cuda::entries;
-  table.add_linear_weight_grad = add_weight_grad;
-  table.attention = [](const auto&... all) { return fused_attention(attention, all...); };
-  table.attention_backward = [](const auto&... all) {
-    return fused_attention_backward(attention, all...);
-  };
-  return table;
+// One block from each of the allocator's two pools, written to.
+void use_some_memory(c10::Device device) {
+  try {
+    for (const int64_t bytes : {1 << 10, 4 << 20}) {
+      at::zeros({bytes}, at::TensorOptions(at::kByte).device(device));
+      cuda::check(cudaStreamSynchronize(cuda::current_stream()));
+    }
+  } catch (const c10::Error&) {
+    std::ignore = cudaGetLastError();
+    throw;
+  }
 }
 
 }  // namespace
@@ -74,16 +78,37 @@ c10::Device bind(int index) {
   }
   const c10::Device device(c10::DeviceType::CUDA, static_cast<c10::DeviceIndex>(index));
   c10::cuda::set_device(device.index(), /*force=*/true);
-  // Micro-batches differ in length, which would leave fixed segments in unusable pieces.
-  if (!get_variable("PYTORCH_ALLOC_CONF") && !get_variable("PYTORCH_CUDA_ALLOC_CONF")) {
-    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
-  }
   at::globalContext().lazyInitDevice(device.type());
+  if (const auto fault = prefer_expandable_segments([&] { use_some_memory(device); })) {
+    notice("GPU {} has no expandable segments ({}), so rows of uneven length will need more memory",
+           index, *fault);
+  }
 
   using enum kernels::AttentionKernel;
-  kernels::kernels_of(device) =
-      properties().major >= 8 ? table_with<flash_if_possible>() : table_with<memory_efficient>();
+  kernels::KernelTable& table = kernels::kernels_of(device);
+  table = properties().major >= 8 ? kernels::gpu_table<flash_if_possible>()
+                                  : kernels::gpu_table<memory_efficient>();
+  table.add_linear_weight_grad = add_weight_grad;
   return device;
+}
+
+// Of the links between cards, only NVLink carries atomic operations.
+bool has_nvlink(int count) {
+  int visible = 0;
+  cuda::check(cudaGetDeviceCount(&visible));
+  for (int first = 0; first < count; ++first) {
+    for (int second = 0; second < first; ++second) {
+      int has_atomics = 0;
+      if (first >= visible ||
+          cudaDeviceGetP2PAttribute(&has_atomics, cudaDevP2PAttrNativeAtomicSupported, first,
+                                    second) != cudaSuccess ||
+          has_atomics == 0) {
+        std::ignore = cudaGetLastError();
+        return false;
+      }
+    }
+  }
+  return count > 1 && get_variable("NCCL_P2P_DISABLE").value_or("0") == "0";
 }
 
 Card card() {
@@ -101,6 +126,7 @@ Card card() {
   return {.name = found.name,
           .uuid = uuid_of(found),
           .has_bf16 = found.major >= 8,
+          .is_hopper_or_later = found.major >= 9,
           .available_bytes = std::min(unused + context_bytes, static_cast<int64_t>(total)),
           .tensor_limit_bytes = std::min(unused, static_cast<int64_t>(allowed)),
           .peak_tensor_bytes = reserved.peak,

@@ -11,6 +11,9 @@ namespace xlaunch::gpu {
 BackendFactory nccl() {
   // It would first linger for a minute, for a dump that nobody here asks for.
   ::setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "1000", /*replace=*/0);
+  // An all-to-all takes buffers for each channel to each peer: with the 32 channels that NVLink
+  // gets, over 3 GB on eight cards. A quarter of them still outruns the network that follows.
+  ::setenv("NCCL_MAX_P2P_NCHANNELS", "8", /*replace=*/0);
   return [](const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
             std::chrono::milliseconds timeout) -> c10::intrusive_ptr<c10d::Backend> {
     // At high priority, a collective starts beside a long product instead of behind it.

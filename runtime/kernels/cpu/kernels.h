@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "runtime/kernels/adamw_step.h"
+#include "runtime/kernels/optimizer_step.h"
 #include "runtime/spec/random.h"
 
 // The vectorised kernels, on plain memory. They mean what their namesakes in runtime/kernels mean,
@@ -111,8 +111,7 @@ struct AttentionCall {
 void attention(const AttentionCall& call);
 void attention_backward(const AttentionCall& call, const void* dy, void* d_qkv);
 
-struct AdamWBuffers {
-  int64_t count = 0;
+struct ShardBuffers {
   float* master = nullptr;
   const float* grad = nullptr;
   void* first_moment = nullptr;
@@ -120,9 +119,10 @@ struct AdamWBuffers {
   Type moment_type = Type::f32;
   void* copy = nullptr;
   Type copy_type = Type::f32;
+  const float* grad_scale = nullptr;
 };
 
-void adamw(const AdamWBuffers& buffers, const AdamWStep& step);
-double sum_of_squares(const float* values, int64_t count);
+void adamw(const ShardBuffers& shard, std::span<const TensorRun> runs, const AdamWStep& step);
+void add_sum_of_squares(const float* values, std::span<const Stretch> stretches, double* total);
 
 }  // namespace xlaunch::kernels::cpu

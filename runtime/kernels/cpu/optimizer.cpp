@@ -21,14 +21,14 @@ constexpr int64_t run_elements = 256;
 
 // A step's constants, worked out in double precision as PyTorch does.
 struct Coefficients {
-  explicit Coefficients(const AdamWStep& step)
-      : grad_scale(step.grad_scale),
+  Coefficients(const AdamWStep& step, const TensorRun& run, float scale)
+      : grad_scale(scale),
         first_rate(1 - step.beta1),
         second_decay(step.beta2),
         second_rate(1 - step.beta2),
         root_correction(1 / std::sqrt(1 - std::pow(step.beta2, step.step))),
         epsilon(step.epsilon),
-        weight_decay(1 - step.learning_rate * step.weight_decay),
+        weight_decay(1 - step.learning_rate * run.weight_decay),
         step_size(step.learning_rate / (1 - std::pow(step.beta1, step.step))) {}
 
   float grad_scale, first_rate, second_decay, second_rate;
@@ -36,9 +36,9 @@ struct Coefficients {
 };
 
 // The low 32 random bits of elements `begin` to `begin + count` of the run.
-void draw_noise(const AdamWStep& step, int64_t begin, int64_t count, uint32_t* noise) {
-  const ElementNumbering& numbering = step.numbering;
-  const RandomKey key = step.rounding;
+void draw_noise(const TensorRun& run, int64_t begin, int64_t count, uint32_t* noise) {
+  const ElementNumbering& numbering = run.numbering;
+  const RandomKey key = run.rounding;
   const bool unbroken = numbering.local_columns == numbering.whole_columns;
   for (int64_t done = 0; done < count;) {
     const int64_t local = numbering.first + begin + done;
@@ -65,17 +65,18 @@ HWY_INLINE void store_stochastically(Vector value, hn::Vec<decltype(words)> nois
 }
 
 template <class Moment, class Copy>
-void update_run(const AdamWBuffers& buffers, const AdamWStep& step, const Coefficients c,
+void update_run(const ShardBuffers& buffers, const TensorRun& run, const Coefficients c,
                 int64_t begin, int64_t count) {
   constexpr bool rounds = std::is_same_v<Moment, BFloat16>;
   std::array<uint32_t, run_elements> noise;
-  if constexpr (rounds) draw_noise(step, begin, count, noise.data());
+  if constexpr (rounds) draw_noise(run, begin, count, noise.data());
 
-  float* master = buffers.master + begin;
-  const float* grads = buffers.grad + begin;
-  Moment* firsts = static_cast<Moment*>(buffers.first_moment) + begin;
-  Moment* seconds = static_cast<Moment*>(buffers.second_moment) + begin;
-  Copy* copy = buffers.copy ? static_cast<Copy*>(buffers.copy) + begin : nullptr;
+  const int64_t at = run.stretch.at + begin;
+  float* master = buffers.master + at;
+  const float* grads = buffers.grad + at;
+  Moment* firsts = static_cast<Moment*>(buffers.first_moment) + at;
+  Moment* seconds = static_cast<Moment*>(buffers.second_moment) + at;
+  Copy* copy = buffers.copy ? static_cast<Copy*>(buffers.copy) + at : nullptr;
   for_each_vector(count, [&](int64_t i, auto extent) XLAUNCH_INLINE {
     const Vector grad = load(grads + i, extent) * splat(c.grad_scale);
     const Vector old_first = load(firsts + i, extent);
@@ -99,14 +100,14 @@ void update_run(const AdamWBuffers& buffers, const AdamWStep& step, const Coeffi
   });
 }
 
-void adamw(const AdamWBuffers& buffers, const AdamWStep& step) {
-  const Coefficients coefficients(step);
+void adamw(const ShardBuffers& buffers, const TensorRun& run, const AdamWStep& step) {
+  const Coefficients coefficients(step, run, *buffers.grad_scale);
   with_type(buffers.copy_type, [&]<class Copy>() HWY_ATTR {
     const auto update =
         buffers.moment_type == Type::bf16 ? update_run<BFloat16, Copy> : update_run<float, Copy>;
-    parallel_for(buffers.count, piece_elements, [&](int64_t begin, int64_t end) HWY_ATTR {
+    parallel_for(run.stretch.count, piece_elements, [&](int64_t begin, int64_t end) HWY_ATTR {
       for (int64_t i = begin; i < end; i += run_elements) {
-        update(buffers, step, coefficients, i, std::min(run_elements, end - i));
+        update(buffers, run, coefficients, i, std::min(run_elements, end - i));
       }
     });
   });
@@ -141,12 +142,15 @@ namespace xlaunch::kernels::cpu {
 HWY_EXPORT(adamw);
 HWY_EXPORT(sum_of_squares);
 
-void adamw(const AdamWBuffers& buffers, const AdamWStep& step) {
-  HWY_DYNAMIC_DISPATCH(adamw)(buffers, step);
+void adamw(const ShardBuffers& shard, std::span<const TensorRun> runs, const AdamWStep& step) {
+  if (!std::isfinite(*shard.grad_scale)) return;
+  for (const TensorRun& run : runs) HWY_DYNAMIC_DISPATCH(adamw)(shard, run, step);
 }
 
-double sum_of_squares(const float* values, int64_t count) {
-  return HWY_DYNAMIC_DISPATCH(sum_of_squares)(values, count);
+void add_sum_of_squares(const float* values, std::span<const Stretch> stretches, double* total) {
+  for (const auto& [at, count] : stretches) {
+    *total += HWY_DYNAMIC_DISPATCH(sum_of_squares)(values + at, count);
+  }
 }
 
 }  // namespace xlaunch::kernels::cpu

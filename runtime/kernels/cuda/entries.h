@@ -18,7 +18,12 @@ inline constexpr KernelTable entries{.normalize = normalize,
                                      .rotate_heads = rotate_heads,
                                      .logit_statistics = logit_statistics,
                                      .replace_logits_by_grad = replace_logits_by_grad,
+                                     .join_up_factors = join_up_factors,
+                                     .project_dropped = project_dropped,
+                                     .add_dropped_input_grad = add_dropped_input_grad,
+                                     .add_factor_grads = add_factor_grads,
                                      .adamw = adamw,
+                                     .sgd = sgd,
                                      .add_sum_of_squares = add_sum_of_squares,
                                      .dequantize = dequantize};
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/kernels/cpu/kernels.h"
+#include "runtime/kernels/low_rank_parts.h"
 #include "runtime/spec/quantized_row.h"
 
 // The namesakes of runtime/kernels/cpu, on device memory and the current stream. They load 16 bytes
@@ -31,8 +32,25 @@ void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsu
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
                             float scale);
 
-void adamw(const cpu::AdamWBuffers& run, const AdamWStep& step);
-void add_sum_of_squares(const float* values, int64_t count, double* total);
+// As FactorTerms.
+struct Factor {
+  float* grad = nullptr;
+  Matrix wide;
+  const void* narrow = nullptr;
+};
+
+void join_up_factors(const void* up, const LowRankParts& parts, const Matrix& joint);
+// project_down and add_down_input_grad, for a dropout rate above 0.
+void project_dropped(const Matrix& x, const void* down, const LowRankParts& parts,
+                     const int64_t* counters, void* inner);
+void add_dropped_input_grad(const Matrix& dx, const void* d_inner, const void* down,
+                            const LowRankParts& parts, const int64_t* counters);
+void add_factor_grads(const Factor& up, const Factor& down, const LowRankParts& parts,
+                      const int64_t* counters);
+
+void adamw(const cpu::ShardBuffers& shard, std::span<const TensorRun> runs, const AdamWStep& step);
+void sgd(const cpu::ShardBuffers& shard, std::span<const TensorRun> runs, const SgdStep& step);
+void add_sum_of_squares(const float* values, std::span<const Stretch> stretches, double* total);
 
 void dequantize(const uint8_t* rows, const RowFormat& format, const Matrix& weights);
 

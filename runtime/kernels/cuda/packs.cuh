@@ -70,19 +70,24 @@ inline bool allows_wide(int64_t width, std::initializer_list<const void*> addres
          });
 }
 
+// Calls body<T>().
+template <class Body>
+void with_type(Type type, Body body) {
+  if (type == Type::f32) {
+    body.template operator()<float>();
+  } else if (type == Type::bf16) {
+    body.template operator()<__nv_bfloat16>();
+  } else {
+    body.template operator()<__half>();
+  }
+}
+
 // Calls body<T, N>().
 template <class Body>
 void with_pack(Type type, bool is_wide, Body body) {
-  const auto with_type = [&]<class T>() {
+  with_type(type, [&]<class T>() {
     is_wide ? body.template operator()<T, wide>() : body.template operator()<T, 1>();
-  };
-  if (type == Type::f32) {
-    with_type.template operator()<float>();
-  } else if (type == Type::bf16) {
-    with_type.template operator()<__nv_bfloat16>();
-  } else {
-    with_type.template operator()<__half>();
-  }
+  });
 }
 
 struct Grid {

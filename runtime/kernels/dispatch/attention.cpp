@@ -41,9 +41,10 @@ void check(const Attention& options, const at::Tensor& qkv) {
   }
 }
 
-// A fused kernel would draw its own dropout, which would depend on the layout.
 bool has_fused_attention(const at::Tensor& qkv, const Attention& options) {
-  return kernels_for(qkv).attention != nullptr && is_plain(qkv) && options.dropout == 0;
+  const KernelTable& table = kernels_for(qkv);
+  return table.attention != nullptr && is_plain(qkv) &&
+         (options.dropout == 0 || (table.attention_drops && options.dropout < 1));
 }
 
 cpu::AttentionCall attention_call(const at::Tensor& qkv, const AttentionResult& result,
@@ -70,7 +71,7 @@ AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
   const Span span("attention");
   check(options, qkv);
   if (has_fused_attention(qkv, options)) return kernels_for(qkv).attention(qkv, options);
-  if (!qkv.is_cpu() || !is_plain(qkv)) return twin::attention(qkv, options);
+  if (!suit_cpu(qkv, qkv)) return twin::attention(qkv, options);
   AttentionResult result{
       .output = at::empty({qkv.size(0), options.heads * options.head_dim}, qkv.options()),
       .logsumexp = at::empty({options.heads, qkv.size(0)}, at::kFloat)};

@@ -30,6 +30,11 @@ Span product_span(const char* name, const at::Tensor& left, const at::Tensor& ri
                .flop = 2 * static_cast<double>(rows * columns * depth)});
 }
 
+// The CPU's product has no factor of its own. Only adapters ask for one, on a narrow operand.
+at::Tensor scaled(const at::Tensor& operand, float scale) {
+  return scale == 1 ? operand : operand.mul(scale);
+}
+
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
@@ -57,39 +62,45 @@ at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
   return dx;
 }
 
-void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight) {
+void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight, float scale) {
   const Span span = product_span("add_linear", x, weight, 0);
   if (!suit_cpu(x, weight, y) || x.size(1) != weight.size(1) ||
       !is(y, x.scalar_type(), {x.size(0), weight.size(0)})) {
-    return twin::add_linear(y, x, weight);
+    return twin::add_linear(y, x, weight, scale);
   }
   cpu::multiply({.result = matrix(y),
-                 .left = matrix(x),
+                 .left = matrix(scaled(x, scale)),
                  .right = matrix(weight),
                  .transpose_right = true,
                  .accumulate = true});
 }
 
-void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight) {
+void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight,
+                           float scale) {
   const Span span = product_span("add_linear_input_grad", dy, weight, 1);
   if (!suit_cpu(dy, weight, dx) || dy.size(1) != weight.size(0) ||
       !is(dx, dy.scalar_type(), {dy.size(0), weight.size(1)})) {
-    return twin::add_linear_input_grad(dx, dy, weight);
+    return twin::add_linear_input_grad(dx, dy, weight, scale);
   }
-  cpu::multiply(
-      {.result = matrix(dx), .left = matrix(dy), .right = matrix(weight), .accumulate = true});
+  cpu::multiply({.result = matrix(dx),
+                 .left = matrix(scaled(dy, scale)),
+                 .right = matrix(weight),
+                 .accumulate = true});
 }
 
-void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
+void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
+                            float scale) {
   const Span span = product_span("add_linear_weight_grad", dy, x, 1, /*transposes_left=*/true);
-  if (const auto kernel = kernels_for(grad).add_linear_weight_grad) return kernel(grad, dy, x);
+  if (const auto kernel = kernels_for(grad).add_linear_weight_grad)
+    return kernel(grad, dy, x, scale);
   if (!suit_cpu(dy, x, grad) || dy.size(0) != x.size(0) ||
       !is(grad, at::kFloat, {dy.size(1), x.size(1)})) {
-    return twin::add_linear_weight_grad(grad, dy, x);
+    return twin::add_linear_weight_grad(grad, dy, x, scale);
   }
+  const bool scales_dy = dy.size(1) <= x.size(1);
   cpu::multiply({.result = matrix(grad),
-                 .left = matrix(dy),
-                 .right = matrix(x),
+                 .left = matrix(scaled(dy, scales_dy ? scale : 1)),
+                 .right = matrix(scaled(x, scales_dy ? 1 : scale)),
                  .transpose_left = true,
                  .accumulate = true});
 }

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/kernels/cpu/kernels.h"
+#include "runtime/kernels/table.h"
 
 // The sources in this folder send each call to its device's kernel if the tensors are exactly what
 // that expects, and otherwise to the twin, which copes with any device and strides and reports
@@ -34,10 +34,11 @@ inline bool are_alike(const at::Tensor& x, std::initializer_list<at::Tensor> oth
          });
 }
 
-// Whether a and b are plain CPU matrices of one type, and `other` is absent or on the CPU too.
+// Whether a and b are plain matrices of one type, and with `other`, if it is defined, lie where the
+// CPU's own products apply.
 inline bool suit_cpu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& other = {}) {
-  return a.is_cpu() && b.is_cpu() && (!other.defined() || other.is_cpu()) && is_plain(a) &&
-         is_plain(b) && a.scalar_type() == b.scalar_type();
+  return kernels_for(a, b, other).has_cpu_products && is_plain(a) && is_plain(b) &&
+         a.scalar_type() == b.scalar_type();
 }
 
 inline cpu::Type type_of(const at::Tensor& tensor) {

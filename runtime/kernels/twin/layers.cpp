@@ -38,16 +38,18 @@ at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
   return dy.mm(weight);
 }
 
-void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight) {
-  y.addmm_(x, weight.t());
+void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight, float scale) {
+  y.addmm_(x, weight.t(), 1, scale);
 }
 
-void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight) {
-  dx.addmm_(dy, weight);
+void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight,
+                           float scale) {
+  dx.addmm_(dy, weight, 1, scale);
 }
 
-void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x) {
-  grad.addmm_(dy.to(at::kFloat).t(), x.to(at::kFloat));
+void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
+                            float scale) {
+  grad.addmm_(dy.to(at::kFloat).t(), x.to(at::kFloat), 1, scale);
 }
 
 at::Tensor swiglu(const at::Tensor& gate_up) {

@@ -3,6 +3,7 @@
 #include "runtime/kernels/attention.h"
 #include "runtime/kernels/dropout.h"
 #include "runtime/kernels/gelu.h"
+#include "runtime/kernels/low_rank.h"
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
 
@@ -12,9 +13,12 @@ namespace xlaunch::kernels::twin {
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias);
 at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight);
-void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight);
-void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight);
-void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x);
+void add_linear(const at::Tensor& y, const at::Tensor& x, const at::Tensor& weight,
+                float scale = 1);
+void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at::Tensor& weight,
+                           float scale = 1);
+void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
+                            float scale = 1);
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, float epsilon);
 NormedSum add_rms_norm(const at::Tensor& x, const at::Tensor& addend, const at::Tensor& weight,
@@ -55,9 +59,16 @@ at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets)
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
                             const at::Tensor& logsumexp, float scale);
 
-void adamw(const at::Tensor& master, const at::Tensor& grad, const at::Tensor& first_moment,
-           const at::Tensor& second_moment, const at::Tensor& copy, const AdamWStep& step);
-void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values);
+at::Tensor join_up_factors(const at::Tensor& up, const LowRank& adapter);
+at::Tensor project_down(const at::Tensor& x, const at::Tensor& down, const LowRank& adapter);
+void add_down_input_grad(const at::Tensor& dx, const at::Tensor& d_inner, const at::Tensor& down,
+                         const LowRank& adapter);
+void add_factor_grads(const FactorTerms& up, const FactorTerms& down, const LowRank& adapter);
+
+void adamw(const ShardState& shard, std::span<const TensorRun> runs, const AdamWStep& step);
+void sgd(const ShardState& shard, std::span<const TensorRun> runs, const SgdStep& step);
+void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values,
+                        std::span<const Stretch> stretches);
 
 // Bits `low` to `low + count` of key.bits(c) for each c in the int64 `counters`; count is under 64.
 at::Tensor random_bits(RandomKey key, const at::Tensor& counters, int low, int count);

@@ -32,7 +32,7 @@ def reach(run, step):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_saves_the_last_finished_update(tmp_path, stop):
-    job = Job(tmp_path, per_device_train_batch_size=1, **ENDLESS)
+    job = Job(tmp_path, micro_batch_tokens=40, **ENDLESS)
     with job.start(2) as (launcher, run):
         reach(run, 3)
         launcher.send_signal(stop)

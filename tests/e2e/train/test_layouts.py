@@ -1,6 +1,7 @@
 """The layout changes speed and memory, never the result."""
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from support.training import Job, assert_same_change, assert_same_curve, make_model, make_rows
 
@@ -51,7 +52,7 @@ def sgd(tmp_path_factory):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=name_of)
 def test_every_layout_matches_one_process_with_dropout_on(sgd, layout):
     job, reference = sgd
-    run = job.run(**layout, per_device_train_batch_size=1)
+    run = job.run(**layout, micro_batch_tokens=40)
     assert_same_curve(run, reference)
     assert_same_change(run.weights, reference.weights, load_file(job.model / "model.safetensors"))
     asked = {key: value for key, value in layout.items() if key.endswith(("_size", "strategy"))}
@@ -91,10 +92,38 @@ def test_short_answers_weigh_no_more_under_accumulation(tmp_path):
     job = Job(tmp_path, rows, global_batch_size=None, max_steps=1)
     reference = job.run(1, per_device_train_batch_size=4)
     for batch, accumulation in (2, 1), (1, 2):
-        run = job.run(
-            2, per_device_train_batch_size=batch, gradient_accumulation_steps=accumulation
-        )
-        assert_same_curve(run, reference)
+        sizes = {"per_device_train_batch_size": batch, "gradient_accumulation_steps": accumulation}
+        assert_same_curve(job.run(2, **sizes, micro_batch_tokens=65 * batch), reference)
+
+
+def test_accumulation_steps_run_together_and_give_the_same_update(sgd):
+    job, _ = sgd
+    sizes = {"per_device_train_batch_size": 1, "global_batch_size": 8, "strategy": "zero3"}
+    merged, apart = job.run(2, **sizes), job.run(2, **sizes, micro_batch_tokens=40)
+    assert merged.summary["micro_batch_tokens"] > 2 * apart.summary["micro_batch_tokens"]
+    assert_same_curve(merged, apart)
+    assert_same_change(merged.weights, apart.weights, load_file(job.model / "model.safetensors"))
+
+
+def test_a_resumed_run_keeps_the_micro_batches_that_it_began_with(tmp_path):
+    job = Job(tmp_path, per_device_train_batch_size=1, global_batch_size=8, save_steps=2)
+    # As if only one row had fitted at first.
+    longest = max(len(row["input_ids"]) for row in job.rows)
+    whole = job.run(micro_batch_tokens=longest)
+    resumed = {"resume_from_checkpoint": whole.folder / "checkpoint-2"}
+    run = job.run(**resumed)
+    assert run.summary["micro_batch_tokens"] == longest
+    assert all(map(torch.equal, run.weights.values(), whole.weights.values()))
+    assert job.run(2, **resumed).summary["micro_batch_tokens"] > longest
+
+
+@pytest.mark.parametrize("adapter", [{}, {"lora_r": 4, "lora_target_modules": "all-linear"}])
+def test_keeping_cheap_activations_changes_no_bit(tmp_path, adapter):
+    job = Job(tmp_path, mixed_precision="bf16", **adapter)
+    kept, remade = job.run(), job.run(remake_activations=True)
+    assert [run.summary["remake_activations"] for run in (kept, remade)] == [False, True]
+    for name in "loss", "grad_norm":
+        assert kept.column(name) == remade.column(name)
 
 
 @pytest.mark.parametrize(("count", "steps"), [(5, 4), (1, 2)])
@@ -124,6 +153,9 @@ def long_run(tmp_path_factory):
         ("bf16", mesh(1, 2, 1, "zero2"), 0.02),
         ("bf16", mesh(1, 1, 2, "zero3", offload_optimizer="cpu", adam_moment_dtype="bf16"), 0.02),
         ("fp16", mesh(1, 2, 1, "zero3", initial_scale_power=10), 0.005),
+        # Over Gloo, gradients travel in 16 bits.
+        ("bf16", mesh(2, 2, 1, "zero2", offload_optimizer="cpu", **GLOO), 0.02),
+        ("fp16", mesh(3, 1, 1, "ddp", initial_scale_power=10, **GLOO), 0.005),
     ],
 )
 def test_16_bits_track_fp32_over_200_steps(long_run, precision, layout, tolerance):

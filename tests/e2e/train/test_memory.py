@@ -44,7 +44,7 @@ def test_activation_checkpointing_lowers_the_peak_memory(tmp_path):
 def test_gradients_take_the_place_of_activations_in_a_single_micro_batch(tmp_path):
     rows = [{"input_ids": list(range(128))}] * 8
     model = make_model(tmp_path / "model", torch.bfloat16, **DEEP)
-    job = Job(tmp_path, rows, model, max_steps=1, strategy="zero3", per_device_train_batch_size=2)
+    job = Job(tmp_path, rows, model, max_steps=1, strategy="zero3", micro_batch_tokens=256)
     one, two = (job.run(2, global_batch_size=size).summary for size in (4, 8))
     shard_bytes = one["parameters"] * 4 / 2
     for kind in "peak", "planned":

@@ -10,6 +10,8 @@
 
 #define __global__
 #define __device__
+#define __host__
+#define __grid_constant__
 #define __launch_bounds__(...)
 // Blocks run one after another.
 #define __shared__ static
@@ -25,6 +27,8 @@ struct alignas(16) uint4 {
 };
 
 extern dim3 gridDim, blockDim, blockIdx, threadIdx;
+// Kernels, fills and copies.
+inline int64_t queued_by_source = 0;
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
 enum cudaMemcpyKind { cudaMemcpyDeviceToDevice };
@@ -48,6 +52,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
 
 inline cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                                      size_t width, size_t height, cudaMemcpyKind, cudaStream_t) {
+  ++queued_by_source;
   for (size_t row = 0; row < height; ++row) {
     std::memcpy(static_cast<char*>(to) + row * to_pitch,
                 static_cast<const char*>(from) + row * from_pitch, width);

@@ -12,22 +12,38 @@
 
 // LibTorch has a CHECK of its own.
 #undef CHECK
+#include <catch2/generators/catch_generators.hpp>
+
 #include "tests/support/refusal.h"
 
 namespace xlaunch {
 
 TEST_CASE("a shard leaves a device on its own stream, once the last update is done") {
-  const Slice whole{.name = "w", .count = 1000};
+  const test::Scratch scratch;
+  const bool has_room = GENERATE(false, true);
+  // It fills both pinned buffers, and one of them again.
+  const Slice whole{.name = "w", .count = 5'000'001};
   const at::Tensor values = at::arange(whole.count, at::kFloat);
-  const test::LateDevice device;
-  test::LateDevice::touch(values);
-  ShardWriter writer({{"weights", whole, values}});
-  writer.leave_device(/*room_bytes=*/3999);
-  CHECK_FALSE(writer.try_detach(/*room_bytes=*/0));
-  writer.leave_device(/*room_bytes=*/4000);
-  CHECK(writer.try_detach(/*room_bytes=*/0));
-  CHECK(device.blocking_copies() == 1);
-  CHECK(device.races() == 0);
+  const at::Tensor expected = values.clone();
+  {
+    const test::LateDevice device;
+    test::LateDevice::touch(values);
+    ShardWriter writer({{"weights", whole, values}});
+    // The training thread never copies from a device itself.
+    CHECK_FALSE(writer.try_detach(/*room_bytes=*/1 << 30));
+    writer.leave_device(/*room_bytes=*/4 * whole.count - (has_room ? 0 : 1));
+    CHECK(writer.try_detach(/*room_bytes=*/0) == has_room);
+    if (has_room) values.zero_();
+    writer.write(scratch.path() / "shard");
+    CHECK(writer.try_detach(/*room_bytes=*/0));
+    CHECK(device.queued() > 0);
+    CHECK(device.blocking_copies() == 0);
+    CHECK(device.races() == 0);
+  }
+  SliceReader reader;
+  reader.add(whole, read_safetensors_header(scratch.path() / "shard").at("weights/w"));
+  reader.read(whole, values.zero_());
+  CHECK(values.equal(expected));
 }
 
 TEST_CASE("a shard holds the values as they were when it was detached") {

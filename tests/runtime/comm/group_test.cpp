@@ -13,6 +13,7 @@
 #include <future>
 
 #include "env/error.h"
+#include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/network.h"
 #include "runtime/comm/segment.h"
 #include "runtime/comm/shared_memory.h"
@@ -47,23 +48,22 @@ int hold_port(const Descriptor& holder) {
 
 // Runs `body` on every rank of a Gloo group, and returns each rank's result.
 template <class Body>
-auto on_all_ranks(Body body) {
+auto on_all_ranks(Body body, int size = ranks) {
   const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const int port = hold_port(holder);
   std::vector<std::future<decltype(body(std::declval<Network&>(), std::declval<Group&>()))>>
-      threads(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
+      threads(size);
+  for (int rank = 0; rank < size; ++rank) {
     threads[rank] = std::async(std::launch::async, [&, rank] {
       Network network(
-          {.rank = rank, .world_size = ranks, .master_addr = "127.0.0.1", .master_port = port},
-          60s);
-      Group gloo(rank, ranks, network.connect("world", rank, ranks), nullptr);
+          {.rank = rank, .world_size = size, .master_addr = "127.0.0.1", .master_port = port}, 60s);
+      Group gloo(rank, size, network.connect("world", rank, size), nullptr);
       auto result = body(network, gloo);
       gloo.barrier();
       return result;
     });
   }
-  std::vector<decltype(threads[0].get())> results(ranks);
+  std::vector<decltype(threads[0].get())> results(size);
   std::ranges::transform(threads, results.begin(), [](auto& thread) { return thread.get(); });
   return results;
 }
@@ -79,6 +79,37 @@ std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Grou
 }
 
 }  // namespace
+
+TEST_CASE("gradients that travel in 16 bits are summed in fp32, on any arrangement of nodes") {
+  constexpr int size = 6;
+  const int64_t ranks_per_node = GENERATE(1, 2, 3, 6);
+  const auto into = GENERATE(GradientSum::Into::own_part, GradientSum::Into::whole_buffer);
+  CAPTURE(ranks_per_node, into);
+  // Each term and each node's sum is exact in bf16, and every element is its own. Added in bf16,
+  // 256 + 1 would lose the 1 before the 256 had cancelled.
+  const at::Tensor base = at::arange(size * 10).sub(30).to(at::kFloat).exp2();
+  const std::array<float, size> terms = ranks_per_node == 2
+                                            ? std::array<float, size>{255, 1, 0, 1, -256, 2}
+                                            : std::array<float, size>{256, 1, -256, 256, 2, -256};
+  const auto sums = on_all_ranks(
+      [&](Network& network, Group& gloo) {
+        const auto rank = static_cast<int>(gloo.rank());
+        Group group(rank, size, network.connect("slow", rank, size), nullptr,
+                    {true, ranks_per_node});
+        at::Tensor buffer = base.mul(terms.at(rank));
+        GradientSum sum(group, buffer, into, /*may_narrow=*/true);
+        while (!sum.is_in_last_round()) sum.advance();
+        sum.advance();
+        return buffer;
+      },
+      size);
+  for (int rank = 0; rank < size; ++rank) {
+    const auto wanted = [&](const at::Tensor& all) {
+      return into == GradientSum::Into::own_part ? all.chunk(size)[rank] : all;
+    };
+    CHECK(wanted(sums[rank]).equal(wanted(base.mul(3))));
+  }
+}
 
 TEST_CASE("every transport gives the same collectives") {
   const std::string_view kind =

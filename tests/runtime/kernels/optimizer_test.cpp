@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
+#include <array>
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -17,25 +18,32 @@
 namespace xlaunch::kernels::test {
 namespace {
 
-const AdamWStep usual_step{.learning_rate = 0.1,
-                           .beta1 = 0.9,
-                           .beta2 = 0.99,
-                           .epsilon = 1e-3,
-                           .weight_decay = 0.2,
-                           .step = 3,
-                           .grad_scale = 0.5,
-                           .rounding = RandomKey(7)};
+// All that an update of one run depends on.
+struct Step {
+  AdamWStep adamw{.learning_rate = 0.1, .beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-3, .step = 3};
+  TensorRun run{.weight_decay = 0.2, .rounding = RandomKey(7)};
+  float grad_scale = 0.5;
+};
+
+// `state` is the master, its gradient, the two moments and the copy.
+void update_all(decltype(&adamw) update, const Tensors& state, Step step) {
+  step.run.stretch = {0, state[0].numel()};
+  update(
+      {state[0], state[1], state[2], state[3], state[4], at::full({}, step.grad_scale, at::kFloat)},
+      {&step.run, 1}, step.adamw);
+}
 
 TEST_CASE("the twin of AdamW follows PyTorch's over several steps") {
   const Tensors ours{normal({50}, at::kFloat, 1), at::zeros({50}), at::zeros({50})};
   const Tensors theirs{ours[0].clone(), at::zeros({50}), at::zeros({50})};
   const auto copy = at::zeros({50}, at::kBFloat16);
-  for (AdamWStep step = usual_step; step.step < 8; ++step.step) {
-    const auto grad = normal({50}, at::kFloat, step.step);
-    twin::adamw(ours[0], grad, ours[1], ours[2], copy, step);
+  for (Step step; step.adamw.step < 8; ++step.adamw.step) {
+    const auto [learning_rate, beta1, beta2, epsilon, number] = step.adamw;
+    const auto grad = normal({50}, at::kFloat, number);
+    update_all(twin::adamw, {ours[0], grad, ours[1], ours[2], copy}, step);
     at::_fused_adamw_({theirs[0]}, {grad * step.grad_scale}, {theirs[1]}, {theirs[2]}, {},
-                      {at::full({}, step.step, at::kFloat)}, step.learning_rate, step.beta1,
-                      step.beta2, step.weight_decay, step.epsilon, false, false);
+                      {at::full({}, number, at::kFloat)}, learning_rate, beta1, beta2,
+                      step.run.weight_decay, epsilon, false, false);
   }
   for (size_t i = 0; i < ours.size(); ++i) check_close(ours[i], theirs[i]);
   CHECK(copy.equal(ours[0].to(at::kBFloat16)));
@@ -57,7 +65,7 @@ TEST_CASE("AdamW matches its twin") {
     Tensors state;
     for (const auto& tensor : before) state.push_back(guarded(tensor));
     const bool copies = count != 1;
-    update(state[0], grad, state[1], state[2], copies ? state[3] : at::Tensor(), usual_step);
+    update_all(update, {state[0], grad, state[1], state[2], copies ? state[3] : at::Tensor()}, {});
     return state;
   };
   check_against_twin([&] { return run(adamw); }, [&] { return run(twin::adamw); });
@@ -65,9 +73,9 @@ TEST_CASE("AdamW matches its twin") {
 
 TEST_CASE("bf16 moments round by the bits of each element's number in the whole tensor") {
   // With both betas 0 the moments are exactly the gradient and its square.
-  AdamWStep step{.epsilon = 1, .rounding = RandomKey(7)};
-  step.numbering = GENERATE(ElementNumbering{}, ElementNumbering{5, int64_t{1} << 33, 23, 69},
-                            ElementNumbering{700, 300, 300, 600});
+  Step step{{.epsilon = 1}, {.rounding = RandomKey(7)}, 1};
+  step.run.numbering = GENERATE(ElementNumbering{}, ElementNumbering{5, int64_t{1} << 33, 23, 69},
+                                ElementNumbering{700, 300, 300, 600});
   constexpr int64_t count = 1000;
   const auto grad = normal({count}, at::kFloat, 1);
   const auto round = [](float value, uint64_t noise) {
@@ -76,17 +84,17 @@ TEST_CASE("bf16 moments round by the bits of each element's number in the whole 
   };
   const auto expected = at::zeros({2, count}, at::kBFloat16);
   for (int64_t i = 0; i < count; ++i) {
-    const auto& [first, offset, local_columns, whole_columns] = step.numbering;
+    const auto& [first, offset, local_columns, whole_columns] = step.run.numbering;
     const int64_t j = first + i;
     const uint64_t bits =
-        step.rounding.bits(offset + j / local_columns * whole_columns + j % local_columns);
+        step.run.rounding.bits(offset + j / local_columns * whole_columns + j % local_columns);
     const auto value = grad[i].item<float>();
     expected[0][i] = round(value, bits);
     expected[1][i] = round(value * value, bits >> 16);
   }
   const auto moments_by = [&](auto update) {
     auto moments = at::zeros({2, count}, at::kBFloat16);
-    update(at::zeros({count}), grad, moments[0], moments[1], {}, step);
+    update_all(update, {at::zeros({count}), grad, moments[0], moments[1], {}}, step);
     return moments;
   };
   CHECK(moments_by(twin::adamw).equal(expected));
@@ -99,12 +107,13 @@ TEST_CASE("AdamW gives the same bits however a run is cut") {
   const auto update_cut_at = [&](int64_t cut) {
     Tensors state{normal({100}, at::kFloat, 2), normal({100}, moments, 3),
                   normal({100}, moments, 4).abs()};
-    for (const auto& [begin, end] : {std::pair<int64_t, int64_t>{0, cut}, {cut, 100}}) {
-      AdamWStep step = usual_step;
-      step.numbering.first = begin;
-      adamw(state[0].slice(0, begin, end), grad.slice(0, begin, end), state[1].slice(0, begin, end),
-            state[2].slice(0, begin, end), {}, step);
-    }
+    const Step step;
+    std::array runs{step.run, step.run};
+    runs[0].stretch = {0, cut};
+    runs[1].stretch = {cut, 100 - cut};
+    runs[1].numbering.first = cut;
+    adamw({state[0], grad, state[1], state[2], {}, at::full({}, step.grad_scale, at::kFloat)}, runs,
+          step.adamw);
     return state;
   };
   on_every_instruction_set([&] {
@@ -114,9 +123,23 @@ TEST_CASE("AdamW gives the same bits however a run is cut") {
   });
 }
 
-double squares(decltype(&add_sum_of_squares) add, const at::Tensor& values) {
+TEST_CASE("a gradient's scale that is not finite leaves all state as it was") {
+  const auto update = GENERATE(&adamw, &twin::adamw);
+  const auto state_of = [] {
+    return Tensors{normal({37}, at::kFloat, 1), normal({37}, at::kFloat, 2),
+                   normal({37}, at::kFloat, 3), normal({37}, at::kFloat, 4).abs(),
+                   normal({37}, at::kBFloat16, 5)};
+  };
+  const Tensors state = state_of();
+  update_all(update, state, {.grad_scale = GENERATE(NAN, INFINITY)});
+  const Tensors before = state_of();
+  for (size_t i = 0; i < state.size(); ++i) CHECK(state[i].equal(before[i]));
+}
+
+double squares(decltype(&twin::add_sum_of_squares) add, const at::Tensor& values) {
   const at::Tensor total = values.new_zeros({}, values.options().dtype(at::kDouble));
-  add(total, values);
+  const int64_t half = values.numel() / 2;
+  add(total, values, std::array{Stretch{0, half}, Stretch{half, values.numel() - half}});
   return total.item<double>();
 }
 

@@ -1,6 +1,7 @@
 #include "tests/runtime/parallel/late_device.h"
 
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/sum.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -117,6 +118,18 @@ at::Tensor& copy_late(at::Tensor& target, const at::Tensor& source, bool non_blo
   return target;
 }
 
+at::Tensor& sum_late(const at::Tensor& terms, at::OptionalIntArrayRef dimensions, bool keeps,
+                     std::optional<at::ScalarType> type, at::Tensor& sum) {
+  const c10::impl::ExcludeDispatchKeyGuard at_once(intercepting);
+  if (active->current == 0) return at::sum_out(sum, terms, dimensions, keeps, type);
+  const auto from = std::make_shared<at::Tensor>();
+  active->queue(terms, [from](const at::Tensor& view) { *from = view; });
+  active->queue(sum, [from, along = dimensions->vec(), type](const at::Tensor& view) {
+    view.copy_(from->sum(along, false, type));
+  });
+  return sum;
+}
+
 class MirroredPeer final : public Transport {
  public:
   Completion all_reduce(const at::Tensor& buffer, Reduction /*reduction*/) override {
@@ -127,6 +140,12 @@ class MirroredPeer final : public Transport {
   }
   Completion reduce_scatter(const at::Tensor& buffer) override {
     return start(buffer, [](const at::Tensor& both) { both.chunk(2)[0].add_(both.chunk(2)[1]); });
+  }
+  Completion all_to_all(const at::Tensor& arrived, const at::Tensor& sent,
+                        const Peers& peers) override {
+    return start(arrived, [sent, count = peers.count](const at::Tensor& all) {
+      all.view({count, -1}).copy_(sent.chunk(count)[0]);
+    });
   }
 
  private:
@@ -162,6 +181,7 @@ struct LateDevice::State {
 LateDevice::LateDevice() : state_(std::make_unique<State>()) {
   state_->others.fallback(torch::CppFunction::makeFallthrough());
   state_->copies.impl("copy_", copy_late);
+  state_->copies.impl("sum.IntList_out", sum_late);
   c10::impl::registerDeviceGuard(cpu.type(), &state_->guard);
   active = &state_->streams;
 }

@@ -10,8 +10,8 @@
 namespace xlaunch::test {
 
 // While it lives, the CPU has streams and events. Work on the default stream happens at once. Work
-// on any other (non-blocking copies, and the collectives of mirrored_peer()) happens only when it
-// is waited for, so the streams finish in the order of the waits and not of the calls.
+// on any other (non-blocking copies, sums, and the collectives of mirrored_peer()) happens only
+// when it is waited for, so the streams finish in the order of the waits and not of the calls.
 //
 // So whoever reads a result without waiting for it gets stale values. The opposite fault, a stream
 // that does not wait for the default one, is counted in races().

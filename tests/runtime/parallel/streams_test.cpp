@@ -51,15 +51,15 @@ class Product final : public Pass {
 };
 
 // Returns every master weight after three updates of two micro-batches.
-std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy) {
+std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy, GroupLinks links) {
   ModelShape model;
   for (size_t stage = 0; stage < stages; ++stage) {
     const std::string name = name_of_weight(stage);
     if (stage + 1 < stages) model.units.push_back({{name, {{name, {width}}}}});
     model.stages.push_back({stage % (stages - 1)});
   }
-  Group replicate(0, shape.replicate, mirrored_peer(), nullptr);
-  Group shard(0, shape.shard, mirrored_peer(), nullptr);
+  Group replicate(0, shape.replicate, mirrored_peer(), nullptr, links);
+  Group shard(0, shape.shard, mirrored_peer(), nullptr, links);
   Group alone;
   Heartbeat heartbeat;
   StageLoop loop(model, {shape, replicate, shard, alone}, policy, at::kCPU, heartbeat);
@@ -97,17 +97,18 @@ TEST_CASE("Training waits for every copy and collective, however late they compl
   const bool offloads_optimizer = GENERATE(false, true);
   const bool offloads_weights = GENERATE(false, true);
   const auto compute = GENERATE(DType::fp32, DType::bf16);
+  const GroupLinks links{.are_slow = GENERATE(false, true)};
   if (offloads_weights && strategy != Strategy::zero3) return;
   const Layout layout = make_layout({.replicate = replicate,
                                      .shard = shard,
                                      .offload_optimizer = offloads_optimizer,
                                      .offload_param = offloads_weights},
                                     strategy, compute, replicate * shard);
-  CAPTURE(describe(layout), replicate, shard, name_of(compute));
+  CAPTURE(describe(layout), replicate, shard, name_of(compute), links.are_slow);
 
-  const std::vector<at::Tensor> expected = train(layout.mesh, layout.policy);
+  const std::vector<at::Tensor> expected = train(layout.mesh, layout.policy, links);
   const LateDevice device;
-  const std::vector<at::Tensor> actual = train(layout.mesh, layout.policy);
+  const std::vector<at::Tensor> actual = train(layout.mesh, layout.policy, links);
   for (size_t i = 0; i < expected.size(); ++i) CHECK(actual[i].equal(expected[i]));
   CHECK(device.races() == 0);
   CHECK(device.unfinished() == 0);

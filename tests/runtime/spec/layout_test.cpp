@@ -2,8 +2,9 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <map>
+#include <set>
 
-#include "runtime/spec/fitting.h"
+#include "runtime/spec/spare_memory.h"
 #include "runtime/spec/unit_layout.h"
 #include "tests/support/refusal.h"
 
@@ -69,14 +70,62 @@ TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   }
 }
 
+const ModelConfig tiny_llama{.vocab_size = 32000,
+                             .hidden_size = 2048,
+                             .intermediate_size = 5632,
+                             .layers = 22,
+                             .heads = 32,
+                             .kv_heads = 4,
+                             .head_dim = 64};
+
+TEST_CASE("spare memory goes to larger micro-batches, then to keeping activations") {
+  const Layout layout = make_layout({}, Strategy::ddp, DType::bf16, 1);
+  const Platform gpu{Processor::gpu};
+  const UpdateSize update{{.examples = 1000, .tokens = 512'000, .longest = 512}, 12};
+  const auto arranged = [&](int64_t bytes, const JobSettings& settings = {},
+                            std::optional<int64_t> earlier = std::nullopt) {
+    return use_spare_memory(make_job_spec(settings), tiny_llama, layout,
+                            {DType::bf16, 1, 512, true, bytes, gpu}, update, earlier);
+  };
+  const JobSpec job = make_job_spec({});
+  const auto needs = [&](const Arrangement& chosen) {
+    return plan_memory(tiny_llama, chosen.layout, job, chosen.micro_batch_tokens, gpu).total();
+  };
+
+  std::set<int64_t> rows;
+  for (int64_t bytes = needs({layout, 512}); bytes < int64_t{40} << 30; bytes += 1 << 27) {
+    const Arrangement chosen = arranged(bytes);
+    rows.insert(chosen.micro_batch_tokens / 512);
+    const bool spends = chosen.micro_batch_tokens > 512 || !chosen.layout.policy.remake;
+    CHECK(needs(chosen) <= (spends ? bytes * 85 / 100 : bytes));
+  }
+  CHECK(rows == std::set<int64_t>{1, 2, 3, 4, 6, 12});
+
+  constexpr int64_t plenty = int64_t{80} << 30;
+  CHECK_FALSE(arranged(plenty).layout.policy.remake);
+  CHECK(arranged(plenty, {}, 1024).micro_batch_tokens == 1024);
+  JobSettings fixed;
+  fixed.set("micro_batch_tokens", {"512", "the test"});
+  fixed.set("remake_activations", {"true", "the test"});
+  CHECK(arranged(plenty, fixed).micro_batch_tokens == 512);
+  CHECK(arranged(plenty, fixed).layout.policy.remake);
+}
+
+TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
+  const auto runtime_of = [](const LayoutSpec& spec, int64_t ranks, bool has_nvlink) {
+    return plan_memory(tiny_llama, make_layout(spec, Strategy::zero3, DType::bf16, ranks),
+                       make_job_spec({}), 512, {Processor::gpu, 8, has_nvlink})
+               .runtime >>
+           20;
+  };
+  CHECK(runtime_of({}, 1, false) == 1024);
+  CHECK(runtime_of({}, 2, false) == 1024 + 128);
+  CHECK(runtime_of({}, 8, true) == 1024 + 1536);
+  CHECK(runtime_of({}, 64, true) == 1024 + 1536);
+  CHECK(runtime_of({.replicate = 2, .tensor = 2}, 16, true) == 1024 + 384 + 768 + 384);
+}
+
 TEST_CASE("auto takes the fastest strategy that fits") {
-  const ModelConfig tiny_llama{.vocab_size = 32000,
-                               .hidden_size = 2048,
-                               .intermediate_size = 5632,
-                               .layers = 22,
-                               .heads = 32,
-                               .kv_heads = 4,
-                               .head_dim = 64};
   REQUIRE(decoder_shape(tiny_llama).parameter_count() == 1'100'048'384);
   const auto choice = [&](int64_t ranks, bool accumulates, double gibibytes) {
     const Demand demand{DType::bf16, ranks, 128, accumulates,
@@ -101,7 +150,8 @@ TEST_CASE("once the plan has proved wrong, the flags also name what auto had cho
   CHECK(fewest_flags(awkward, job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
   job.trusts_auto = false;
   CHECK(fewest_flags(awkward, job, 2, when_short) ==
-        Flags{"--strategy zero2", "--gradient_checkpointing", "--micro_batch_tokens 700"});
+        Flags{"--strategy zero2", "--gradient_checkpointing", "--remake_activations",
+              "--micro_batch_tokens 700"});
   CHECK_FALSE(fewest_flags(awkward, job, 2, [](const Layout&, int64_t) { return false; }));
 }
 

@@ -15,18 +15,33 @@ struct ElementNumbering {
   int64_t whole_columns = 1;
 };
 
+// Neighbouring elements of a flat buffer.
+struct Stretch {
+  int64_t at = 0;
+  int64_t count = 0;
+};
+
+// The elements of a flat shard that belong to one tensor.
+struct TensorRun {
+  Stretch stretch;
+  double weight_decay = 0;
+  // bf16 moments round stochastically, by bits 0-15 (first) and 16-31 (second) of
+  // rounding.bits(the element's number).
+  RandomKey rounding;
+  ElementNumbering numbering;
+};
+
 struct AdamWStep {
   double learning_rate = 0;
   double beta1 = 0;
   double beta2 = 0;
   double epsilon = 0;
-  double weight_decay = 0;
-  int64_t step = 1;      // from 1, for the bias correction
-  float grad_scale = 1;  // unscaling and clipping in one factor
-  // bf16 moments round stochastically, by bits 0-15 (first) and 16-31 (second) of
-  // rounding.bits(the element's number).
-  RandomKey rounding;
-  ElementNumbering numbering;
+  int64_t step = 1;  // from 1, for the bias correction
+};
+
+struct SgdStep {
+  double learning_rate = 0;
+  double momentum = 0;
 };
 
 }  // namespace xlaunch::kernels

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/kernels/cuda/entries.h"
+#include "runtime/kernels/fused_attention.h"
+
+namespace xlaunch::kernels {
+
+// A GPU's kernels, but for the weight's gradient, which takes an operator that only CUDA has.
+template <AttentionKernel attention>
+KernelTable gpu_table() {
+  KernelTable table = cuda::entries;
+  table.attention = [](const auto&... all) { return fused_attention(attention, all...); };
+  table.attention_backward = [](const auto&... all) {
+    return fused_attention_backward(attention, all...);
+  };
+  table.attention_drops = true;
+  return table;
+}
+
+}  // namespace xlaunch::kernels
