@@ -42,6 +42,10 @@ std::string row(std::string_view label, std::string_view text) {
   return fmt::format("  {:<13} {}\n", label, text);
 }
 
+int64_t unmerged_micro_batches(const Plan& plan) {
+  return evaluate(plan, plan.chosen.layout, plan.demand.micro_batch_tokens).micro_batches;
+}
+
 std::string job_rows(const Plan& plan) {
   const auto& [job, model, data, hardware, nodes, local_workers, idle_gpus] = plan.situation;
   const Candidate& chosen = plan.chosen;
@@ -67,9 +71,13 @@ std::string job_rows(const Plan& plan) {
                                   mesh.tensor));
   text += row("strategy", describe(chosen.layout));
   text += row("precision", name_of(chosen.layout.policy.compute));
-  text += row("global batch",
-              fmt::format("{} examples; each rank runs {} micro-batch(es) of up to {} tokens",
-                          plan.global_batch, chosen.micro_batches, chosen.micro_batch_tokens));
+  const int64_t unmerged = unmerged_micro_batches(plan);
+  text +=
+      row("global batch",
+          fmt::format(
+              "{} examples; each rank runs {} micro-batch(es) of up to {} tokens{}",
+              plan.global_batch, chosen.micro_batches, chosen.micro_batch_tokens,
+              unmerged > chosen.micro_batches ? fmt::format(", merged from {}", unmerged) : ""));
   if (plan.resumed) {
     text += row("resumes", fmt::format("{}, after step {}", plan.resumed->folder.string(),
                                        plan.resumed->step));
@@ -177,6 +185,7 @@ std::string plan_as_json(const Plan& plan) {
                    {"global_batch_size", plan.global_batch},
                    {"micro_batch_tokens", plan.chosen.micro_batch_tokens},
                    {"micro_batches", plan.chosen.micro_batches},
+                   {"unmerged_micro_batches", unmerged_micro_batches(plan)},
                    {"total_steps", or_null(plan.steps)},
                    {"resumed_from_step", plan.resumed ? plan.resumed->step : 0},
                    {"nearest_fit", or_null(plan.chosen.fits ? std::nullopt : nearest_fit(plan))},

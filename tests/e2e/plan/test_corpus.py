@@ -50,19 +50,25 @@ DEEPSPEED = {
         "zero2", 4, "fp16", global_batch_size=32, learning_rate=1e-5, warmup_steps=100, **OPTIMIZER
     ),
     "CarperAI-trlx--ds_config_trlx_gptj_summarize.json": job(
-        "zero2", 4, "fp16", global_batch_size=32, micro_batches=4, min_loss_scale=0.5, **OPTIMIZER
+        "zero2",
+        4,
+        "fp16",
+        global_batch_size=32,
+        unmerged_micro_batches=4,
+        min_loss_scale=0.5,
+        **OPTIMIZER,
     ),
     "axolotl-ai-cloud-axolotl--zero1_torch_compile.json": job("zero1", 4, initial_scale_power=16),
     "axolotl-ai-cloud-axolotl--zero2.json": job("zero2", 4, **OPTIMIZER),
     "axolotl-ai-cloud-axolotl--zero3_bf16_cpuoffload_all.json": job("zero3", 4, **BOTH),
     "deepspeedai-DeepSpeedExamples--deepspeed_bsz24_config.json": job(
-        "ddp", 4, "fp16", micro_batches=2, learning_rate=3e-5, adam_bias_correction=False
+        "ddp", 4, "fp16", unmerged_micro_batches=2, learning_rate=3e-5, adam_bias_correction=False
     ),
     "deepspeedai-DeepSpeedExamples--ds_config_fp16_tune.json": job("ddp", 4, "fp16"),
     "deepspeedai-DeepSpeedExamples--ds_config_temp.json": "broken JSON",
     "deepspeedai-DeepSpeedExamples--ds_offload_nvme_aio.json": "offload_param.device=nvme",
     "deepspeedai-DeepSpeedExamples--pipeline_ds_config.json": job(
-        "ddp", 4, global_batch_size=256, micro_batches=8, learning_rate=1e-3
+        "ddp", 4, global_batch_size=256, unmerged_micro_batches=8, learning_rate=1e-3
     ),
     "hiyouga-LLaMA-Factory--ds_z2_autotp_config.json": job(
         "zero2", 4, tp_size=2, dp_shard_size=2, global_batch_size=16
@@ -70,7 +76,7 @@ DEEPSPEED = {
     "hiyouga-LLaMA-Factory--ds_z2_config.json": job("zero2", 4, global_batch_size=32),
     "hiyouga-LLaMA-Factory--ds_z3_offload_config.json": job("zero3", 4, **BOTH),
     "huggingface-accelerate--ds_config_zero2_model_only.json": job("zero2", 4, **OPTIMIZER),
-    "huggingface-accelerate--sp-alst.ds-config.json": job("zero3", 4, micro_batches=1),
+    "huggingface-accelerate--sp-alst.ds-config.json": job("zero3", 4, unmerged_micro_batches=1),
     "huggingface-accelerate--zero_stage1_config.json": job("zero1", 4, "fp16", **DECAY),
     "huggingface-accelerate--zero_stage3_offload_config.json": job(
         "zero3", 4, "fp16", loss_scale_window=1000, **BOTH, **DECAY

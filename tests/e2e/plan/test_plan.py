@@ -30,13 +30,35 @@ SHORT = "--per_device_train_batch_size 1 --max_length 128"
 )
 def test_bytes_per_parameter_are_zeros(planner, strategy, weights, gradients, optimizer, sent):
     plan = planner.plan(
-        SHORT, "--num_processes 4 --gradient_accumulation_steps 2 --strategy", strategy
+        SHORT,
+        "--num_processes 4 --gradient_accumulation_steps 2 --micro_batch_tokens 128 --strategy",
+        strategy,
     )
     parts = plan["parts"]
     found = [parts["weights"], parts["gradients"], parts["optimizer"], plan["sent_bytes_per_step"]]
     expected = [weights, gradients, optimizer, sent]
     assert [count / PARAMETERS for count in found] == pytest.approx(expected, rel=1e-3)
     assert sum(parts.values()) == plan["memory_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("device", "ranks", "sent"),
+    [
+        ("h100", "--num_processes 4", 0.75 * (2 + 4)),
+        ("l40s", "--num_processes 4", 0.75 * (2 + 2)),
+        ("h100", "--nnodes 2 --nproc_per_node 2", 0.75 * (2 + 2)),
+    ],
+)
+def test_gradients_are_sent_in_16_bits_but_over_nvlink(planner, device, ranks, sent):
+    plan = planner.plan(SHORT, ranks, "--strategy zero2", device=device)
+    assert plan["sent_bytes_per_step"] / PARAMETERS == pytest.approx(sent, rel=1e-3)
+
+
+def test_merged_accumulation_steps_send_the_bytes_of_one(planner):
+    job = f"{SHORT} --num_processes 4 --strategy zero3"
+    merged = planner.plan(job, "--gradient_accumulation_steps 16")
+    assert (merged["unmerged_micro_batches"], merged["micro_batches"]) == (16, 1)
+    assert merged["sent_bytes_per_step"] == planner.plan(job)["sent_bytes_per_step"]
 
 
 def test_offload_moves_state_from_the_gpu_to_the_host(planner):
@@ -52,7 +74,9 @@ def test_offload_moves_state_from_the_gpu_to_the_host(planner):
     [
         (f"--num_processes 8 {SHORT}", ("zero2", False, "none")),
         (f"--num_processes 4 {SHORT}", ("zero3", False, "none")),
-        ("--num_processes 8", ("zero3", False, "none")),
+        ("--num_processes 8 --per_device_train_batch_size 7", ("zero3", False, "none")),
+        # But for NCCL's buffers, this would just fit without checkpointing.
+        ("--num_processes 8", ("zero2", True, "none")),
         ("--num_processes 8 --per_device_train_batch_size 12", ("zero2", True, "none")),
         (f"--num_processes 2 {SHORT}", ("zero2", True, "cpu")),
         (

@@ -54,7 +54,7 @@ def test_plan_and_train_agree_and_derive_the_accumulation(tmp_path, model):
     job = Job(tmp_path, rows, model, global_batch_size=None, max_steps=None, deepspeed=config)
     command = ["plan" if word == "train" else word for word in job.command(2)[0]]
     plan = json.loads(subprocess.check_output([*command, "--json"], env=job.environment))
-    assert plan["micro_batches"] == 3
+    assert (plan["unmerged_micro_batches"], plan["micro_batches"]) == (3, 1)
     summary = job.run(2).summary
     for name in "strategy", "dp_shard_size", "precision", "micro_batch_tokens", "total_steps":
         assert summary[name] == plan[name]
