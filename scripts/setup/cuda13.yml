@@ -11,4 +11,4 @@ dependencies:
   - libcurand-dev
   - libcusolver-dev
   - libcusparse-dev
-  - nccl
+  - nccl=2.29
