@@ -62,7 +62,7 @@ def trainer_arguments(output: str) -> dict[str, Any]:
     return {
         "output_dir": output,
         "use_cpu": not ON_GPU,
-        "ddp_backend": None if ON_GPU else "gloo",
+        "ddp_backend": "gloo" if "WORLD_SIZE" in os.environ else None,
         "ddp_find_unused_parameters": False,
         "train_sampling_strategy": "sequential",
         "logging_steps": 1,

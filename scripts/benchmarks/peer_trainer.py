@@ -38,7 +38,8 @@ def main(model: str, data: str, output: str, settings: str) -> None:
     given = json.loads(settings)
     loaded = load_model(model, given)
     arguments = transformers.TrainingArguments(**trainer_arguments(output), **given)
-    rows_per_step = arguments.per_device_train_batch_size * arguments.world_size
+    batches_per_step = arguments.gradient_accumulation_steps * arguments.world_size
+    rows_per_step = arguments.per_device_train_batch_size * batches_per_step
     transformers.Trainer(
         model=loaded,
         args=arguments,

@@ -26,18 +26,17 @@ KEEP_MEMORY = {
 def start_peer(
     peer: str, workload: Workload, output: Path, settings: dict[str, Any], tuned: bool = False
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs peer_PEER.py for as long as the block lasts: under torchrun, unless on a GPU."""
+    """Runs peer_PEER.py under torchrun, for as long as the block lasts."""
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launcher = [] if workload.on_gpu else [*torchrun, f"--nproc-per-node={RANKS}"]
+    launcher = [*torchrun, f"--nproc-per-node={RANKS}"]
     script = Path(__file__).with_name(f"peer_{peer}.py")
     arguments = [script, workload.model, workload.data, output, json.dumps(settings)]
-    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     environment = {
         **os.environ,
         **(KEEP_MEMORY if tuned else {}),
         "OMP_NUM_THREADS": str(max(len(os.sched_getaffinity(0)) // RANKS, 1)),
         "GLOO_SOCKET_IFNAME": "lo",
-        "CUDA_VISIBLE_DEVICES": first_gpu if workload.on_gpu else "",
+        "CUDA_VISIBLE_DEVICES": "",
     }
     command = [sys.executable, *launcher, *map(str, arguments)]
     with output.with_suffix(".log").open("ab") as log:

@@ -46,20 +46,16 @@ class Run:
 
 
 class Workload:
-    """It runs on RANKS ranks of the CPU, or else on one GPU."""
+    """It runs on RANKS ranks of the CPU."""
 
-    def __init__(
-        self, folder: Path, config: dict[str, Any], lengths: list[int], on_gpu: bool = False
-    ) -> None:
+    def __init__(self, folder: Path, config: dict[str, Any], lengths: list[int]) -> None:
         self.folder = folder
-        self.on_gpu = on_gpu
         self.model = folder / "model"
         self.data = folder / "rows.jsonl"
         transformers.logging.disable_progress_bar()
         torch.manual_seed(0)
         shape = transformers.AutoConfig.for_model(**{"model_type": "llama", **config})
-        with torch.device("cuda" if on_gpu else "cpu"):
-            model = transformers.AutoModelForCausalLM.from_config(shape)
+        model = transformers.AutoModelForCausalLM.from_config(shape)
         model.to(torch.bfloat16).save_pretrained(self.model)
         generator = random.Random(0)
         with self.data.open("w") as rows:
@@ -79,8 +75,7 @@ class Workload:
             "logging_steps": 1,
             **settings,
         }
-        launch = ["--num_processes=1"] if self.on_gpu else ["--cpu", f"--num_processes={ranks}"]
-        command = [str(XLAUNCH), *launch, "train"]
+        command = [str(XLAUNCH), "--cpu", f"--num_processes={ranks}", "train"]
         command += [f"--{name}={value}" for name, value in settings.items()]
         environment = {**os.environ, "XLAUNCH_CACHE_DIR": str(self.folder / "cache")}
         with output.with_suffix(".log").open("ab") as log:

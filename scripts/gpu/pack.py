@@ -1,119 +1,130 @@
-"""Bundles what a host with only a PyTorch wheel lacks: pack.py PREFIX FOLDER PYTHON_VERSION."""
+"""Writes build-pack/ from build-for-pack/, in the Python whose wheel that was built with."""
 
 from __future__ import annotations
 
-import io
+import argparse
+import importlib.metadata
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
-import tarfile
-import tempfile
 from pathlib import Path
-from typing import Any
+
+from pack_peers import pack_peers
+from torch_wheel import Wheel, find_wheel
 
 ROOT = Path(__file__).resolve().parents[2]
-LINKED = (
-    "catch2 cli11 fmt libcurl libhwy libutf8proc nlohmann_json oniguruma openssl pkg-config "
-    "simdjson xxhash yaml-cpp"
+BUILD, BUNDLE, DRAFT = ROOT / "build-for-pack", ROOT / "build-pack", ROOT / "build-pack.draft"
+BINARIES = (
+    *("bin/xlaunch", "bin/xlaunch-worker", "bin/xlaunch-prepare", "bin/xlaunch-parquet"),
+    *("tests/cuda-tests", "tests/libwait-counter.so"),
 )
-# Only their headers and CMake files are needed, and nothing that they depend on.
-HEADERS_ONLY = "libboost-devel libboost-headers libhwloc"
-HEADERS = re.compile(r"include/|(lib|share)/(cmake|pkgconfig)/")
-BINARIES = re.compile(r"lib/[^/]+\.so[.0-9]*$|lib/libCatch2\w*\.a$|bin/pkg-config\.bin$")
-# The wheel brings its own OpenMP, and a process must have only one.
-OPENMP = re.compile(r"_openmp_mutex|libgomp|llvm-openmp")
-# Their dependencies would bring a second PyTorch. The other peers bring the rest, but for psutil.
-NEED_TORCH = ("accelerate", "peft")
-UNUSED_PYTHON = re.compile(r"bin/|hf_xet|kernels|numpy/(.*/)?tests/")
-LIMIT_BYTES = 50 * 1000**2
+SOURCES = (
+    *("pyproject.toml", "scripts/benchmarks/*.py", "scripts/gpu/*.py"),
+    *("tests/conftest.py", "tests/gpu/*.py", "tests/support/*.py"),
+)
+STARTER = """#!/bin/sh
+exec python3 "$(dirname "$(readlink -f "$0")")/scripts/gpu/bundle.py" {program} "$@"
+"""
+C_LIBRARY = re.compile(r"ld-linux|lib(c|dl|m|mvec|pthread|resolv|rt|util)\.so")
+LIMIT_BYTES = 60 * 2**20
 
 
-def with_dependencies(names: list[str], packages: dict[str, Any]) -> list[str]:
-    found = list(names)
-    for name in found:
-        for dependency in packages[name]["depends"]:
-            needed = dependency.split()[0]
-            if needed in packages and needed not in found and not OPENMP.match(needed):
-                found.append(needed)
-    return found
+def output_of(*command: str | Path, environment: dict[str, str] | None = None) -> str:
+    return subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT, text=True)
 
 
-def used_parts_of_boost(prefix: Path) -> set[str]:
-    """The folders and files directly in include/boost that the sources reach; a tenth of all."""
-    includes = {
-        line
-        for folder in ("apps", "env", "launcher", "runtime")
-        for path in (ROOT / folder).rglob("*")
-        if path.suffix in (".cpp", ".h")
-        for line in re.findall(r"#include <boost/.*>", path.read_text())
+def require_only_the_wheel(prefix: Path) -> None:
+    """The compiler's environment has a LibTorch and an NCCL too, of other releases."""
+    foreign = {
+        prefix / file
+        for name in ("libtorch", "nccl")
+        for record in (prefix / "conda-meta").glob(f"{name}-[0-9]*.json")
+        for file in json.loads(record.read_text())["files"]
     }
-    compiler = [str(prefix / "bin/g++"), "-std=c++20", "-M", f"-I{prefix}/include", "-xc++", "-"]
-    headers = subprocess.check_output(compiler, input="\n".join(sorted(includes)), text=True)
-    return set(re.findall(r"include/boost/([^/\s]+)", headers))
+    ninja = ("ninja", "-C", BUILD, "-t")
+    used = output_of(*ninja, "deps") + output_of(*ninja, "inputs", *BINARIES)
+    paths = {Path(os.path.normpath(BUILD / line.strip())) for line in set(used.splitlines())}
+    if leaks := sorted(paths & foreign):
+        sys.exit(f"{BUILD} was built with {leaks[0]}, which is not the wheel's; remove that folder")
 
 
-def library_files(prefix: Path) -> list[str]:
-    records = (json.loads(path.read_text()) for path in (prefix / "conda-meta").glob("*.json"))
-    packages = {record["name"]: record for record in records}
-    files: set[str] = set()
-    for name in [*LINKED.split(), *HEADERS_ONLY.split()]:
-        files.update(filter(HEADERS.match, packages[name]["files"]))
-    for name in with_dependencies(LINKED.split(), packages):
-        files.update(filter(BINARIES.match, packages[name]["files"]))
-        files.update(file for file in packages[name]["files"] if file.endswith(".pc"))
-    used = used_parts_of_boost(prefix)
-    return sorted(f for f in files if not f.startswith("include/boost/") or f.split("/")[2] in used)
+def add_binary(source: Path, destination: Path) -> list[str]:
+    """Copies it, to load its libraries from the bundle, and returns their names."""
+    destination.parent.mkdir(exist_ok=True)
+    output_of("strip", "--strip-unneeded", "-o", destination, source)
+    output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/../lib", destination)
+    return output_of("patchelf", "--print-needed", destination).split()
 
 
-def install_peers(folder: Path, python_version: str) -> list[str]:
-    peers = (ROOT / "scripts/setup/gpu-peers.txt").read_text().split()
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
-    pip += [f"--target={folder}", f"--python-version={python_version}"]
-    for wanted in (
-        ["--no-deps", *(peer for peer in peers if peer.startswith(NEED_TORCH))],
-        ["psutil", *(peer for peer in peers if not peer.startswith(NEED_TORCH))],
-    ):
-        result = subprocess.run([*pip, *wanted], capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            sys.exit(f"pip found no peers for Python {python_version}:\n{result.stderr[-2000:]}")
-    files = (str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
-    return sorted(file for file in files if not UNUSED_PYTHON.match(file))
+def add_binaries(prefix: Path, tools: Path, wheel: Wheel) -> None:
+    """What the wheel has stays out, OpenMP and CUDA's runtime too: a process must have only one."""
+    needed = [name for file in BINARIES for name in add_binary(BUILD / file, DRAFT / file)]
+    for name in needed:
+        folders = [*wheel.library_folders, DRAFT / "lib"]
+        if not C_LIBRARY.match(name) and not any((folder / name).exists() for folder in folders):
+            source = (tools if name.startswith("libcurl.") else prefix) / "lib" / name
+            needed += add_binary(source.resolve(), DRAFT / "lib" / name)
+    shutil.copy(prefix / "ssl/cacert.pem", DRAFT / "lib")
 
 
-def add(archive: tarfile.TarFile, prefix: Path, file: str) -> None:
-    path = prefix / file
-    entry = archive.gettarinfo(path, file.removesuffix(".bin"))
-    if not entry.isfile():
-        archive.addfile(entry)
-        return
-    content = path.read_bytes()
-    if path.suffix == ".pc":
-        content = content.replace(bytes(prefix), b"${pcfiledir}/../..")
-    entry.size = len(content)
-    archive.addfile(entry, io.BytesIO(content))
+def require_loading(prefix: Path, wheel: Wheel) -> None:
+    environment = os.environ | {"LD_LIBRARY_PATH": ":".join(map(str, wheel.library_folders))}
+    for file in BINARIES:
+        for line in output_of("ldd", "-r", DRAFT / file, environment=environment).splitlines():
+            # The GPU's driver is the host's own.
+            is_missing = "not found" in line and "libcuda.so" not in line
+            is_unbound = "undefined symbol" in line and str(DRAFT) in line
+            if is_missing or is_unbound or f"{prefix}/" in line:
+                sys.exit(f"{DRAFT / file} would not load with only the wheel: {line.strip()}")
 
 
-def write(destination: Path, prefix: Path, files: list[str]) -> int:
-    draft = destination.with_suffix(".draft")
-    with tarfile.open(draft, "w:xz") as archive:
-        for file in files:
-            add(archive, prefix, file)
-    size = draft.replace(destination).stat().st_size
-    print(f"{destination}: {size / 1000**2:.1f} MB")
-    return size
+def add_sources() -> None:
+    for source in (path for pattern in SOURCES for path in ROOT.glob(pattern)):
+        destination = DRAFT / source.relative_to(ROOT)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, destination)
+    for program in "check", "xlaunch":
+        (DRAFT / program).write_text(STARTER.format(program=program))
+        (DRAFT / program).chmod(0o755)
 
 
-def main(prefix: Path, folder: Path, python_version: str) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        peers = install_peers(Path(name), python_version)
-        for earlier in folder.glob("python-*.tar.xz"):
-            earlier.unlink()
-        size = write(folder / f"python-{python_version}.tar.xz", Path(name), peers)
-    size += write(folder / "libraries.tar.xz", prefix, library_files(prefix))
-    if size >= LIMIT_BYTES:
-        sys.exit(f"{folder}: {size:,} bytes is over the limit of {LIMIT_BYTES:,}")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prefix", type=Path, required=True)
+    parser.add_argument("--tools", type=Path, required=True)
+    parser.add_argument("--architecture", type=int, required=True)
+    parser.add_argument("--python", required=True)
+    arguments = parser.parse_args()
+    wheel = find_wheel() or sys.exit(
+        f"{sys.executable} has no PyTorch; run scripts/gpu-check --pack"
+    )
+
+    require_only_the_wheel(arguments.prefix)
+    shutil.rmtree(DRAFT, ignore_errors=True)
+    DRAFT.mkdir()
+    add_binaries(arguments.prefix, arguments.tools, wheel)
+    require_loading(arguments.prefix, wheel)
+    add_sources()
+    if arguments.python:
+        pack_peers(DRAFT, arguments.python)
+    packed = {
+        "torch": wheel.version,
+        "wheel": importlib.metadata.version("torch"),
+        "architecture": arguments.architecture,
+    }
+    (DRAFT / "pack.json").write_text(json.dumps(packed, indent=2) + "\n")
+
+    size = sum(path.stat().st_size for path in DRAFT.rglob("*") if path.is_file())
+    if size > LIMIT_BYTES:
+        sys.exit(f"{DRAFT}: {size:,} bytes is over the limit of {LIMIT_BYTES:,}")
+    shutil.rmtree(BUNDLE, ignore_errors=True)
+    DRAFT.rename(BUNDLE)
+    target = f"PyTorch {wheel.version} and sm_{arguments.architecture}"
+    print(f"{BUNDLE}: {size / 2**20:.1f} MiB, for {target}; copy it, and run its `check`")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    main()

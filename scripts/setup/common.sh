@@ -5,6 +5,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 deps=${XLAUNCH_DEPS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/xlaunch/deps}
 [[ $deps == /* ]] || deps=$PWD/$deps
+pin=
 
 say() { printf 'xlaunch: %s\n' "$*" >&2; }
 
@@ -90,17 +91,18 @@ create_environment() {
   mapfile -t specs < <(specs_of "$@")
   install_packages "$prefix" "${specs[@]}"
   if [[ -f $root/scripts/setup/$1.txt ]]; then
-    run_logged "$prefix.log" "$prefix/bin/python" -m pip install --requirement "$root/scripts/setup/$1.txt"
+    run_logged "$prefix.log" "$prefix/bin/python" -m pip install --requirement "$root/scripts/setup/$1.txt" ${pin:+"$pin"}
   fi
   touch "$prefix/.complete"
 }
 
 # environment NAME [OVERLAY]: prints the prefix of scripts/setup/NAME.yml, installing it if need be.
 # The prefix is named after the files' content, so clones share it and an edit gets a new one.
+# With `pin` set, as in `pin=torch==2.11.0 environment NAME`, pip installs that beside NAME.txt.
 environment() {
   local name digest prefix
   digest=$(for name; do cat "$root/scripts/setup/$name".*; done | sha256sum)
-  prefix=$deps/$1${2:+-$2}-${digest:0:10}
+  prefix=$deps/$1${2:+-$2}${pin:+-${pin/==/-}}-${digest:0:10}
   if [[ ! -f $prefix/.complete ]]; then
     mkdir -p "$deps" || die "cannot create $deps; set XLAUNCH_DEPS_DIR to a folder with 6 GB free"
     (
@@ -190,10 +192,11 @@ build_in() {
     lock "$folder/.lock"
     isolate_build
     local activated=(env "PATH=$prefix/bin:$PATH" "XLAUNCH_PREFIX=$prefix")
-    if [[ $(cat "$folder/.configured" 2>/dev/null) != "$root $prefix" ]]; then
+    local inputs="$root $prefix${XLAUNCH_WHEELS:+ $XLAUNCH_WHEELS ${CUDAARCHS:-}}"
+    if [[ $(cat "$folder/.configured" 2>/dev/null) != "$inputs" ]]; then
       rm -f "$folder/configure.log"
       run_logged "$folder/configure.log" "${activated[@]}" cmake --preset "$preset" -B "$folder" --fresh
-      echo "$root $prefix" >"$folder/.configured"
+      echo "$inputs" >"$folder/.configured"
     fi
     "${activated[@]}" NINJA_STATUS='xlaunch: building %f/%t ' ninja -C "$folder" -j "$(build_jobs)" "$@" 2>&1 |
       show_build >&2
