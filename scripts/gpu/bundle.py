@@ -46,7 +46,8 @@ def use_peers(folder: str) -> None:
     python = f"{sys.version_info.major}.{sys.version_info.minor}"
     archive = BUNDLE / f"python-{python}.tar.xz"
     if archive.exists():
-        if subprocess.call([sys.executable, "-m", "tarfile", "--extract", archive, folder]) != 0:
+        extract = [sys.executable, "-W", "ignore", "-m", "tarfile", "--extract"]
+        if subprocess.call([*extract, archive, folder]) != 0:
             refuse(f"{archive} is damaged; copy it again")
         prepend("PYTHONPATH", folder)
         sys.path.insert(1, folder)

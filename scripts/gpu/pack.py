@@ -29,6 +29,9 @@ STARTER = """#!/bin/sh
 exec python3 "$(dirname "$(readlink -f "$0")")/scripts/gpu/bundle.py" {program} "$@"
 """
 C_LIBRARY = re.compile(r"ld-linux|lib(c|dl|m|mvec|pthread|resolv|rt|util)\.so")
+OF_TORCH_OR_NCCL = re.compile(
+    r"/include/(ATen/|c10/|caffe2/|torch/|nccl)|/lib(c10|nccl|torch)\w*\.so"
+)
 LIMIT_BYTES = 60 * 2**20
 
 
@@ -36,19 +39,14 @@ def output_of(*command: str | Path, environment: dict[str, str] | None = None) -
     return subprocess.check_output(command, env=environment, stderr=subprocess.STDOUT, text=True)
 
 
-def require_only_the_wheel(prefix: Path) -> None:
+def require_only_the_wheel(wheel: Wheel) -> None:
     """The compiler's environment has a LibTorch and an NCCL too, of other releases."""
-    foreign = {
-        prefix / file
-        for name in ("libtorch", "nccl")
-        for record in (prefix / "conda-meta").glob(f"{name}-[0-9]*.json")
-        for file in json.loads(record.read_text())["files"]
-    }
     ninja = ("ninja", "-C", BUILD, "-t")
     used = output_of(*ninja, "deps") + output_of(*ninja, "inputs", *BINARIES)
-    paths = {Path(os.path.normpath(BUILD / line.strip())) for line in set(used.splitlines())}
-    if leaks := sorted(paths & foreign):
-        sys.exit(f"{BUILD} was built with {leaks[0]}, which is not the wheel's; remove that folder")
+    for line in sorted(filter(OF_TORCH_OR_NCCL.search, set(used.splitlines()))):
+        path = (BUILD / line.strip()).resolve()
+        if not path.is_relative_to(wheel.packages.resolve()):
+            sys.exit(f"{BUILD} was built with {path}, which is not the wheel's; remove that folder")
 
 
 def add_binary(source: Path, destination: Path) -> list[str]:
@@ -102,7 +100,7 @@ def main() -> None:
         f"{sys.executable} has no PyTorch; run scripts/gpu-check --pack"
     )
 
-    require_only_the_wheel(arguments.prefix)
+    require_only_the_wheel(wheel)
     shutil.rmtree(DRAFT, ignore_errors=True)
     DRAFT.mkdir()
     add_binaries(arguments.prefix, arguments.tools, wheel)

@@ -12,8 +12,12 @@ from pathlib import Path
 class Wheel:
     # As PyTorch spells it: 2.11.0+cu130.
     version: str
-    # Its own libraries, and those of the NVIDIA wheels beside it.
-    library_folders: list[Path]
+    # The folder that holds torch/ and NVIDIA's wheels.
+    packages: Path
+
+    @property
+    def library_folders(self) -> list[Path]:
+        return [self.packages / "torch/lib", *sorted(self.packages.glob("nvidia/*/lib"))]
 
 
 def find_wheel() -> Wheel | None:
@@ -22,4 +26,4 @@ def find_wheel() -> Wheel | None:
         return None
     torch = Path(spec.origin).parent
     version = runpy.run_path(str(torch / "version.py"))["__version__"]
-    return Wheel(version, [torch / "lib", *sorted(torch.parent.glob("nvidia/*/lib"))])
+    return Wheel(version, torch.parent)

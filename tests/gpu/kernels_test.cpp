@@ -1,5 +1,5 @@
-// test_kernels.py runs each case in a process of its own, since a CUDA error spoils all that follow.
-// With XLAUNCH_CHECK_DEVICE=cpu, the CPU and its kernels stand in for the GPU.
+// test_kernels.py runs each case in a process of its own, since a CUDA error spoils all that
+// follow. With XLAUNCH_CHECK_DEVICE=cpu, the CPU and its kernels stand in for the GPU.
 
 #include <ATen/ops/arange.h>
 #include <fmt/format.h>
