@@ -7,12 +7,13 @@ from support.on_gpus import CARD, launch, run_on_gpus
 from support.training import Job, Run, make_rows, write_rows
 from workload import SMOLLM2_135M
 
+# The quick start's, but for the larger and more steps that a model needs to learn from nothing.
 QUICK_START = {
     "mixed_precision": None,
     "global_batch_size": 8,
     "warmup_steps": 3,
-    "learning_rate": 3e-4,
-    "max_steps": 27,
+    "learning_rate": 1e-3,
+    "max_steps": 45,
 }
 SMALLER = {"vocab_size": 1024, "num_hidden_layers": 2}
 
