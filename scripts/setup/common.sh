@@ -191,7 +191,9 @@ build_in() {
     cd "$root" || exit
     lock "$folder/.lock"
     isolate_build
-    local activated=(env "PATH=$prefix/bin:$PATH" "XLAUNCH_PREFIX=$prefix")
+    # Two environments can have the very same compiler, which finds their different headers without
+    # any flag. ccache would take one's objects for the other's.
+    local activated=(env "PATH=$prefix/bin:$PATH" "XLAUNCH_PREFIX=$prefix" "CCACHE_NAMESPACE=$prefix")
     local inputs="$root $prefix${XLAUNCH_WHEELS:+ $XLAUNCH_WHEELS ${CUDAARCHS:-}}"
     if [[ $(cat "$folder/.configured" 2>/dev/null) != "$inputs" ]]; then
       rm -f "$folder/configure.log"
