@@ -32,6 +32,10 @@ class Reader {
     read_clipping(keys.take("gradient_clipping"));
     read_layout(keys);
     read_precision(keys);
+    if (const auto type = keys.take("communication_data_type")) {
+      const bool is_fp32 = type->to_choice({"fp32", "fp16", "bf16"}) == "fp32";
+      settings_.offer("reduce_dtype", is_fp32 ? "fp32" : "auto", *type);
+    }
     read_optimizer_and_schedule(keys, settings_);
     dispose_of_other_keys(keys, settings_);
   }

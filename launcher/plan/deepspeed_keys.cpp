@@ -29,7 +29,7 @@ constexpr Paths tuning[] = {
     {"",
      "steps_per_print wall_clock_breakdown memory_breakdown dump_state log_level timers "
      "flops_profiler comms_logger tensorboard wandb comet csv_monitor autotuning compile aio "
-     "activation_checkpointing checkpoint nebula datastates data_types communication_data_type "
+     "activation_checkpointing checkpoint nebula datastates data_types "
      "seq_parallel_communication_data_type prescale_gradients gradient_predivide_factor "
      "sparse_gradients disable_allgather disable_python_gc graph_harvesting fp32_allreduce "
      "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer managed_gradient_accumulation "

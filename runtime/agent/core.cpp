@@ -19,6 +19,7 @@
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/spec/platform.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
@@ -103,7 +104,7 @@ void Agent::Core::require_peer_to_peer() {
   std::vector<int64_t> neighbours = all_ranks();
   std::erase_if(neighbours,
                 [&](int64_t rank) { return node_of_rank_[rank] != node_of_rank_[env_.rank]; });
-  Group node = connect(neighbours, options_.backend, &heartbeat_);
+  Group node = connect(neighbours, options_.backend, &heartbeat_, links_of(neighbours));
   if (node.size() == 1) return;
   const auto give_up = [](std::string_view symptom) {
     exit_worker(fmt::format("the first transfer between this node's GPUs {}", symptom),
@@ -143,8 +144,9 @@ GroupLinks Agent::Core::links_of(const std::vector<int64_t>& ranks) const {
   const bool is_even =
       std::ranges::all_of(per_node, [&](const auto& node) { return node.second == local; });
   // A back end of the user's need not have the all-to-all that slow links call for.
-  return {.are_slow = has_own_backend_ && (per_node.size() > 1 || !has_nvlink_),
-          .ranks_per_node = is_even ? local : 1};
+  if (!has_own_backend_ || (per_node.size() == 1 && has_nvlink_)) return {};
+  return {
+      exchange_rounds(std::ssize(ranks), is_even ? local : 1, device_.is_cuda() && !has_nvlink_)};
 }
 
 Group& Agent::Core::make_background_group() {
@@ -186,7 +188,7 @@ Group Agent::Core::connect(const std::vector<int64_t>& ranks, const BackendFacto
   auto transport =
       network_->connect(name, rank, size, factory, factory && watch_ ? &*watch_ : nullptr);
   heartbeat_.end_wait();
-  return {rank, size, std::move(transport), heartbeat, links};
+  return {rank, size, std::move(transport), heartbeat, std::move(links)};
 }
 
 std::vector<int64_t> Agent::Core::all_ranks() const {

@@ -26,7 +26,13 @@ bool first_transfer_arrives(Group& group, c10::Device device, std::chrono::milli
     if (end.wait_for(limit) == std::future_status::timeout) on_hang();
   });
   group.all_gather(buffer).wait();
-  return buffer.cpu().equal(expected);
+  if (!buffer.cpu().equal(expected)) return false;
+  if (!group.links().are_slow()) return true;
+
+  // Gradients will go from each rank straight to others, and not only round the ring.
+  const at::Tensor arrived = buffer.new_zeros(buffer.sizes());
+  group.all_to_all(arrived, buffer, {.count = group.size()}).wait();
+  return arrived.cpu().equal(group.own_part(expected).repeat(group.size()));
 }
 
 }  // namespace xlaunch

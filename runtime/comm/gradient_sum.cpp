@@ -6,15 +6,15 @@ namespace xlaunch {
 
 GradientSum::GradientSum(Group& group, at::Tensor buffer, Into into, bool may_narrow)
     : group_(group), buffer_(std::move(buffer)) {
-  if (!may_narrow || !group.links().are_slow || group.size() == 1) {
+  if (!may_narrow || !group.links().are_slow()) {
     round_ = into == Into::own_part ? group.reduce_scatter(buffer_) : group.all_reduce(buffer_);
     return;
   }
-  const int64_t local = group.links().ranks_per_node;
-  const int64_t place = group.rank() % local;
-  for (const Peers peers :
-       {Peers{group.rank() - place, 1, local}, Peers{place, local, group.size() / local}}) {
-    if (peers.count > 1) exchanges_.push_back(peers);
+  int64_t stride = 1;
+  for (const int64_t count : group.links().exchange_rounds) {
+    const int64_t place = group.rank() / stride % count;
+    exchanges_.push_back({group.rank() - place * stride, stride, count});
+    stride *= count;
   }
   must_gather_ = into == Into::whole_buffer;
   narrow_ = buffer_.new_empty(buffer_.sizes(), buffer_.options().dtype(at::kBFloat16));

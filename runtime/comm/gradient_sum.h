@@ -12,8 +12,8 @@ namespace xlaunch {
 //
 // Over slow links the terms may travel as bf16, which halves the bytes. A back end's own reduction
 // would then add in bf16 too, so the ranks exchange their terms instead, and each adds up its part
-// in fp32. They do so first within each node and then between nodes, so that what crosses the
-// network is one sum for each node rather than one term for each rank. bf16 serves fp16 training
+// in fp32. They do so in the rounds of the group's links, so that what crosses a network is one
+// sum for each node rather than one term for each rank. bf16 serves fp16 training
 // too: having fp32's range, it cannot overflow on one layout and not on another.
 class GradientSum {
  public:

@@ -48,7 +48,7 @@ Group::Group(int64_t rank, int64_t size, std::unique_ptr<Transport> transport, H
       size_(size),
       transport_(std::move(transport)),
       heartbeat_(heartbeat),
-      links_(links) {}
+      links_(std::move(links)) {}
 
 at::Tensor Group::own_part(const at::Tensor& buffer) const {
   const int64_t share = buffer.numel() / size_;

@@ -33,10 +33,11 @@ class [[nodiscard]] Pending {
 
 // What joins the ranks of a group. It is the same on all of them.
 struct GroupLinks {
-  // A network or PCIe, rather than NVLink or shared memory.
-  bool are_slow = false;
-  // So many neighbouring ranks share each node; 1 if the nodes hold different numbers.
-  int64_t ranks_per_node = 1;
+  // Over a network or PCIe: how many ranks meet in each round of an exchange, neighbours first.
+  // Their product is the group's size. Empty for NVLink and shared memory, which need no exchange.
+  std::vector<int64_t> exchange_rounds;
+
+  bool are_slow() const { return !exchange_rounds.empty(); }
 };
 
 // One communicator. Every method is collective: all ranks call the same ones in the same order,

@@ -1,6 +1,8 @@
 #include "runtime/comm/network.h"
 
+#include <algorithm>
 #include <exception>
+#include <limits>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -28,6 +30,8 @@ auto blaming_peers(std::string_view action, Call call) {
   }
 }
 
+using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
+
 class BackendTransport final : public Transport {
  public:
   explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend, DeviceWatch* watch = nullptr)
@@ -44,32 +48,41 @@ class BackendTransport final : public Transport {
     std::vector<at::Tensor> buffers{buffer};
     c10d::AllreduceOptions options;
     options.reduceOp = reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
-    return completion("an all-reduce", backend_->allreduce(buffers, options), {buffer});
+    return completion("an all-reduce", {backend_->allreduce(buffers, options)}, {buffer});
   }
 
   Completion all_gather(const at::Tensor& buffer) override {
     at::Tensor whole = buffer;
     at::Tensor part = own_part(buffer);
-    return completion("an all-gather", backend_->_allgather_base(whole, part), {buffer});
+    return completion("an all-gather", {backend_->_allgather_base(whole, part)}, {buffer});
   }
 
   Completion reduce_scatter(const at::Tensor& buffer) override {
     at::Tensor whole = buffer;
     at::Tensor part = own_part(buffer);
-    return completion("a reduce-scatter", backend_->_reduce_scatter_base(part, whole), {buffer});
+    return completion("a reduce-scatter", {backend_->_reduce_scatter_base(part, whole)}, {buffer});
   }
 
   Completion all_to_all(const at::Tensor& arrived, const at::Tensor& sent,
                         const Peers& peers) override {
-    std::vector<int64_t> counts(backend_->getSize());
-    for (int64_t i = 0; i < peers.count; ++i) {
-      counts[peers.first + i * peers.stride] = sent.numel() / peers.count;
-    }
-    // Gloo takes the contents of each list of counts for itself.
-    std::vector<int64_t> same_counts = counts;
-    std::vector<at::Tensor> both{arrived, sent};
-    return completion("an all-to-all",
-                      backend_->alltoall_base(both[0], both[1], counts, same_counts), both);
+    // c10d's own all-to-all would connect every pair of the group, even those with nothing to send.
+    const auto post = [&] {
+      Works works;
+      if (backend_->supportsCoalescing()) backend_->startCoalescing();
+      for (int64_t i = 0; i < peers.count; ++i) {
+        const auto peer = static_cast<int>(peers.first + i * peers.stride);
+        if (peer == backend_->getRank()) continue;
+        std::vector<at::Tensor> in{arrived.view({peers.count, -1})[i]};
+        std::vector<at::Tensor> out{sent.view({peers.count, -1})[i]};
+        works.push_back(backend_->recv(in, peer, exchanges_));
+        works.push_back(backend_->send(out, peer, exchanges_));
+      }
+      return backend_->supportsCoalescing() ? Works{backend_->endCoalescing()} : works;
+    };
+    const int64_t own = (backend_->getRank() - peers.first) / peers.stride;
+    arrived.view({peers.count, -1})[own].copy_(sent.view({peers.count, -1})[own]);
+    exchanges_ = (exchanges_ + 1) % std::numeric_limits<int>::max();
+    return completion("an all-to-all", blaming_peers("an all-to-all", post), {arrived, sent});
   }
 
  private:
@@ -77,19 +90,22 @@ class BackendTransport final : public Transport {
     return buffer.view({backend_->getSize(), -1}).select(0, backend_->getRank());
   }
 
-  Completion completion(const char* action, const c10::intrusive_ptr<c10d::Work>& work,
+  Completion completion(const char* action, const Works& works,
                         const std::vector<at::Tensor>& buffers) const {
-    const auto wait = [action, work, buffers] {
-      blaming_peers(action, [&] { return work->wait(); });
+    const auto wait = [action, works, buffers] {
+      for (const auto& work : works) blaming_peers(action, [&] { return work->wait(); });
     };
     if (watch_ == nullptr) return wait;
-    return [wait, watch = watch_, flight = watch_->follow([work] { return work->isCompleted(); })] {
-      watch->bracket(wait);
+    const auto is_complete = [works] {
+      return std::ranges::all_of(works, [](const auto& work) { return work->isCompleted(); });
     };
+    return [wait, watch = watch_, flight = watch_->follow(is_complete)] { watch->bracket(wait); };
   }
 
   c10::intrusive_ptr<c10d::Backend> backend_;
   DeviceWatch* watch_;
+  // Tags each all-to-all's messages, of which several can be under way.
+  int exchanges_ = 0;
 };
 
 // Gloo's default device is whatever the host's name resolves to, which may be unreachable for

@@ -26,6 +26,7 @@ struct Card {
   std::string uuid;  // as NVML spells it
   bool has_bf16 = false;
   bool is_hopper_or_later = false;
+  bool has_expandable_segments = false;
   // What this process could use, its context included.
   int64_t available_bytes = 0;
   // What its tensors could take now, within any limit set on the allocator.

@@ -10,6 +10,10 @@
 
 namespace xlaunch::gpu {
 
+inline bool are_segments_expandable() {
+  return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
+}
+
 // Micro-batches differ in length, which would leave the allocator's fixed segments in unusable
 // pieces. So this turns on expandable ones, unless the user has set the allocator up. Some drivers,
 // as under WSL2, offer them and then fail at the first use: if `allocate` throws, they are turned

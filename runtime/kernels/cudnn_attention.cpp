@@ -34,7 +34,10 @@ std::optional<Shape> shape_of(const Attention& options, at::ScalarType type) {
     return std::nullopt;
   }
   const int64_t length = options.offsets[1];
-  if (length < 2 || (options.window > 0 && options.window < length)) return std::nullopt;
+  // In a partial block of rows its backward pass has been seen to give NaN, for scores far beyond
+  // those of any trial.
+  if (length == 0 || length % 128 != 0) return std::nullopt;
+  if (options.window > 0 && options.window < length) return std::nullopt;
   for (int64_t i = 0; i <= documents; ++i) {
     if (options.offsets[i] != i * length) return std::nullopt;
   }

@@ -68,7 +68,7 @@ bool Unit::begin_reduce(bool is_last_micro_batch) {
 }
 
 void Unit::begin_sum(Group& group, const at::Tensor& buffer, GradientSum::Into into) {
-  sum_.emplace(group, buffer, into, /*may_narrow=*/policy_.compute != DType::fp32);
+  sum_.emplace(group, buffer, into, policy_.narrows_gradients);
 }
 
 bool Unit::continue_reduce() {

@@ -24,6 +24,7 @@ struct LayoutSpec {
   bool offload_param = false;
   bool recompute = false;
   std::optional<bool> remake;  // empty: only if memory is short
+  bool reduces_in_fp32 = false;
   bool skip_memory_check = false;
 };
 

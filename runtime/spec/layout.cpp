@@ -73,7 +73,8 @@ Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int
        .offload_optimizer = spec.offload_optimizer,
        .offload_param = spec.offload_param,
        .recompute = spec.recompute,
-       .remake = spec.remake.value_or(true)}};
+       .remake = spec.remake.value_or(true),
+       .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32}};
 }
 
 void check_tensor_size(const ModelConfig& model, int64_t tensor_size) {

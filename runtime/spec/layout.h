@@ -44,6 +44,8 @@ struct ShardPolicy {
   bool recompute = false;
   // Whether the backward pass computes the outputs of norms and of the MLP's activation again.
   bool remake = true;
+  // Whether gradients cross a network or PCIe in 16 bits.
+  bool narrows_gradients = false;
 
   // Whether the optimizer updates the very shard that is gathered. That must lie on its side, and
   // be in fp32 or else be rounded by the copy that begins each gather.

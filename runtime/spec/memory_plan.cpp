@@ -22,14 +22,17 @@ constexpr int64_t gpu_host_bytes = int64_t{2} << 30;
 
 // NCCL keeps buffers for each channel of each communicator, and opens many more channels over
 // NVLink than over PCIe. Its users report 1 to 1.6 GB a communicator on eight NVLink cards, and its
-// makers that the need stops growing beyond a node or two. So these are allowances too.
-int64_t nccl_bytes(const MeshShape& mesh, const Platform& platform) {
-  const int64_t per_rank = int64_t{platform.has_nvlink ? 192 : 64} << 20;
-  int64_t bytes = 0;
-  for (const int64_t ranks : {mesh.replicate, mesh.shard, mesh.tensor}) {
-    if (ranks > 1) bytes += std::min<int64_t>(ranks, 8) * per_rank;
-  }
-  return bytes;
+// makers that the need stops growing beyond a node or two. So these are allowances too. Exchanging
+// 16-bit gradients takes buffers for each peer besides.
+int64_t nccl_bytes(const Layout& layout, const Platform& platform) {
+  const auto of_axis = [&](int64_t ranks, bool is_narrow) {
+    const int64_t per_rank = int64_t{platform.has_nvlink ? 192 : 64} << 20;
+    return ranks == 1 ? 0
+                      : std::min<int64_t>(ranks, 8) * (per_rank + (is_narrow ? per_rank / 2 : 0));
+  };
+  return of_axis(layout.mesh.replicate, route_over_replicas(layout, platform).is_narrow) +
+         of_axis(layout.mesh.shard, route_over_shards(layout, platform).is_narrow) +
+         of_axis(layout.mesh.tensor, false);
 }
 
 int64_t moment_bytes(const OptimizerSpec& optimizer) {
@@ -131,7 +134,7 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
 
   const bool on_gpu = platform.is_gpu();
   MemoryPlan plan{
-      .runtime = on_gpu ? gpu_runtime_bytes + nccl_bytes(layout.mesh, platform) : runtime_bytes,
+      .runtime = on_gpu ? gpu_runtime_bytes + nccl_bytes(layout, platform) : runtime_bytes,
       .host = on_gpu ? gpu_host_bytes : 0};
   const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
     (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <vector>
 
 #include "runtime/spec/layout.h"
 
@@ -17,6 +18,11 @@ struct Platform {
 
   bool is_gpu() const { return processor == Processor::gpu; }
 };
+
+// The rounds in which `ranks` exchange 16-bit gradients, as the number of ranks that meet in each:
+// neighbours first and nodes last, so that a link which many share carries sums and not every term.
+// On PCIe, more than four cards usually lie behind several switches or sockets.
+std::vector<int64_t> exchange_rounds(int64_t ranks, int64_t ranks_per_node, bool is_on_pcie);
 
 // How the ranks along one axis of the mesh sum their gradients.
 struct GradientRoute {

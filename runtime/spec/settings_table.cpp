@@ -253,6 +253,11 @@ SettingGroup layout_settings(JobSpec& job) {
            offload(layout.offload_param),
            "none",
            "Keep weights on the host between uses; needs zero3"},
+          {{"reduce_dtype"},
+           choice(layout.reduces_in_fp32, {{"auto", false}, {"fp32", true}}),
+           "auto",
+           "How gradients travel between ranks; auto is bf16 over a network or PCIe under 16-bit "
+           "precision, and else fp32"},
           {{"skip_memory_check"},
            boolean(layout.skip_memory_check),
            "false",

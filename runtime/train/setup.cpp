@@ -62,6 +62,12 @@ DType agree_on_precision(const JobSpec& job, const std::optional<gpu::Card>& car
   return choose_precision(job.precision, card ? Processor::gpu : Processor::cpu, all_have_bf16);
 }
 
+// A limit on the allocator does not choose the layout, but it bounds what is spent on speed. So do
+// fixed segments, of which micro-batches of uneven length leave pieces unusable.
+int64_t spendable_bytes(const gpu::Card& card) {
+  return card.has_expandable_segments ? card.tensor_limit_bytes : card.tensor_limit_bytes / 10 * 7;
+}
+
 }  // namespace
 
 Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
@@ -200,9 +206,8 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   std::optional<int64_t> earlier_tokens = repeats ? restarted->micro_batch_tokens : std::nullopt;
   if (state.micro_batch.chosen_for == chosen_for) earlier_tokens = state.micro_batch.tokens;
 
-  // A limit on the allocator does not choose the layout, but it bounds what is spent on speed.
   Demand spendable = demand;
-  if (card) spendable.available_bytes = least(card->tensor_limit_bytes);
+  if (card) spendable.available_bytes = least(spendable_bytes(*card));
   const Arrangement arranged =
       use_spare_memory(job, model.config, xlaunch::choose_layout(job, model.config, demand),
                        spendable, {inputs.train_size, state.global_batch}, earlier_tokens);

@@ -116,7 +116,7 @@ TEST_CASE(
 TEST_CASE("cuDNN's attention is taken only where it is right and faster") {
   using Catch::Matchers::StartsWith;
   const EmulatedGpu gpu;
-  const Attention shape{.heads = 4, .kv_heads = 2, .head_dim = 24, .offsets = {0, 11, 22, 33}};
+  const Attention shape{.heads = 4, .kv_heads = 2, .head_dim = 24, .offsets = {0, 128, 256, 384}};
   const at::Tensor qkv = qkv_for(shape, at::kBFloat16);
   const auto goes_to_cudnn = [&](const Attention& options) {
     const int before = EmulatedGpu::cudnn_calls;
@@ -136,13 +136,16 @@ TEST_CASE("cuDNN's attention is taken only where it is right and faster") {
 
   CHECK(!race_cudnn(shape, qkv.options(), finding(0.8)));
   CHECK(goes_to_cudnn(shape));
-  const at::Tensor dy = normal({33, 96}, at::kBFloat16, 2);
+  const at::Tensor dy = normal({384, 96}, at::kBFloat16, 2);
   check_close(attention_backward(dy, qkv, attention(qkv, shape), shape),
               twin::attention_backward(dy, qkv, twin::attention(qkv, shape), shape), 3);
 
   // It would compile a plan for each new shape, and knows no window.
-  CHECK(!goes_to_cudnn({4, 2, 24, {0, 11, 20, 33}}));
-  CHECK(!goes_to_cudnn({4, 2, 24, {0, 33}}));
+  CHECK(!goes_to_cudnn({4, 2, 24, {0, 128, 200, 384}}));
+  CHECK(!goes_to_cudnn({4, 2, 24, {0, 384}}));
+  const Attention partial{4, 2, 24, {0, 192, 384}};
+  CHECK(!race_cudnn(partial, qkv.options(), finding(0.5)));
+  CHECK(!goes_to_cudnn(partial));
   Attention windowed = shape;
   windowed.window = 5;
   CHECK(!goes_to_cudnn(windowed));

@@ -127,6 +127,7 @@ Card card() {
           .uuid = uuid_of(found),
           .has_bf16 = found.major >= 8,
           .is_hopper_or_later = found.major >= 9,
+          .has_expandable_segments = are_segments_expandable(),
           .available_bytes = std::min(unused + context_bytes, static_cast<int64_t>(total)),
           .tensor_limit_bytes = std::min(unused, static_cast<int64_t>(allowed)),
           .peak_tensor_bytes = reserved.peak,

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
+
 #include "env/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/twin/twin.h"
@@ -10,10 +12,13 @@ namespace xlaunch::kernels {
 
 namespace {
 
-// The kernels use no tensor cores. That costs nothing while memory or the host's launches are the
-// limit: at low ranks, or for few tokens. Beyond that, cuBLAS's products hide their own launches.
+// The kernels use no tensor cores, and a block passes over all tokens. That costs nothing while the
+// host's launches are the limit; beyond that, cuBLAS's products hide their own. Under dropout the
+// kernels also save several passes over memory, which at low ranks pays for any number of tokens.
 bool is_light(int64_t tokens, const LowRankParts& parts) {
-  return parts.rank <= 16 || tokens * parts.rank <= 1 << 16;
+  constexpr int64_t low_rank = 16;
+  return tokens * std::max(parts.rank, low_rank) <= 1 << 17 ||
+         (parts.dropout > 0 && parts.rank <= low_rank);
 }
 
 // Whether `wide` is a plain matrix that a kernel should take, and `narrow` is absent or its inner.
@@ -103,8 +108,7 @@ void add_factor_grads(const FactorTerms& up, const FactorTerms& down, const LowR
       kernels_for(any, up.grad, up.narrow, down.grad, down.wide, down.narrow, adapter.counters)
           .add_factor_grads;
   const auto up_suits = [&] {
-    return suits(up.wide, up.narrow, {.parts = {.count = parts.count, .rank = parts.rank}}) &&
-           up.wide.size(1) == parts.outputs &&
+    return suits(up.wide, up.narrow, adapter) && up.wide.size(1) == parts.outputs &&
            is(up.grad, at::kFloat, {rows_of_up(parts), parts.rank});
   };
   const auto down_suits = [&] {

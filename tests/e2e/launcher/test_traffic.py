@@ -34,26 +34,27 @@ def train_on(lab, hosts, job, local_ranks, **settings):
 
 
 @pytest.mark.parametrize(
-    ("local_ranks", "strategy", "bytes_per_parameter"),
+    ("local_ranks", "layout", "bytes_per_parameter"),
     [
         # Half of the gradient goes out to be summed, and half of the sums or weights comes after.
-        (1, "ddp", 2),
-        (1, "zero2", 2),
+        (1, {"strategy": "ddp"}, 2),
+        (1, {"strategy": "ddp", "reduce_dtype": "fp32"}, 4),
+        (1, {"strategy": "zero2"}, 2),
         # With the terms of a node's two ranks summed first, it is no more. Weights go round a ring.
-        (2, "zero2", 1 + 1.5),
+        (2, {"strategy": "zero2"}, 1 + 1.5),
     ],
 )
 def test_gradients_cross_the_network_in_16_bits(
-    lab, tmp_path, local_ranks, strategy, bytes_per_parameter
+    lab, tmp_path, local_ranks, layout, bytes_per_parameter
 ):
     hosts = Network(lab, 2).hosts
     model = make_model(tmp_path / "model", **WIDE)
-    job = Job(tmp_path, model=model, mixed_precision="bf16", strategy=strategy, optim="sgd")
+    job = Job(tmp_path, model=model, mixed_precision="bf16", optim="sgd", **layout)
     (_, short), (run, long) = (
         train_on(lab, hosts, job, local_ranks, max_steps=steps) for steps in (SHORT_RUN, LONG_RUN)
     )
     sent = (long - short) / (LONG_RUN - SHORT_RUN) / run.summary["parameters"]
-    print(f"{strategy} on 2 x {local_ranks} ranks: {sent:.2f} bytes a parameter and update")
+    print(f"{layout} on 2 x {local_ranks} ranks: {sent:.2f} bytes a parameter and update")
     assert sent == pytest.approx(bytes_per_parameter, rel=0.05)
 
     # Shared memory carries fp32.

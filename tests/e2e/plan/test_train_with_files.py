@@ -44,6 +44,12 @@ def test_the_batch_triple_holds_against_the_real_number_of_ranks(job):
     )
 
 
+@pytest.mark.parametrize(("given", "expected"), [("fp32", "fp32"), ("fp16", "auto")])
+def test_deepspeeds_type_for_communication_is_kept(job, given, expected):
+    run = job.run(deepspeed={"communication_data_type": given}, max_steps=1)
+    assert run.summary["settings"]["reduce_dtype"] == expected
+
+
 def test_plan_and_train_agree_and_derive_the_accumulation(tmp_path, model):
     config = {
         "train_batch_size": 12,

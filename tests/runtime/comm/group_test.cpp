@@ -13,6 +13,7 @@
 #include <future>
 
 #include "env/error.h"
+#include "runtime/comm/first_transfer.h"
 #include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/network.h"
 #include "runtime/comm/segment.h"
@@ -81,21 +82,21 @@ std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Grou
 }  // namespace
 
 TEST_CASE("gradients that travel in 16 bits are summed in fp32, on any arrangement of nodes") {
-  constexpr int size = 6;
-  const int64_t ranks_per_node = GENERATE(1, 2, 3, 6);
+  constexpr int size = 8;
+  using Rounds = std::vector<int64_t>;
+  const Rounds rounds = GENERATE(Rounds{8}, Rounds{2, 4}, Rounds{4, 2}, Rounds{2, 2, 2});
   const auto into = GENERATE(GradientSum::Into::own_part, GradientSum::Into::whole_buffer);
-  CAPTURE(ranks_per_node, into);
-  // Each term and each node's sum is exact in bf16, and every element is its own. Added in bf16,
+  CAPTURE(rounds, into);
+  // Each term and each round's sum is exact in bf16, and every element is its own. Added in bf16,
   // 256 + 1 would lose the 1 before the 256 had cancelled.
-  const at::Tensor base = at::arange(size * 10).sub(30).to(at::kFloat).exp2();
-  const std::array<float, size> terms = ranks_per_node == 2
-                                            ? std::array<float, size>{255, 1, 0, 1, -256, 2}
-                                            : std::array<float, size>{256, 1, -256, 256, 2, -256};
+  const at::Tensor base = at::arange(size * 10).sub(40).to(at::kFloat).exp2();
+  const auto terms = rounds.front() == 2
+                         ? std::array<float, size>{255, 1, -1, 1, -256, 2, 0, 1}
+                         : std::array<float, size>{256, 1, -256, 0, 256, 1, 1, -256};
   const auto sums = on_all_ranks(
       [&](Network& network, Group& gloo) {
         const auto rank = static_cast<int>(gloo.rank());
-        Group group(rank, size, network.connect("slow", rank, size), nullptr,
-                    {true, ranks_per_node});
+        Group group(rank, size, network.connect("slow", rank, size), nullptr, {rounds});
         at::Tensor buffer = base.mul(terms.at(rank));
         GradientSum sum(group, buffer, into, /*may_narrow=*/true);
         while (!sum.is_in_last_round()) sum.advance();
@@ -109,6 +110,15 @@ TEST_CASE("gradients that travel in 16 bits are summed in fp32, on any arrangeme
     };
     CHECK(wanted(sums[rank]).equal(wanted(base.mul(3))));
   }
+}
+
+TEST_CASE("the first transfer over slow links also goes from each rank to every other") {
+  const auto arrived = on_all_ranks([](Network& network, Group& gloo) {
+    const auto rank = static_cast<int>(gloo.rank());
+    Group group(rank, ranks, network.connect("slow", rank, ranks), nullptr, {{ranks}});
+    return static_cast<int>(first_transfer_arrives(group, at::kCPU, 60s, [] {}));
+  });
+  CHECK(arrived == std::vector<int>(ranks, 1));
 }
 
 TEST_CASE("every transport gives the same collectives") {

@@ -51,15 +51,18 @@ class Product final : public Pass {
 };
 
 // Returns every master weight after three updates of two micro-batches.
-std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy, GroupLinks links) {
+std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy, bool is_slow) {
   ModelShape model;
   for (size_t stage = 0; stage < stages; ++stage) {
     const std::string name = name_of_weight(stage);
     if (stage + 1 < stages) model.units.push_back({{name, {{name, {width}}}}});
     model.stages.push_back({stage % (stages - 1)});
   }
-  Group replicate(0, shape.replicate, mirrored_peer(), nullptr, links);
-  Group shard(0, shape.shard, mirrored_peer(), nullptr, links);
+  const auto links_of = [&](int64_t ranks) {
+    return is_slow && ranks > 1 ? GroupLinks{{ranks}} : GroupLinks{};
+  };
+  Group replicate(0, shape.replicate, mirrored_peer(), nullptr, links_of(shape.replicate));
+  Group shard(0, shape.shard, mirrored_peer(), nullptr, links_of(shape.shard));
   Group alone;
   Heartbeat heartbeat;
   StageLoop loop(model, {shape, replicate, shard, alone}, policy, at::kCPU, heartbeat);
@@ -97,18 +100,18 @@ TEST_CASE("Training waits for every copy and collective, however late they compl
   const bool offloads_optimizer = GENERATE(false, true);
   const bool offloads_weights = GENERATE(false, true);
   const auto compute = GENERATE(DType::fp32, DType::bf16);
-  const GroupLinks links{.are_slow = GENERATE(false, true)};
+  const bool is_slow = GENERATE(false, true);
   if (offloads_weights && strategy != Strategy::zero3) return;
   const Layout layout = make_layout({.replicate = replicate,
                                      .shard = shard,
                                      .offload_optimizer = offloads_optimizer,
                                      .offload_param = offloads_weights},
                                     strategy, compute, replicate * shard);
-  CAPTURE(describe(layout), replicate, shard, name_of(compute), links.are_slow);
+  CAPTURE(describe(layout), replicate, shard, name_of(compute), is_slow);
 
-  const std::vector<at::Tensor> expected = train(layout.mesh, layout.policy, links);
+  const std::vector<at::Tensor> expected = train(layout.mesh, layout.policy, is_slow);
   const LateDevice device;
-  const std::vector<at::Tensor> actual = train(layout.mesh, layout.policy, links);
+  const std::vector<at::Tensor> actual = train(layout.mesh, layout.policy, is_slow);
   for (size_t i = 0; i < expected.size(); ++i) CHECK(actual[i].equal(expected[i]));
   CHECK(device.races() == 0);
   CHECK(device.unfinished() == 0);

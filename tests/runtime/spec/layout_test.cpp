@@ -111,6 +111,16 @@ TEST_CASE("spare memory goes to larger micro-batches, then to keeping activation
   CHECK(arranged(plenty, fixed).layout.policy.remake);
 }
 
+TEST_CASE("16-bit gradients are summed behind each shared link before they cross it") {
+  using Rounds = std::vector<int64_t>;
+  CHECK(exchange_rounds(4, 4, /*is_on_pcie=*/true) == Rounds{4});
+  CHECK(exchange_rounds(8, 8, /*is_on_pcie=*/true) == Rounds{4, 2});
+  CHECK(exchange_rounds(18, 6, /*is_on_pcie=*/true) == Rounds{3, 2, 3});
+  CHECK(exchange_rounds(7, 7, /*is_on_pcie=*/true) == Rounds{7});
+  CHECK(exchange_rounds(32, 8, /*is_on_pcie=*/false) == Rounds{8, 4});
+  CHECK(exchange_rounds(5, 1, /*is_on_pcie=*/false) == Rounds{5});
+}
+
 TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
   const auto runtime_of = [](const LayoutSpec& spec, int64_t ranks, bool has_nvlink) {
     return plan_memory(tiny_llama, make_layout(spec, Strategy::zero3, DType::bf16, ranks),
@@ -119,10 +129,10 @@ TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
            20;
   };
   CHECK(runtime_of({}, 1, false) == 1024);
-  CHECK(runtime_of({}, 2, false) == 1024 + 128);
+  CHECK(runtime_of({}, 2, false) == 1024 + 128 + 64);
   CHECK(runtime_of({}, 8, true) == 1024 + 1536);
-  CHECK(runtime_of({}, 64, true) == 1024 + 1536);
-  CHECK(runtime_of({.replicate = 2, .tensor = 2}, 16, true) == 1024 + 384 + 768 + 384);
+  CHECK(runtime_of({}, 64, true) == 1024 + 1536 + 768);
+  CHECK(runtime_of({.replicate = 2, .tensor = 2}, 16, true) == 1024 + (384 + 192) + 768 + 384);
 }
 
 TEST_CASE("auto takes the fastest strategy that fits") {
