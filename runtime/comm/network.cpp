@@ -92,7 +92,7 @@ class BackendTransport final : public Transport {
 
   Completion completion(const char* action, const Works& works,
                         const std::vector<at::Tensor>& buffers) const {
-    const auto wait = [action, works, buffers] {
+    auto wait = [action, works, buffers] {
       for (const auto& work : works) blaming_peers(action, [&] { return work->wait(); });
     };
     if (watch_ == nullptr) return wait;

@@ -82,8 +82,9 @@ void choose_attention(const Setup& setup, c10::Device device, int rank) {
                              .head_dim = model.head_dim,
                              .dropout = model.attention_dropout,
                              .interleaved = model.interleaved_qkv};
-    for (int64_t row = 0; row <= rows; ++row)
+    for (int64_t row = 0; row <= rows; ++row) {
       shape.offsets.push_back(row * setup.examples.longest());
+    }
     const auto like = at::TensorOptions(scalar_type(setup.layout.policy.compute)).device(device);
     if (const auto fault = kernels::race_cudnn(shape, like, stopwatch)) {
       notice("cuDNN's attention failed its check on rank {} ({}), so flash attention is used", rank,

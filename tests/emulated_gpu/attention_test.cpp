@@ -68,8 +68,9 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
 TEST_CASE("One long document among hundreds of short ones reserves no room for each of them") {
   const EmulatedGpu gpu;
   Attention options{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0}};
-  for (int i = 0; i < 300; ++i)
+  for (int i = 0; i < 300; ++i) {
     options.offsets.push_back(options.offsets.back() + (i == 99 ? 400 : 2));
+  }
   const at::Tensor qkv = qkv_for(options, at::kFloat);
   const AttentionResult result = fused_attention(AttentionKernel::memory_efficient, qkv, options);
   check_close(result.output, twin::attention(qkv, options).output, 3);

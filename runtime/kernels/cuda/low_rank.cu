@@ -212,15 +212,16 @@ __global__ void __launch_bounds__(threads)
     __syncthreads();
 #pragma unroll
     for (int j = 0; j < ranks_per_pass; ++j) {
-      for (int i = 0; i < N; ++i)
+      for (int i = 0; i < N; ++i) {
         of_lane[threadIdx.y][j * tile + threadIdx.x * N + i] = sums[pass + j][i];
+      }
     }
     __syncthreads();
     const int64_t rank = first_rank + pass + own / tile;
     const int64_t own_column = first_column + own % tile;
     if (own >= ranks_per_pass * tile || rank >= parts.rank || own_column >= job.columns) continue;
     float total = 0;
-    for (int lane = 0; lane < token_lanes; ++lane) total += of_lane[lane][own];
+    for (const auto& lane : of_lane) total += lane[own];
     job.grad[own_column * job.column_stride + rank * job.rank_stride] += parts.scale * total;
   }
 }

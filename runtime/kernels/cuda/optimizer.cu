@@ -146,17 +146,18 @@ void sgd(const cpu::ShardBuffers& shard, std::span<const TensorRun> runs, const 
   update<float>(shard, runs, element::Sgd(step));
 }
 
-void add_sum_of_squares(const float* values, std::span<const Stretch> all, double* total) {
-  for (size_t first = 0; first < all.size(); first += most_runs) {
-    Stretches stretches{};
+void add_sum_of_squares(const float* values, std::span<const Stretch> stretches, double* total) {
+  for (size_t first = 0; first < stretches.size(); first += most_runs) {
+    Stretches some{};
     int64_t blocks = 0;
-    for (const Stretch& stretch : all.subspan(first, std::min(most_runs, all.size() - first))) {
-      stretches.each[stretches.count++] = stretch;
+    for (const Stretch& stretch :
+         stretches.subspan(first, std::min(most_runs, stretches.size() - first))) {
+      some.each[some.count++] = stretch;
       blocks = std::max(blocks, blocks_for(stretch));
     }
     if (blocks == 0) continue;
     launch(squares_kernel, {dim3(std::min<int64_t>(blocks, 8 * processor_count())), dim3(threads)},
-           stretches, values, allows_wide(wide, {values}), total);
+           some, values, allows_wide(wide, {values}), total);
   }
 }
 

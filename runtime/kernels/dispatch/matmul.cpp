@@ -91,8 +91,9 @@ void add_linear_input_grad(const at::Tensor& dx, const at::Tensor& dy, const at:
 void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const at::Tensor& x,
                             float scale) {
   const Span span = product_span("add_linear_weight_grad", dy, x, 1, /*transposes_left=*/true);
-  if (const auto kernel = kernels_for(grad).add_linear_weight_grad)
+  if (const auto kernel = kernels_for(grad).add_linear_weight_grad) {
     return kernel(grad, dy, x, scale);
+  }
   if (!suit_cpu(dy, x, grad) || dy.size(0) != x.size(0) ||
       !is(grad, at::kFloat, {dy.size(1), x.size(1)})) {
     return twin::add_linear_weight_grad(grad, dy, x, scale);
