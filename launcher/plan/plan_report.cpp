@@ -42,8 +42,11 @@ std::string row(std::string_view label, std::string_view text) {
   return fmt::format("  {:<13} {}\n", label, text);
 }
 
-int64_t unmerged_micro_batches(const Plan& plan) {
-  return evaluate(plan, plan.chosen.layout, plan.demand.micro_batch_tokens).micro_batches;
+// The chosen layout before any spare memory is spent on speed.
+Candidate leanest(const Plan& plan) {
+  Layout layout = plan.chosen.layout;
+  layout.policy.remake = plan.situation.job.layout.remake.value_or(true);
+  return evaluate(plan, layout, plan.demand.micro_batch_tokens);
 }
 
 std::string job_rows(const Plan& plan) {
@@ -71,7 +74,7 @@ std::string job_rows(const Plan& plan) {
                                   mesh.tensor));
   text += row("strategy", describe(chosen.layout));
   text += row("precision", name_of(chosen.layout.policy.compute));
-  const int64_t unmerged = unmerged_micro_batches(plan);
+  const int64_t unmerged = leanest(plan).micro_batches;
   text +=
       row("global batch",
           fmt::format(
@@ -103,6 +106,9 @@ std::string memory_rows(const Plan& plan) {
   };
   for (const auto& [name, count] : parts_of(plan.chosen.memory)) add(name, count);
   add("total", plan.chosen.memory.total(), " of " + bytes(plan.situation.hardware.memory_bytes));
+  if (const int64_t least = leanest(plan).memory.total(); least < plan.chosen.memory.total()) {
+    add("at least", least, "; the rest is spare, and spent on speed");
+  }
   const auto available = available_host_bytes(plan);
   add("host", host_bytes(plan, plan.chosen),
       (available ? " of " + bytes(*available) : "") + " on each node");
@@ -185,7 +191,8 @@ std::string plan_as_json(const Plan& plan) {
                    {"global_batch_size", plan.global_batch},
                    {"micro_batch_tokens", plan.chosen.micro_batch_tokens},
                    {"micro_batches", plan.chosen.micro_batches},
-                   {"unmerged_micro_batches", unmerged_micro_batches(plan)},
+                   {"unmerged_micro_batches", leanest(plan).micro_batches},
+                   {"least_memory_bytes", leanest(plan).memory.total()},
                    {"total_steps", or_null(plan.steps)},
                    {"resumed_from_step", plan.resumed ? plan.resumed->step : 0},
                    {"nearest_fit", or_null(plan.chosen.fits ? std::nullopt : nearest_fit(plan))},

@@ -31,7 +31,9 @@ def plan_both(desk, name, report, *launch, apart=(), **options):
     assert ours["fits"] and theirs["fits"]
     row = re.search(rf"^\| \[{name}\].*\|(.*)\|$", (ROOT / "docs/cases.md").read_text(), re.M)
     stated = [float(figure) for figure in re.findall(r"\d+\.\d", row[1])]
-    assert pytest.approx(ours["memory_bytes"] / 2**30, rel=0.05) in stated, "update docs/cases.md"
+    assert pytest.approx(ours["least_memory_bytes"] / 2**30, rel=0.05) in stated, (
+        "update docs/cases.md"
+    )
     # Precision has several spellings, so the resolved one is compared.
     names = {"precision", "trained_parameters", *ours["settings"]} - {
         "mixed_precision",
@@ -39,6 +41,10 @@ def plan_both(desk, name, report, *launch, apart=(), **options):
         "fp16",
     }
     names -= {*REPORTING, *apart}
+    if "global_batch_size" in apart:
+        # How many rows can run together follows from it.
+        names.remove("micro_batch_tokens")
+        assert ours["least_memory_bytes"] == theirs["least_memory_bytes"]
     assert ours.pick(names) == theirs.pick(names)
     return theirs
 

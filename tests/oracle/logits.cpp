@@ -40,8 +40,8 @@ int main(int argc, char** argv) {
 
   const Norm norm(files.config, loop.parameters(), files.config.names.final_norm);
   const std::string head = files.config.head_name() + ".weight";
-  const at::Tensor logits =
-      kernels::linear(norm(x).value, loop.parameters().by_name.at(head).value);
+  const at::Tensor logits = kernels::linear(
+      norm(x).value, loop.parameters().by_name.at(head).value.slice(0, 0, files.config.vocab_size));
   write_file_atomically(argv[2],
                         {static_cast<const char*>(logits.const_data_ptr()), logits.nbytes()});
 }

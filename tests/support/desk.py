@@ -26,7 +26,8 @@ STAND_INS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("llama", torch.bfloat16, {}),
     "TinyLlama/TinyLlama-1.1B-Chat-v1.0": ("llama", torch.bfloat16, UNTIED),
     "mistralai/Mistral-7B-v0.1": ("mistral", torch.bfloat16, {"sliding_window": 4096}),
-    "bigscience/bloomz-1b1": ("bloom", torch.float16, {}),
+    # As the real one, it has more rows than tokens, up to a multiple of 64.
+    "bigscience/bloomz-1b1": ("bloom", torch.float16, {"vocab_size": 448}),
     "tiiuae/falcon-7b": ("falcon-7b", torch.bfloat16, {}),
     "meta-llama/Llama-2-7b-chat-hf": ("llama", torch.float16, UNTIED),
     "meta-llama/Llama-3.2-1B": ("llama", torch.float16, {}),
@@ -63,7 +64,7 @@ class Desk(Planner):
 
     def stand_in(self, name):
         kind, dtype, changes = STAND_INS[name]
-        changes = changes | {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1}
+        changes = {"vocab_size": VOCABULARY, "bos_token_id": 0, "eos_token_id": 1} | changes
         small_tokenizer().save_pretrained(self.folder / name)
         return make_kind(self.folder / name, kind, changes, dtype=dtype)
 

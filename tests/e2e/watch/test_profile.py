@@ -52,7 +52,7 @@ def test_a_trace_holds_each_ranks_updates_and_changes_no_result(tmp_path):
 
 def test_a_trace_is_bounded(tmp_path):
     model = make_model(tmp_path / "model", num_hidden_layers=40)
-    job = Job(tmp_path, model=model, global_batch_size=20, micro_batch_tokens=40, max_steps=60)
+    job = Job(tmp_path, model=model, global_batch_size=20, micro_batch_tokens=40, max_steps=80)
     run = job.run(1, profile=True, profile_steps=1000)
     assert "It is full" in run.stderr
     assert (run.folder / "trace.json").read_bytes().count(b'"ph":"X"') == 500_000
