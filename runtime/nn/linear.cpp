@@ -28,8 +28,9 @@ at::Tensor Linear::operator()(Remakeable x, const TokenBatch& batch) const {
       kernels::linear(input, weight(input), adds_bias ? bias_.value : at::Tensor());
   if (is_partial_sum) axis_.sum(y);
   Kept kept{std::move(x.remake)};
-  if (!remakes_ && (weight_.grad.defined() || adapter_))
+  if (!remakes_ && (weight_.grad.defined() || adapter_)) {
     kept.input = [value = input] { return value; };
+  }
   if (adapter_) {
     const at::Tensor joint_up = adapter_->joint_up();
     kept.inner = adapter_->down(input, batch);
