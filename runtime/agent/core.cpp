@@ -20,7 +20,7 @@
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/spec/platform.h"
-#include "runtime/spec/setting.h"
+#include "runtime/spec/switch_variable.h"
 
 namespace xlaunch {
 
@@ -73,13 +73,6 @@ c10::Device bind_device(const AgentOptions& options, const WorkerEnv& env) {
   return device;
 }
 
-bool wants_shared_memory() {
-  const std::string text = get_variable("XLAUNCH_SHARED_MEMORY").value_or("1");
-  const auto wanted = parse_boolean(text);
-  if (!wanted) refuse("XLAUNCH_SHARED_MEMORY={:?}; use 0 or 1", text);
-  return *wanted;
-}
-
 }  // namespace
 
 Agent::Core::Core(const AgentOptions& options)
@@ -126,7 +119,7 @@ Group& Agent::Core::world() {
 Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool overlaps) {
   Group group = connect(ranks, options_.backend, &heartbeat_, links_of(ranks));
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
-  if (group.size() > 1 && on_one_node && !options_.backend && wants_shared_memory()) {
+  if (group.size() > 1 && on_one_node && !options_.backend && is_left_on("XLAUNCH_SHARED_MEMORY")) {
     // Several threads copy sooner together than one could beside them.
     const Copier copier =
         overlaps && at::get_num_threads() == 1 ? Copier::background : Copier::caller;

@@ -7,26 +7,18 @@
 
 #include "env/cuda.h"
 #include "env/error.h"
-#include "env/text.h"
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/table.h"
 #include "runtime/nn/parameter.h"
 #include "runtime/spec/batches.h"
-#include "runtime/spec/setting.h"
+#include "runtime/spec/switch_variable.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
 
 namespace {
-
-bool allows_cudnn() {
-  const std::string text = get_variable("XLAUNCH_CUDNN_ATTENTION").value_or("1");
-  const auto allowed = parse_boolean(text);
-  if (!allowed) refuse("XLAUNCH_CUDNN_ATTENTION={:?}; use 0 or 1", text);
-  return *allowed;
-}
 
 // How many rows a micro-batch of a whole update holds, if nearly all rows have the greatest length.
 std::set<int64_t> usual_row_counts(const Setup& setup) {
@@ -66,7 +58,8 @@ void prepare_arithmetic(c10::Device device, DType compute, const JobSpec& job, i
 
 void choose_attention(const Setup& setup, c10::Device device, int rank) {
   const ModelConfig& model = setup.model.config;
-  if (!allows_cudnn() || !setup.card || !setup.card->is_hopper_or_later) return;
+  if (!is_left_on("XLAUNCH_CUDNN_ATTENTION")) return;
+  if (!setup.card || !setup.card->is_hopper_or_later) return;
   if (kernels::kernels_of(device).attention == nullptr || !model.alibi_slopes.empty()) return;
   const auto stopwatch = [&](const std::function<void()>& work) {
     current_stream(device).synchronize();
