@@ -44,13 +44,13 @@ void check_data_settings(const JobSpec& job) {
     refuse_pair("dataset_text_field", "column_templates");
   }
   const ColumnTemplates parsed_columns(data.column_templates);
-  if (data.chat_template_path.empty()) return;
-  const std::string source = read_text(data.chat_template_path, jinja::source_limit_bytes);
+  if (data.chat_template.empty()) return;
+  const std::string source = read_text(data.chat_template, jinja::source_limit_bytes);
   if (source.find("messages") == std::string::npos) {
     refuse("{}: never mentions `messages`, so it is not a chat template; name a Jinja file",
-           data.chat_template_path);
+           data.chat_template);
   }
-  const jinja::Template parsed_chat(source, data.chat_template_path);
+  const jinja::Template parsed_chat(source, data.chat_template);
 }
 
 int64_t stated_vocab_size(const fs::path& config_file) {
@@ -140,9 +140,9 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (checked != source.folder() && changes.files.contains("config.json")) {
     changes.files["config.json"] = untied_config(changes.files["config.json"]);
   }
-  if (!job.data.chat_template_path.empty()) {
+  if (!job.data.chat_template.empty()) {
     changes.files[chat_template_file] =
-        read_text(job.data.chat_template_path, jinja::source_limit_bytes);
+        read_text(job.data.chat_template, jinja::source_limit_bytes);
   }
   if (changes.vocab_size != config.vocab_size) {
     notice("{}: the embeddings {} from {} to {} tokens", inputs.model_name,

@@ -72,7 +72,7 @@ void print_example(const Examples& examples, int64_t row, const TokenizerFiles* 
                              : visible(run);
   }
   fmt::print("Example {}: {} tokens{}, {} learnt\n{}{}\n", row + 1, ids.size(),
-             examples.is_truncated(row) ? " (truncated)" : "", learnt, text,
+             examples.origin(row).lost_tokens > 0 ? " (truncated)" : "", learnt, text,
              text.ends_with('\n') ? "" : "\n");
 }
 

@@ -68,7 +68,7 @@ HeldOut hold_out(const fs::path& examples, double fraction) {
         const bool is_held = static_cast<int64_t>(random.bits(row) % (all.size() - row)) < wanted;
         wanted -= is_held;
         if (is_held == is_held_side) {
-          writer.add(all.input_ids(row), all.labels(row), all.is_truncated(row));
+          writer.add(all.input_ids(row), all.labels(row), all.origin(row));
         }
       }
     });

@@ -113,7 +113,7 @@ class BatchWriter {
  private:
   void write(const Batch& batch) {
     if (batch.error) std::rethrow_exception(batch.error);
-    for (const Example& one : batch.examples) writer_.add(one.ids, one.labels, one.truncated);
+    for (const Example& one : batch.examples) writer_.add(one.ids, one.labels, one.origin);
     rows_ += std::ssize(batch.examples);
     writer_.count_skipped(std::ssize(batch.skipped));
     for (const std::string& message : batch.skipped) {

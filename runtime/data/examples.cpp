@@ -59,8 +59,8 @@ std::span<const int32_t> Examples::labels(int64_t row) const {
   return {ids.data() + ids.size(), ids.size()};
 }
 
-bool Examples::is_truncated(int64_t row) const {
-  return entry_of(file_, row).truncated != 0;
+Origin Examples::origin(int64_t row) const {
+  return entry_of(file_, row).origin;
 }
 
 ExampleCounts Examples::counts() const {

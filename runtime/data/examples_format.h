@@ -14,7 +14,7 @@ static_assert(std::endian::native == std::endian::little);
 // ExampleEntry for each example.
 struct ExamplesHeader {
   static constexpr std::array<char, 8> expected_magic{'X', 'L', 'E', 'X', 'M', 'P', 'L', 'S'};
-  static constexpr int64_t current_version = 1;
+  static constexpr int64_t current_version = 2;
 
   std::array<char, 8> magic = expected_magic;
   int64_t version = current_version;
@@ -27,8 +27,8 @@ struct ExamplesHeader {
 
 struct ExampleEntry {
   int64_t tokens_before = 0;
-  int32_t length = 0;
-  int32_t truncated = 0;
+  int64_t length = 0;
+  Origin origin;
 };
 
 inline constexpr int64_t stored_bytes_per_token = 2 * sizeof(int32_t);

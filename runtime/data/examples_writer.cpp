@@ -20,14 +20,17 @@ ExamplesWriter::ExamplesWriter(const fs::path& path)
     : file_(File::create(path, O_TRUNC)), pending_(sizeof(ExamplesHeader), '\0') {}
 
 void ExamplesWriter::add(std::span<const int32_t> ids, std::span<const int32_t> labels,
-                         bool truncated) {
+                         const Origin& origin) {
   const auto targets = std::ranges::count_if(labels.subspan(1), is_target);
-  entries_.push_back({header_.tokens, static_cast<int32_t>(ids.size()), truncated});
+  entries_.push_back({header_.tokens, std::ssize(ids), origin});
   header_.examples += 1;
   header_.tokens += std::ssize(ids);
   header_.longest = std::max<int64_t>(header_.longest, std::ssize(ids));
   header_.counts.target_tokens += targets;
-  header_.counts.truncated += truncated;
+  header_.counts.truncated += origin.lost_tokens > 0;
+  header_.counts.lost_tokens += origin.lost_tokens;
+  header_.counts.lost_targets += origin.lost_targets;
+  header_.counts.cut_answers += origin.cut_answers;
   header_.counts.without_targets += targets == 0;
 
   for (const auto values : {ids, labels}) {

@@ -18,7 +18,7 @@ class ExamplesWriter {
   explicit ExamplesWriter(const std::filesystem::path& path);
 
   // `ids` is not empty, and `labels` is as long.
-  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, bool truncated);
+  void add(std::span<const int32_t> ids, std::span<const int32_t> labels, const Origin& origin);
   void count_skipped(int64_t rows) { header_.counts.skipped += rows; }
   void finish();
 

@@ -42,7 +42,10 @@ Example join(const Examples& examples, const Pack& pack) {
     std::ranges::copy(examples.input_ids(row), std::back_inserter(joined.ids));
     std::ranges::copy(examples.labels(row), std::back_inserter(joined.labels));
     joined.labels[start] = example_start_label;
-    joined.truncated |= examples.is_truncated(row);
+    const Origin origin = examples.origin(row);
+    joined.origin.lost_tokens += origin.lost_tokens;
+    joined.origin.lost_targets += origin.lost_targets;
+    joined.origin.cut_answers += origin.cut_answers;
   }
   return joined;
 }
@@ -55,7 +58,7 @@ void pack_examples(const Examples& examples, int64_t capacity, ExamplesWriter& w
     std::iota(rows.begin(), rows.end(), first);
     for (const Pack& pack : fill_packs(examples, std::move(rows), capacity)) {
       const Example joined = join(examples, pack);
-      writer.add(joined.ids, joined.labels, joined.truncated);
+      writer.add(joined.ids, joined.labels, joined.origin);
     }
   }
 }

@@ -42,7 +42,7 @@ class RowEncoding::Encoder {
     if (std::ssize(example.ids) <= spec_.max_length) return example;
     return {{example.ids.begin(), example.ids.begin() + spec_.max_length},
             {example.labels.begin(), example.labels.begin() + spec_.max_length},
-            /*truncated=*/true};
+            {.lost_tokens = static_cast<int32_t>(std::ssize(example.ids) - spec_.max_length)}};
   }
 
  private:
@@ -118,7 +118,7 @@ void RowEncoding::add_to(Digest& key) const {
   for (const auto& choice : {spec_.completion_only_loss, spec_.assistant_only_loss}) {
     key.add(choice ? int64_t{*choice} : -1);
   }
-  if (!spec_.chat_template_path.empty()) key.add_file(spec_.chat_template_path);
+  if (!spec_.chat_template.empty()) key.add_file(spec_.chat_template);
   for (const std::string& name : TokenizerFiles::names()) {
     if (fs::exists(folder_ / name)) key.add(name).add_file(folder_ / name);
   }
@@ -128,7 +128,7 @@ const TokenizerFiles& RowEncoding::files() {
   const std::scoped_lock lock(loading_);
   if (!files_) {
     files_ = blaming_no_row(
-        [&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template_path); });
+        [&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template); });
   }
   return *files_;
 }

@@ -30,6 +30,8 @@ struct AdapterSpec {
   bool is_rank_stabilized = false;
   ModuleChoice targets;  // empty: the family's usual ones
   ModuleChoice saved;    // trained whole
+  // Tokens whose rows of the embedding and the head are trained too, in ascending order.
+  std::vector<int64_t> trained_tokens;
   // A PEFT adapter's folder to go on from, if any.
   std::string path;
   Quantization quantization = Quantization::none;

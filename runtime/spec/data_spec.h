@@ -17,6 +17,9 @@ struct ModelSpec {
   // To add to the tokenizer: these, then those in the file.
   std::vector<std::string> special_tokens;
   std::string special_tokens_path;
+  // To replace the tokenizer's own.
+  std::string eos_token;
+  std::string pad_token;
 };
 
 // A data set on the Hub.
@@ -28,6 +31,9 @@ struct DatasetSpec {
   std::string test_split;
 };
 
+// The most tokens that an example may have; as max_length, it cuts nothing.
+inline constexpr int64_t longest_example = 1 << 24;
+
 // Where the rows come from, and how they become examples.
 struct DataSpec {
   std::string path;
@@ -36,7 +42,8 @@ struct DataSpec {
   double eval_fraction = 0;
   int64_t max_length = 0;
   bool packing = false;
-  std::string chat_template_path;
+  // A file, the template itself, or the name of one.
+  std::string chat_template;
   std::string text_column;
   // If any, the columns that replace a row's own, each from a template over those.
   std::map<std::string, std::string> column_templates;

@@ -107,7 +107,7 @@ std::vector<SettingGroup> input_settings(JobSpec& job) {
             "false",
             "Join examples into rows of up to max_length tokens, which batch sizes then count"},
            {{"chat_template", "chat_template_path"},
-            text(job.data.chat_template_path, "FILE"),
+            text(job.data.chat_template, "FILE"),
             "",
             "A Jinja template to use instead of the model's, and to save with the result"},
            {{"dataset_text_field"},

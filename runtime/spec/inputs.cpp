@@ -9,13 +9,18 @@ namespace xlaunch {
 Inputs Inputs::parse(std::string_view text) {
   const Json json = parse_json(text, "the prepare step's result");
   const auto string = [&](const char* key) { return json.at(key).get<std::string>(); };
+  const Json& cut = json.at("cut");
   return {string("model_name"),
           string("data_name"),
           string("model_folder"),
           string("train_examples"),
           string("eval_examples"),
           json.at("built_in_model"),
-          {json.at("examples"), json.at("tokens"), json.at("longest")}};
+          {json.at("examples"), json.at("tokens"), json.at("longest")},
+          {cut.at("examples"), cut.at("tokens"), cut.at("targets"), cut.at("answers")},
+          json.at("held_out_overlap"),
+          string("model_commit"),
+          json.at("trained_tokens")};
 }
 
 std::string Inputs::serialize() const {
@@ -27,7 +32,15 @@ std::string Inputs::serialize() const {
               {"built_in_model", built_in_model},
               {"examples", train_size.examples},
               {"tokens", train_size.tokens},
-              {"longest", train_size.longest}}
+              {"longest", train_size.longest},
+              {"cut",
+               {{"examples", train_cut.examples},
+                {"tokens", train_cut.tokens},
+                {"targets", train_cut.targets},
+                {"answers", train_cut.answers}}},
+              {"held_out_overlap", held_out_overlap},
+              {"model_commit", model_commit},
+              {"trained_tokens", trained_tokens}}
       .dump();
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace xlaunch {
 
@@ -17,6 +18,14 @@ struct DataSize {
   int64_t longest = 0;
 };
 
+// What cutting examples to max_length took from them.
+struct Cut {
+  int64_t examples = 0;
+  int64_t tokens = 0;
+  int64_t targets = 0;  // those of `tokens` that would have been learnt
+  int64_t answers = 0;  // that lost their end, or are lost whole
+};
+
 // What the prepare step left on this node: a checked model folder and tokenized examples.
 struct Inputs {
   std::string model_name;  // for people
@@ -28,6 +37,13 @@ struct Inputs {
   // The quick start could not reach the Hub, and trains its small built-in model from scratch.
   bool built_in_model = false;
   DataSize train_size;
+  Cut train_cut;
+  // Held-out examples that are among the training examples too.
+  int64_t held_out_overlap = 0;
+  // The model's commit, if it came from the Hub.
+  std::string model_commit;
+  // Tokens whose rows an adapter must train so that it can tell them apart, in ascending order.
+  std::vector<int64_t> trained_tokens;
 
   static Inputs parse(std::string_view text);
   std::string serialize() const;

@@ -87,6 +87,7 @@ struct OutputSpec {
   Interval logging;
   bool log_first_step = false;
   Interval evaluation;
+  double eval_delay = 0;  // in the unit of `evaluation`
   Interval saving;
   std::optional<int64_t> save_limit;
   bool load_best = false;

@@ -17,7 +17,7 @@ using Ids = std::vector<int32_t>;
 
 Examples written(const fs::path& path, const std::vector<Ids>& rows) {
   ExamplesWriter writer(path);
-  for (const Ids& ids : rows) writer.add(ids, ids, false);
+  for (const Ids& ids : rows) writer.add(ids, ids, {});
   writer.finish();
   return Examples(path);
 }
@@ -28,9 +28,9 @@ TEST_CASE("examples read back as they were written, with their counts") {
   const test::Scratch scratch;
   const Ids long_row(300'001, 7);
   ExamplesWriter writer(scratch.path() / "a");
-  writer.add(Ids{1, 2, 3}, Ids{ignored_label, ignored_label, 3}, false);
-  writer.add(long_row, long_row, true);
-  writer.add(Ids{4}, Ids{4}, false);
+  writer.add(Ids{1, 2, 3}, Ids{ignored_label, ignored_label, 3}, {});
+  writer.add(long_row, long_row, {.lost_tokens = 5});
+  writer.add(Ids{4}, Ids{4}, {});
   writer.finish();
 
   const Examples examples(scratch.path() / "a");
@@ -38,7 +38,7 @@ TEST_CASE("examples read back as they were written, with their counts") {
   CHECK(std::ranges::equal(examples.labels(0), Ids{ignored_label, ignored_label, 3}));
   CHECK(std::ranges::equal(examples.input_ids(1), long_row));
   CHECK(std::ranges::equal(examples.input_ids(2), Ids{4}));
-  CHECK((examples.is_truncated(1) && !examples.is_truncated(2)));
+  CHECK((examples.origin(1).lost_tokens == 5 && examples.origin(2).lost_tokens == 0));
   CHECK(examples.longest() == 300'001);
   CHECK(examples.total_tokens() == 300'005);
   CHECK(examples.counts().target_tokens == 300'001);
