@@ -3,13 +3,14 @@
 #include <limits>
 
 #include "apps/prepare/derived_model.h"
+#include "apps/prepare/given_template.h"
 #include "apps/prepare/job_data.h"
+#include "apps/prepare/losses.h"
 #include "apps/prepare/model_changes.h"
 #include "apps/prepare/model_source.h"
 #include "apps/prepare/quick_start.h"
 #include "env/text.h"
 #include "runtime/data/cached_examples.h"
-#include "runtime/data/jinja/sandbox.h"
 #include "runtime/data/json_value.h"
 #include "runtime/spec/model_files.h"
 
@@ -44,13 +45,9 @@ void check_data_settings(const JobSpec& job) {
     refuse_pair("dataset_text_field", "column_templates");
   }
   const ColumnTemplates parsed_columns(data.column_templates);
-  if (data.chat_template.empty()) return;
-  const std::string source = read_text(data.chat_template, jinja::source_limit_bytes);
-  if (source.find("messages") == std::string::npos) {
-    refuse("{}: never mentions `messages`, so it is not a chat template; name a Jinja file",
-           data.chat_template);
+  if (const auto chosen = choose_chat_template(data.chat_template)) {
+    const jinja::Template parsed_chat(chosen->source, chosen->name);
   }
-  const jinja::Template parsed_chat(source, data.chat_template);
 }
 
 int64_t stated_vocab_size(const fs::path& config_file) {
@@ -60,25 +57,11 @@ int64_t stated_vocab_size(const fs::path& config_file) {
   return size != nullptr && size->is_whole() ? std::min(size->as_integer(), most) : most;
 }
 
-void require_targets(const Examples& examples, std::string_view name, const JobSpec& job) {
-  if (examples.counts().target_tokens > 0) return;
-  refuse("{}: no row has anything to learn within {}; {}", name,
-         job.settings.describe("max_length"),
-         examples.counts().truncated > 0
-             ? "raise it"
-             : "none is cut, so check that the rows have labels, completions or assistant's turns");
-}
-
 fs::path tokenize(const Data& data, RowEncoding& encoding, const JobSpec& job) {
   fs::path path = cached_examples(data.files, encoding);
   const Examples examples(path);
-  require_targets(examples, data.name, job);
+  account_for_losses(examples, data.name, job);
   const ExampleCounts counts = examples.counts();
-  if (counts.skipped > 0) notice("{}: bad rows skipped: {}", data.name, counts.skipped);
-  if (counts.truncated + counts.without_targets > 0) {
-    notice("{}: of {} rows, {} truncated to max_length={} and {} with nothing to learn", data.name,
-           examples.size(), counts.truncated, job.data.max_length, counts.without_targets);
-  }
   const bool learns_all = counts.target_tokens == examples.total_tokens() - examples.size();
   if (job.data.assistant_only_loss == false && !job.data.completion_only_loss && !learns_all) {
     notice("{}: {} leaves the prompts unlearnt; add --completion_only_loss false to learn them",
@@ -113,9 +96,11 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (trains && source.is_local()) checked = check_weights(source.folder(), inputs.model_name);
   source.fetch_companions();
 
-  Extension changes = changes_to_model(source.folder(), config.vocab_size, job);
+  Extension changes = changes_to_model(source.folder(), config.vocab_size,
+                                       with_template_tokens(job, source.folder()));
   if (is_checked) check_adapter(config, changes.vocab_size, job);
   inputs.model_folder = derive_folder(source.folder(), changes.files);
+  if (is_checked) require_stop_token(job, inputs.model_folder);
   add_hub_data(data, job);
   inputs.data_name = train.name;
 
@@ -125,6 +110,7 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);
   const Examples examples(inputs.train_examples);
   inputs.train_size = {examples.size(), examples.total_tokens(), examples.longest()};
+  inputs.train_cut = cut_of(examples);
   if (job.data.packing) pack_rows(inputs, job.data.max_length);
   if (!is_checked) return inputs;
 
@@ -140,10 +126,7 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (checked != source.folder() && changes.files.contains("config.json")) {
     changes.files["config.json"] = untied_config(changes.files["config.json"]);
   }
-  if (!job.data.chat_template.empty()) {
-    changes.files[chat_template_file] =
-        read_text(job.data.chat_template, jinja::source_limit_bytes);
-  }
+  replace_templates(changes.files, job, inputs.model_folder);
   if (changes.vocab_size != config.vocab_size) {
     notice("{}: the embeddings {} from {} to {} tokens", inputs.model_name,
            changes.vocab_size > config.vocab_size ? "grow" : "shrink", config.vocab_size,

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 
+#include "apps/prepare/losses.h"
 #include "env/color.h"
 #include "env/error.h"
 #include "env/text.h"
@@ -47,7 +48,7 @@ std::string visible(std::string_view bytes) {
 std::unique_ptr<TokenizerFiles> tokenizer_if_any(const fs::path& folder) {
   if (!fs::exists(folder / "tokenizer.json")) return nullptr;
   try {
-    return std::make_unique<TokenizerFiles>(folder, fs::path());
+    return std::make_unique<TokenizerFiles>(folder, "");
   } catch (const Refusal& cause) {
     notice("showing ids instead of text: {}", cause.what());
     return nullptr;
@@ -107,6 +108,7 @@ void print_preview(const Examples& examples, const fs::path& model_folder) {
   fmt::print("\n{} examples, {} tokens, {} learnt; the longest has {}\n", examples.size(),
              examples.total_tokens(), counts.target_tokens, examples.longest());
   fmt::print("{} truncated, {} with nothing to learn\n", counts.truncated, counts.without_targets);
+  if (counts.truncated > 0) fmt::print("{}\n", describe(cut_of(examples)));
 }
 
 void print_examples_as_json(const Examples& examples) {

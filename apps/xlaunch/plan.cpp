@@ -5,6 +5,7 @@
 #include "env/gpus.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
+#include "runtime/spec/chat_templates.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/quick_start.h"
 
@@ -27,6 +28,7 @@ Situation survey_job(JobRequest& request, JobSpec job) {
   // A fault of the model's ends the plan, and so comes before any of the data's.
   fs::path folder = job.is_quick_start() ? fs::path() : find_model_config(job);
   if (!folder.empty()) read_model_config(folder / "config.json");
+  choose_chat_template(job.data.chat_template);
   const std::optional<Inputs> inputs = measure_inputs(job);
   if (job.is_quick_start()) {
     suggest_quick_start(request.settings, *inputs);

@@ -39,8 +39,9 @@ int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
 }  // namespace
 
 DataSize Situation::size_of_data() const {
-  const int64_t length =
-      std::min(job.data.max_length, job.batch.micro_batch_tokens.value_or(job.data.max_length));
+  const int64_t most =
+      job.data.max_length < longest_example ? job.data.max_length : model.max_positions;
+  const int64_t length = std::min(most, job.batch.micro_batch_tokens.value_or(most));
   return data.value_or(DataSize{1, length, length});
 }
 

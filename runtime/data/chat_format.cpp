@@ -1,15 +1,10 @@
-// A template's {% generation %} blocks say what the assistant says. Most have none, but nearly all
-// write each message in one pass of a loop, which the renderer reports; the answer is that pass's
-// output without its header. For the rest, the conversation is rendered up to each answer.
-
 #include "runtime/data/chat_format.h"
 
 #include <algorithm>
-#include <unordered_map>
 
-#include "env/error.h"
 #include "runtime/data/jinja/strings.h"
-#include "runtime/data/messages.h"
+#include "runtime/data/rendered_parts.h"
+#include "runtime/data/transcripts.h"
 
 namespace xlaunch {
 namespace {
@@ -17,149 +12,181 @@ namespace {
 using jinja::Side;
 using jinja::Span;
 using jinja::strip_blanks;
-constexpr size_t npos = std::string_view::npos;
 
-// Rendering up to each answer takes time that grows with the square of their number.
-constexpr size_t most_messages_by_prefixes = 512;
+constexpr size_t most_shapes_kept = 1 << 16;
 
-std::string_view part(std::string_view text, Span span) {
-  return text.substr(span.begin, span.end - span.begin);
-}
+// Marks what one transcript teaches. Its messages before `first` were taught by a shorter one.
+class Marker {
+ public:
+  Marker(const Conversation& chat, const Transcript& transcript, size_t first,
+         const std::vector<std::string>& end_tokens)
+      : chat_(chat),
+        rendering_(transcript.rendering),
+        answers_(transcript.answers),
+        first_(first),
+        end_tokens_(end_tokens),
+        marks_(rendering_.text.size(), 0) {}
 
-size_t common_prefix(std::string_view a, std::string_view b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
-}
-
-// What the loops wrote for each message, if it is more than white space.
-std::unordered_multimap<const Value::Dict*, Span> turns_of(const jinja::Rendered& whole) {
-  std::unordered_multimap<const Value::Dict*, Span> turns;
-  for (const auto& [item, span] : whole.iterations) {
-    if (!strip_blanks(part(whole.text, span)).empty()) turns.emplace(item, span);
+  std::string mark() {
+    if (chat_.learnt_from) {
+      mark_answers();
+    } else {
+      set({start_of_own_messages(), marks_.size()}, true);
+    }
+    for (const auto& [index, span] : answers_) unmark_passages(chat_.messages[index], span);
+    for (size_t i = first_; i < rendering_.turns.size(); ++i) apply_own_mark(i);
+    return std::move(marks_);
   }
-  return turns;
+
+ private:
+  void set(Span span, bool is_learnt) {
+    std::fill(marks_.begin() + span.begin, marks_.begin() + span.end, is_learnt);
+  }
+
+  size_t start_of_own_messages() const {
+    if (first_ == 0) return 0;
+    if (const auto turn = rendering_.turns[first_]) return turn->begin;
+    return answers_.empty() ? find_content(first_).begin : answers_.front().span.begin;
+  }
+
+  // The template's {% generation %} blocks, if it has any, say what of a turn is learnt.
+  void mark_answers() {
+    const std::vector<Span>& blocks = rendering_.generations;
+    const bool has_every_turn =
+        std::ssize(answers_) == std::ranges::count_if(chat_.messages, &Message::is_assistant);
+    if (has_every_turn) {
+      for (const Span block : blocks) set(block, true);
+    }
+    auto block = blocks.begin();
+    for (const auto& [index, span] : answers_) {
+      while (block != blocks.end() && block->end <= span.begin) ++block;
+      const auto first_block = block;
+      for (; block != blocks.end() && block->begin < span.end; ++block) set(*block, true);
+      if (block == first_block) set(with_end_token(span), true);
+    }
+  }
+
+  // White space after a turn is not the model's to write, but an end token there is.
+  Span with_end_token(Span answer) const {
+    const std::string_view text = rendering_.text;
+    const std::string_view rest = strip_blanks(text.substr(answer.end), Side::left);
+    const bool ends_text = std::ranges::count(end_tokens_, strip_blanks(rest, Side::right)) > 0;
+    for (const std::string& token : end_tokens_) {
+      if (rendering_.part(answer).ends_with(token) && !ends_text) return answer;
+    }
+    for (const std::string& token : end_tokens_) {
+      if (rest.starts_with(token)) return {answer.begin, text.size() - rest.size() + token.size()};
+    }
+    return answer;
+  }
+
+  Span find(std::string_view given, Span within, const Message& message) const {
+    const std::string_view text = strip_blanks(given);
+    const size_t at = jinja::find_text(rendering_.part(within), text);
+    if (at == std::string_view::npos) {
+      refuse(
+          "the chat template rewrites the text of {}, so its marks cannot be placed; remove "
+          "them, or use a --chat_template that writes the text as it is",
+          message.place);
+    }
+    return {within.begin + at, within.begin + at + text.size()};
+  }
+
+  // The header of a turn names its role, which may be the text of a short message too.
+  Span find_content(size_t index) const {
+    const Message& message = chat_.messages[index];
+    Span within = rendering_.turns[index].value_or(Span{0, marks_.size()});
+    const size_t role_at = rendering_.part(within).find(message.role);
+    const size_t after_role = role_at + message.role.size();
+    if (role_at != std::string_view::npos &&
+        jinja::find_text(rendering_.part(within), strip_blanks(message.content), after_role) !=
+            std::string_view::npos) {
+      within.begin += after_role;
+    }
+    return find(message.content, within, message);
+  }
+
+  // A token often begins with the space before its word, so that space goes with the passage.
+  void unmark_passages(const Message& message, Span within) {
+    for (const Passage& passage : message.passages) {
+      const Span found = find(passage.text, within, message);
+      const size_t before =
+          strip_blanks(rendering_.part({within.begin, found.begin}), Side::right).size();
+      if (!passage.is_learnt) set({within.begin + before, found.end}, false);
+      within.begin = found.end;
+    }
+  }
+
+  // A row may ask for a user's message to be learnt, or exclude a message when all others are.
+  void apply_own_mark(size_t index) {
+    const Message& message = chat_.messages[index];
+    if (message.mark == true && !message.is_assistant()) {
+      const Span content = find_content(index);
+      set(content, true);
+      unmark_passages(message, content);
+    } else if (message.mark == false && !chat_.learnt_from) {
+      const auto turn = rendering_.turns[index];
+      set(turn ? *turn : find_content(index), false);
+    }
+  }
+
+  const Conversation& chat_;
+  const Rendering& rendering_;
+  const std::vector<Transcript::Answer>& answers_;
+  size_t first_;
+  const std::vector<std::string>& end_tokens_;
+  std::string marks_;
+};
+
+// A model that never saw a token after its answer would not learn to stop.
+void end_last_answer(MarkedText& marked, const Transcript& transcript, const std::string& token) {
+  if (transcript.answers.empty()) return;
+  const size_t end = transcript.answers.back().span.end;
+  const std::string_view text = marked.text;
+  if (!strip_blanks(text.substr(end)).empty() || text.substr(0, end).ends_with(token)) return;
+  marked.text.replace(end, std::string::npos, token);
+  marked.marks.replace(end, std::string::npos, token.size(), 1);
 }
 
 }  // namespace
 
-ChatFormat::ChatFormat(jinja::Template source,
-                       const std::map<std::string, std::string>& special_tokens,
+ChatFormat::ChatFormat(ChatTemplate usual, std::optional<ChatTemplate> for_tools,
                        std::vector<std::string> end_tokens)
-    : template_(std::move(source)), end_tokens_(std::move(end_tokens)) {
-  for (const auto& [name, token] : special_tokens) {
-    special_tokens_.emplace_back(Value::string(name), Value::string(token));
+    : usual_(std::move(usual)),
+      for_tools_(std::move(for_tools)),
+      end_tokens_(std::move(end_tokens)) {}
+
+void ChatFormat::check_shape(const ChatTemplate& chat_template, const Conversation& chat) const {
+  const size_t shape = std::hash<std::string>()(shape_of(chat));
+  if (const std::scoped_lock lock(mutex_); checked_shapes_.contains(shape)) return;
+  try {
+    make_transcripts(chat_template, stand_in_for(chat));
+  } catch (const DroppedPart&) {
+    throw;
+  } catch (const Refusal&) {
+    // The template has accepted the row itself, so it objects only to the stand-in's numbers.
+    return;
   }
-  study_an_exchange();
+  const std::scoped_lock lock(mutex_);
+  if (checked_shapes_.size() < most_shapes_kept) checked_shapes_.insert(shape);
 }
 
-jinja::Rendered ChatFormat::run(const Conversation& chat, size_t messages,
-                                bool add_generation_prompt) const {
-  // Of two variables with one name, the first counts.
-  jinja::Variables variables{
-      {"messages", Value::list({chat.messages.begin(), chat.messages.begin() + messages})},
-      {"add_generation_prompt", Value::boolean(add_generation_prompt)}};
-  for (const Value::Dict* more : {&chat.variables, &special_tokens_}) {
-    for (const auto& [name, value] : *more) variables.emplace_back(name.as_string(), value);
-  }
-  for (const char* name : {"tools", "documents"}) variables.emplace_back(name, Value::none());
-  return template_.render(std::move(variables));
-}
+std::vector<MarkedText> ChatFormat::render(const Conversation& chat) const {
+  const ChatTemplate& chat_template = for_tools_ && chat.variable("tools") ? *for_tools_ : usual_;
+  std::vector<Transcript> transcripts = make_transcripts(chat_template, chat);
+  check_shape(chat_template, chat);
 
-void ChatFormat::study_an_exchange() {
-  const std::string answer = "7f3a9c";
-  Conversation chat{{make_message("user", "Hello?"), make_message("assistant", answer)}};
-  // Some templates demand a system message, and others forbid one.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    try {
-      const jinja::Rendered whole = run(chat, chat.messages.size(), false);
-      const std::string prompt = run(chat, chat.messages.size() - 1, true).text;
-      const size_t answer_at = std::min(whole.text.rfind(answer), whole.text.size());
-      ends_answers_ = std::ranges::any_of(end_tokens_, [&](const std::string& token) {
-        return whole.text.find(token, answer_at) != npos;
-      });
-      const auto turns = turns_of(whole);
-      const auto turn = turns.find(&chat.messages.back().as_dict());
-      const size_t prompted = std::min(common_prefix(whole.text, prompt), answer_at);
-      if (turn != turns.end() && answer_at >= turn->second.begin && answer_at < turn->second.end) {
-        header_ = part(whole.text, {turn->second.begin, std::max(turn->second.begin, prompted)});
-      }
-      return;
-    } catch (const Refusal&) {
-      chat.messages.insert(chat.messages.begin(), make_message("system", "Be brief."));
+  std::vector<MarkedText> texts;
+  size_t first = 0;
+  for (Transcript& transcript : transcripts) {
+    std::string marks = Marker(chat, transcript, first, end_tokens_).mark();
+    texts.push_back({std::move(transcript.rendering.text), std::move(marks)});
+    if (chat_template.ending().empty() && !end_tokens_.empty()) {
+      end_last_answer(texts.back(), transcript, end_tokens_.back());
     }
+    first = transcript.rendering.turns.size();
   }
-}
-
-MarkedText ChatFormat::render(const Conversation& chat) const {
-  jinja::Rendered whole = run(chat, chat.messages.size(), false);
-  std::string marks(whole.text.size(), chat.learnt_from ? 0 : 1);
-  if (chat.learnt_from) {
-    for (const Span span : learnt_spans(chat, whole)) {
-      std::fill(marks.begin() + span.begin, marks.begin() + span.end, 1);
-    }
-  }
-  return {std::move(whole.text), std::move(marks)};
-}
-
-ChatFormat::Spans ChatFormat::learnt_spans(const Conversation& chat,
-                                           const jinja::Rendered& whole) const {
-  const Value::List& messages = chat.messages;
-  const size_t first = *chat.learnt_from;
-  if (first == 0 && !whole.generations.empty()) return whole.generations;
-  if (std::ssize(whole.generations) == std::ranges::count_if(messages, is_assistant)) {
-    const auto earlier = std::count_if(messages.begin(), messages.begin() + first, is_assistant);
-    return {whole.generations.begin() + earlier, whole.generations.end()};
-  }
-
-  const auto turns = turns_of(whole);
-  Spans spans;
-  for (size_t i = first; i < messages.size(); ++i) {
-    if (!is_assistant(messages[i])) continue;
-    const auto [turn, end] = turns.equal_range(&messages[i].as_dict());
-    const bool is_one_turn = header_ && std::distance(turn, end) == 1;
-    spans.push_back(with_end_token(whole.text, is_one_turn
-                                                   ? answer_in_turn(whole.text, turn->second)
-                                                   : answer_by_prefixes(chat, i, whole.text)));
-  }
-  return spans;
-}
-
-Span ChatFormat::answer_in_turn(std::string_view text, Span turn) const {
-  const std::string_view written = part(text, turn);
-  // A first turn may begin with the start token, and one after a tool's with something else.
-  const size_t at = written.find(*header_);
-  return {turn.begin + (at != npos ? at + header_->size() : common_prefix(written, *header_)),
-          turn.end};
-}
-
-Span ChatFormat::answer_by_prefixes(const Conversation& chat, size_t index,
-                                    std::string_view text) const {
-  if (index > 0 && index < most_messages_by_prefixes) {
-    const std::string prompt = run(chat, index, true).text;
-    const std::string answered = run(chat, index + 1, false).text;
-    const std::string_view through = strip_blanks(answered, Side::right);
-    const size_t begin = common_prefix(through, prompt);
-    if (text.starts_with(through) && begin >= strip_blanks(prompt, Side::right).size()) {
-      return {begin, through.size()};
-    }
-  }
-  refuse(
-      "{} does not show where the answer in message {} lies; put {{% generation %}} blocks "
-      "around the answers in a --chat_template, or set assistant_only_loss to false",
-      template_.name(), index);
-}
-
-// White space after a turn is not the model's to write, but an end token there is.
-Span ChatFormat::with_end_token(std::string_view text, Span answer) const {
-  answer.end = answer.begin + strip_blanks(part(text, answer), Side::right).size();
-  const std::string_view rest = strip_blanks(text.substr(answer.end), Side::left);
-  const bool is_last_of_text = std::ranges::count(end_tokens_, strip_blanks(rest, Side::right)) > 0;
-  for (const std::string& token : end_tokens_) {
-    if (part(text, answer).ends_with(token) && !is_last_of_text) return answer;
-  }
-  for (const std::string& token : end_tokens_) {
-    if (rest.starts_with(token)) return {answer.begin, text.size() - rest.size() + token.size()};
-  }
-  return answer;
+  return texts;
 }
 
 }  // namespace xlaunch

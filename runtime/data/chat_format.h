@@ -1,12 +1,12 @@
 #pragma once
 
-#include <map>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
-#include "runtime/data/content.h"
-#include "runtime/data/jinja/template.h"
+#include "runtime/data/chat_template.h"
 
 namespace xlaunch {
 
@@ -16,38 +16,29 @@ struct MarkedText {
   std::string marks;
 };
 
-// A chat template, and the knowledge of which part of its output the assistant says.
+// Turns conversations into text to learn from. Safe to share between threads.
 class ChatFormat {
  public:
-  // `special_tokens` are the template's variables, such as eos_token. Generation stops at any of
-  // the `end_tokens`.
-  ChatFormat(jinja::Template source, const std::map<std::string, std::string>& special_tokens,
+  // `for_tools`, if any, renders the conversations that have tools. Generation stops at any of the
+  // `end_tokens`, of which the tokenizer's own comes last.
+  ChatFormat(ChatTemplate usual, std::optional<ChatTemplate> for_tools,
              std::vector<std::string> end_tokens);
 
-  // The text is what transformers' apply_chat_template gives.
-  MarkedText render(const Conversation& chat) const;
+  const ChatTemplate& usual_template() const { return usual_; }
 
-  // False if the template lets an answer run on without an end token.
-  bool ends_answers() const { return ends_answers_; }
+  // Each learnt turn is marked in exactly one of the texts, after the prompt that it has when it is
+  // served. One text does for all turns unless the template rewrites earlier ones. Refuses a
+  // conversation of which the template drops any part that the row's marks do not exclude.
+  std::vector<MarkedText> render(const Conversation& chat) const;
 
  private:
-  using Spans = std::vector<jinja::Span>;
+  void check_shape(const ChatTemplate& chat_template, const Conversation& chat) const;
 
-  jinja::Rendered run(const Conversation& chat, size_t messages, bool add_generation_prompt) const;
-  void study_an_exchange();
-  Spans learnt_spans(const Conversation& chat, const jinja::Rendered& whole) const;
-  jinja::Span answer_in_turn(std::string_view text, jinja::Span turn) const;
-  jinja::Span answer_by_prefixes(const Conversation& chat, size_t index,
-                                 std::string_view text) const;
-  jinja::Span with_end_token(std::string_view text, jinja::Span answer) const;
-
-  jinja::Template template_;
-  Value::Dict special_tokens_;
+  ChatTemplate usual_;
+  std::optional<ChatTemplate> for_tools_;
   std::vector<std::string> end_tokens_;
-  // How an assistant's turn begins, as far as the generation prompt supplies it. Empty if
-  // the template does not write turns in a loop.
-  std::optional<std::string> header_;
-  bool ends_answers_ = true;
+  mutable std::mutex mutex_;
+  mutable std::unordered_set<size_t> checked_shapes_;  // their hashes
 };
 
 }  // namespace xlaunch

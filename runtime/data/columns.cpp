@@ -57,6 +57,54 @@ std::string describe_columns(const Value& row) {
   return text.empty() ? "no columns" : text;
 }
 
+bool is_empty_cell(const Value& cell) {
+  if (cell.is(Type::list)) return cell.as_list().empty();
+  if (cell.is(Type::dict)) return cell.as_dict().empty();
+  return cell.is(Type::string) && (trim(cell.as_string()).empty() || cell.as_string() == "[]");
+}
+
+void refuse_media(const Value& row) {
+  for (const char* name : {"images", "image", "videos", "video", "audios", "audio"}) {
+    const Value* cell = find_column(row, {name});
+    if (cell == nullptr || cell->is_number() || is_empty_cell(*cell)) continue;
+    refuse(
+        "has {0}, and xlaunch trains on text alone; remove them, or leave a column that the "
+        "text does not need out with --ignore_columns {0}",
+        name);
+  }
+}
+
+Value without_columns(const Value& row, const std::vector<std::string>& names) {
+  if (names.empty()) return row;
+  Value::Dict cells = row.as_dict();
+  std::erase_if(cells, [&](const auto& cell) {
+    return std::ranges::count(names, to_lower(cell.first.as_string()), to_lower) > 0;
+  });
+  return Value::dict(std::move(cells));
+}
+
+const Value* Columns::take(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    const Value* cell = find_column(row_, {name});
+    if (cell != nullptr && !is_taken(*cell)) return taken_.emplace_back(cell);
+  }
+  return nullptr;
+}
+
+bool Columns::is_taken(const Value& cell) const {
+  return std::ranges::count(taken_, &cell) > 0;
+}
+
+const std::string& Columns::name_of(const Value& cell) const {
+  const auto is_it = [&](const auto& column) { return &column.second == &cell; };
+  return std::ranges::find_if(row_.as_dict(), is_it)->first.as_string();
+}
+
+std::string Columns::describe_taken() const {
+  const auto name = [&](const Value* cell) { return name_of(*cell); };
+  return fmt::format("{:?}", fmt::join(taken_ | std::views::transform(name), " and "));
+}
+
 ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sources) {
   constexpr std::array<std::string_view, 6> known{"text",   "prompt", "completion",
                                                   "system", "user",   "assistant"};
@@ -71,8 +119,13 @@ ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sourc
   const auto has = [&](const char* column) { return sources.contains(column); };
   const bool makes_rows =
       has("text") || (has("prompt") && has("completion")) || (has("user") && has("assistant"));
+  const auto keys = sources | std::views::keys;
   if (!sources.empty() && !makes_rows) {
-    refuse("column_templates has only {}; {}", fmt::join(sources | std::views::keys, " and "),
+    refuse("column_templates has only {}; {}", fmt::join(keys, " and "), remedy);
+  }
+  const size_t used = has("text") ? 1 : 2 + (has("user") && has("system") ? 1 : 0);
+  if (sources.size() > used) {
+    refuse("column_templates has {}, which make no row together; {}", fmt::join(keys, " and "),
            remedy);
   }
 }

@@ -5,107 +5,12 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/columns.h"
-#include "runtime/data/messages.h"
+#include "runtime/data/other_columns.h"
 
 namespace xlaunch {
 namespace {
 
 using Type = Value::Type;
-
-std::string optional_text(const Value& row, std::initializer_list<std::string_view> names) {
-  const Value* cell = find_column(row, names);
-  return cell != nullptr ? text_of_cell(*cell, *names.begin()) : "";
-}
-
-// A conversation with what the row's other columns add: a system message, tools and so on.
-Conversation begin_conversation(const Value& row) {
-  Conversation chat;
-  if (std::string system = optional_text(row, {"system"}); !system.empty()) {
-    chat.messages.push_back(make_message("system", std::move(system)));
-  }
-  for (const char* name : {"tools", "documents"}) {
-    const Value* cell = find_column(row, {name});
-    const Value list = cell != nullptr ? list_of_cell(*cell, name) : Value();
-    if (cell != nullptr && !list.as_list().empty()) {
-      chat.variables.emplace_back(Value::string(name), list);
-    }
-  }
-  if (const Value* more = find_column(row, {"chat_template_kwargs"})) {
-    if (!more->is(Type::dict)) {
-      refuse("chat_template_kwargs is {}; it must be an object", describe_type(*more));
-    }
-    std::ranges::copy(more->as_dict(), std::back_inserter(chat.variables));
-  }
-  return chat;
-}
-
-// Either switch decides for a whole conversation; the one named for it wins.
-Conversation with_turns_learnt(Conversation chat, const DataSpec& spec) {
-  if (spec.assistant_only_loss.value_or(spec.completion_only_loss.value_or(true))) {
-    chat.learnt_from = 0;
-  }
-  return chat;
-}
-
-Conversation with_completion_learnt(Conversation chat, size_t prompt_messages,
-                                    const DataSpec& spec) {
-  if (!spec.completion_only_loss.value_or(true)) return with_turns_learnt(std::move(chat), spec);
-  chat.learnt_from = prompt_messages;
-  return chat;
-}
-
-PlainText plain_completion(const std::string& prompt, const std::string& completion,
-                           const DataSpec& spec) {
-  const bool only = spec.completion_only_loss.value_or(true) || spec.assistant_only_loss == true;
-  return {prompt + completion, only ? prompt.size() : 0};
-}
-
-Content read_messages(const Value& row, const Value& messages, const DataSpec& spec) {
-  Conversation chat = begin_conversation(row);
-  const size_t from_column = chat.messages.size();
-  append_messages(chat.messages, messages, "messages");
-  if (from_column == 1 && chat.messages.size() > 1 &&
-      chat.messages[1].find("role")->as_string() == "system") {
-    chat.messages.erase(chat.messages.begin());
-  }
-  return with_turns_learnt(std::move(chat), spec);
-}
-
-Content read_completion(const Value& row, const Value& prompt, const Value& completion,
-                        const DataSpec& spec) {
-  if (!prompt.is(Type::list) && !completion.is(Type::list)) {
-    return plain_completion(text_of_cell(prompt, "prompt"), text_of_cell(completion, "completion"),
-                            spec);
-  }
-  Conversation chat = begin_conversation(row);
-  const auto append = [&](const Value& cell, const char* name, const char* role) {
-    if (cell.is(Type::list)) return append_messages(chat.messages, cell, name);
-    chat.messages.push_back(make_message(role, text_of_cell(cell, name)));
-  };
-  append(prompt, "prompt", "user");
-  const size_t prompt_messages = chat.messages.size();
-  append(completion, "completion", "assistant");
-  return with_completion_learnt(std::move(chat), prompt_messages, spec);
-}
-
-// One question and its answer, after any earlier pairs in `history`.
-Content read_exchange(const Value& row, std::string question, std::string answer,
-                      const DataSpec& spec) {
-  Conversation chat = begin_conversation(row);
-  const Value* history = find_column(row, {"history"});
-  const Value pairs = history != nullptr ? list_of_cell(*history, "history") : Value::list({});
-  for (const Value& pair : pairs.as_list()) {
-    if (!pair.is(Type::list) || pair.as_list().size() != 2) {
-      refuse("history holds {}; it must be a list of [question, answer] pairs",
-             describe_type(pair));
-    }
-    chat.messages.push_back(make_message("user", text_of_cell(pair.as_list()[0], "history")));
-    chat.messages.push_back(make_message("assistant", text_of_cell(pair.as_list()[1], "history")));
-  }
-  chat.messages.push_back(make_message("user", std::move(question)));
-  chat.messages.push_back(make_message("assistant", std::move(answer)));
-  return with_completion_learnt(std::move(chat), 0, spec);
-}
 
 // The prompt that Stanford's Alpaca was trained with, and that people query such models with.
 std::string alpaca_prompt(std::string_view instruction, std::string_view input) {
@@ -116,57 +21,202 @@ std::string alpaca_prompt(std::string_view instruction, std::string_view input) 
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
 }
 
-Content read_alpaca(const Value& row, const std::string& instruction, const std::string& output,
-                    const DataSpec& spec, bool has_chat_template) {
-  std::string input = optional_text(row, {"input", "context"});
-  if (trim(input).empty()) input.clear();
-  Content content =
-      read_exchange(row, input.empty() ? instruction : instruction + "\n\n" + input, output, spec);
-  // A system message or a history needs a chat template; asking for one beats dropping them.
-  if (has_chat_template || std::get<Conversation>(content).messages.size() > 2) return content;
-  return plain_completion(alpaca_prompt(instruction, input), output, spec);
-}
+class RowReader {
+ public:
+  RowReader(const Value& row, const DataSpec& spec, bool has_chat_template)
+      : columns_(row), spec_(spec), has_chat_template_(has_chat_template) {}
 
-Content read_text_column(const Value& row, std::string_view name, const DataSpec& spec) {
-  const Value* text = find_column(row, {name});
-  if (text == nullptr && !spec.text_column.empty()) {
-    refuse("the row has {} but not {:?}; check dataset_text_field", describe_columns(row), name);
+  const Columns& columns() const { return columns_; }
+
+  Content read() {
+    if (const Value* messages = columns_.take({"messages", "conversations", "conversation"})) {
+      return read_messages(*messages);
+    }
+    if (take_pair({"prompt"}, {"completion", "response"})) return read_completion();
+    if (take_pair({"instruction"}, {"output", "response"})) return read_alpaca();
+    if (take_pair({"user"}, {"assistant"}) || take_pair({"query"}, {"response"})) {
+      return read_exchange(text_of(*question_));
+    }
+    if (const Value* segments = columns_.take({"segments"}); segments && segments->is(Type::list)) {
+      if (!find_column(columns_.row(), {"text"})) return read_segments(*segments);
+    }
+    return read_document("text");
   }
-  if (text == nullptr) {
-    refuse(
-        "the row has {}; give it messages, conversations, prompt and completion, instruction and "
-        "output, text or input_ids, or set dataset_text_field or column_templates",
-        describe_columns(row));
+
+  PlainText read_document(std::string_view name) {
+    const Value* text = columns_.take({name});
+    const std::string found = text == nullptr ? describe_columns(columns_.row()) : "";
+    if (text == nullptr && !spec_.text_column.empty()) {
+      refuse("the row has {} but not {:?}; check dataset_text_field", found, name);
+    }
+    if (text == nullptr) {
+      refuse(
+          "the row has {}; give it messages, conversations, prompt and completion, instruction and "
+          "output, text or input_ids, or set dataset_text_field or column_templates",
+          found);
+    }
+    if (spec_.completion_only_loss == true || spec_.assistant_only_loss == true) {
+      refuse("{}_only_loss is set, but the row is plain text; unset it, or split the text",
+             spec_.completion_only_loss == true ? "completion" : "assistant");
+    }
+    return {{{text_of_cell(*text, name)}}, true};
   }
-  if (spec.completion_only_loss == true || spec.assistant_only_loss == true) {
-    refuse("{}_only_loss is set, but the row is plain text; unset it, or split the text",
-           spec.completion_only_loss == true ? "completion" : "assistant");
+
+ private:
+  using Names = std::initializer_list<std::string_view>;
+
+  bool take_pair(Names question, Names answer) {
+    if (!find_column(columns_.row(), question) || !find_column(columns_.row(), answer))
+      return false;
+    question_ = columns_.take(question);
+    answer_ = columns_.take(answer);
+    return true;
   }
-  return PlainText{text_of_cell(*text, name)};
-}
+
+  std::string text_of(const Value& cell) const {
+    return text_of_cell(cell, columns_.name_of(cell));
+  }
+
+  // Of the first of these columns that is not blank.
+  std::string optional_text(Names names) {
+    while (const Value* cell = columns_.take(names)) {
+      if (!is_empty_cell(*cell)) return text_of(*cell);
+    }
+    return "";
+  }
+
+  void append(Conversation& chat, const char* role, const Value& cell) const {
+    const std::string& name = columns_.name_of(cell);
+    if (cell.is(Type::list)) return append_messages(chat.messages, cell, name);
+    chat.messages.push_back({.role = role, .content = text_of(cell), .place = name});
+  }
+
+  // Adds what the row's other columns say: a system message, tools and so on.
+  void complete(Conversation& chat) {
+    // A row with a system message of its own leaves the column untaken, to be refused if it
+    // differs.
+    if (chat.messages.empty() || chat.messages.front().role != "system") {
+      if (std::string system = optional_text({"system", "system_prompt"}); !system.empty()) {
+        chat.messages.insert(chat.messages.begin(),
+                             {.role = "system", .content = std::move(system), .place = "system"});
+        if (chat.learnt_from) ++*chat.learnt_from;
+      }
+    }
+    const auto add_list = [&](const char* name, const Value& list) {
+      if (!list.as_list().empty()) chat.variables.emplace_back(Value::string(name), list);
+    };
+    if (const Value* tools = columns_.take({"tools", "functions"})) {
+      add_list("tools", read_tools(*tools, columns_.name_of(*tools)));
+    }
+    if (const Value* documents = columns_.take({"documents"})) {
+      add_list("documents", list_of_cell(*documents, "documents"));
+    }
+    if (const Value* more = columns_.take({"chat_template_kwargs"})) {
+      if (!more->is(Type::dict)) {
+        refuse("chat_template_kwargs is {}; it must be an object", describe_type(*more));
+      }
+      std::ranges::copy(more->as_dict(), std::back_inserter(chat.variables));
+    }
+  }
+
+  // Either switch decides for a whole conversation; the one named for it wins.
+  std::optional<size_t> first_learnt_turn() const {
+    const bool only = spec_.assistant_only_loss.value_or(spec_.completion_only_loss.value_or(true));
+    return only ? std::optional<size_t>(0) : std::nullopt;
+  }
+
+  std::optional<size_t> first_learnt_after(size_t prompt_messages) const {
+    return spec_.completion_only_loss.value_or(true) ? prompt_messages : first_learnt_turn();
+  }
+
+  PlainText plain_completion(std::string prompt) const {
+    const bool only =
+        spec_.completion_only_loss.value_or(true) || spec_.assistant_only_loss == true;
+    return {{{std::move(prompt), !only}, {text_of(*answer_)}}};
+  }
+
+  Conversation read_messages(const Value& messages) {
+    Conversation chat{.learnt_from = first_learnt_turn()};
+    append_messages(chat.messages, messages, columns_.name_of(messages));
+    complete(chat);
+    return chat;
+  }
+
+  Content read_completion() {
+    if (!question_->is(Type::list) && !answer_->is(Type::list)) {
+      return plain_completion(text_of(*question_));
+    }
+    Conversation chat;
+    append(chat, "user", *question_);
+    chat.learnt_from = first_learnt_after(chat.messages.size());
+    append(chat, "assistant", *answer_);
+    complete(chat);
+    return chat;
+  }
+
+  // One question and its answer, after any earlier pairs in `history`.
+  Conversation read_exchange(std::string question) {
+    Conversation chat{.learnt_from = first_learnt_after(0)};
+    const auto say = [&](const char* role, std::string text, std::string place) {
+      chat.messages.push_back(
+          {.role = role, .content = std::move(text), .place = std::move(place)});
+    };
+    const Value* history = columns_.take({"history"});
+    const Value pairs = history != nullptr ? list_of_cell(*history, "history") : Value::list({});
+    for (const Value& pair : pairs.as_list()) {
+      if (!pair.is(Type::list) || pair.as_list().size() != 2) {
+        refuse("history holds {}; it must be a list of [question, answer] pairs",
+               describe_type(pair));
+      }
+      say("user", text_of_cell(pair.as_list()[0], "history"), "history");
+      say("assistant", text_of_cell(pair.as_list()[1], "history"), "history");
+    }
+    say("user", std::move(question), columns_.name_of(*question_));
+    say("assistant", text_of(*answer_), columns_.name_of(*answer_));
+    complete(chat);
+    return chat;
+  }
+
+  Content read_alpaca() {
+    const std::string instruction = text_of(*question_);
+    const std::string input = optional_text({"input", "context"});
+    Conversation chat = read_exchange(input.empty() ? instruction : instruction + "\n\n" + input);
+    // A system message, a history or tools need a chat template.
+    if (has_chat_template_ || chat.messages.size() > 2 || !chat.variables.empty()) return chat;
+    return plain_completion(alpaca_prompt(instruction, input));
+  }
+
+  // axolotl's form for text without a template.
+  static PlainText read_segments(const Value& segments) {
+    PlainText plain;
+    for (const Value& segment : segments.as_list()) {
+      const Value* text = segment.find("text");
+      const Value* label = segment.find("label");
+      const auto is_learnt = label != nullptr ? truth_of(*label) : std::nullopt;
+      if (text == nullptr || !is_learnt) {
+        refuse("segments[{}] needs text, and true or false as its label", plain.passages.size());
+      }
+      plain.passages.push_back({text_of_cell(*text, "a segment's text"), *is_learnt});
+    }
+    return plain;
+  }
+
+  Columns columns_;
+  const DataSpec& spec_;
+  bool has_chat_template_;
+  const Value* question_ = nullptr;
+  const Value* answer_ = nullptr;
+};
 
 }  // namespace
 
 Content read_content(const Value& row, const DataSpec& spec, bool has_chat_template) {
-  if (!spec.text_column.empty()) return read_text_column(row, spec.text_column, spec);
-  if (const Value* messages = find_column(row, {"messages", "conversations", "conversation"})) {
-    return read_messages(row, *messages, spec);
-  }
-  const Value* prompt = find_column(row, {"prompt"});
-  if (const Value* completion = prompt ? find_column(row, {"completion", "response"}) : nullptr) {
-    return read_completion(row, *prompt, *completion, spec);
-  }
-  const Value* instruction = find_column(row, {"instruction"});
-  if (const Value* output = instruction ? find_column(row, {"output", "response"}) : nullptr) {
-    return read_alpaca(row, text_of_cell(*instruction, "instruction"),
-                       text_of_cell(*output, "output"), spec, has_chat_template);
-  }
-  const Value* user = find_column(row, {"user"});
-  if (const Value* assistant = user ? find_column(row, {"assistant"}) : nullptr) {
-    return read_exchange(row, text_of_cell(*user, "user"), text_of_cell(*assistant, "assistant"),
-                         spec);
-  }
-  return read_text_column(row, "text", spec);
+  RowReader reader(row, spec, has_chat_template);
+  if (!spec.text_column.empty()) return reader.read_document(spec.text_column);
+  refuse_preferences(row);
+  Content content = reader.read();
+  refuse_unused_content(reader.columns(), content);
+  return content;
 }
 
 }  // namespace xlaunch

@@ -113,8 +113,10 @@ class BatchWriter {
  private:
   void write(const Batch& batch) {
     if (batch.error) std::rethrow_exception(batch.error);
-    for (const Example& one : batch.examples) writer_.add(one.ids, one.labels, one.origin);
-    rows_ += std::ssize(batch.examples);
+    for (const Example& one : batch.examples) {
+      writer_.add(one.ids, one.labels, one.origin);
+      rows_ += one.origin.continues_row == 0;
+    }
     writer_.count_skipped(std::ssize(batch.skipped));
     for (const std::string& message : batch.skipped) {
       if (++skipped_ > skipped_rows_shown) break;
@@ -136,7 +138,7 @@ class BatchWriter {
   std::exception_ptr error_;
 };
 
-Example encode_row(const Batch& batch, const RawRow& raw, const EncodeRow& encode) {
+std::vector<Example> encode_row(const Batch& batch, const RawRow& raw, const EncodeRow& encode) {
   const Value row = batch.file->parse(raw);
   try {
     return encode(row);
@@ -150,7 +152,7 @@ Example encode_row(const Batch& batch, const RawRow& raw, const EncodeRow& encod
 void encode_batch(Batch& batch, const EncodeRow& encode, BadRows bad_rows) {
   for (const RawRow& raw : std::exchange(batch.rows, {})) {
     try {
-      batch.examples.push_back(encode_row(batch, raw, encode));
+      std::ranges::move(encode_row(batch, raw, encode), std::back_inserter(batch.examples));
     } catch (const SetupRefusal&) {
       throw;
     } catch (const Refusal& cause) {

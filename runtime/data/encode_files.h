@@ -11,8 +11,9 @@
 
 namespace xlaunch {
 
-// Turns a row into an example. A Refusal gives the cause, and the caller adds file and line.
-using EncodeRow = std::function<Example(const Value& row)>;
+// Turns a row into at least one example. A Refusal gives the cause, and the caller adds file and
+// line.
+using EncodeRow = std::function<std::vector<Example>(const Value& row)>;
 
 // A refusal that no row is to blame for, though a row was the first to need what is at fault.
 class SetupRefusal : public Refusal {

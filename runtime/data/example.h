@@ -7,7 +7,7 @@
 
 namespace xlaunch {
 
-// One row, tokenized.
+// One sequence to learn from. A row of data gives one or more.
 struct Example {
   std::vector<int32_t> ids;
   std::vector<int32_t> labels;  // as many as ids

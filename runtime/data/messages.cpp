@@ -6,86 +6,209 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/columns.h"
+#include "runtime/data/jinja/printing.h"
 
 namespace xlaunch {
 namespace {
 
 using Type = Value::Type;
+using Passages = std::vector<Passage>;
 
-// Most templates drop a role that they do not know without a word.
+// The role of a message whose content is a tool call, which becomes part of an assistant's turn.
+constexpr const char* call_role = "tool_call";
+
 std::string standard_role(const std::string& given) {
   static const std::map<std::string, std::string> roles{
-      {"system", "system"},     {"developer", "developer"}, {"user", "user"},
-      {"human", "user"},        {"assistant", "assistant"}, {"gpt", "assistant"},
-      {"chatgpt", "assistant"}, {"model", "assistant"},     {"bot", "assistant"},
-      {"tool", "tool"},         {"observation", "tool"},    {"function", "function"},
-      {"ipython", "ipython"}};
+      {"system", "system"},     {"developer", "developer"},    {"user", "user"},
+      {"human", "user"},        {"assistant", "assistant"},    {"gpt", "assistant"},
+      {"chatgpt", "assistant"}, {"model", "assistant"},        {"bot", "assistant"},
+      {"tool", "tool"},         {"observation", "tool"},       {"tool_response", "tool"},
+      {"function", "function"}, {"function_response", "tool"}, {"ipython", "ipython"},
+      {"tool_call", call_role}, {"function_call", call_role}};
   const auto found = roles.find(to_lower(trim(given)));
   if (found != roles.end()) return found->second;
   refuse("the role {:?} is unknown; use system, user, assistant or tool", given.substr(0, 40));
 }
 
-std::string text_of_content(const Value& content) {
-  if (!content.is(Type::list)) return text_of_cell(content, "the content");
+std::string joined(const Passages& passages) {
   std::string text;
-  for (const Value& part : content.as_list()) {
-    const Value* piece = part.is(Type::dict) ? find_column(part, {"text"}) : &part;
-    if (piece == nullptr) refuse("a part of the content is not text; remove it");
-    text += text_of_cell(*piece, "a part of the content");
-  }
+  for (const Passage& passage : passages) text += passage.text;
   return text;
 }
 
-Value read_message(const Value& given) {
-  if (!given.is(Type::dict)) {
-    refuse("is {}; it must be an object with role and content", describe_type(given));
+class MessageReader {
+ public:
+  explicit MessageReader(const Value& given) : fields_(given) {}
+
+  Message read() {
+    const Value* role = fields_.take({"role", "from"});
+    const Value* content = fields_.take({"content", "value"});
+    const Value* calls = fields_.take({"tool_calls"});
+    const Value* older_call = fields_.take({"function_call"});
+    const Value* reasoning = fields_.take({"reasoning_content", "thinking", "reasoning"});
+    if (content == nullptr) content = fields_.take({"refusal"});
+    if (role == nullptr || (!content && !calls && !older_call && !reasoning)) {
+      refuse("has {}; it needs role and content", describe_columns(fields_.row()));
+    }
+    message_.role = standard_role(text_of_cell(*role, "the role"));
+    message_.mark = read_mark(fields_.row());
+    if (reasoning != nullptr) {
+      message_.reasoning_field = fields_.name_of(*reasoning);
+      read_text(*reasoning, reasoning_);
+    }
+    if (content != nullptr) read_content(*content);
+    if (calls != nullptr) append_calls(message_.calls, *calls, "tool_calls");
+    if (older_call != nullptr) append_calls(message_.calls, *older_call, "function_call");
+    message_.content = joined(content_);
+    message_.reasoning = joined(reasoning_);
+    keep_passages();
+    keep_other_fields();
+    return std::move(message_);
   }
-  const Value* role = find_column(given, {"role", "from"});
-  const Value* content = find_column(given, {"content", "value"});
-  if (role == nullptr || (content == nullptr && find_column(given, {"tool_calls"}) == nullptr)) {
-    refuse("has {}; it needs role and content", describe_columns(given));
+
+ private:
+  void read_content(const Value& content) {
+    const bool is_result = message_.role == "tool" || message_.role == "function";
+    if (message_.role == call_role) {
+      append_calls(message_.calls, content, "the content");
+    } else if (is_result && content.is(Type::dict)) {
+      content_.push_back({jinja::to_json(content)});
+    } else {
+      read_text(content, content_);
+    }
   }
-  Value::Dict fields{
-      {Value::string("role"), Value::string(standard_role(text_of_cell(*role, "the role")))}};
-  if (content != nullptr) {
-    fields.emplace_back(Value::string("content"), content->is(Type::string)
-                                                      ? *content
-                                                      : Value::string(text_of_content(*content)));
-  }
-  for (const auto& [key, field] : given.as_dict()) {
-    if (&field != role && &field != content && !field.is_missing()) fields.emplace_back(key, field);
-  }
-  // transformers offers reasoning under both of the names that templates read.
-  if (const Value* reasoning = find_column(given, {"reasoning_content", "thinking", "reasoning"})) {
-    for (const char* name : {"reasoning_content", "thinking"}) {
-      if (find_column(given, {name}) == nullptr) {
-        fields.emplace_back(Value::string(name), *reasoning);
+
+  void read_text(const Value& cell, Passages& text) {
+    if (!cell.is(Type::list)) return text.push_back({text_of_cell(cell, "the content")});
+    for (const Value& part : cell.as_list()) {
+      if (part.is(Type::dict)) {
+        read_typed_part(part, text);
+      } else {
+        text.push_back({text_of_cell(part, "a part of the content")});
       }
     }
   }
-  return Value::dict(std::move(fields));
+
+  void read_typed_part(const Value& part, Passages& text) {
+    const Value* type_cell = find_column(part, {"type"});
+    const std::string type = type_cell != nullptr ? text_of_cell(*type_cell, "type") : "text";
+    const Value* piece = find_column(part, {"text", "value", "content", "thinking", "reasoning"});
+    const bool is_learnt = read_mark(part).value_or(true);
+    if (type == "tool_call" || type == "tool_use") {
+      if (!is_learnt) refuse("a tool call alone is marked as not learnt; mark its whole message");
+      return append_calls(message_.calls, piece != nullptr ? *piece : part, type);
+    }
+    const bool is_reasoning = type == "reasoning" || type == "thinking";
+    if (piece == nullptr || !(is_reasoning || type.ends_with("text"))) {
+      refuse("a part of the content is not text but has the type {:?} and {}; remove it",
+             type.substr(0, 40), describe_columns(part));
+    }
+    if (is_reasoning) message_.reasoning_field = type;
+    (is_reasoning ? reasoning_ : text)
+        .push_back({text_of_cell(*piece, "a part of the content"), is_learnt});
+  }
+
+  void divide(Passages& text, std::initializer_list<std::string_view> names) {
+    const Value* ranges = fields_.take(names);
+    if (ranges == nullptr || is_empty_cell(*ranges)) return;
+    text = divide_by_ranges(joined(text), *ranges, fields_.name_of(*ranges));
+  }
+
+  void keep_passages() {
+    divide(reasoning_, {"reasoning_train_detail", "reasoning_training_detail"});
+    divide(content_, {"train_detail", "training_detail"});
+    Passages all = std::move(reasoning_);
+    std::ranges::move(content_, std::back_inserter(all));
+    if (std::ranges::all_of(all, &Passage::is_learnt)) return;
+    if (std::ranges::none_of(all, &Passage::is_learnt) && message_.calls.empty()) {
+      message_.mark = false;
+    }
+    message_.passages = std::move(all);
+  }
+
+  void keep_other_fields() {
+    refuse_media(fields_.row());
+    // Some data sets hold the same reasoning under each of the names that templates read.
+    while (const Value* again = fields_.take({"reasoning_content", "thinking", "reasoning"})) {
+      const std::string text = text_of_cell(*again, fields_.name_of(*again));
+      if (message_.reasoning.empty()) message_.reasoning = text;
+      if (!text.empty() && text != message_.reasoning) {
+        refuse("{} and {} differ; keep one", message_.reasoning_field, fields_.name_of(*again));
+      }
+    }
+    for (const auto& [key, field] : fields_.row().as_dict()) {
+      if (!fields_.is_taken(field) && !field.is_missing()) message_.fields.emplace_back(key, field);
+    }
+  }
+
+  Columns fields_;
+  Message message_;
+  Passages reasoning_;
+  Passages content_;
+};
+
+// Calls that follow an assistant's message, or each other, are one turn.
+void append_message(std::vector<Message>& messages, Message message, bool is_first_of_column) {
+  if (message.role == call_role) {
+    message.role = "assistant";
+    Message* turn = is_first_of_column ? nullptr : &messages.back();
+    if (turn != nullptr && turn->is_assistant() && message.reasoning.empty() &&
+        turn->mark.value_or(true) == message.mark.value_or(true)) {
+      std::ranges::move(message.calls, std::back_inserter(turn->calls));
+      return;
+    }
+  }
+  messages.push_back(std::move(message));
+}
+
+// ms-swift's ShareGPT form holds a question and its answer in each item.
+bool append_pair(std::vector<Message>& messages, const Value& item, const std::string& place) {
+  const Value* question = find_column(item, {"human", "user"});
+  const Value* answer = question != nullptr ? find_column(item, {"assistant", "gpt"}) : nullptr;
+  if (answer == nullptr) return false;
+  if (const Value* system = find_column(item, {"system"}); system && !is_empty_cell(*system)) {
+    messages.push_back(
+        {.role = "system", .content = text_of_cell(*system, "system"), .place = place});
+  }
+  messages.push_back({.role = "user", .content = text_of_cell(*question, "human"), .place = place});
+  messages.push_back({.role = "assistant",
+                      .content = text_of_cell(*answer, "assistant"),
+                      .mark = read_mark(item),
+                      .place = place});
+  return true;
 }
 
 }  // namespace
 
-void append_messages(Value::List& messages, const Value& column, std::string_view name) {
+void append_messages(std::vector<Message>& messages, const Value& column, std::string_view name) {
   const Value list = list_of_cell(column, name);
   for (size_t i = 0; i < list.as_list().size(); ++i) {
+    const Value& item = list.as_list()[i];
+    const std::string place = fmt::format("{}[{}]", name, i);
     try {
-      messages.push_back(read_message(list.as_list()[i]));
+      if (!item.is(Type::dict)) {
+        refuse("is {}; it must be an object with role and content", describe_type(item));
+      }
+      if (!find_column(item, {"role", "from"}) && append_pair(messages, item, place)) continue;
+      Message message = MessageReader(item).read();
+      message.place = place;
+      append_message(messages, std::move(message), i == 0);
     } catch (const Refusal& cause) {
-      refuse("{}[{}]: {}", name, i, cause.what());
+      refuse("{}: {}", place, cause.what());
     }
   }
 }
 
-Value make_message(std::string role, std::string content) {
-  return Value::dict({{Value::string("role"), Value::string(std::move(role))},
-                      {Value::string("content"), Value::string(std::move(content))}});
+bool Conversation::is_learnt(size_t index) const {
+  const Message& message = messages[index];
+  return message.mark.value_or(!learnt_from || (message.is_assistant() && index >= *learnt_from));
 }
 
-bool is_assistant(const Value& message) {
-  return message.find("role")->as_string() == "assistant";
+const Value* Conversation::variable(std::string_view name) const {
+  for (const auto& [key, value] : variables) {
+    if (key.as_string() == name) return &value;
+  }
+  return nullptr;
 }
 
 }  // namespace xlaunch

@@ -1,19 +1,47 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "runtime/data/marks.h"
+#include "runtime/data/tool_calls.h"
 #include "runtime/data/value.h"
 
 namespace xlaunch {
 
-// Appends a column's messages as chat templates expect them: dicts with `role` and a string as
-// `content`, and without null fields. Takes ShareGPT's `from` and `value` too.
-void append_messages(Value::List& messages, const Value& column, std::string_view name);
+// One message of a conversation, whichever tool wrote it.
+struct Message {
+  std::string role;
+  std::string content;
+  std::string reasoning;  // if the row gives it apart from the content
+  std::vector<ToolCall> calls;
+  Value::Dict fields;  // the others, such as tool_call_id, for the template
+  // Whether the row itself says that this message is learnt.
+  std::optional<bool> mark;
+  // The reasoning and the content in pieces, if the row marks only some of them as learnt.
+  std::vector<Passage> passages;
+  // For refusals: where the row holds the message, and its name for the reasoning.
+  std::string place;
+  std::string reasoning_field;
 
-Value make_message(std::string role, std::string content);
+  bool is_assistant() const { return role == "assistant"; }
+};
 
-// For a message from either of the above.
-bool is_assistant(const Value& message);
+// Appends the messages in the column `name`. Takes the forms of OpenAI, ShareGPT, axolotl,
+// LLaMA-Factory and ms-swift.
+void append_messages(std::vector<Message>& messages, const Value& column, std::string_view name);
+
+struct Conversation {
+  std::vector<Message> messages;
+  // The assistant's turns from this message on are learnt. Empty: every token is.
+  std::optional<size_t> learnt_from;
+  // More variables for the template, such as `tools`.
+  Value::Dict variables;
+
+  bool is_learnt(size_t index) const;
+  const Value* variable(std::string_view name) const;
+};
 
 }  // namespace xlaunch

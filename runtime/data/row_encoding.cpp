@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/data/content.h"
+#include "runtime/data/cutting.h"
 #include "runtime/data/token_rows.h"
 #include "runtime/data/tokenizer/encoder.h"
 
@@ -9,7 +11,7 @@ namespace xlaunch {
 namespace {
 
 // Raise it with any change that gives the same input other examples.
-constexpr int64_t encoding_version = 1;
+constexpr int64_t encoding_version = 2;
 
 template <class Load>
 decltype(auto) blaming_no_row(Load load) {
@@ -25,32 +27,39 @@ void append_token(Example& example, int32_t id, bool learnt) {
   example.labels.push_back(learnt ? id : ignored_label);
 }
 
+// An empty row keeps its place, with a token that nothing is learnt from.
+Example never_empty(Example example) {
+  if (example.ids.empty()) append_token(example, 0, false);
+  return example;
+}
+
+std::vector<Example> alone(Example example) {
+  std::vector<Example> examples;
+  examples.push_back(never_empty(std::move(example)));
+  return examples;
+}
+
 }  // namespace
 
 class RowEncoding::Encoder {
  public:
   explicit Encoder(RowEncoding& shared) : shared_(shared), spec_(shared.spec_) {}
 
-  Example encode(const Value& given) {
-    const Value row = shared_.column_templates_.apply(given);
+  std::vector<Example> encode(const Value& given) {
+    const Value row =
+        shared_.column_templates_.apply(without_columns(given, spec_.ignored_columns));
     const Value* ids = spec_.text_column.empty() ? row.find("input_ids") : nullptr;
-    Example example = ids != nullptr && !ids->is_missing()
-                          ? read_token_row(row, shared_.vocab_size_, spec_)
-                          : tokenize(row);
-    // An empty row keeps its place, with a token that nothing is learnt from.
-    if (example.ids.empty()) append_token(example, 0, false);
-    if (std::ssize(example.ids) <= spec_.max_length) return example;
-    return {{example.ids.begin(), example.ids.begin() + spec_.max_length},
-            {example.labels.begin(), example.labels.begin() + spec_.max_length},
-            {.lost_tokens = static_cast<int32_t>(std::ssize(example.ids) - spec_.max_length)}};
+    if (ids != nullptr && !ids->is_missing()) {
+      return cut_examples(alone(read_token_row(row, shared_.vocab_size_, spec_)), spec_.max_length);
+    }
+    if (files_ == nullptr) files_ = &shared_.files();
+    if (!tokenizer_) tokenizer_.emplace(files_->tokenizer());
+    return std::visit([this](const auto& content) { return examples_of(content); },
+                      read_content(row, spec_, files_->has_chat_template()));
   }
 
  private:
-  Example tokenize(const Value& row) {
-    if (files_ == nullptr) files_ = &shared_.files();
-    if (!tokenizer_) tokenizer_.emplace(files_->tokenizer());
-    Example example = std::visit([this](const auto& sample) { return tokenize(sample); },
-                                 read_content(row, spec_, files_->has_chat_template()));
+  Example in_vocabulary(Example example) const {
     const auto largest = std::ranges::max_element(example.ids);
     if (largest != example.ids.end() && *largest >= shared_.vocab_size_) {
       refuse(
@@ -62,26 +71,41 @@ class RowEncoding::Encoder {
   }
 
   // The template writes whatever start and end tokens the model expects.
-  Example tokenize(const Conversation& chat) {
-    if (chat.messages.empty()) return {};
+  std::vector<Example> examples_of(const Conversation& chat) {
+    if (chat.messages.empty()) return alone({});
     if (chat_format_ == nullptr) chat_format_ = &shared_.chat_format();
-    const MarkedText rendered = chat_format_->render(chat);
-    return tokenizer_->encode(rendered.text, rendered.marks);
+    std::vector<Example> examples;
+    for (const auto& [text, marks] : chat_format_->render(chat)) {
+      examples.push_back(never_empty(in_vocabulary(tokenizer_->encode(text, marks))));
+    }
+    return cut_examples(std::move(examples), spec_.max_length);
+  }
+
+  std::vector<Example> examples_of(const PlainText& plain) {
+    Example example = never_empty(in_vocabulary(tokenize(plain)));
+    if (plain.is_document) return split_document(std::move(example), spec_.max_length);
+    return cut_examples(alone(std::move(example)), spec_.max_length);
   }
 
   // Plain text gets the tokenizer's start token and an end token, unless it has them already.
   Example tokenize(const PlainText& plain) {
-    if (plain.text.empty()) return {};
-    std::string marks(plain.learnt_from, 0);
-    marks.resize(plain.text.size(), 1);
-    Example example = tokenizer_->encode(plain.text, marks);
+    std::string text;
+    std::string marks;
+    for (const Passage& passage : plain.passages) {
+      text += passage.text;
+      marks.append(passage.text.size(), passage.is_learnt ? 1 : 0);
+    }
+    if (text.empty()) return {};
+    Example example = tokenizer_->encode(text, marks);
 
     const std::vector<int32_t>& start = files_->tokenizer().prefix();
     if (std::ranges::mismatch(start, example.ids).in1 != start.end()) {
       example.ids.insert(example.ids.begin(), start.begin(), start.end());
       example.labels.insert(example.labels.begin(), start.begin(), start.end());
-      if (plain.learnt_from > 0) std::fill_n(example.labels.begin(), start.size(), ignored_label);
+      if (marks.front() == 0) std::fill_n(example.labels.begin(), start.size(), ignored_label);
     }
+    // Text that ends in a passage not to be learnt does not say that the model should stop there.
+    if (!plain.passages.back().is_learnt) return example;
     if (!end_id_) end_id_ = blaming_no_row([&] { return files_->end_id(); });
     const auto is_ended = [&] { return !example.ids.empty() && example.labels.back() == end_id_; };
     for (const int32_t id : files_->tokenizer().suffix()) {
@@ -118,7 +142,9 @@ void RowEncoding::add_to(Digest& key) const {
   for (const auto& choice : {spec_.completion_only_loss, spec_.assistant_only_loss}) {
     key.add(choice ? int64_t{*choice} : -1);
   }
-  if (!spec_.chat_template.empty()) key.add_file(spec_.chat_template);
+  key.add(std::ssize(spec_.ignored_columns));
+  for (const std::string& column : spec_.ignored_columns) key.add(column);
+  if (const auto chosen = choose_chat_template(spec_.chat_template)) key.add(chosen->source);
   for (const std::string& name : TokenizerFiles::names()) {
     if (fs::exists(folder_ / name)) key.add(name).add_file(folder_ / name);
   }
@@ -135,13 +161,7 @@ const TokenizerFiles& RowEncoding::files() {
 
 const ChatFormat& RowEncoding::chat_format() {
   const std::scoped_lock lock(loading_);
-  if (chat_format_) return *chat_format_;
-  chat_format_ = blaming_no_row([&] { return files().make_chat_format(); });
-  if (!chat_format_->ends_answers()) {
-    notice(
-        "the chat template puts no end token of this model after an answer, so the model will "
-        "not learn to stop; use a template that writes {{{{ eos_token }}}} there");
-  }
+  if (!chat_format_) chat_format_ = blaming_no_row([&] { return files().make_chat_format(); });
   return *chat_format_;
 }
 

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
-#include <optional>
 
 #include "runtime/data/columns.h"
 #include "runtime/data/encode_files.h"
@@ -38,7 +37,7 @@ class RowEncoding {
   ColumnTemplates column_templates_;
   std::recursive_mutex loading_;
   std::unique_ptr<TokenizerFiles> files_;
-  std::optional<ChatFormat> chat_format_;
+  std::unique_ptr<ChatFormat> chat_format_;
 };
 
 }  // namespace xlaunch

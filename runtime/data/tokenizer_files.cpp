@@ -5,7 +5,6 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
-#include "runtime/data/jinja/sandbox.h"
 #include "runtime/data/json_value.h"
 
 namespace xlaunch {
@@ -33,11 +32,11 @@ tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
 }  // namespace
 
 std::vector<std::string> TokenizerFiles::names() {
-  return {"tokenizer.json",   "tokenizer_config.json", "special_tokens_map.json",
-          chat_template_file, "config.json",           "generation_config.json"};
+  return {"tokenizer.json", "tokenizer_config.json",  "special_tokens_map.json", chat_template_file,
+          "config.json",    "generation_config.json", tool_template_file};
 }
 
-TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& chat_template)
+TokenizerFiles::TokenizerFiles(const fs::path& folder, const std::string& chat_template)
     : folder_(folder), tokenizer_(load_tokenizer(folder)) {
   const Value config = read_optional("tokenizer_config.json");
   read_added_tokens(config);
@@ -49,7 +48,12 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& chat_temp
   read_token_ids(read_optional("config.json"));
   read_token_ids(read_optional("generation_config.json"));
   if (special_tokens_.contains("eos_token")) end_tokens_.push_back(special_tokens_["eos_token"]);
-  read_chat_template(chat_template.empty() ? folder / chat_template_file : chat_template, config);
+  if (auto chosen = choose_chat_template(chat_template)) {
+    usual_template_ = std::move(*chosen);
+  } else {
+    usual_template_ = read_chat_template(chat_template_file, "default", config);
+    tool_template_ = read_chat_template(tool_template_file, "tool_use", config);
+  }
 }
 
 Value TokenizerFiles::read_optional(const char* name) const {
@@ -98,23 +102,26 @@ void TokenizerFiles::read_token_ids(const Value& config) {
   }
 }
 
-void TokenizerFiles::read_chat_template(const fs::path& file, const Value& config) {
-  if (fs::exists(file)) {
-    template_name_ = file;
-    template_source_ = read_text(file, jinja::source_limit_bytes);
-    return;
+// As in transformers, files replace all of the templates in tokenizer_config.json.
+ChatTemplateChoice TokenizerFiles::read_chat_template(const char* file, std::string_view name,
+                                                      const Value& config) const {
+  if (fs::exists(folder_ / file)) {
+    return {read_text(folder_ / file, chat_template_limit_bytes), folder_ / file};
   }
-  template_name_ = (folder_ / "tokenizer_config.json").string() + " (chat_template)";
+  ChatTemplateChoice choice{.name =
+                                (folder_ / "tokenizer_config.json").string() + " (chat_template)"};
+  if (fs::exists(folder_ / chat_template_file)) return choice;
   const Value& entry = field(config, "chat_template");
-  if (entry.is(Type::string)) template_source_ = entry.as_string();
-  if (!entry.is(Type::list)) return;
+  if (entry.is(Type::string) && name == "default") choice.source = entry.as_string();
+  if (!entry.is(Type::list)) return choice;
   for (const Value& named : entry.as_list()) {
-    const Value& name = field(named, "name");
+    const Value& its_name = field(named, "name");
     const Value& source = field(named, "template");
-    if (name.is(Type::string) && name.as_string() == "default" && source.is(Type::string)) {
-      template_source_ = source.as_string();
+    if (its_name.is(Type::string) && its_name.as_string() == name && source.is(Type::string)) {
+      choice.source = source.as_string();
     }
   }
+  return choice;
 }
 
 int32_t TokenizerFiles::end_id() const {
@@ -127,12 +134,18 @@ int32_t TokenizerFiles::end_id() const {
   return *id;
 }
 
-ChatFormat TokenizerFiles::make_chat_format() const {
+std::unique_ptr<ChatFormat> TokenizerFiles::make_chat_format() const {
   if (!has_chat_template()) {
     refuse("{}: has no chat template, which conversations need; name one with --chat_template",
            folder_.string());
   }
-  return {jinja::Template(template_source_, template_name_), special_tokens_, end_tokens_};
+  const auto parse = [&](const ChatTemplateChoice& choice) {
+    return ChatTemplate(choice.source, choice.name, special_tokens_);
+  };
+  return std::make_unique<ChatFormat>(
+      parse(usual_template_),
+      tool_template_.source.empty() ? std::nullopt : std::optional(parse(tool_template_)),
+      end_tokens_);
 }
 
 }  // namespace xlaunch

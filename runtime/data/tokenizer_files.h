@@ -2,22 +2,21 @@
 
 #include <filesystem>
 #include <map>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "runtime/data/chat_format.h"
 #include "runtime/data/tokenizer/tokenizer.h"
+#include "runtime/spec/chat_templates.h"
 
 namespace xlaunch {
-
-inline constexpr const char* chat_template_file = "chat_template.jinja";
 
 // What a model's folder says about text: its tokenizer, special tokens and chat template.
 class TokenizerFiles {
  public:
-  // `chat_template`, unless empty, is a file that replaces the folder's template.
-  TokenizerFiles(const std::filesystem::path& folder, const std::filesystem::path& chat_template);
+  // `chat_template` is that setting, which may replace the folder's templates.
+  TokenizerFiles(const std::filesystem::path& folder, const std::string& chat_template);
 
   // Every file of the folder that the constructor may read.
   static std::vector<std::string> names();
@@ -25,23 +24,24 @@ class TokenizerFiles {
   const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
   // Each refuses a model that has none.
   int32_t end_id() const;
-  ChatFormat make_chat_format() const;
+  std::unique_ptr<ChatFormat> make_chat_format() const;
 
-  bool has_chat_template() const { return !template_source_.empty(); }
+  bool has_chat_template() const { return !usual_template_.source.empty(); }
 
  private:
   Value read_optional(const char* name) const;
   void read_added_tokens(const Value& config);
   void read_special_tokens(const Value& config);
   void read_token_ids(const Value& config);
-  void read_chat_template(const std::filesystem::path& file, const Value& config);
+  ChatTemplateChoice read_chat_template(const char* file, std::string_view name,
+                                        const Value& config) const;
 
   std::filesystem::path folder_;
   tokenizer::Tokenizer tokenizer_;
   std::map<std::string, std::string> special_tokens_;
   std::vector<std::string> end_tokens_;
-  std::string template_source_;
-  std::string template_name_;
+  ChatTemplateChoice usual_template_;
+  ChatTemplateChoice tool_template_;
 };
 
 }  // namespace xlaunch

@@ -45,6 +45,7 @@ struct DataSpec {
   // A file, the template itself, or the name of one.
   std::string chat_template;
   std::string text_column;
+  std::vector<std::string> ignored_columns;
   // If any, the columns that replace a row's own, each from a template over those.
   std::map<std::string, std::string> column_templates;
   // Empty: true for the rows that have such a part.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "env/text.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 
@@ -33,6 +34,20 @@ Field tokens(std::vector<std::string>& target) {
             std::erase(target, "");
             return true;
           }};
+}
+
+Field columns(std::vector<std::string>& target) {
+  return {Field::Kind::list, "COLUMN...", "the names of columns", tokens(target).store};
+}
+
+Field length_or_none(int64_t& target) {
+  Field length = field::integer(target, 2, longest_example);
+  length.expected += ", or none";
+  length.store = [&target, number = length.store](std::string_view text) {
+    target = longest_example;
+    return to_lower(text) == "none" || to_lower(text) == "null" || number(text);
+  };
+  return length;
 }
 
 }  // namespace
@@ -99,21 +114,25 @@ std::vector<SettingGroup> input_settings(JobSpec& job) {
             "0",
             "The share of the training rows to hold out instead"},
            {{"max_length", "max_seq_length", "model_max_length"},
-            integer(job.data.max_length, 2, 1 << 24),
+            length_or_none(job.data.max_length),
             "1024",
-            "Tokens per example; longer ones are cut"},
+            "Tokens per example, or none; plain text is split there, and anything else is cut"},
            {{"packing"},
             boolean(job.data.packing),
             "false",
             "Join examples into rows of up to max_length tokens, which batch sizes then count"},
            {{"chat_template", "chat_template_path"},
-            text(job.data.chat_template, "FILE"),
+            text(job.data.chat_template, "FILE|TEXT|NAME"),
             "",
             "A Jinja template to use instead of the model's, and to save with the result"},
            {{"dataset_text_field"},
             text(job.data.text_column, "COLUMN"),
             "",
             "Train on this column as plain text, whatever else the rows hold"},
+           {{"ignore_columns"},
+            columns(job.data.ignored_columns),
+            "",
+            "Columns to leave out, though their names say that they are content"},
            {{"column_templates"},
             mapping(job.data.column_templates),
             "",

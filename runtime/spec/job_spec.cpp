@@ -68,6 +68,10 @@ void check_dependents(const JobSpec& job) {
           "--optim adamw_torch");
   require(job.output.patience.has_value(), {"early_stopping_threshold"},
           "--early_stopping_patience");
+  if (job.data.packing && job.data.max_length == longest_example) {
+    refuse("{} needs the length of a row; give --max_length a number",
+           job.settings.describe("packing"));
+  }
   require(job.watch.profile || job.settings.find("profile") != nullptr,
           {"profile_from", "profile_steps"}, "--profile");
 

@@ -6,6 +6,7 @@
 
 #include "env/error.h"
 #include "env/file.h"
+#include "runtime/spec/chat_templates.h"
 
 namespace xlaunch {
 
@@ -23,8 +24,22 @@ const std::vector<std::string>& companion_files() {
   return names;
 }
 
+std::vector<std::string> named_template_files(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(folder / named_templates_folder, absent)) {
+    if (entry.path().extension() != ".jinja") continue;
+    names.push_back(fs::path(named_templates_folder) / entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 Companions read_companions(const fs::path& folder) {
   Companions companions;
+  for (const std::string& name : named_template_files(folder)) {
+    companions[name] = read_file(folder / name, chat_template_limit_bytes);
+  }
   for (const std::string& name : companion_files()) {
     if (fs::exists(folder / name)) companions[name] = read_file(folder / name, size_t{1} << 30);
   }

@@ -13,7 +13,10 @@ namespace xlaunch {
 // The files other than weights that make up a model, and that go with it into a result.
 const std::vector<std::string>& companion_files();
 
-// Those of companion_files() that a folder has: their content, by name.
+// The chat templates that a folder holds beside its usual one, as paths within it.
+std::vector<std::string> named_template_files(const std::filesystem::path& folder);
+
+// Those of both lists that a folder has: their content, by name.
 using Companions = std::map<std::string, std::string>;
 Companions read_companions(const std::filesystem::path& folder);
 

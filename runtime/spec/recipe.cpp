@@ -85,6 +85,9 @@ void JobSettings::read_recipe(const std::filesystem::path& path) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
     const std::string& key = item.first.Scalar();
     if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
+    if (item.second.IsNull() && (key == "max_length" || key == "max_seq_length")) {
+      set(key, {"none", place});
+    }
     if (item.second.IsNull()) continue;
     const std::string text = ValueReader(place, key).text_of(item.second);
     if (key != "recipe_version") {

@@ -78,7 +78,7 @@ bool looks_like_recipe(std::string_view word) {
 Json typed(const Field& field, std::string_view text) {
   switch (field.kind) {
     case Field::Kind::boolean: return parse_boolean(text).value();
-    case Field::Kind::integer: return parse_integer(text).value();
+    case Field::Kind::integer: return parse_integer(text) ? Json(*parse_integer(text)) : Json();
     case Field::Kind::real: return parse_real(text).value();
     case Field::Kind::mapping: return parse_json(text, "");
     case Field::Kind::text:

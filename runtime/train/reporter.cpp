@@ -13,6 +13,7 @@
 #include "env/words.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
+#include "runtime/spec/cut.h"
 
 namespace xlaunch {
 
@@ -90,6 +91,7 @@ void Reporter::print_banner(int64_t step) const {
           count_text(setup_.examples.total_tokens(), "token"),
           setup_.held_out ? fmt::format("; {} held out", fmt::group_digits(setup_.held_out->size()))
                           : ""));
+  if (setup_.inputs.train_cut.examples > 0) row("cut", describe(setup_.inputs.train_cut));
   row("ranks", fmt::format("{} on {}, about {} each", layout.mesh.world_size(),
                            setup_.card ? setup_.card->name : "the CPU",
                            format_bytes(static_cast<double>(setup_.memory.total()))));
@@ -209,6 +211,10 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"trained_parameters", setup_.shape.parameter_count()},
       {"data", setup_.inputs.data_name},
       {"examples", setup_.examples.size()},
+      {"truncated_examples", setup_.inputs.train_cut.examples},
+      {"lost_tokens", setup_.inputs.train_cut.tokens},
+      {"lost_target_tokens", setup_.inputs.train_cut.targets},
+      {"cut_answers", setup_.inputs.train_cut.answers},
       {"device", setup_.card ? setup_.card->name : "cpu"},
       {"world_size", layout.mesh.world_size()},
       {"strategy", name_of(layout.strategy)},

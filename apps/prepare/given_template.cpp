@@ -1,0 +1,49 @@
+#include "apps/prepare/given_template.h"
+
+#include <algorithm>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "runtime/data/tokenizer/encoder.h"
+#include "runtime/data/tokenizer_files.h"
+
+namespace xlaunch {
+
+JobSpec with_template_tokens(JobSpec job, const fs::path& model_folder) {
+  const auto chosen = choose_chat_template(job.data.chat_template);
+  if (!chosen || chosen->tokens.empty()) return job;
+  const TokenizerFiles files(model_folder, "");
+  std::vector<std::string>& added = job.model.special_tokens;
+  for (const std::string& token : chosen->tokens) {
+    if (!files.tokenizer().is_added(token) && std::ranges::count(added, token) == 0) {
+      added.push_back(token);
+    }
+  }
+  return job;
+}
+
+void require_stop_token(const JobSpec& job, const fs::path& model_folder) {
+  if (!choose_chat_template(job.data.chat_template)) return;
+  if (!fs::exists(model_folder / "tokenizer.json")) return;
+  const TokenizerFiles files(model_folder, job.data.chat_template);
+  const auto format = files.make_chat_format();
+  const std::string& ending = format->usual_template().ending();
+  const tokenizer::Tokenizer& tokenizer = files.tokenizer();
+  const Example tokens =
+      tokenizer::Encoder(tokenizer).encode(ending, std::string(ending.size(), 0));
+  const auto is_special = [&](int32_t id) { return tokenizer.is_added(tokenizer.spelling(id)); };
+  if (ending.empty() || std::ranges::any_of(tokens.ids, is_special)) return;
+  refuse(
+      "{} ends an answer with {:?}, which is no token of this model, so the result would never "
+      "stop; add that token with --add_special_tokens, or write {{{{ eos_token }}}} there",
+      format->usual_template().name(), ending.substr(0, 80));
+}
+
+void replace_templates(Companions& files, const JobSpec& job, const fs::path& model_folder) {
+  const auto chosen = choose_chat_template(job.data.chat_template);
+  if (!chosen) return;
+  for (const std::string& name : named_template_files(model_folder)) files[name] = "";
+  files[chat_template_file] = chosen->source;
+}
+
+}  // namespace xlaunch
