@@ -102,9 +102,9 @@ std::optional<std::string> missing_from_context(Finder& finder, const Message& m
 
 [[noreturn]] void refuse_dropped(const ChatTemplate& chat_template, const std::string& part) {
   throw DroppedPart(
-      "{} does not write {}, so it would be lost; use a --chat_template that "
-      "writes it, or take it out of the row",
-      chat_template.name(), part);
+      fmt::format("{} does not write {}, so it would be lost; use a --chat_template that "
+                  "writes it, or take it out of the row",
+                  chat_template.name(), part));
 }
 
 void require_list(const ChatTemplate& chat_template, const Conversation& chat, Finder& finder,

@@ -38,15 +38,15 @@ def tool_use(arguments):
 
 
 def conversations():
-    texts = generate(40, 3, ["{{ 7 * 7 }}", "{% raw %}", "</think>", "<think>"])
-    yield from ({"messages": chat(*texts[i : i + 4])} for i in range(0, 40, 4))
-    yield {"messages": SYSTEM + chat("Hi", " Hello \n\n", "Bye", "<think>\nHm\n</think>\n\nBye")}
+    """Those that every template writes whole. test_chat_invariant.py has the others."""
+    questions = generate(20, 3, ["{{ 7 * 7 }}", "{% raw %}", "</think>", "<think>"])
+    answers = generate(20, 4, ["{{ 7 * 7 }}", "{% raw %}"])
+    for i in range(0, 20, 2):
+        yield {"messages": chat(questions[i], answers[i], questions[i + 1], answers[i + 1])}
+    yield {"messages": chat("Hi", " Hello \n\n", "Bye", "Bye")}
     yield {"messages": chat("Hi", "Hello", "Still there?")}
     yield {"messages": chat("Hi", "Hello")[::-1]}
     yield {"messages": chat("Hi", "Hello"), "chat_template_kwargs": {"enable_thinking": False}}
-    yield {"messages": [*chat("Hi"), {"role": "assistant", "content": "A", "thinking": "B"}]}
-    yield {"messages": SYSTEM + tool_use({"city": "Köln"}), "tools": TOOLS}
-    yield {"messages": tool_use('{"city": "Köln"}'), "tools": TOOLS}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,9 @@ def test_text_equals_transformers(work, name):
             )
         except Exception:  # the row must then be skipped here too
             continue
-        expected.append(text)
+        # Falcon's template has no end token, so a last answer gets the tokenizer's.
+        is_unended = "falcon" in name and row["messages"][-1]["role"] == "assistant"
+        expected.append(text.rstrip() + "<|end|>" if is_unended else text)
 
     flags = ["--chat_template", template, "--max_length=9000", "--skip_bad_rows"]
     assert len(expected) >= 12
@@ -88,7 +90,7 @@ def test_the_answers_and_their_end_are_learnt_and_nothing_else(work, name):
 
     # SmolLM3's generation blocks include the header, and Qwen3 thinks before its last answer.
     start = r"(<\|im_start\|>assistant\n)?(<think>\n\n</think>\n\n)?\s*"
-    end = "" if "falcon" in name else r"\s*<[^<>]+>\s*(<\|end\|>)?"
+    end = r"(<\|end\|>)?" if "falcon" in name else r"\s*<[^<>]+>\s*(<\|end\|>)?"
     spans = re.findall("«(.*?)»", text, re.DOTALL)
     assert len(spans) == 3
     for span, answer in zip(spans, ["A1", "A1", "A3"]):
@@ -148,3 +150,57 @@ def test_transformers_finds_the_users_template_in_the_prepared_folder(work):
     folder = output.splitlines()[0].split(maxsplit=1)[1]
     assert AutoTokenizer.from_pretrained(folder).chat_template == source
     assert AutoTokenizer.from_pretrained(work.built_in_model()).chat_template != source
+
+
+def test_rows_with_tools_get_the_template_for_them_and_it_is_saved(tmp_path):
+    work = Workspace(tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(work.built_in_model())
+    usual = tokenizer.chat_template
+    tokenizer.chat_template = {
+        "default": usual,
+        "tool_use": "{{ tools[0].function.name }}:" + usual,
+        "rag": "Documents:" + usual,
+    }
+    rows = [{"messages": chat("a", "b")}, {"messages": chat("a", "b"), "tools": TOOLS}]
+    expected = [
+        tokenizer.apply_chat_template(r["messages"], r.get("tools")).input_ids for r in rows
+    ]
+    for as_files in (False, True):
+        tokenizer.save_pretrained(work.built_in_model(), save_jinja_files=as_files)
+        if not as_files:
+            (work.built_in_model() / "chat_template.jinja").unlink()
+        assert [example["input_ids"] for example in work.examples(rows)] == expected
+
+    train = ["--cpu", "train", *work.job(rows), "--max_steps=1", "--save_steps=1"]
+    work.run(*train, "--output_dir=o")
+    work.run("export", "o/checkpoint-1", "exported")
+    for result in ("o", "exported"):
+        saved = AutoTokenizer.from_pretrained(tmp_path / result).chat_template
+        assert saved == tokenizer.chat_template
+    work.run(*train[:2], *work.job(rows[:1]), "--output_dir=p", "--chat_template", usual + " ")
+    assert AutoTokenizer.from_pretrained(tmp_path / "p").chat_template == usual + " "
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        ("chatml", "axolotl-ai-cloud-axolotl--chatml"),
+        ("gemma", "huggingface-trl--gemma"),
+        ("llama3", "huggingface-trl--llama3"),
+    ],
+)
+def test_a_named_template_writes_what_its_original_does_with_tokens_of_its_own(work, name, file):
+    messages = chat(" Hi ", "Hello\n", "Bye", "See you")
+    job = [*work.job([{"messages": messages}]), "--chat_template", name]
+    folder = work.run("fetch", *job).stdout.splitlines()[0].split(maxsplit=1)[1]
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    original = shared(f"corpus/templates/{file}.jinja").read_text()
+    for prompt in (True, False):
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=prompt).input_ids
+        theirs = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=prompt, chat_template=original
+        )
+        assert ids == theirs.input_ids
+    example = json.loads(work.run("preview", "--json", *job).stdout)
+    assert example["input_ids"] == ids
+    assert max(example["labels"]) >= 260

@@ -140,14 +140,14 @@ FAULTS = [
 
 
 def jinja(source):
-    [text], _ = render_jinja_template([chat("hi")], chat_template=source, **VARIABLES)
+    [text], _ = render_jinja_template([chat("")], chat_template=source, **VARIABLES)
     return text
 
 
 @pytest.fixture(scope="module")
 def preview(tmp_path_factory):
     work = Workspace(tmp_path_factory.mktemp("jinja"))
-    job = work.job([{"messages": chat("hi"), "chat_template_kwargs": VARIABLES}])
+    job = work.job([{"messages": chat(""), "chat_template_kwargs": VARIABLES}])
 
     def run(source, status=0):
         work.write("model/chat_template.jinja", source)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.preparing import Workspace, chat
+from support.preparing import END, Workspace, chat
 from support.product import shared
 
 QA = "<|user|>Q<|end|><|assistant|>«A<|end|>»"
@@ -35,6 +35,9 @@ def test_each_format_is_recognised_without_flags(work):
         ({"instruction": "Q", "input": "I", "output": "A"}, QA.replace("Q", "Q\n\nI")),
         ({"instruction": "Q", "output": "A", "history": [["Q", "A"]]}, QA + QA),
         ({"system": "S", "user": "Q", "assistant": "A"}, SYSTEM + QA),
+        ({"query": "Q", "response": "A", "history": [["Q", "A"]]}, QA + QA),
+        ({"conversation": [{"human": "Q", "assistant": "A"}], "system": "S"}, SYSTEM + QA),
+        ({"segments": [{"label": b, "text": "a"} for b in (True, False, True)]}, "«a»a«a<|end|>»"),
         ({"input_ids": [97, 98]}, "«ab»"),
         ({"input_ids": [97, 98], "labels": [-100, 98]}, "a«b»"),
         ({"input_ids": [97, 98], "completion_mask": [0, 1]}, "a«b»"),
@@ -77,12 +80,57 @@ def test_answers_are_found_however_the_template_loops(work, loop):
     ]
 
 
-def test_a_template_that_hides_the_answers_or_never_ends_them_is_pointed_out(work):
+def test_a_template_that_hides_the_answers_is_refused(work):
     job = [*work.job([MESSAGES]), "--chat_template=own.jinja"]
     work.write("own.jinja", "{{ messages | map(attribute='content') | reverse | join(eos_token) }}")
     assert "does not show where the answer in message 1 lies" in work.refusal("preview", *job)
-    work.write("own.jinja", "{% for m in messages %}{{ m.content }} {% endfor %}")
-    assert "will not learn to stop" in work.run("preview", *job).stderr
+
+
+def test_an_answer_always_ends_in_a_token_that_generation_can_stop_at(work):
+    loop = "--chat_template={% for m in messages %}{{ m.content }}END {% endfor %}"
+    assert work.texts([MESSAGES], loop.replace("END", "")) == ["Q «A<|end|>»"]
+    job = [*work.job([MESSAGES]), loop.replace("END", "<done>")]
+    assert 'ends an answer with "<done>", which is no token' in work.refusal("fetch", *job)
+    work.run("fetch", *job, "--add_special_tokens=<done>")
+
+
+def test_a_recipe_may_hold_the_template_itself(work):
+    source = "{% for m in messages %}[{{ m.content }}]{{ eos_token }}{% endfor %}" + "{# #}" * 99
+    work.write("job.yaml", f"chat_template: {json.dumps(source)}\n")
+    assert work.texts([MESSAGES], "job.yaml") == ["[Q]<|end|>«[A]<|end|>»"]
+    assert work.texts([MESSAGES], "--chat_template=tokenizer_default") == [QA]
+    for command in ("plan", "preview"):
+        error = work.refusal(command, *work.job([MESSAGES]), "--chat_template=chatlm")
+        assert 'chat_template "chatlm" is no file and no known name' in error
+
+
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [
+        ({"system": "S", "context": "C", "prompt": "Q", "completion": " A"}, "system"),
+        ({"Context": "C", "prompt": "Q", "completion": " A"}, "Context"),
+        ({"instruction": "Q", "input": "I", "context": "C", "output": "A"}, "context"),
+        ({"user": "Q", "assistant": "A", "reasoning": "R"}, "reasoning"),
+        ({"messages": chat("Q"), "response": "A"}, "response"),
+        ({"messages": [{"role": "system", "content": "T"}], "system": "S"}, "system"),
+        ({"prompt": "Q", "text": "A"}, "prompt"),
+    ],
+)
+def test_a_column_that_is_plainly_content_is_never_dropped_unasked(work, row, column):
+    error = work.refusal("preview", *work.job([row]))
+    assert f'the column "{column}" has no place beside' in error
+    assert error.endswith(f"--ignore_columns {column}\n")
+
+
+def test_notes_copies_and_ignored_columns_change_nothing(work):
+    rows = [
+        MESSAGES | {"id": 3, "source": "web", "label": 0, "images": [], "context": " "},
+        MESSAGES | {"prompt": "Q?", "answer": "a", "reasoning": "A", "label": True},
+        MESSAGES | {"chosen": MESSAGES["messages"], "rejected": chat("Q", "B")},
+        MESSAGES | {"Image": "cat.png"},
+    ]
+    assert work.texts(rows, "--ignore_columns", "image") == [QA] * 4
+    assert "rows.jsonl:4: has image" in work.refusal("preview", *work.job(rows))
 
 
 def test_any_table_becomes_rows_through_templates(work):
@@ -137,14 +185,45 @@ def test_a_bad_row_gives_file_line_and_cause_or_is_skipped_on_request(work, row,
 
 
 def test_rows_keep_their_place_when_cut_or_empty(work):
-    rows = [{"text": "abcdef"}, {"prompt": "abcd", "completion": "e"}, {"text": ""}, {"text": "ab"}]
-    assert work.texts(rows, "--max_length=3") == ["«abc»", "abc", "\0", "«ab<|end|>»"]
+    rows = [{"prompt": "a", "completion": "bcdef"}, {"prompt": "abcd", "completion": "e"}]
+    rows += [{"text": ""}, {"text": "ab"}]
+    assert work.texts(rows, "--max_length=3") == ["a«bc»", "abc", "\0", "«ab<|end|>»"]
     result = work.run("preview", *work.job(rows), "--max_length=3")
-    assert "of 4 rows, 2 truncated to max_length=3 and 2 with nothing to learn" in result.stderr
+    assert "of 4 examples, 2 truncated to max_length=3 and 2 with nothing to learn" in result.stderr
     assert "Example 1: 3 tokens (truncated), 2 learnt\na⟦bc⟧\n" in result.stdout
     assert "3-4         3 ####" in result.stdout
+    assert "losing 7 tokens, 6 of them from 2 answers" in result.stdout
     error = work.refusal("preview", *work.job(rows[1:3]), "--max_length=3")
     assert "no row has anything to learn within --max_length 3; raise it" in error
+
+
+def test_a_long_text_is_split_and_loses_nothing(work):
+    examples = work.examples([{"text": "ok " * 5000}])
+    assert [len(example["input_ids"]) for example in examples] == [1024] * 14 + [665]
+    assert [i for example in examples for i in example["labels"]] == [*b"ok " * 5000, END]
+    assert work.texts([{"text": "abcdef"}], "--max_length=3") == ["«abc»", "«de»", "«f<|end|>»"]
+
+
+def test_the_default_length_may_not_cut_off_more_than_a_tenth(work):
+    rows = [{"messages": chat("Q", "a" * 1500, "Q", "A")}]
+    error = work.refusal("preview", *work.job(rows))
+    assert "max_length=1024 (default) would cut off 32% of the tokens to be learnt" in error
+    assert len(work.examples(rows, "--max_length=1024")[0]["input_ids"]) == 1024
+    work.write("job.yaml", "max_length: null\n")
+    assert len(work.examples(rows, "job.yaml")[0]["input_ids"]) == 1511
+    assert "needs the length of a row" in work.refusal(
+        "preview", "job.yaml", *work.job(rows), "--packing"
+    )
+
+    rows += [{"messages": chat("Q", "a" * 1000)}] * 4
+    result = work.run("--cpu", "train", *work.job(rows), "--max_steps=1", "--output_dir=o")
+    assert (
+        "1 example cut to max_length, losing 487 tokens, 483 of them from 2 answers"
+        in result.stderr
+    )
+    summary = json.loads((work.folder / "o/summary.json").read_text())
+    fields = ("truncated_examples", "lost_tokens", "lost_target_tokens", "cut_answers")
+    assert [summary[field] for field in fields] == [1, 487, 483, 2]
 
 
 def test_rows_of_ids_need_no_tokenizer_and_preview_needs_no_weights(work):
