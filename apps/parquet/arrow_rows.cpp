@@ -11,6 +11,7 @@
 #include "apps/parquet/rows.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {
@@ -68,8 +69,11 @@ class JsonLine {
 
  private:
   void write(const Array& array, int64_t i) {
-    if (array.IsNull(i) || is_opaque(array, i)) {
+    if (array.IsNull(i)) {
       out_ += "null";
+    } else if (is_opaque(array, i)) {
+      // Not left out, so that a row which needs this cell is refused.
+      out_ += fmt::format(R"({{"{}":true}})", opaque_cell_key);
     } else if (const auto bytes = bytes_of(array, i)) {
       write_string(*bytes);
     } else {
@@ -145,7 +149,7 @@ class JsonLine {
     const size_t start = out_.size();
     for (int k = 0; k < record.num_fields(); ++k) {
       const Array& field = *record.field(k);
-      if (is_opaque(field, i) || (!with_nulls && field.IsNull(i))) continue;
+      if (!with_nulls && field.IsNull(i)) continue;
       if (out_.size() > start) out_ += ',';
       write_string(record.struct_type()->field(k)->name());
       out_ += ':';

@@ -1,7 +1,8 @@
-// Streams a Parquet file to the prepare step, whose side is runtime/data/rows/parquet_rows.cpp.
+// Streams Parquet files to the prepare step, whose side is runtime/data/rows/parquet_rows.cpp.
 
 #include <algorithm>
 #include <cstdio>
+#include <iostream>
 
 #include "apps/parquet/rows.h"
 #include "env/error.h"
@@ -9,14 +10,20 @@
 int main(int argc, char** argv) {
   using namespace xlaunch;
   return run_main([&] {
-    if (argc != 2) refuse("xlaunch-parquet is a part of xlaunch; use xlaunch preview");
-    try {
-      print_parquet_rows(argv[1]);
-    } catch (const std::exception& error) {
-      std::string cause = error.what();
-      std::ranges::replace(cause, '\n', ' ');
-      fmt::print("!{}\n", cause);
+    if (argc != 2 || std::string_view(argv[1]) != "-") {
+      refuse("xlaunch-parquet is a part of xlaunch; use xlaunch preview");
     }
-    return std::fflush(stdout) == 0 ? 0 : 1;
+    for (std::string path; std::getline(std::cin, path, '\0');) {
+      try {
+        print_parquet_rows(path);
+        fmt::print("\n");
+      } catch (const std::exception& error) {
+        std::string cause = error.what();
+        std::ranges::replace(cause, '\n', ' ');
+        fmt::print("!{}\n", cause);
+      }
+      if (std::fflush(stdout) != 0) return 1;
+    }
+    return 0;
   });
 }

@@ -1,28 +1,12 @@
 #include "apps/prepare/job_data.h"
 
-#include <ranges>
+#include <set>
 
 #include "apps/prepare/model_source.h"
-#include "runtime/data/rows/data_files.h"
 #include "runtime/hub/dataset_files.h"
 
 namespace xlaunch {
 namespace {
-
-Data find_data(const std::string& path) {
-  constexpr size_t files_named = 5;
-  Data data{path, path.empty() ? std::vector<fs::path>() : find_data_files(path)};
-  // A folder may hold a test set beside the training set.
-  if (data.files.size() > 1) {
-    std::string names;
-    for (const fs::path& file : data.files | std::views::take(files_named)) {
-      names += " " + file.string();
-    }
-    notice("{}: reading {} files:{}{}", path, data.files.size(), names,
-           data.files.size() > files_named ? " ..." : "");
-  }
-  return data;
-}
 
 // As in TRL, a job that evaluates takes the test split unless it names other data for that.
 std::string held_out_split(const JobSpec& job) {
@@ -34,10 +18,6 @@ std::string held_out_split(const JobSpec& job) {
 
 }  // namespace
 
-JobData find_local_data(const DataSpec& spec) {
-  return {find_data(spec.path), find_data(spec.eval_path)};
-}
-
 void add_hub_data(JobData& data, const JobSpec& job) {
   const DatasetSpec& spec = job.data.dataset;
   if (spec.name.empty()) return;
@@ -47,9 +27,10 @@ void add_hub_data(JobData& data, const JobSpec& job) {
   }
   hub::Repository repository(hub::RepoKind::dataset, spec.name, spec.revision,
                              hub_settings(job.model));
+  LeftOut left_out;
   const auto list = [&](const std::string& split, const char* setting) {
     try {
-      return hub::files_of_split(repository.listing(), {spec.config, split, setting});
+      return hub::files_of_split(repository.listing(), {spec.config, split, setting}, left_out);
     } catch (const Refusal& cause) {
       refuse("{}: {}", spec.name, cause.what());
     }
@@ -64,10 +45,24 @@ void add_hub_data(JobData& data, const JobSpec& job) {
   };
 
   // Both splits are checked before either is downloaded.
-  const auto train_names = list(spec.train_split, "dataset_train_split");
-  if (const std::string split = held_out_split(job); !split.empty()) {
-    data.eval = fetch(split, list(split, "dataset_test_split"));
+  auto train_names = list(spec.train_split, "dataset_train_split");
+  const std::string split = held_out_split(job);
+  const auto held_names =
+      split.empty() ? std::vector<std::string>() : list(split, "dataset_test_split");
+  // A card's patterns may overlap. One who names a split for both is told of the overlap instead.
+  if (split != spec.train_split) {
+    const std::set<std::string> held(held_names.begin(), held_names.end());
+    std::erase_if(train_names, [&](const std::string& name) {
+      if (held.contains(name)) left_out.add("in the held-out split too", name);
+      return held.contains(name);
+    });
   }
+  if (train_names.empty()) {
+    refuse("{}: every file of the split {:?} is in the held-out split {:?}; hold out another",
+           spec.name, spec.train_split, split);
+  }
+  left_out.announce(spec.name);
+  if (!split.empty()) data.eval = fetch(split, held_names);
   data.train = fetch(spec.train_split, train_names);
   repository.mark_complete();
 }

@@ -19,8 +19,9 @@ struct JobData {
   Data eval;  // perhaps without files
 };
 
-// What the job's paths name.
-JobData find_local_data(const DataSpec& spec);
+// What the job's paths name. A file that is held out, by eval_data_path or by its own name, is not
+// among the training files. Says which files it leaves out.
+JobData find_local_data(const JobSpec& job);
 
 // Adds the splits of the job's Hub data set, if it has one, and downloads them if need be.
 void add_hub_data(JobData& data, const JobSpec& job);

@@ -54,7 +54,14 @@ void ModelSource::fetch(const std::string& name) {
 
 void ModelSource::fetch_companions() {
   if (!repository_) return;
-  for (const std::string& name : companion_files()) repository_->fetch(name);
+  for (const std::string& name : companion_files()) {
+    // tokenizer.json holds all that these do, so other tools do not download them.
+    if (name == "tokenizer.model" || name == "vocab.json" || name == "merges.txt") {
+      repository_->fetch(name);
+    } else {
+      repository_->fetch_if_it_exists(name);
+    }
+  }
 }
 
 void ModelSource::fetch_weights() {

@@ -9,6 +9,7 @@
 #include "apps/prepare/quick_start.h"
 #include "env/text.h"
 #include "runtime/data/cached_examples.h"
+#include "runtime/data/held_out.h"
 #include "runtime/data/jinja/sandbox.h"
 #include "runtime/data/json_value.h"
 #include "runtime/spec/model_files.h"
@@ -88,11 +89,13 @@ fs::path tokenize(const Data& data, RowEncoding& encoding, const JobSpec& job) {
 }
 
 void split_off_held_out(Inputs& inputs, const JobSpec& job) {
-  if (Examples(inputs.train_examples).size() < 2) {
-    refuse("{}: has one row, which {} cannot divide; add rows or drop the setting",
-           inputs.data_name, job.settings.describe("eval_fraction"));
+  const auto divided = hold_out(inputs.train_examples, job.data.eval_fraction);
+  if (!divided) {
+    refuse(
+        "{}: has one row, or only its copies, which {} cannot divide; add rows or drop the setting",
+        inputs.data_name, job.settings.describe("eval_fraction"));
   }
-  const HeldOut parts = hold_out(inputs.train_examples, job.data.eval_fraction);
+  const HeldOut& parts = *divided;
   require_targets(Examples(parts.train), inputs.data_name + " without its held-out rows", job);
   require_targets(Examples(parts.eval), "the held-out rows of " + inputs.data_name, job);
   inputs.train_examples = parts.train;
@@ -124,6 +127,9 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (!eval.files.empty()) inputs.eval_examples = tokenize(eval, encoding, job);
   if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);
   const Examples examples(inputs.train_examples);
+  if (!inputs.eval_examples.empty()) {
+    inputs.held_out_overlap = count_overlap(examples, Examples(inputs.eval_examples));
+  }
   inputs.train_size = {examples.size(), examples.total_tokens(), examples.longest()};
   if (job.data.packing) pack_rows(inputs, job.data.max_length);
   if (!is_checked) return inputs;
@@ -159,7 +165,7 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
 Inputs prepare_quick_start(JobSpec job, Weights weights) {
   const bool has_own_eval = !job.data.eval_path.empty();
   use_quick_start_data(job.data);
-  JobData data = find_local_data(job.data);
+  JobData data = find_local_data(job);
   data.train.name = "the quick start's conversations";
   if (!has_own_eval) data.eval.name = "the quick start's held-out rows";
   try {
@@ -193,7 +199,7 @@ void pack_rows(Inputs& inputs, int64_t max_length) {
 Inputs prepare_inputs(const JobSpec& job, Weights weights) {
   check_data_settings(job);
   if (job.is_quick_start()) return prepare_quick_start(job, weights);
-  const JobData data = find_local_data(job.data);
+  const JobData data = find_local_data(job);
   return prepare_model(ModelSource(job.model), job.model.name_or_path, data, job, weights);
 }
 

@@ -60,6 +60,8 @@ struct Run {
     double last_loss = Sample::unknown;
     double held_out_before = Sample::unknown;
     double held_out_loss = Sample::unknown;
+    // Held-out examples that were trained on too.
+    int64_t held_out_overlap = 0;
     std::vector<int64_t> peak_bytes_by_rank;
     // When it was written.
     double time = 0;

@@ -249,6 +249,7 @@ void RunReader::read_summary() {
                                 .last_loss = number_in(json, "last_loss"),
                                 .held_out_before = number_in(json, "eval_loss_before"),
                                 .held_out_loss = number_in(json, "eval_loss"),
+                                .held_out_overlap = json.value("held_out_overlap", int64_t{0}),
                                 .peak_bytes_by_rank = json.at("peak_memory_bytes_by_rank"),
                                 .time = changed_time(run_.folder / summary_file)};
   });

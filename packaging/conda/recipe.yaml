@@ -44,6 +44,10 @@ requirements:
     - openssl 3.*
     - libhwloc 2.*
     - xxhash 0.8.*
+    - zlib
+    - zstd
+    - bzip2
+    - lz4-c
     - libarrow
   ignore_run_exports:
     from_package:

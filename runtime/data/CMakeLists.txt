@@ -1,6 +1,8 @@
 find_package(simdjson REQUIRED)
-pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET libutf8proc libxxhash oniguruma)
+find_package(BZip2 REQUIRED)
+pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
+                  libutf8proc libxxhash oniguruma zlib libzstd liblz4)
 
 xlaunch_layer(data FOLDERS . jinja rows tokenizer
               PUBLIC xlaunch_spec
-              PRIVATE simdjson::simdjson PkgConfig::data_libraries)
+              PRIVATE simdjson::simdjson BZip2::BZip2 PkgConfig::data_libraries)

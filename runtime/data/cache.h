@@ -2,11 +2,17 @@
 
 #include <filesystem>
 #include <functional>
+#include <vector>
 
 namespace xlaunch {
 
-// $XLAUNCH_CACHE_DIR, else xlaunch's folder in the user's cache. Absolute.
+// $XLAUNCH_CACHE_DIR, else xlaunch's folder in the user's cache; if another user's entries lie
+// there, a folder in it for this user. Absolute. The first call closes the entries that are there
+// to other users, and removes the drafts of killed jobs.
 std::filesystem::path cache_folder();
+
+// The cache's folder and those in it that hold entries.
+std::vector<std::filesystem::path> cache_folders();
 
 // An entry of that cache, a file or a folder, whose name says all that it depends on.
 struct CacheEntry {
@@ -18,7 +24,8 @@ struct CacheEntry {
   // Refuses a damaged entry, which is then made again.
   std::function<void(const Path&)> check;
 
-  // Of several processes, one makes the entry while the others wait. It appears only when whole.
+  // Of several processes, one makes the entry while the others wait. It appears only when whole,
+  // and only this user can read it.
   const Path& ensure() const;
 };
 

@@ -1,14 +1,22 @@
 #include "runtime/data/cached_examples.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/data/cache.h"
 #include "runtime/data/packing.h"
-#include "runtime/spec/random.h"
+#include "runtime/data/rows/file_names.h"
 
 namespace xlaunch {
 namespace {
+
+std::vector<fs::file_time_type> times_of_change(const std::vector<fs::path>& files) {
+  std::vector<fs::file_time_type> times;
+  times.reserve(files.size());
+  for (const fs::path& file : files) times.push_back(fs::last_write_time(file));
+  return times;
+}
+
+}  // namespace
 
 fs::path ensure_examples(const Digest& key, const std::function<void(ExamplesWriter&)>& fill) {
   const auto make = [&](const fs::path& draft) {
@@ -20,21 +28,14 @@ fs::path ensure_examples(const Digest& key, const std::function<void(ExamplesWri
   return CacheEntry{cache_folder() / "examples" / key.hex(), make, check}.ensure();
 }
 
-std::vector<fs::file_time_type> times_of_change(const std::vector<fs::path>& files) {
-  std::vector<fs::file_time_type> times;
-  times.reserve(files.size());
-  for (const fs::path& file : files) times.push_back(fs::last_write_time(file));
-  return times;
-}
-
-}  // namespace
-
 fs::path cached_examples(const std::vector<fs::path>& files, RowEncoding& encoding) {
   const auto times = times_of_change(files);
   Digest key;
   key.add(ExamplesHeader::current_version);
   encoding.add_to(key);
-  for (const fs::path& file : files) key.add(file.extension().string()).add_file(file);
+  for (const fs::path& file : files) {
+    key.add(static_cast<int64_t>(kind_of(file).format)).add_file(file);
+  }
 
   return ensure_examples(key, [&](ExamplesWriter& writer) {
     encode_files(
@@ -52,28 +53,6 @@ fs::path packed_examples(const fs::path& examples, int64_t max_length) {
   key.add(examples.filename().string()).add("packed").add(packing_version).add(max_length);
   return ensure_examples(
       key, [&](ExamplesWriter& writer) { pack_examples(Examples(examples), max_length, writer); });
-}
-
-HeldOut hold_out(const fs::path& examples, double fraction) {
-  const Examples all(examples);
-  const int64_t held = std::clamp<int64_t>(std::llround(fraction * static_cast<double>(all.size())),
-                                           1, all.size() - 1);
-  const auto side = [&](bool is_held_side) {
-    Digest key;
-    key.add(examples.filename().string()).add(held).add(is_held_side);
-    return ensure_examples(key, [&](ExamplesWriter& writer) {
-      // Selection sampling: each row is taken with the chance that still gives exactly `held`.
-      const RandomKey random = RandomKey().fold("held out");
-      for (int64_t row = 0, wanted = held; row < all.size(); ++row) {
-        const bool is_held = static_cast<int64_t>(random.bits(row) % (all.size() - row)) < wanted;
-        wanted -= is_held;
-        if (is_held == is_held_side) {
-          writer.add(all.input_ids(row), all.labels(row), all.origin(row));
-        }
-      }
-    });
-  };
-  return {side(false), side(true)};
 }
 
 }  // namespace xlaunch

@@ -11,6 +11,7 @@
 #include "env/text.h"
 #include "runtime/data/jinja/printing.h"
 #include "runtime/data/json_value.h"
+#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 
@@ -81,6 +82,7 @@ Value ColumnTemplates::apply(const Value& row) const {
   if (templates_.empty()) return row;
   jinja::Variables variables;
   Value::Dict cells = row.as_dict();
+  std::erase_if(cells, [](const auto& cell) { return cell.second.find(opaque_cell_key); });
   for (auto& [key, cell] : cells) {
     if (cell.is_missing()) cell = Value::string("");
     variables.emplace_back(key.as_string(), cell);

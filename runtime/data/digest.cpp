@@ -53,4 +53,8 @@ std::string Digest::hex() const {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
+uint64_t Digest::number() const {
+  return XXH3_128bits_digest(as_state(state_.get())).low64;
+}
+
 }  // namespace xlaunch

@@ -19,6 +19,8 @@ class Digest {
 
   // 32 hexadecimal digits.
   std::string hex() const;
+  // Half of the bits.
+  uint64_t number() const;
 
  private:
   std::unique_ptr<void, void (*)(void*)> state_;

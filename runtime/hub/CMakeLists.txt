@@ -1,4 +1,7 @@
+find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-xlaunch_layer(hub FOLDERS . PUBLIC xlaunch_env PRIVATE CURL::libcurl OpenSSL::Crypto)
+xlaunch_layer(hub FOLDERS .
+              PUBLIC xlaunch_env
+              PRIVATE xlaunch_data Boost::headers CURL::libcurl OpenSSL::Crypto)

@@ -4,7 +4,6 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <ranges>
@@ -14,6 +13,7 @@
 #include "env/file.h"
 #include "env/text.h"
 #include "env/words.h"
+#include "runtime/data/rows/file_names.h"
 
 namespace xlaunch::hub {
 namespace {
@@ -23,17 +23,6 @@ using Names = std::vector<std::string>;
 using Splits = std::map<std::string, Names>;
 
 constexpr size_t names_shown = 20;
-
-// In the order that settles a tie. Those after the first few cannot be read.
-constexpr std::array<std::string_view, 14> data_extensions{
-    ".parquet", ".jsonl", ".json", ".ndjson", ".csv", ".tsv", ".txt",
-    ".arrow",   ".gz",    ".zst",  ".xz",     ".bz2", ".zip", ".tar"};
-constexpr size_t readable_extensions = 7;
-
-size_t extension_rank(const std::string& path) {
-  const std::string extension = to_lower(fs::path(path).extension().string());
-  return std::ranges::find(data_extensions, extension) - data_extensions.begin();
-}
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
@@ -63,10 +52,7 @@ class Files {
     for (const json& sibling : listing.at("siblings")) {
       const std::string path = sibling.at("rfilename");
       const bool is_hidden = ("/" + path).find("/.") != std::string::npos;
-      const bool is_metadata = is_one_of(
-          fs::path(path).filename().native(),
-          {"config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"});
-      if (!is_hidden && !is_metadata && extension_rank(path) < data_extensions.size()) {
+      if (!is_hidden && !describes_data(path) && kind_of(path).format != Format::unknown) {
         segments_.emplace(path, pieces<std::string>(path, '/'));
       }
     }
@@ -115,18 +101,55 @@ Splits splits_by_keyword(const Files& files, const Names& forms) {
   return splits;
 }
 
-Splits splits_by_name(const Files& files) {
+// The library's patterns can put a test file into the training split, or a file into both.
+void settle_conflicts(Splits& splits, const Names& all) {
+  const std::vector<DataSplit> own = splits_of_files({all.begin(), all.end()});
+  std::map<std::string, std::string> proper;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (own[i] == DataSplit::unnamed) continue;
+    proper[all[i]] = own[i] == DataSplit::train  ? "train"
+                     : own[i] == DataSplit::test ? "test"
+                                                 : "validation";
+  }
+  Splits moved;
+  for (auto& [split, paths] : splits) {
+    const bool is_train = split == "train";
+    std::erase_if(paths, [&](const std::string& path) {
+      const auto found = proper.find(path);
+      if (found == proper.end() || (found->second == "train") == is_train) return false;
+      moved[found->second].push_back(path);
+      return true;
+    });
+  }
+  for (const auto& [split, paths] : moved) {
+    Names& target = splits[split];
+    std::set<std::string> present(target.begin(), target.end());
+    std::ranges::copy_if(paths, std::back_inserter(target),
+                         [&](const std::string& path) { return present.insert(path).second; });
+  }
+}
+
+Splits splits_by_name(const Files& files, LeftOut& left_out) {
   Splits splits;
   const std::string digits = "[0-9][0-9][0-9][0-9][0-9]";
   for (const std::string& path : files.find({fmt::format("data/*-{0}-of-{0}*.*", digits)})) {
     const std::string name = fs::path(path).filename();
     splits[name.substr(0, name.find('-'))].push_back(path);
   }
+  const bool is_sharded = !splits.empty();
   if (splits.empty()) {
     splits = splits_by_keyword(files, {"**/@/*/**", "**/@~*/*/**", "**/*~@/*/**", "**/*~@~*/*/**"});
   }
   if (splits.empty()) splits = splits_by_keyword(files, {"**/@~*", "**/*~@~*"});
-  if (splits.empty()) splits["train"] = files.find({"**"});
+  const Names all = files.find({"**"});
+  if (splits.empty()) splits["train"] = all;
+  if (!is_sharded) settle_conflicts(splits, all);
+
+  std::set<std::string> used;
+  for (const auto& [split, paths] : splits) used.insert(paths.begin(), paths.end());
+  for (const std::string& path : all) {
+    if (!used.contains(path)) left_out.add("of no split by name, beside files that are", path);
+  }
   return splits;
 }
 
@@ -134,7 +157,7 @@ Names one_or_several(const json& patterns) {
   return patterns.is_array() ? patterns.get<Names>() : Names{patterns.get<std::string>()};
 }
 
-Splits splits_of(const json& listing, const json& config) {
+Splits splits_of(const json& listing, const json& config, LeftOut& left_out) {
   for (const auto& [key, value] : config.items()) {
     // A table's header shows its delimiter.
     if (!is_one_of(key, {"config_name", "data_files", "data_dir", "default", "description",
@@ -144,7 +167,7 @@ Splits splits_of(const json& listing, const json& config) {
     }
   }
   const Files files(listing, config.value("data_dir", ""));
-  if (!config.contains("data_files")) return splits_by_name(files);
+  if (!config.contains("data_files")) return splits_by_name(files, left_out);
   const json& named = config["data_files"];
   if (!named.is_array() || named.at(0).is_string()) {
     return {{"train", files.find(one_or_several(named))}};
@@ -172,32 +195,60 @@ json choose_config(const json& listing, const std::string& wanted) {
          names | std::views::take(names_shown));
 }
 
-// Keeps the files of the commonest format, since a data set may hold notes or copies beside them.
-Names in_main_format(Names paths) {
-  std::array<size_t, data_extensions.size()> counts{};
-  for (const std::string& path : paths) ++counts.at(extension_rank(path));
-  const size_t main = std::ranges::max_element(counts) - counts.begin();
-  if (main >= readable_extensions) {
-    refuse("its data is in {} files, which are not read; save it as Parquet or JSON Lines",
-           data_extensions.at(main));
+// The path without extensions: "en/part-07" for en/part-07.jsonl.gz.
+std::string stem_of(const std::string& path) {
+  fs::path stem = fs::path(path).replace_extension();
+  return kind_of(path).compression.empty() ? stem : stem.replace_extension();
+}
+
+std::string series_of(const std::string& path) {
+  std::string series = stem_of(path);
+  std::erase_if(series, [](char c) { return c >= '0' && c <= '9'; });
+  return series;
+}
+
+// A data set may hold notes or copies beside its data. So this keeps the files of the commonest
+// format, compressed or not, and the further shards of their series in any format.
+Names in_main_format(const Names& paths, LeftOut& left_out) {
+  std::map<Format, size_t> counts;  // in the order that settles a tie
+  for (const std::string& path : paths) ++counts[kind_of(path).format];
+  const Format main =
+      std::ranges::max_element(counts, {}, [](const auto& count) { return count.second; })->first;
+  std::set<std::string> stems;
+  std::set<std::string> series;
+  for (const std::string& path : paths) {
+    if (kind_of(path).format != main) continue;
+    if (kind_of(path).is_readable()) stems.insert(stem_of(path));
+    series.insert(series_of(path));
   }
-  const auto format = [](size_t rank) {
-    return data_extensions.at(rank).find("json") != std::string::npos ? "json"
-                                                                      : data_extensions.at(rank);
-  };
-  std::erase_if(paths, [&](auto& path) { return format(extension_rank(path)) != format(main); });
-  return paths;
+  Names kept;
+  for (const std::string& path : paths) {
+    const FileKind kind = kind_of(path);
+    if (kind.format == main && kind.is_readable()) {
+      kept.push_back(path);
+    } else if (stems.contains(stem_of(path)) || !series.contains(series_of(path))) {
+      left_out.add("of another format than the split's other files", path);
+    } else if (kind.is_readable()) {
+      kept.push_back(path);
+    } else {
+      refuse(
+          "{} is in a format that is not read; save the data as Parquet or JSON Lines, and give "
+          "--data_path",
+          path);
+    }
+  }
+  return kept;
 }
 
 }  // namespace
 
-Names files_of_split(std::string_view listing, const SplitRequest& request) try {
+Names files_of_split(std::string_view listing, const SplitRequest& request, LeftOut& left_out) try {
   if (request.split.empty() || request.split.find('[') != std::string::npos) {
     refuse("{}={:?} is not implemented; name whole splits, as in train or train+validation",
            request.setting, request.split);
   }
   const json described = json::parse(listing);
-  Splits splits = splits_of(described, choose_config(described, request.config));
+  Splits splits = splits_of(described, choose_config(described, request.config), left_out);
   std::erase_if(splits, [](const auto& split) { return split.second.empty(); });
   if (splits.empty()) {
     refuse("has no data files, and loading scripts are not run; use another data set or revision");
@@ -209,7 +260,7 @@ Names files_of_split(std::string_view listing, const SplitRequest& request) try 
       refuse("has no split {:?}; give --{} with one of {::?}", name, request.setting,
              splits | std::views::keys | std::views::take(names_shown));
     }
-    std::ranges::copy(in_main_format(split->second), std::back_inserter(paths));
+    std::ranges::copy(in_main_format(split->second, left_out), std::back_inserter(paths));
   }
   return paths;
 } catch (const json::exception& error) {

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/data/rows/left_out.h"
+
 namespace xlaunch::hub {
 
 struct SplitRequest {
@@ -14,6 +16,8 @@ struct SplitRequest {
 
 // The paths of a split's data files in a data set that the Hub describes with `listing`, chosen as
 // the datasets library does: by its card's configs, else by their names. Refusals omit its name.
-std::vector<std::string> files_of_split(std::string_view listing, const SplitRequest& request);
+// Data files that fall into no split, or are of another format than the split, go to `left_out`.
+std::vector<std::string> files_of_split(std::string_view listing, const SplitRequest& request,
+                                        LeftOut& left_out);
 
 }  // namespace xlaunch::hub

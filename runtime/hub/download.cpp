@@ -4,7 +4,6 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
-#include <charconv>
 #include <thread>
 #include <vector>
 
@@ -20,6 +19,8 @@ using namespace std::chrono_literals;
 
 constexpr int most_failures_in_a_row = 6;
 constexpr std::chrono::milliseconds longest_back_off = 60s;
+// The Hub's quotas are reset every five minutes.
+constexpr std::chrono::seconds longest_asked_wait = 15min;
 constexpr int64_t announced_bytes = 16 << 20;
 
 std::string checksum(const File& file, const EVP_MD* algorithm, std::string_view prefix) {
@@ -69,7 +70,7 @@ void receive_rest(HttpClient& client, const HubSettings& settings, const RemoteF
     const bool succeeded = response.status == 200 || response.status == 206;
     if ((succeeded && response.failure.empty()) || response.status == 416) return;
     failures = local.size() > before ? 1 : failures + 1;
-    if (!response.is_transient() || failures == most_failures_in_a_row) {
+    if (!is_worth_repeating(response) || failures == most_failures_in_a_row) {
       throw Unavailable("{}: the download failed ({}); check the network, and run again to resume",
                         remote.label, response.describe());
     }
@@ -105,12 +106,17 @@ void download(HttpClient& client, const HubSettings& settings, const RemoteFile&
 }
 
 void back_off(const HubSettings& settings, const Response& response, int failures) {
-  const std::string asked = response.header("retry-after");
-  int asked_seconds = 0;
-  std::from_chars(asked.data(), asked.data() + asked.size(), asked_seconds);
-  const auto wait = std::max<std::chrono::milliseconds>(
-      settings.first_back_off * (1 << (failures - 1)), std::chrono::seconds(asked_seconds));
-  std::this_thread::sleep_for(std::min(wait, longest_back_off));
+  const std::chrono::seconds asked = response.asked_wait();
+  if (asked > 0s) {
+    notice("the Hub asks for a pause ({}); waiting {}", response.describe(),
+           format_duration(asked));
+  }
+  std::this_thread::sleep_for(std::max<std::chrono::milliseconds>(
+      std::min(settings.first_back_off * (1 << (failures - 1)), longest_back_off), asked));
+}
+
+bool is_worth_repeating(const Response& response) {
+  return response.is_transient() && response.asked_wait() <= longest_asked_wait;
 }
 
 }  // namespace xlaunch::hub

@@ -26,4 +26,7 @@ void download(HttpClient& client, const HubSettings& settings, const RemoteFile&
 // Waits after the `failures`-th failure in a row: ever longer, or as long as the server asks.
 void back_off(const HubSettings& settings, const Response& response, int failures);
 
+// The request may succeed later, and the server asks for no longer a wait than a job should make.
+bool is_worth_repeating(const Response& response);
+
 }  // namespace xlaunch::hub

@@ -3,11 +3,14 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <charconv>
+#include <ctime>
 #include <exception>
 
 #include "env/error.h"
 #include "env/text.h"
 #include "env/version.h"
+#include "env/words.h"
 
 namespace xlaunch::hub {
 namespace {
@@ -20,6 +23,12 @@ constexpr std::chrono::milliseconds connect_timeout = 10s;
 std::string take_string(char* owned) {
   const std::unique_ptr<char, void (*)(void*)> owner(owned, curl_free);
   return owned != nullptr ? owned : "";
+}
+
+std::chrono::seconds seconds_in(std::string_view digits) {
+  int32_t seconds = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), seconds);
+  return std::chrono::seconds(std::max(seconds, 0));
 }
 
 void use_environment(CURL* curl, const std::string& url) {
@@ -49,6 +58,25 @@ bool Response::is_transient() const {
   return !failure.empty() || status == 408 || status == 429 || status >= 500;
 }
 
+std::chrono::seconds Response::asked_wait() const {
+  // For each quota, the requests that remain and the seconds until it is reset: "api";r=0;t=55
+  std::string quotas = status == 429 ? header("ratelimit") : "";
+  std::erase(quotas, ' ');
+  std::chrono::seconds wait{};
+  for (const std::string_view quota : pieces(quotas, ',')) {
+    const auto parameters = pieces(quota, ';');
+    if (std::ranges::count(parameters, "r=0") == 0) continue;
+    for (const std::string_view parameter : parameters) {
+      // The seconds are rounded, perhaps down.
+      if (parameter.starts_with("t=")) wait = std::max(wait, seconds_in(parameter.substr(2)) + 1s);
+    }
+  }
+  const std::string after = header("retry-after");
+  if (after.empty() || is_digits(after)) return std::max(wait, seconds_in(after));
+  const std::chrono::seconds until_date(curl_getdate(after.c_str(), nullptr) - std::time(nullptr));
+  return std::max(wait, until_date);
+}
+
 std::string Response::describe() const {
   return failure.empty() ? fmt::format("HTTP {}", status) : failure;
 }
@@ -56,6 +84,7 @@ std::string Response::describe() const {
 // One request and its redirects.
 struct HttpClient::Exchange {
   const Receiver* receive = nullptr;  // null for HEAD
+  const std::string* form = nullptr;  // for POST
   int64_t offset = 0;
   std::chrono::milliseconds timeout{};
   CURL* curl = nullptr;
@@ -66,7 +95,13 @@ struct HttpClient::Exchange {
   static size_t on_header(char* data, size_t, size_t size, Exchange* self) {
     const std::string_view line(data, size);
     if (const size_t colon = line.find(':'); colon != line.npos) {
-      self->response.headers.emplace(to_lower(line.substr(0, colon)), trim(line.substr(colon + 1)));
+      const std::string_view value = trim(line.substr(colon + 1));
+      const auto [header, is_new] =
+          self->response.headers.emplace(to_lower(line.substr(0, colon)), value);
+      // These are lists, which may come in several lines.
+      if (!is_new && (header->first == "link" || header->first == "ratelimit")) {
+        header->second += fmt::format(", {}", value);
+      }
     }
     return size;
   }
@@ -102,6 +137,13 @@ Response HttpClient::get(const std::string& url, int64_t offset,
                          std::chrono::milliseconds stall_timeout, const Receiver& receive) {
   Exchange exchange{.receive = &receive, .offset = offset, .timeout = stall_timeout};
   return follow(url, exchange);
+}
+
+Response HttpClient::post(const std::string& url, const std::string& form,
+                          std::chrono::milliseconds timeout, const Receiver& receive) {
+  Exchange exchange{.receive = &receive, .form = &form, .timeout = timeout};
+  send(url, exchange);
+  return exchange.response;
 }
 
 Response HttpClient::follow(std::string url, Exchange& exchange) {
@@ -145,6 +187,7 @@ void HttpClient::send(const std::string& url, Exchange& exchange) {
   // A timeout must not wait for a name server that never answers.
   curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, long{connect_timeout.count()});
+  if (exchange.form != nullptr) curl_easy_setopt(curl, CURLOPT_POSTFIELDS, exchange.form->c_str());
   if (exchange.receive == nullptr) {
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, long{exchange.timeout.count()});

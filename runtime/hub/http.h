@@ -20,6 +20,8 @@ struct Response {
   std::string header(std::string_view name) const;
   // The same request may well succeed later.
   bool is_transient() const;
+  // How long the server asks to be left alone, by RateLimit or Retry-After; zero if it does not.
+  std::chrono::seconds asked_wait() const;
   // "HTTP 503", or the failure.
   std::string describe() const;
 };
@@ -38,6 +40,9 @@ class HttpClient {
   // Asks for the bytes from `offset` on; a server may send all of them instead.
   Response get(const std::string& url, int64_t offset, std::chrono::milliseconds stall_timeout,
                const Receiver& receive);
+  // Sends a form that may hold a secret, so no redirect is followed.
+  Response post(const std::string& url, const std::string& form, std::chrono::milliseconds timeout,
+                const Receiver& receive);
 
  private:
   struct Exchange;

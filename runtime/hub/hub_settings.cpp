@@ -42,32 +42,45 @@ void read_timeout(const char* variable, std::chrono::milliseconds& timeout) {
 
 std::string checked_token(std::string_view text, std::string_view source) {
   const std::string_view token = trim(text);
-  if (!std::ranges::all_of(token, [](char c) { return c > ' ' && c < 0x7F; })) {
+  if (!is_plain_token(token)) {
     refuse("{}: the token holds a space or an odd character; copy it again", source);
   }
   return std::string(token);
 }
 
-std::string read_token(const fs::path& hf_home) {
-  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return {};
+fs::path hf_home() {
+  return path_variable("HF_HOME",
+                       path_variable("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
+}
+
+void read_token(HubSettings& settings) {
+  if (is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return;
   for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
-    if (const auto token = get_variable(variable)) return checked_token(*token, variable);
+    if (const auto token = get_variable(variable)) {
+      settings.token = checked_token(*token, variable);
+      return;
+    }
   }
-  const fs::path file = path_variable("HF_TOKEN_PATH", hf_home / "token");
-  std::error_code ignored;
-  if (!fs::exists(file, ignored)) return {};
-  return checked_token(read_text(file, token_limit_bytes), file.string());
+  const fs::path file = path_variable("HF_TOKEN_PATH", hf_home() / "token");
+  if (std::error_code ignored; !fs::exists(file, ignored)) return;
+  settings.token = checked_token(read_text(file, token_limit_bytes), file.string());
+  settings.token_file = file;
 }
 
 }  // namespace
 
+bool is_plain_token(std::string_view token) {
+  return std::ranges::all_of(token, [](char c) { return c > ' ' && c < 0x7F; });
+}
+
+fs::path HubSettings::cache_from_environment() {
+  return path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", hf_home() / "hub"));
+}
+
 HubSettings HubSettings::from_environment() {
-  const fs::path hf_home =
-      path_variable("HF_HOME", path_variable("XDG_CACHE_HOME", home() / ".cache") / "huggingface");
   HubSettings settings{.endpoint = get_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
-                       .token = read_token(hf_home),
-                       .cache = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE",
-                                                                            hf_home / "hub"))};
+                       .cache = cache_from_environment()};
+  read_token(settings);
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
   if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
     refuse("HF_ENDPOINT does not begin with https:// or http://; correct or unset it");

@@ -6,9 +6,11 @@
 #include <cctype>
 #include <cerrno>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "env/error.h"
 #include "env/text.h"
+#include "runtime/hub/listing.h"
 
 namespace xlaunch::hub {
 namespace {
@@ -93,6 +95,23 @@ std::optional<std::string> RepoCache::commit_of(const std::string& revision) con
 bool RepoCache::is_known_absent(const std::string& commit, const std::string& name) const {
   std::error_code ignored;
   return fs::exists(folder_ / ".no_exist" / commit / name, ignored);
+}
+
+std::optional<bool> RepoCache::had_file(const std::string& commit, const std::string& name) const {
+  std::error_code ignored;
+  if (is_known_absent(commit, name) ||
+      fs::exists(folder_ / ".not_served" / commit / name, ignored)) {
+    return false;
+  }
+  const fs::path path = folder_ / "trees" / (commit + ".json");
+  if (!fs::is_regular_file(path, ignored)) return std::nullopt;
+  const auto tree = nlohmann::json::parse(read_file(path, listing_limit_bytes), nullptr,
+                                          /*allow_exceptions=*/false);
+  return tree.contains("files") ? std::optional(tree["files"].contains(name)) : std::nullopt;
+}
+
+void RepoCache::note_not_served(const std::string& commit, const std::string& name) const {
+  write_if_possible(folder_ / ".not_served" / commit / name, "");
 }
 
 void RepoCache::note_commit(const std::string& revision, const std::string& commit) const {

@@ -32,11 +32,16 @@ class RepoCache {
   // of a data set's files would look whole.
   fs::path listing(const std::string& commit) const { return folder_ / ".listings" / commit; }
   bool is_known_absent(const std::string& commit, const std::string& name) const;
+  // Whether the commit has the file, if an earlier answer or huggingface_hub's list of its files
+  // shows that. For when nobody can be asked: a mirror's word counts too.
+  std::optional<bool> had_file(const std::string& commit, const std::string& name) const;
 
   // These only spare later requests, so a read-only cache is no error.
   void note_commit(const std::string& revision, const std::string& commit) const;
   void note_listing(const std::string& commit, std::string_view text) const;
   void note_absent(const std::string& commit, const std::string& name) const;
+  // A mirror's plain 404 may not last, so it is kept apart from the Hub's own word.
+  void note_not_served(const std::string& commit, const std::string& name) const;
 
   // The lock that huggingface_hub takes for that blob. Makes the folders that a download needs.
   FileLock lock_blob(const std::string& etag, std::string_view label) const;

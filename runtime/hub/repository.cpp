@@ -4,7 +4,10 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "env/text.h"
 #include "runtime/hub/download.h"
+#include "runtime/hub/listing.h"
+#include "runtime/hub/login.h"
 
 namespace xlaunch::hub {
 namespace {
@@ -12,7 +15,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr const char* config_file = "config.json";
-constexpr size_t listing_limit_bytes = size_t{64} << 20;
+// The description of a data set may name only some of its files, if it has this many.
+constexpr size_t many_files = 1000;
 constexpr int metadata_attempts = 4;
 // With cached weights at hand, a silent network is not worth a long wait.
 constexpr std::chrono::milliseconds timeout_when_cached = 3s;
@@ -44,13 +48,18 @@ std::optional<int64_t> size_of(const Response& response) {
   return bytes >= 0 ? std::optional(bytes) : std::nullopt;
 }
 
+HubSettings with_current_token(HubSettings settings) {
+  settings.token = current_token(settings);
+  return settings;
+}
+
 }  // namespace
 
 Repository::Repository(RepoKind kind, std::string id, std::string revision, HubSettings settings)
     : kind_(kind),
       id_(std::move(id)),
       revision_(std::move(revision)),
-      settings_(std::move(settings)),
+      settings_(with_current_token(std::move(settings))),
       cache_(settings_.cache, kind, id_),
       client_(settings_.endpoint, settings_.token) {
   if (!is_repo_id(id_)) refuse("{:?} is not a Hub id; write it as owner/name", id_);
@@ -87,10 +96,7 @@ Response Repository::ask_for_model(bool has_cached_copy) {
   return response;
 }
 
-Response Repository::ask_for_dataset(bool has_cached_copy) {
-  const std::string url = fmt::format("{}/api/datasets/{}/revision/{}", settings_.endpoint, id_,
-                                      escape_segment(revision_));
-  std::string text;
+Response Repository::get_text(const std::string& url, std::string& text, bool retries) {
   const auto request = [&] {
     text.clear();
     return client_.get(url, 0, settings_.metadata_timeout, [&](int64_t, std::string_view bytes) {
@@ -100,14 +106,41 @@ Response Repository::ask_for_dataset(bool has_cached_copy) {
                         id_);
     });
   };
-  Response response = has_cached_copy ? request() : with_retries(request);
+  return retries ? with_retries(request) : request();
+}
+
+Response Repository::ask_for_dataset(bool has_cached_copy) {
+  const std::string api = fmt::format("{}/api/datasets/{}", settings_.endpoint, id_);
+  std::string text;
+  Response response =
+      get_text(api + "/revision/" + escape_segment(revision_), text, !has_cached_copy);
   if (!describes_file(response)) return response;
   auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || !json["sha"].is_string() || !is_commit(json["sha"].get<std::string>())) {
     return {.failure = "its answer names no commit"};
   }
-  commit_ = json["sha"];
-  listing_ = std::move(text);
+  has_answered_ = true;
+  const std::string commit = json["sha"];
+  const auto cached = nlohmann::json::parse(listing_, nullptr, /*allow_exceptions=*/false);
+  if (commit == commit_ && cached.contains("lists_whole_tree")) return response;
+
+  std::vector<std::string> paths;
+  Response tree = list_tree(
+      api + "/tree/" + commit,
+      [&](const std::string& url, std::string& page) { return get_text(url, page, true); }, paths);
+  if (describes_file(tree)) {
+    json["siblings"] = nlohmann::json::array();
+    for (const std::string& path : paths) json["siblings"].push_back({{"rfilename", path}});
+    json["lists_whole_tree"] = true;
+  } else {
+    // A mirror may serve no trees, and the description is whole for a small data set.
+    const size_t described = json["siblings"].size();
+    if (tree.is_transient() || !paths.empty() || described == 0 || described >= many_files) {
+      return tree;
+    }
+  }
+  commit_ = commit;
+  listing_ = json.dump();
   cache_.note_listing(commit_, listing_);
   return response;
 }
@@ -123,6 +156,7 @@ void Repository::resolve_online(bool has_cached_copy) {
   const auto [cause, remedy] = explain(response);
   if (!has_cached_copy) throw Unavailable("{}: {}; {}", id_, cause, remedy);
   why_offline_ = cause;
+  may_ask_again_ = response.is_transient();
   notice("{}: {}; using the cached copy", id_, cause);
 }
 
@@ -136,12 +170,24 @@ bool Repository::fetch(const std::string& name) {
     throw Unavailable("{}: names the odd file {:?}; use another repository", id_, name);
   }
   if (is_cached(name)) return true;
-  if (!why_offline_.empty() || cache_.is_known_absent(commit_, name)) return false;
+  if (cache_.is_known_absent(commit_, name)) return false;
+  if (!why_offline_.empty() && (!may_ask_again_ || cache_.had_file(commit_, name) == false)) {
+    return false;
+  }
 
   const Response response = head_with_retries(url_of(commit_, name));
+  if (!why_offline_.empty()) {
+    may_ask_again_ = false;
+    if (response.is_transient()) return false;
+    why_offline_.clear();
+    has_answered_ = true;
+  }
   if (response.status == 404) {
-    // A mirror's plain 404 may not last, so only the Hub's own word is remembered.
-    if (response.header("x-error-code") == "EntryNotFound") cache_.note_absent(commit_, name);
+    if (response.header("x-error-code") == "EntryNotFound") {
+      cache_.note_absent(commit_, name);
+    } else {
+      cache_.note_not_served(commit_, name);
+    }
     return false;
   }
   if (!describes_file(response)) {
@@ -150,6 +196,18 @@ bool Repository::fetch(const std::string& name) {
   }
   store(name, response);
   return true;
+}
+
+void Repository::fetch_if_it_exists(const std::string& name) {
+  if (fetch(name) || why_offline_.empty()) return;
+  const std::optional<bool> exists = cache_.had_file(commit_, name);
+  if (exists == true) refuse_missing(name);
+  // One who asks to work offline vouches for the cache.
+  if (exists == false || !settings_.offline_because.empty()) return;
+  throw Unavailable(
+      "{}: the cache does not show whether it has a {}, and {}; run `xlaunch fetch` with network, "
+      "or set HF_HUB_OFFLINE=1 if the cached copy is whole",
+      id_, name, why_offline_);
 }
 
 void Repository::refuse_missing(const std::string& name) const {
@@ -195,7 +253,7 @@ Response Repository::with_retries(const std::function<Response()>& request) {
     Response response = request();
     // A Hub that has never answered and lets a request time out is taken to be out of reach.
     const bool is_out_of_reach = response.timed_out && !has_answered_;
-    if (!response.is_transient() || is_out_of_reach || attempt == metadata_attempts) {
+    if (!is_worth_repeating(response) || is_out_of_reach || attempt == metadata_attempts) {
       return response;
     }
     back_off(settings_, response, attempt);
@@ -209,6 +267,12 @@ std::pair<std::string, std::string> Repository::explain(const Response& response
   const char* token_remedy = settings_.token.empty()
                                  ? "set HF_TOKEN or run `hf auth login`"
                                  : "check that your token is valid and may read it";
+  if (response.status == 429) {
+    const std::chrono::seconds wait = response.asked_wait();
+    return {fmt::format("{} takes no more requests for now (HTTP 429)", hub),
+            fmt::format("try again {}{}", wait > 0s ? "in " + format_duration(wait) : "later",
+                        settings_.token.empty() ? ", or set HF_TOKEN for a larger quota" : "")};
+  }
   if (response.is_transient()) {
     return {fmt::format("cannot reach {} ({})", hub, response.describe()),
             "check the network, any proxy and HF_ENDPOINT"};

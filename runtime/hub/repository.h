@@ -18,7 +18,7 @@ class Repository {
   // Hub does not give it and the cache has it, says so and works from the cache alone.
   Repository(RepoKind kind, std::string id, std::string revision, HubSettings settings);
 
-  // Of a data set: the JSON in which the Hub gives its files and its card.
+  // Of a data set: the JSON in which the Hub gives its card, with all files as `siblings`.
   const std::string& listing() const { return listing_; }
 
   std::filesystem::path folder() const { return cache_.snapshot(commit_); }
@@ -26,6 +26,9 @@ class Repository {
 
   // Brings a file into `folder`. False if the Hub has no such file or, offline, the cache has not.
   bool fetch(const std::string& name);
+  // For a file that changes the result and that a model need not have. Refuses to go on without one
+  // that the model has, or may have for all that a failing Hub has told.
+  void fetch_if_it_exists(const std::string& name);
   [[noreturn]] void refuse_missing(const std::string& name) const;
 
   // Makes this commit the one that offline runs get. Until then they keep an older, complete one.
@@ -38,6 +41,7 @@ class Repository {
   // Each takes its commit from a good answer.
   Response ask_for_model(bool has_cached_copy);
   Response ask_for_dataset(bool has_cached_copy);
+  Response get_text(const std::string& url, std::string& text, bool retries);
   void resolve_online(bool has_cached_copy);
   bool is_model() const { return kind_ == RepoKind::model; }
   std::string page() const;
@@ -54,6 +58,8 @@ class Repository {
   std::string commit_;
   std::string listing_;
   std::string why_offline_;
+  // The cached copy is in use after one failure, and a file that it lacks is worth another try.
+  bool may_ask_again_ = false;
   bool has_answered_ = false;
 };
 

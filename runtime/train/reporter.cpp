@@ -55,6 +55,14 @@ Json describe_ranks(const Sample& measured) {
   return ranks;
 }
 
+// Goes beside each held-out figure, which such examples make look better than it is.
+std::string overlap_note(const Setup& setup) {
+  if (!setup.held_out || setup.inputs.held_out_overlap == 0) return "";
+  return fmt::format("; trained on too: {} of its {}",
+                     fmt::group_digits(setup.inputs.held_out_overlap),
+                     count_text(setup.held_out->size(), "example"));
+}
+
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
   fmt::print(stream, "  {:<10} {}\n", label, text);
 }
@@ -113,9 +121,9 @@ void Reporter::say(std::string_view message) {
 }
 
 void Reporter::evaluated(int64_t step, double loss) {
-  say(fmt::format("held-out loss {} is {:.4f} (perplexity {:.4g})",
+  say(fmt::format("held-out loss {} is {:.4f} (perplexity {:.4g}){}",
                   step == 0 ? "before training" : fmt::format("at step {}", step), loss,
-                  std::exp(loss)));
+                  std::exp(loss), overlap_note(setup_)));
 }
 
 void Reporter::start_clock() {
@@ -173,11 +181,11 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
     row("loss", fmt::format("{:.4f} -> {:.4f}", *state.first_loss, *state.last_loss));
   }
   if (outcome.eval_loss) {
-    row("held out", fmt::format("{}{:.4f}",
+    row("held out", fmt::format("{}{:.4f}{}",
                                 state.evaluations.first_loss
                                     ? fmt::format("{:.4f} -> ", *state.evaluations.first_loss)
                                     : "",
-                                *outcome.eval_loss));
+                                *outcome.eval_loss, overlap_note(setup_)));
   }
   if (outcome.skipped_updates > 0) {
     row("skipped",
@@ -234,6 +242,8 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"eval_loss_before", or_null(state.evaluations.first_loss)},
       {"eval_loss", or_null(outcome.eval_loss)},
       {"eval_perplexity", outcome.eval_loss ? Json(std::exp(*outcome.eval_loss)) : Json()},
+      {"held_out_examples", setup_.held_out ? setup_.held_out->size() : 0},
+      {"held_out_overlap", setup_.inputs.held_out_overlap},
       {"best_step", state.evaluations.best_loss ? Json(state.evaluations.best_step) : Json()},
       {"planned_memory_bytes", setup_.memory.total()},
       {"peak_memory_bytes", std::ranges::max(peaks)},

@@ -91,6 +91,26 @@ def test_each_split_has_the_rows_that_datasets_gives_it(work, hub, layout, monke
         assert f"--dataset_train_split with one of {json.dumps(sorted(splits))}" in error
 
 
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["train.jsonl", "test.jsonl", "extra.jsonl"],
+        ["train.jsonl", "valid-1.jsonl", "test.jsonl", "contest.jsonl"],
+        ["train/a.jsonl", "train/b/eval_c.jsonl", "my_dev/train.jsonl", "latest/a.jsonl"],
+        ["data/train-00000-of-00001.parquet", "data/test-00000-of-00001.parquet"],
+        ["a.csv", "latest/b.csv"],
+    ],
+)
+def test_a_folder_is_trained_on_as_datasets_splits_it(work, paths, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    for path in paths:
+        work.write(f"d/{path}", content_of(path))
+    train = datasets.load_dataset(
+        str(work.folder / "d"), split="train", cache_dir=work.folder / "c"
+    )
+    assert [decode(each["input_ids"][:-1]) for each in work.examples("d")] == list(train["text"])
+
+
 def test_fetch_takes_only_the_splits_into_a_cache_that_works_offline(work, hub):
     assert HfApi(hub.endpoint, token=False).dataset_info(REPO, revision="main").sha == hub.commit
     hub.faults["GET", "listing"] = [(503, {})]
@@ -139,12 +159,12 @@ def test_what_cannot_be_used_is_refused_before_any_download(work, hub):
         (shards, {"configs": [{"config_name": "a", "field": "b"}]}, [], 'sets "field"'),
         (shards, {"configs": [{"data_files": 5}]}, [], "is malformed"),
         ({"tiny.py": b""}, {}, [], "loading scripts are not run"),
-        ({"a.json.gz": b""}, {}, [], "is in .gz files"),
+        ({"a.json.xz": b""}, {}, [], "a.json.xz is in a format that is not read"),
         ({"a/../../b.json": b""}, {}, [], "has no data files"),
     ]:
-        hub.files, hub.card = files, card
+        hub.files, hub.card, hub.commit = files, card, f"{int(hub.commit) + 1}"
         assert message in work.refusal("fetch", *job(work, *flags))
-    assert {request.name for request in hub.requests} == {"listing"}
+    assert {request.name for request in hub.requests} == {"listing", "tree"}
     other = ["fetch", "--model_name_or_path=model", "--dataset_name"]
     assert "has no such data set" in work.refusal(*other, "acme/other")
     for path in ("./rows.json", "model"):

@@ -5,7 +5,9 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+from huggingface_hub.constants import DEVICE_CODE_OAUTH_CLIENT_ID
 
 REPO = "acme/tiny"
 LARGE = (".safetensors", ".bin", ".parquet")
@@ -22,7 +24,9 @@ class MockHub:
     """Serves `files`. `faults[method, name]` lists what to do instead for the next requests:
 
     a (status, headers) pair, "cut" to break off halfway, "corrupt", "whole" to ignore a Range,
-    or an event to wait for. A data set's listing goes by the name "listing".
+    or an event to wait for. A data set's listing goes by the name "listing", the pages of its tree
+    by "tree", and the renewal of a login by "oauth". `logins` maps each refresh token, which is
+    good for one use, to the answer for it.
     """
 
     def __init__(self, files, kind="model"):
@@ -30,6 +34,9 @@ class MockHub:
         self.page = REPO if kind == "model" else f"datasets/{REPO}"
         self.card = {}
         self.commit = "1" * 40
+        self.most_siblings = None
+        self.page_size = 3
+        self.logins = {}
         self.faults = {}
         self.requests = []
         hub = self
@@ -38,7 +45,7 @@ class MockHub:
             def handle_method(self):
                 hub.answer(self)
 
-            do_GET = do_HEAD = handle_method
+            do_GET = do_HEAD = do_POST = handle_method
 
             def log_message(self, *arguments):
                 pass
@@ -62,12 +69,44 @@ class MockHub:
             return hashlib.sha256(body).hexdigest()
         return hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
 
+    def list_tree(self, handler):
+        url = urlsplit(handler.path)
+        query = parse_qs(url.query)
+        folders = sorted({path.rpartition("/")[0] for path in self.files} - {""})
+        entries = [{"type": "directory", "path": path, "oid": "0" * 40} for path in folders]
+        for path, body in self.files.items():
+            entries.append({"type": "file", "path": path, "size": len(body), "oid": "0" * 40})
+        if query.get("recursive", [""])[0].lower() != "true":
+            entries = [entry for entry in entries if "/" not in entry["path"]]
+        start = int(query.get("cursor", [0])[0])
+        end, headers = start + self.page_size, {}
+        if end < len(entries):
+            headers["Link"] = f'<{self.endpoint}{url.path}?recursive=true&cursor={end}>; rel="next"'
+        send(handler, 200, headers, json.dumps(entries[start:end]).encode())
+
+    def renew_login(self, handler):
+        self.requests.append(Request("POST", "oauth", True, dict(handler.headers)))
+        form = parse_qs(handler.rfile.read(int(handler.headers["Content-Length"])).decode())
+        is_right = (handler.path, form["grant_type"], form["client_id"]) == (
+            "/oauth/token",
+            ["refresh_token"],
+            [DEVICE_CODE_OAUTH_CLIENT_ID],
+        )
+        answer = self.logins.pop(form["refresh_token"][0], None) if is_right else None
+        body = json.dumps(answer or {"error": "invalid_grant"}).encode()
+        send(handler, 200 if answer else 400, {}, body)
+
     def answer(self, handler):
         method, at_hub = handler.command, handler.server is self.servers[0]
+        if method == "POST":
+            return self.renew_login(handler)
         lists = handler.path.startswith("/api/datasets/")
-        page, _, rest = handler.path.partition("/revision/" if lists else "/resolve/")
+        is_tree = lists and "/tree/" in handler.path
+        marker = "/tree/" if is_tree else "/revision/" if lists else "/resolve/"
+        page, _, rest = handler.path.partition("?")[0].partition(marker)
         revision, _, name = rest.partition("/")
-        name = "listing" if lists else unquote(name if at_hub else handler.path[1:])
+        name = unquote(name if at_hub else handler.path[1:])
+        name = "tree" if is_tree else "listing" if lists else name
         self.requests.append(Request(method, name, at_hub, dict(handler.headers)))
         is_last_hop = (
             method == "HEAD" or lists or not at_hub or "/api/resolve-cache/" in handler.path
@@ -84,8 +123,10 @@ class MockHub:
             return send(handler, 401, {"X-Error-Code": "RepoNotFound"})
         if at_hub and revision not in ("main", "refs%2Fpr%2F1", self.commit):
             return send(handler, 404, {"X-Error-Code": "RevisionNotFound"})
+        if is_tree:
+            return self.list_tree(handler)
         if lists:
-            siblings = [{"rfilename": path} for path in self.files]
+            siblings = [{"rfilename": path} for path in self.files][: self.most_siblings]
             listing = {"id": REPO, "sha": self.commit, "siblings": siblings, "cardData": self.card}
             return send(handler, 200, {}, json.dumps(listing).encode())
         if name not in self.files:
@@ -115,7 +156,7 @@ def send(handler, status, headers, body=b""):
         for name, value in ({"Content-Length": len(body)} | headers).items():
             handler.send_header(name, str(value))
         handler.end_headers()
-        if handler.command == "GET":
+        if handler.command != "HEAD":
             handler.wfile.write(body)
     except ConnectionError:
         pass  # the client has given up, as some tests want it to

@@ -23,12 +23,19 @@ std::string from_text(double first) {
   return std::isfinite(first) ? "from " + loss_text(first) : "";
 }
 
+std::string overlap_text(const Run::Summary& summary) {
+  if (summary.held_out_overlap == 0) return "";
+  return fmt::format("{}trained on too: {} of its examples",
+                     std::isfinite(summary.held_out_before) ? "; " : "",
+                     fmt::group_digits(summary.held_out_overlap));
+}
+
 Html loss_tiles(const Run& run) {
   if (run.summary) {
     const Run::Summary& summary = *run.summary;
     return Html("{}{}", tile("Loss", loss_text(summary.last_loss), from_text(summary.first_loss)),
                 tile("Held-out loss", loss_text(summary.held_out_loss),
-                     from_text(summary.held_out_before)));
+                     from_text(summary.held_out_before) + overlap_text(summary)));
   }
   const auto of = [](const char* name, const Curve& curve) {
     return curve.empty() ? Html() : tile(name, loss_text(curve.last()), from_text(curve.first()));

@@ -1,13 +1,16 @@
-#include "env/text.h"
+#include "runtime/data/rows/file_names.h"
 #include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 
 std::unique_ptr<RowFile> RowFile::open(const std::filesystem::path& path) {
-  const std::string extension = to_lower(path.extension().string());
-  if (extension == ".csv" || extension == ".tsv") return open_table_rows(path);
-  if (extension == ".parquet" || extension == ".pq") return open_parquet_rows(path);
-  return extension == ".txt" ? open_text_rows(path) : open_json_rows(path);
+  switch (kind_of(path).format) {
+    case Format::csv: return open_table_rows(path, ',');
+    case Format::tsv: return open_table_rows(path, '\t');
+    case Format::parquet: return open_parquet_rows(path);
+    case Format::text: return open_text_rows(path);
+    default: return open_json_rows(path);
+  }
 }
 
 }  // namespace xlaunch

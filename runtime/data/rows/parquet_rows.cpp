@@ -1,9 +1,10 @@
 // A Parquet file, through the program xlaunch-parquet. That keeps libparquet out of everything
-// else's start-up, and its faults on a damaged file out of this process. The program prints the
-// number of rows and then a line of JSON for each. A line that begins with "!" is its refusal.
+// else's start-up, and its faults on a damaged file out of this process. The program reads paths,
+// each ended by a zero byte. For each it prints the number of rows, a line of JSON for each row,
+// and an empty line. A line that begins with "!" is its refusal.
 
-#include <fcntl.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <cerrno>
 #include <charconv>
 #include <csignal>
+#include <mutex>
 
 #include "env/error.h"
 #include "env/file.h"
@@ -27,17 +29,21 @@ constexpr size_t block_bytes = 64 << 10;
 // The running program, which ends with this object.
 class Decoder {
  public:
-  explicit Decoder(std::string file) {
+  Decoder() {
     std::string program = fs::read_symlink("/proc/self/exe").replace_filename("xlaunch-parquet");
     std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail_with_errno("cannot make a pipe");
-    output_ = Descriptor(ends[0]);
-    const Descriptor write_end(ends[1]);
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+      fail_with_errno("cannot make a pair of sockets");
+    }
+    socket_ = Descriptor(ends[0]);
+    const Descriptor its_end(ends[1]);
 
     posix_spawn_file_actions_t actions;
     ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_adddup2(&actions, write_end.get(), STDOUT_FILENO);
-    const std::array<char*, 3> arguments{program.data(), file.data(), nullptr};
+    ::posix_spawn_file_actions_adddup2(&actions, its_end.get(), STDIN_FILENO);
+    ::posix_spawn_file_actions_adddup2(&actions, its_end.get(), STDOUT_FILENO);
+    std::string from_input = "-";
+    const std::array<char*, 3> arguments{program.data(), from_input.data(), nullptr};
     const int error =
         ::posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environ);
     ::posix_spawn_file_actions_destroy(&actions);
@@ -52,10 +58,18 @@ class Decoder {
     ::waitpid(pid_, nullptr, 0);
   }
 
+  // If the program has died, the next read says so.
+  void ask_for(const std::string& file) const {
+    while (::send(socket_.get(), file.c_str(), file.size() + 1, MSG_NOSIGNAL) < 0) {
+      if (errno != EINTR) return;
+    }
+  }
+
   // Empty at the end of its output.
   std::string_view read() {
     ssize_t bytes = 0;
-    while ((bytes = ::read(output_.get(), block_.data(), block_.size())) < 0) {
+    while ((bytes = ::read(socket_.get(), block_.data(), block_.size())) < 0) {
+      if (errno == ECONNRESET) return {};
       if (errno != EINTR) fail_with_errno("cannot read from xlaunch-parquet");
     }
     return {block_.data(), static_cast<size_t>(bytes)};
@@ -63,21 +77,47 @@ class Decoder {
 
  private:
   pid_t pid_ = 0;
-  Descriptor output_;
+  Descriptor socket_;
   std::array<char, block_bytes> block_{};
 };
 
+// The program takes far longer to start than to read a small file, so one that has finished a file
+// is kept for the next.
+class IdleDecoder {
+ public:
+  std::unique_ptr<Decoder> take() {
+    const std::scoped_lock lock(mutex_);
+    return decoder_ ? std::move(decoder_) : std::make_unique<Decoder>();
+  }
+  void keep(std::unique_ptr<Decoder> decoder) {
+    const std::scoped_lock lock(mutex_);
+    decoder_ = std::move(decoder);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unique_ptr<Decoder> decoder_;
+} idle_decoder;
+
 class ParquetRows final : public RowFile {
  public:
-  explicit ParquetRows(const fs::path& path) : name_(path.string()), decoder_(name_) {
+  explicit ParquetRows(const fs::path& path) : name_(path.string()), decoder_(idle_decoder.take()) {
+    decoder_->ask_for(name_);
     const std::string count = read_line();
     std::from_chars(count.data(), count.data() + count.size(), rows_);
   }
 
   std::optional<RawRow> next() override {
-    if (rows_read_ >= rows_) return std::nullopt;
+    if (!decoder_) return std::nullopt;
     ++rows_read_;
-    return RawRow{read_line(), rows_read_};
+    std::string line = read_line();
+    if (!line.empty()) return RawRow{std::move(line), rows_read_};
+    if (--rows_read_ != rows_) {
+      refuse("{}: has {} rows and says that it has {}; download or copy the file again", name_,
+             rows_read_, rows_);
+    }
+    idle_decoder.keep(std::move(decoder_));
+    return std::nullopt;
   }
 
   double fraction_read() const override {
@@ -92,7 +132,7 @@ class ParquetRows final : public RowFile {
   std::string read_line() {
     std::string line;
     for (size_t end = std::string::npos; end == std::string::npos;) {
-      if (unread_.empty()) unread_ = decoder_.read();
+      if (unread_.empty()) unread_ = decoder_->read();
       if (unread_.empty()) {
         refuse("{}: libparquet stopped at row {} of {}; download or copy the file again", name_,
                rows_read_, rows_);
@@ -107,7 +147,7 @@ class ParquetRows final : public RowFile {
   }
 
   const std::string name_;
-  Decoder decoder_;
+  std::unique_ptr<Decoder> decoder_;  // null once the file is read
   std::string_view unread_;
   int64_t rows_ = 0;
   int64_t rows_read_ = 0;
@@ -119,6 +159,9 @@ std::unique_ptr<RowFile> open_parquet_rows(const fs::path& path) {
   const File file = File::open(path);
   std::string start(std::min<int64_t>(file.size(), 64), '\0');
   file.read_at(0, start.data(), start.size());
+  if (is_compressed(start)) {
+    refuse("{}: is compressed as a whole, which Parquet cannot be; unpack it first", path.string());
+  }
   if (!start.starts_with("PAR1")) refuse_other_format(start, path);
   return std::make_unique<ParquetRows>(path);
 }

@@ -34,12 +34,15 @@ class RowFile {
 };
 
 std::unique_ptr<RowFile> open_json_rows(const std::filesystem::path& path);
-// CSV and its kin, with a header.
-std::unique_ptr<RowFile> open_table_rows(const std::filesystem::path& path);
+// CSV and its kin, with a header and perhaps a title above it.
+std::unique_ptr<RowFile> open_table_rows(const std::filesystem::path& path, char usual_delimiter);
 // A row's number stands for its line.
 std::unique_ptr<RowFile> open_parquet_rows(const std::filesystem::path& path);
 // Each line that is not blank is a row's `text`.
 std::unique_ptr<RowFile> open_text_rows(const std::filesystem::path& path);
+
+// A Parquet cell of bytes that are no text, such as an image, is a dict with only this key.
+inline constexpr const char* opaque_cell_key = "bytes that are no text";
 
 // Refuses a row that has grown past the limit, or that is not UTF-8.
 void require_row_within_limit(size_t bytes, std::string_view file, int64_t line);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "env/error.h"
 #include "env/text.h"
@@ -11,7 +12,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr int64_t block_bytes = 256 << 10;
 constexpr size_t utf16_limit_bytes = size_t{1} << 30;
 
 bool is_utf16(std::string_view start) {
@@ -27,9 +27,10 @@ void refuse_other_format(std::string_view start, const fs::path& path) {
   };
   constexpr auto unpack = "unpack it first"sv;
   constexpr auto convert = "save it as JSON Lines"sv;
-  constexpr std::array<Signature, 8> signatures{{
-      {"\x1F\x8B", "compressed with gzip", unpack},
-      {"\x28\xB5\x2F\xFD", "compressed with zstd", unpack},
+  constexpr std::array<Signature, 9> signatures{{
+      {"\x1F\x8B", "compressed twice", unpack},
+      {"7z\xBC\xAF", "a 7-Zip archive", unpack},
+      {"ARROW1", "an Arrow file", convert},
       {"\xFD\x37zXZ", "compressed with xz", unpack},
       {"PK\x03\x04", "a zip archive or a spreadsheet", convert},
       {"PAR1", "a Parquet file", "give it the extension .parquet"},
@@ -37,31 +38,40 @@ void refuse_other_format(std::string_view start, const fs::path& path) {
       {"\xFF\xFE\0\0"sv, "in UTF-32", "save it as UTF-8"},
       {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull`"},
   }};
+  constexpr size_t tar_magic_at = 257;
+  const std::string_view tar = start.substr(std::min(tar_magic_at, start.size()));
+  if (tar.starts_with("ustar\0"sv) || tar.starts_with("ustar  \0"sv)) {
+    refuse("{}: is a tar archive; {}", path.string(), unpack);
+  }
   for (const auto& [magic, what, remedy] : signatures) {
     if (start.starts_with(magic)) refuse("{}: is {}; {}", path.string(), what, remedy);
   }
 }
 
-TextStream::TextStream(const fs::path& path) : file_(File::open(path)), size_(file_.size()) {
-  refill();
+TextStream::TextStream(const fs::path& path) : bytes_(path), block_(bytes_.next_block()) {
   refuse_other_format(block_, path);
   if (is_utf16(block_)) {
-    block_ = read_text(path, utf16_limit_bytes);
-    offset_ = size_;
+    for (std::string more; !(more = bytes_.next_block()).empty(); block_ += more) {
+      if (block_.size() + more.size() > utf16_limit_bytes) {
+        refuse("{}: is larger than the limit of {} for UTF-16; save it as UTF-8", path.string(),
+               format_bytes(utf16_limit_bytes));
+      }
+    }
+    block_ = decode_text(std::move(block_), path);
   } else if (block_.starts_with("\xEF\xBB\xBF")) {
     consume(3);
   }
 }
 
 double TextStream::fraction_read() const {
-  const double unread = static_cast<double>(size_ - offset_) + (block_.size() - at_);
-  return size_ > 0 ? std::max(0.0, 1 - unread / size_) : 1;
+  const double of_block =
+      block_.empty() ? 1 : static_cast<double>(at_) / static_cast<double>(block_.size());
+  return std::lerp(fraction_before_block_, bytes_.fraction_read(), of_block);
 }
 
 void TextStream::refill() {
-  block_.resize(std::min(block_bytes, size_ - offset_));
-  file_.read_at(offset_, block_.data(), block_.size());
-  offset_ += std::ssize(block_);
+  fraction_before_block_ = bytes_.fraction_read();
+  block_ = bytes_.next_block();
   at_ = 0;
 }
 

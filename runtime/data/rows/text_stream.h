@@ -6,20 +6,21 @@
 #include <string>
 #include <string_view>
 
-#include "env/file.h"
+#include "runtime/data/rows/byte_stream.h"
 
 namespace xlaunch {
 
-// Refuses by name a file that starts as a compressed or binary format does.
+// Refuses by name a file that starts as an archive or a binary format does.
 void refuse_other_format(std::string_view start, const std::filesystem::path& path);
 
-// A text file's bytes, block by block: without a byte-order mark, and as UTF-8 if it was UTF-16.
+// A text file's bytes, block by block: unpacked, without a byte-order mark, and as UTF-8 if it
+// was UTF-16.
 class TextStream {
  public:
-  // Refuses compressed and binary formats by name.
+  // Refuses archives and binary formats by name.
   explicit TextStream(const std::filesystem::path& path);
 
-  const std::filesystem::path& path() const { return file_.path(); }
+  const std::filesystem::path& path() const { return bytes_.path(); }
   double fraction_read() const;
 
   // The bytes at hand, which stay valid until they are all consumed. Empty at the end.
@@ -32,9 +33,8 @@ class TextStream {
  private:
   void refill();
 
-  File file_;
-  int64_t size_;
-  int64_t offset_ = 0;
+  ByteStream bytes_;
+  double fraction_before_block_ = 0;
   std::string block_;
   size_t at_ = 0;
 };

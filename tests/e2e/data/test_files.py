@@ -1,7 +1,7 @@
 """Data files as people save them, and the cache of examples."""
 
-import gzip
 import json
+import lzma
 from pathlib import Path
 
 import pytest
@@ -30,6 +30,10 @@ def test_ordinary_variations_give_the_clean_result(work):
         "array.jsonl": json.dumps(ROWS, indent=2),
         "indented.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
         "plain.csv": CSV,
+        "title.csv": "Our data\n\n" + CSV,
+        "titles.csv": 'Prompt,\n"Exported on May 3, 2024",\nRows: 2, by me\n,\n' + CSV,
+        "german_title.csv": "Daten, neu\n" + 'prompt;completion\na "b", {c}\\;"é\n]😀"\n"d;e";f',
+        "joined.csv": CSV.replace("d;e", "\ufeffprompt,completion\nd;e"),
         "spaced.csv": CSV.replace(",c", ", c").replace('","', '", "').replace(",f", ", f"),
         "excel.CSV": "\ufeff" + CSV.replace("prompt,", " Prompt ,").replace("\n", "\r\n") + ",\r\n",
         "german.csv": 'sep=;\n;prompt;completion\n0;a "b", {c}\\;"é\n]😀"\n1;"d;e";f;\n',
@@ -40,6 +44,23 @@ def test_ordinary_variations_give_the_clean_result(work):
     assert work.texts(work.write("a.txt", "a\r\n\r\n{b\n")) == ["«a<|end|>»", "«{b<|end|>»"]
 
 
+def test_a_title_is_told_from_a_header_with_any_columns(work):
+    flag = '--column_templates={"text": "{{ q }}{{ a }}"}'
+    for content in ("Quiz\nq,a\nx,y\n", "Quiz,\nq,a\nx,y\n", "q,a\nx,y\n", ",q,a\n0,x,y\n"):
+        assert work.texts(work.write("a.csv", content), flag) == ["«xy<|end|>»"]
+    assert len(work.texts(work.write("a.csv", "q,a\nx,y\ninput,text\n"), flag)) == 2
+    for content in (
+        "body\nAnswer\n",
+        'body\n"a\ntext\nb"\n',
+        'body,The id\n"a\ninput,text\nb",1\n',
+    ):
+        assert len(work.texts(work.write("a.csv", content), "--dataset_text_field=body")) == 1
+    job = work.job(work.write("a.csv", "Notes\n\ntext\na\n"))
+    assert (
+        "line 1 is taken for a title, and line 3 for the header" in work.run("preview", *job).stderr
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -48,7 +69,7 @@ def test_ordinary_variations_give_the_clean_result(work):
         ("a.json", '[\n{"text": "a"},\n{\n"text": a}]', "a.json:4:9: broken JSON"),
         ("a.json", '[\n{"text": "a"},\n', "a.json:3: the file ends before its array does"),
         ("a.json", '[{"text": "a"}]\n[{"text": "b"}]', "a.json:2: text follows the array"),
-        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0), "is compressed with gzip"),
+        ("a.jsonl.xz", lzma.compress(b"{}"), "is compressed with xz"),
         ("a.jsonl", b"PAR1", "is a Parquet file; give it the extension .parquet"),
         ("a.parquet", b"PAR1", "a.parquet: cannot be read as Parquet ("),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer"),

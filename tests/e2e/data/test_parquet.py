@@ -64,6 +64,25 @@ def test_cells_print_in_templates_as_in_python(work):
     assert "image" in work.refusal("preview", *work.job(file), flag)
 
 
+def test_bytes_that_are_no_text_are_not_dropped_from_a_column_that_is_learnt(work):
+    file = write(work, pa.table({"instruction": ["a"], "input": [b"caf\xe9"], "output": ["b"]}))
+    assert "rows.parquet:1: input is" in work.refusal("preview", *work.job(file))
+
+
+def test_many_files_are_read_by_one_process(work, monkeypatch):
+    (work.folder / "data").mkdir()
+    for i in range(200):
+        write(work, pa.Table.from_pylist(PAIRS[i : i + 1]), f"data/{i}.parquet")
+    expected = work.examples(PAIRS[:200])
+    for name in ("xlaunch", "xlaunch-prepare"):
+        shutil.copy(BIN / name, work.folder)
+    work.write("xlaunch-parquet", f'#!/bin/sh\necho >> starts\nexec "{BIN}/xlaunch-parquet" "$@"\n')
+    (work.folder / "xlaunch-parquet").chmod(0o755)
+    monkeypatch.setattr("support.preparing.XLAUNCH", work.folder / "xlaunch")
+    assert work.examples("data") == expected
+    assert (work.folder / "starts").read_text() == "\n"
+
+
 def test_a_bad_row_is_named_by_its_number_and_may_be_skipped(work):
     job = work.job(write(work, pa.table({"text": ["a"] * 70 + [None] + ["b"] * 50_000})))
     assert 'rows.parquet:71: the row has "text" (null)' in work.refusal("preview", *job)

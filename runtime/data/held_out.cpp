@@ -1,0 +1,163 @@
+#include "runtime/data/held_out.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "runtime/data/cached_examples.h"
+#include "runtime/spec/random.h"
+
+namespace xlaunch {
+namespace {
+
+// Raise it with any change that holds out other examples.
+constexpr int64_t split_version = 2;
+
+std::string_view tokens_of(const Examples& examples, int64_t example) {
+  const auto ids = examples.input_ids(example);
+  return {reinterpret_cast<const char*>(ids.data()), ids.size_bytes()};
+}
+
+bool has_targets(const Examples& examples, int64_t example) {
+  return std::ranges::any_of(examples.labels(example).subspan(1), is_target);
+}
+
+// Sets of examples that must stay on one side. Each is named by its first example.
+class Groups {
+ public:
+  // To begin with, the examples of each row.
+  explicit Groups(const Examples& all) : earlier_(all.size()) {
+    for (int64_t i = 0; i < all.size(); ++i) {
+      earlier_[i] = i > 0 && all.origin(i).continues_row != 0 ? earlier_[i - 1] : i;
+    }
+  }
+
+  int64_t first_of(int64_t example) {
+    while (earlier_[example] != example) example = earlier_[example] = earlier_[earlier_[example]];
+    return example;
+  }
+
+  // Joins the groups of examples whose hashes are equal.
+  void join_equal(std::vector<std::pair<uint64_t, int64_t>> hashed) {
+    std::ranges::sort(hashed);
+    for (size_t i = 1; i < hashed.size(); ++i) {
+      if (hashed[i].first != hashed[i - 1].first) continue;
+      const int64_t one = first_of(hashed[i].second);
+      const int64_t other = first_of(hashed[i - 1].second);
+      earlier_[std::max(one, other)] = std::min(one, other);
+    }
+  }
+
+ private:
+  std::vector<int64_t> earlier_;
+};
+
+enum class Sharing { whole_row, any_example };
+
+// Examples with nothing to learn add nothing to a loss, so they are no copies of each other.
+Groups group(const Examples& all, Sharing sharing) {
+  std::vector<std::pair<uint64_t, int64_t>> hashed;
+  for (int64_t first = 0, end = 0; first < all.size(); first = end) {
+    Digest digest;
+    bool learns = false;
+    do {
+      digest.add(tokens_of(all, end));
+      learns |= has_targets(all, end);
+    } while (++end < all.size() && sharing == Sharing::whole_row &&
+             all.origin(end).continues_row != 0);
+    if (learns) hashed.emplace_back(digest.number(), first);
+  }
+  Groups groups(all);
+  groups.join_equal(std::move(hashed));
+  return groups;
+}
+
+// For each example, whether it is held out: about `wanted` are, or none if there is only one group.
+std::vector<bool> choose(const Examples& all, Sharing sharing, int64_t wanted) {
+  Groups groups = group(all, sharing);
+  std::vector<int64_t> sizes(all.size());
+  for (int64_t i = 0; i < all.size(); ++i) ++sizes[groups.first_of(i)];
+  std::vector<int64_t> candidates;
+  int64_t smallest = all.size();
+  for (int64_t i = 0; i < all.size(); ++i) {
+    if (sizes[i] == 0) continue;
+    candidates.push_back(i);
+    smallest = std::min(smallest, sizes[i]);
+  }
+  const int64_t group_count = std::ssize(candidates);
+  std::vector<bool> is_held(all.size());
+  if (group_count < 2) return is_held;
+
+  // A group that is larger than the whole share is for training.
+  std::erase_if(candidates, [&](int64_t i) { return sizes[i] > std::max(wanted, smallest); });
+  const int64_t count = std::ssize(candidates);
+  double examples = 0;
+  for (const int64_t i : candidates) examples += static_cast<double>(sizes[i]);
+  const double mean_size = examples / static_cast<double>(count);
+  int64_t left = std::clamp<int64_t>(std::llround(static_cast<double>(wanted) / mean_size), 1,
+                                     std::min(count, group_count - 1));
+
+  // Selection sampling: each group is taken with the chance that still gives exactly that many.
+  const RandomKey random = RandomKey().fold("held out");
+  for (int64_t i = 0; i < count; ++i) {
+    if (static_cast<int64_t>(random.bits(i) % (count - i)) >= left) continue;
+    is_held[candidates[i]] = true;
+    --left;
+  }
+  for (int64_t i = 0; i < all.size(); ++i) is_held[i] = is_held[groups.first_of(i)];
+  return is_held;
+}
+
+std::vector<bool> choose(const Examples& all, int64_t wanted) {
+  std::vector<bool> is_held = choose(all, Sharing::any_example, wanted);
+  const int64_t held = std::count(is_held.begin(), is_held.end(), true);
+  // A greeting that opens most chats ties them into one group, and leaves too few to hold out.
+  return 2 * held >= wanted ? is_held : choose(all, Sharing::whole_row, wanted);
+}
+
+struct Indivisible {};
+
+}  // namespace
+
+std::optional<HeldOut> hold_out(const fs::path& examples, double fraction) try {
+  const Examples all(examples);
+  if (all.size() < 2) return std::nullopt;
+  const int64_t wanted = std::clamp<int64_t>(
+      std::llround(fraction * static_cast<double>(all.size())), 1, all.size() - 1);
+  std::vector<bool> is_held;  // chosen only if a side is not in the cache
+  const auto side = [&](bool is_held_side) {
+    Digest key;
+    key.add(examples.filename().string()).add(split_version).add(wanted).add(is_held_side);
+    return ensure_examples(key, [&](ExamplesWriter& writer) {
+      if (is_held.empty()) is_held = choose(all, wanted);
+      if (std::count(is_held.begin(), is_held.end(), true) == 0) throw Indivisible();
+      for (int64_t i = 0; i < all.size(); ++i) {
+        if (is_held[i] == is_held_side) writer.add(all.input_ids(i), all.labels(i), all.origin(i));
+      }
+    });
+  };
+  return HeldOut{side(false), side(true)};
+} catch (const Indivisible&) {
+  return std::nullopt;
+}
+
+int64_t count_overlap(const Examples& train, const Examples& held_out) {
+  std::unordered_map<std::string_view, int64_t> copies;
+  std::unordered_set<size_t> lengths;
+  for (int64_t i = 0; i < held_out.size(); ++i) {
+    if (!has_targets(held_out, i)) continue;
+    ++copies[tokens_of(held_out, i)];
+    lengths.insert(tokens_of(held_out, i).size());
+  }
+  int64_t overlap = 0;
+  for (int64_t i = 0; i < train.size(); ++i) {
+    const std::string_view tokens = tokens_of(train, i);
+    if (!lengths.contains(tokens.size())) continue;
+    const auto found = copies.find(tokens);
+    if (found != copies.end() && has_targets(train, i)) overlap += std::exchange(found->second, 0);
+  }
+  return overlap;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,114 @@
+#include "runtime/data/rows/file_names.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "env/error.h"
+#include "env/file.h"
+#include "env/text.h"
+#include "env/words.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr std::string_view read_compressions = ".gz .gzip .zst .zstd .bz2 .lz4";
+constexpr std::string_view other_compressions = ".xz .lzma .br .lz .zip .7z .rar";
+
+bool is_in(std::string_view word, std::string_view list) {
+  return std::ranges::count(pieces(list, ' '), word) > 0;
+}
+
+Format format_of(std::string_view extension) {
+  if (is_in(extension, ".parquet .pq")) return Format::parquet;
+  if (is_in(extension, ".jsonl .json .ndjson .jsonlines")) return Format::json;
+  if (extension == ".csv") return Format::csv;
+  if (extension == ".tsv") return Format::tsv;
+  if (extension == ".txt") return Format::text;
+  const bool is_foreign = is_in(
+      extension, ".tar .tgz .arrow .feather .orc .avro .lance .h5 .hdf5 .xlsx .xls .ods .sqlite");
+  return is_foreign ? Format::foreign : Format::unknown;
+}
+
+DataSplit last_split_named(const fs::path& path, const std::set<std::string>& ignored) {
+  DataSplit split = DataSplit::unnamed;
+  std::string before;
+  for (const std::string& word : words_of(path.native())) {
+    const bool ends_held_out = word == "out" && is_in(before, "held hold");
+    before = word;
+    if (ignored.contains(word)) continue;
+    if (is_in(word, "train training")) {
+      split = DataSplit::train;
+    } else if (ends_held_out || is_in(word, "validation valid dev val heldout holdout")) {
+      split = DataSplit::validation;
+    } else if (is_in(word, "test testing eval evaluation")) {
+      split = DataSplit::test;
+    }
+  }
+  return split;
+}
+
+}  // namespace
+
+bool FileKind::is_readable() const {
+  return format != Format::foreign && !is_in(compression, other_compressions);
+}
+
+FileKind kind_of(const fs::path& file) {
+  const std::string last = to_lower(file.extension().native());
+  const bool is_read = is_in(last, read_compressions);
+  if (!is_read && !is_in(last, other_compressions)) return {format_of(last)};
+  const std::string inner = to_lower(file.stem().extension().native());
+  const Format format = format_of(inner);
+  if (format != Format::unknown) return {format, last};
+  if (!is_read) return {Format::foreign, last};
+  // Shards such as part-0001.gz hold JSON Lines.
+  const bool has_no_format = inner.empty() || is_digits(inner.substr(1));
+  return {has_no_format ? Format::json : Format::unknown, last};
+}
+
+bool describes_data(const fs::path& file) {
+  const std::string name = to_lower(file.filename().native());
+  if (is_in(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json"))
+    return true;
+  const Format format = kind_of(file).format;
+  if (format != Format::text && format != Format::unknown) return false;
+  const std::vector<std::string> words = words_of(name);
+  return name.ends_with(".md") ||
+         (!words.empty() && is_in(words.front(), "readme license licence copying")) ||
+         is_in(fs::path(name).stem().native(),
+               "notice authors citation changelog requirements checksums md5sums sha256sums");
+}
+
+void refuse_unreadable(const fs::path& file) {
+  const FileKind kind = kind_of(file);
+  const bool is_packed = !kind.compression.empty() || is_in(file.extension().native(), ".tar .tgz");
+  refuse("{}: is in a format that is not read; {}, or name only the other files with a glob",
+         file.string(), is_packed ? "unpack it" : "save it as JSON Lines, CSV or Parquet");
+}
+
+std::vector<std::string> words_of(std::string_view name) {
+  std::string spaced = to_lower(name);
+  std::ranges::replace_if(
+      spaced, [](unsigned char c) { return c < 0x80 && std::isalpha(c) == 0; }, ' ');
+  auto words = pieces<std::string>(spaced, ' ');
+  std::erase(words, "");
+  return words;
+}
+
+std::vector<DataSplit> splits_of_files(const std::vector<fs::path>& files,
+                                       const std::set<std::string>& ignored) {
+  std::vector<DataSplit> splits;
+  splits.reserve(files.size());
+  for (const fs::path& file : files)
+    splits.push_back(last_split_named(file.parent_path(), ignored));
+  const bool folders_tell_apart =
+      std::ranges::any_of(splits, is_held_out) && !std::ranges::all_of(splits, is_held_out);
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (folders_tell_apart && splits[i] != DataSplit::unnamed) continue;
+    const DataSplit own = last_split_named(files[i].stem(), ignored);
+    if (own != DataSplit::unnamed) splits[i] = own;
+  }
+  return splits;
+}
+
+}  // namespace xlaunch
