@@ -82,7 +82,7 @@ Files split_by_name(FoundFiles& found, const Files& named_held_out) {
   if (found.named_by == NamedBy::folder && names_train && !held.empty()) {
     Files others = take_split(found.files, DataSplit::unnamed);
     take_among(others, named_held_out);
-    leave_out(found, "of no split by name, beside files that are", others);
+    leave_out(found, "named as neither training nor held-out data", others);
   }
   return held;
 }
@@ -134,7 +134,7 @@ JobData find_local_data(const JobSpec& job) {
     if (chosen.empty()) chosen = take_split(held, DataSplit::test);
     data.eval = data_of(list_of(chosen), chosen, train.named_by);
   }
-  leave_out(train, "held out by name, while the loss is measured on other data", held);
+  leave_out(train, "held out by name; other data gives the held-out loss", held);
   announce(spec.path, train);
   if (!chosen.empty()) notice("{}: held out by name: {}", spec.path, data.eval.name);
   if (!is_same_path) announce(spec.eval_path, eval);

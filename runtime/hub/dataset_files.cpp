@@ -148,7 +148,7 @@ Splits splits_by_name(const Files& files, LeftOut& left_out) {
   std::set<std::string> used;
   for (const auto& [split, paths] : splits) used.insert(paths.begin(), paths.end());
   for (const std::string& path : all) {
-    if (!used.contains(path)) left_out.add("of no split by name, beside files that are", path);
+    if (!used.contains(path)) left_out.add("named as neither training nor held-out data", path);
   }
   return splits;
 }

@@ -130,7 +130,7 @@ class Search {
       if (is_data && !describes_data(path)) {
         files_.push_back(path);
       } else {
-        leave_out("no data by name", path);
+        leave_out("not a data file by its name", path);
       }
     } else if (leads_back(path)) {
       leave_out("a link to a folder above it", path);

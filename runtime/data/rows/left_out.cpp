@@ -13,7 +13,7 @@ void LeftOut::announce(std::string_view place) const {
   constexpr size_t most_named = 100;
   for (const auto& [why, listed] : names_) {
     const std::set<std::string> names(listed.begin(), listed.end());
-    notice("{}: left out, as {}: {}{}", place, why,
+    notice("{}: left out ({}): {}{}", place, why,
            fmt::join(names | std::views::take(most_named), " "),
            names.size() > most_named ? fmt::format(" and {} more", names.size() - most_named) : "");
   }

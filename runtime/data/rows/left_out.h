@@ -10,7 +10,6 @@ namespace xlaunch {
 // The files that lie among a job's data and are not read, so that the user learns of each.
 class LeftOut {
  public:
-  // `why` completes "left out, as ...".
   void add(std::string why, std::string name) { names_[std::move(why)].push_back(std::move(name)); }
   // Prints a line for each reason. `place` is the path or the data set that the job names.
   void announce(std::string_view place) const;
