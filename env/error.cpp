@@ -1,6 +1,7 @@
 #include "env/error.h"
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <string>
 #include <system_error>
@@ -18,6 +19,8 @@ void print_notice(std::string_view message) {
 }
 
 int run_main(const std::function<int()>& body) {
+  // Past `ulimit -f` a write then fails like any other, and the error names its file.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return body();
   } catch (const Refusal& refusal) {

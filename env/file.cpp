@@ -23,6 +23,10 @@ namespace {
     fail("cannot {} {}: {}; free some space or choose another folder", action, path.string(),
          std::strerror(code));
   }
+  if (code == EFBIG) {
+    fail("cannot {} {}: {}; raise `ulimit -f` or choose another folder", action, path.string(),
+         std::strerror(code));
+  }
   fail_with_errno(fmt::format("cannot {} {}", action, path.string()));
 }
 

@@ -22,6 +22,7 @@ add_subdirectory(docs)
 add_subdirectory(launcher)
 xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
 xlaunch_tests(telemetry FOLDERS runtime/telemetry LIBRARIES xlaunch_telemetry)
+xlaunch_tests(folder FOLDERS runtime/folder LIBRARIES xlaunch_folder ${CMAKE_DL_LIBS})
 
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)

@@ -3,6 +3,7 @@
 //   xlaunch-worker test
 //   xlaunch-worker export CHECKPOINT OUT auto|fp32|bf16|fp16 keep|overwrite [BASE]
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,12 @@
 #include "apps/worker/plugin.h"
 #include "env/cuda.h"
 #include "env/error.h"
+#include "env/file.h"
 #include "env/text.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
+#include "runtime/spec/adapter_files.h"
 #include "runtime/train/trainer.h"
 
 namespace xlaunch {
@@ -27,7 +30,16 @@ int run_export(const std::vector<std::string>& arguments) {
     export_checkpoint(arguments[1], arguments[2], dtype, overwrite);
   } else {
     const JobSpec job = make_job_spec(JobSettings::from_environment(), DataNeed::optional);
-    export_merged(arguments[1], job.adapter, arguments[5], arguments[2], dtype, overwrite);
+    const fs::path adapter = find_adapter_to_merge(arguments[1]);
+    // The launcher took the settings from a checkpoint that it could not know to be damaged.
+    const auto config_of = [](const fs::path& folder) {
+      return MappedFile(folder / adapter_config_file);
+    };
+    if (config_of(adapter).bytes() != config_of(job.adapter.path).bytes()) {
+      refuse("{} has other settings than {}; name the one to merge", adapter.string(),
+             job.adapter.path);
+    }
+    export_merged(adapter, job.adapter, arguments[5], arguments[2], dtype, overwrite);
   }
   fmt::print("{}\n", arguments[2]);
   return 0;
@@ -55,6 +67,8 @@ int run(const std::vector<std::string>& arguments) {
   if (arguments != std::vector<std::string>{"train"} || !inputs) {
     refuse("this program is started by `xlaunch train`; run that instead");
   }
+  // A reader of the output that goes away must not take the training with it.
+  std::signal(SIGPIPE, SIG_IGN);
   keep_tensors_in_arena();
   const JobSpec job = make_job_spec(JobSettings::from_environment());
   return run_worker([&](Agent& agent) { return train(agent, job, Inputs::parse(*inputs)); },

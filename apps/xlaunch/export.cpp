@@ -8,18 +8,21 @@
 #include "env/file.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
+#include "runtime/folder/owner.h"
+#include "runtime/folder/result.h"
 #include "runtime/spec/adapter_files.h"
-#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 namespace {
 
 // Hands the adapter's settings on to the worker, and returns its base's folder, fetched if need be.
 std::string prepare_merge(const fs::path& source, JobSettings settings) {
-  const std::vector<int64_t> steps = checkpoint_steps(source);
-  const fs::path adapter = fs::exists(source / adapter_config_file) || steps.empty()
-                               ? source
-                               : checkpoint_path(source, steps.front());
+  fs::path adapter = source;
+  if (is_run_folder(source)) {
+    settle_if_idle(source);
+    const Result result = guess_result(source);
+    if (!result.is_final_model) adapter = *result.checkpoint;
+  }
   if (!fs::exists(adapter / adapter_config_file)) {
     refuse("{}: has no {}, so there is nothing to merge; name an adapter, or leave --merge out",
            adapter.string(), adapter_config_file);
@@ -79,7 +82,8 @@ Command export_command() {
           .summary = "checkpoint to a Hugging Face folder",
           .description = R"(
 Writes the Hugging Face folder OUT from a checkpoint of any layout.
-CHECKPOINT may also be a run's folder, for its newest.)",
+CHECKPOINT may also be a run's folder, for its result: the final model, or else the newest
+checkpoint, or the best under --load_best_model_at_end.)",
           .example = "xlaunch export runs/chat/checkpoint-500 chat-model",
           .options = {{"save_dtype", "auto|fp32|bf16|fp16",
                        "auto is the dtype that the run would save"},

@@ -3,19 +3,44 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
+#include "env/text.h"
+#include "runtime/folder/earlier_run.h"
+#include "runtime/folder/owner.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 namespace {
+
+struct Newest {
+  int64_t step = 0;
+  fs::file_time_type written;
+
+  bool operator==(const Newest&) const = default;
+};
+
+Newest find_newest(const fs::path& output) {
+  settle_if_idle(output);
+  const std::vector<int64_t> steps = own_checkpoint_steps(output);
+  if (steps.empty()) return {};
+  std::error_code removed;
+  return {steps.front(), fs::last_write_time(checkpoint_path(output, steps.front()), removed)};
+}
 
 int run_requeue(const Settings& flags, const Arguments& arguments) {
   if (arguments.size() < 3 || arguments[1] != "--") {
     refuse("write `xlaunch requeue OUTPUT_DIR -- srun ...`");
   }
   refuse_flags_before("requeue", flags);
-  return run_and_requeue({arguments.begin() + 2, arguments.end()}, [&] {
-    const std::vector<int64_t> steps = checkpoint_steps(arguments.front());
-    return steps.empty() ? 0 : steps.front();
+  const fs::path output = arguments.front();
+  const Newest before = find_newest(output);
+  return run_and_requeue({arguments.begin() + 2, arguments.end()}, [&]() -> std::optional<int64_t> {
+    const Newest now = find_newest(output);
+    // The job may have replaced an earlier run, or damaged checkpoints. Only a program that might
+    // do that at every start, and so never end, has to get further than before.
+    const bool may_begin_anew = !get_variable("SLURM_RESTART_COUNT") || RunRecord::read(output);
+    const bool has_gained =
+        now.step > before.step || (may_begin_anew && now.step > 0 && now != before);
+    return has_gained ? std::optional(now.step) : std::nullopt;
   });
 }
 

@@ -6,11 +6,13 @@
 #include "launcher/cluster/slurm.h"
 #include "launcher/launch.h"
 #include "launcher/plan/job_request.h"
+#include "launcher/plan/stored_job.h"
 #include "launcher/process/spawn.h"
 #include "launcher/watch/job_notes.h"
+#include "runtime/folder/checks.h"
+#include "runtime/folder/record.h"
 #include "runtime/spec/batches.h"
 #include "runtime/spec/idle_settings.h"
-#include "runtime/spec/output_folder.h"
 #include "runtime/spec/quick_start.h"
 
 namespace xlaunch {
@@ -74,7 +76,8 @@ void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& optio
 }
 
 int run_train(const Settings& flags, const Arguments& arguments) try {
-  JobRequest request = JobRequest::read(flags, arguments);
+  const Submission submission(flags, arguments);
+  JobRequest request = submission.read();
   const LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
   const JobSpec job = make_job_spec(settings);
@@ -98,15 +101,20 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   check_against_inputs(request, inputs);
   if (job.is_quick_start()) choose_quick_start_folder(settings, options);
 
-  Program program{.argv = {worker, "train"},
-                  .environment = {{settings_variable, settings.serialize()},
-                                  {inputs_variable, inputs.serialize()},
-                                  {launch_id_variable, options.launch_id}},
-                  .native = true,
-                  .on_gpus = request.on_gpus};
+  const std::string output = make_job_spec(settings).output.folder;
+  submission.note_folder(options, output);
+
+  Program program{
+      .argv = {worker, "train"},
+      .environment = {{settings_variable, settings.serialize()},
+                      {inputs_variable, inputs.serialize()},
+                      {launch_id_variable, options.launch_id},
+                      {command_variable, submission.digest()},
+                      {earlier_starts_variable, std::to_string(options.earlier_starts)}},
+      .native = true,
+      .on_gpus = request.on_gpus};
   for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
-  return launch(options, program,
-                JobNotes(make_job_spec(settings).output.folder, options.earlier_starts));
+  return launch(options, program, JobNotes(output, options.earlier_starts));
 } catch (const PrepareFailed& failure) {
   return failure.status;
 }

@@ -44,7 +44,7 @@ JobState ask_slurm(const std::string& squeue, const std::string& job) {
 
 }  // namespace
 
-int run_and_requeue(Arguments command, const std::function<int64_t()>& saved_step) {
+int run_and_requeue(Arguments command, const std::function<std::optional<int64_t>()>& gained_step) {
   Loop loop;
   const std::string job = own_job();
   const std::string scancel = slurm_program("scancel");
@@ -66,7 +66,6 @@ int run_and_requeue(Arguments command, const std::function<int64_t()>& saved_ste
     }
     if (!repeat.pending()) stop_steps();
   });
-  const int64_t first_step = saved_step();
   children.start({.argv = command, .environment = current_environment()}, [&](Exit ended) {
     exit = ended;
     loop.stop();
@@ -76,16 +75,14 @@ int run_and_requeue(Arguments command, const std::function<int64_t()>& saved_ste
 
   const JobState state = ask_slurm(squeue, job);
   if (!state.is_running || !(is_out_of_time || state.is_preempted)) return exit.status();
-  const int64_t step = saved_step();
-  // A first start may have cleared the folder, as under --overwrite_output_dir.
-  const bool has_begun_anew = !get_variable("SLURM_RESTART_COUNT") && 0 < step && step < first_step;
-  if (step <= first_step && !has_begun_anew) {
+  const std::optional<int64_t> step = gained_step();
+  if (!step) {
     notice("not requeueing: this run saved no new checkpoint; submit it again{}",
            state.is_preempted ? "" : " with a longer --time or an earlier --signal");
     return exit.status();
   }
   notice("requeueing job {}{}, to go on from step {}", job,
-         state.is_preempted ? " after its pre-emption" : "", step);
+         state.is_preempted ? " after its pre-emption" : "", *step);
   if (run_and_capture({scontrol, "requeue", job}).exit.status() != 0) {
     notice("Slurm did not requeue the job; submit it again with --resume_from_checkpoint auto");
   }

@@ -29,9 +29,14 @@ bool discards_logs(const LogOptions& logs) {
   return logs.folder == "/dev/null";
 }
 
-std::shared_ptr<Destination> open_log(const fs::path& path) {
+// Null if it cannot be written, as on a disk that has filled since the first attempt.
+std::shared_ptr<Destination> open_log(const fs::path& path, Console& console) {
   Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-  if (!file) fail_with_errno("cannot write " + path.string());
+  if (!file) {
+    console.announce(fmt::format("cannot write {}: {}; the job goes on without it", path.string(),
+                                 std::strerror(errno)));
+    return nullptr;
+  }
   return std::make_shared<Destination>(Destination{path.string(), std::move(file)});
 }
 
@@ -92,7 +97,8 @@ std::array<Route, 2> AttemptLogs::open_routes(int local_rank) {
   const LogOptions& logs = context_.options.logs;
   const int rank = placement_.first_rank + local_rank;
   const fs::path folder = folder_ / std::to_string(local_rank);
-  if (!folder_.empty()) fs::create_directories(folder);
+  std::error_code reported_by_open_log;
+  if (!folder_.empty()) fs::create_directories(folder, reported_by_open_log);
 
   std::array<Route, 2> routes;
   for (const size_t index : {0, 1}) {
@@ -115,9 +121,9 @@ std::array<Route, 2> AttemptLogs::open_routes(int local_rank) {
     if (folder_.empty()) continue;
 
     const std::string name = fmt::format("{}.log", stream_names.at(index));
-    if (teed || redirected) route.log = open_log(folder / name);
+    if (teed || redirected) route.log = open_log(folder / name, console_);
     if (!route.patterns.empty() && !filtered_.at(index)) {
-      filtered_.at(index) = open_log(folder_ / ("filtered_" + name));
+      filtered_.at(index) = open_log(folder_ / ("filtered_" + name), console_);
     }
     if (!route.patterns.empty()) route.filtered_log = filtered_.at(index);
   }

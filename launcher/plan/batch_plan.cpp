@@ -8,7 +8,7 @@
 #include "launcher/cluster/scheduler.h"
 #include "launcher/config/merge.h"
 #include "launcher/config/rendezvous_options.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/folder/checks.h"
 #include "runtime/spec/quick_start.h"
 
 namespace xlaunch {

@@ -7,6 +7,7 @@
 #include "env/gpus.h"
 #include "env/text.h"
 #include "launcher/plan/job_settings.h"
+#include "launcher/plan/stored_job.h"
 #include "launcher/process/spawn.h"
 
 namespace xlaunch {
@@ -61,6 +62,7 @@ void check_gpu_count(const LaunchOptions& launch) {
 JobRequest JobRequest::read(Settings flags, const Arguments& arguments) {
   JobSettings given = JobSettings::from_arguments(take_launch_flags(arguments, flags));
   JobRequest request{resolve_launch_options(flags)};
+  adopt_stored_settings(given);
   request.assumed_device = given.take("assume_device");
   request.assumed_host_memory = given.take("assume_host_memory");
   request.settings = resolve_job_settings(std::move(given), request.launch);

@@ -46,7 +46,10 @@ void JsonLines::read(const std::function<void()>& forget,
       refuse("{}: was saved again as UTF-16; save it as UTF-8", path_.string());
     }
     size_t done = 0;
-    for (size_t end = 0; (end = unread.find('\n', done)) != std::string::npos; done = end + 1) {
+    for (size_t end = 0; (end = unread.find_first_of("\r\n", done)) != std::string::npos;
+         done = end + 1) {
+      const bool follows_return = end > 0 ? unread[end - 1] == '\r' : tail.ends_with('\r');
+      if (unread[end] == '\n' && follows_return) continue;
       const std::string_view line = trim(std::string_view(unread).substr(done, end - done));
       ++progress_.line_ends;
       if (!line.empty() && !take(line) && progress_.damaged_lines++ == 0) {

@@ -6,6 +6,7 @@
 
 #include "env/file.h"
 #include "runtime/checkpoint/checksum.h"
+#include "runtime/folder/earlier_run.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -68,23 +69,30 @@ Checkpoint Checkpoint::open(const fs::path& folder, Group& group, Heartbeat& hea
   return {folder, std::move(manifest)};
 }
 
-std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output,
-
-                                                  Group& group, Heartbeat& heartbeat) {
+std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output, Group& group,
+                                                  Heartbeat& heartbeat) {
   // Rank 0's listing, because a network file system may show each node a different one.
-  std::istringstream steps(
-      group.from_first([&] { return fmt::to_string(fmt::join(checkpoint_steps(output), " ")); }));
+  std::istringstream steps(group.from_first(
+      [&] { return fmt::to_string(fmt::join(own_checkpoint_steps(output), " ")); }));
+  std::vector<std::pair<std::string, std::string>> damaged;
   for (int64_t step = 0; steps >> step;) {
     const fs::path folder = checkpoint_path(output, step);
     try {
-      return open(folder, group, heartbeat);
-    } catch (const DamagedCheckpoint& damage) {
-      if (group.rank() == 0) {
-        notice("passing over {}, which is damaged: {}", folder.string(), damage.cause());
+      Checkpoint newest = open(folder, group, heartbeat);
+      if (group.rank() != 0) return newest;
+      for (const auto& [name, cause] : damaged) {
+        notice("passing over {}, which is damaged: {}", name, cause);
       }
+      return newest;
+    } catch (const DamagedCheckpoint& damage) {
+      damaged.emplace_back(folder, damage.cause());
     }
   }
-  return std::nullopt;
+  if (damaged.empty()) return std::nullopt;
+  refuse(
+      "{} holds no whole checkpoint to resume ({}: {}); restore one, or move them away to start "
+      "from the beginning",
+      output.string(), fs::path(damaged.front().first).filename().string(), damaged.front().second);
 }
 
 const SliceReader* Checkpoint::reader(const std::string& kind) const {

@@ -22,11 +22,10 @@ class Checkpoint {
   // Collective: the ranks share the checking. Throws DamagedCheckpoint on all or on none.
   static Checkpoint open(const std::filesystem::path& folder, Group& group, Heartbeat& heartbeat);
 
-  // Collective. The newest whole checkpoint in `output`.
-  // Damaged ones are named on standard error and passed over.
-  static std::optional<Checkpoint> open_newest(const std::filesystem::path& output,
-
-                                               Group& group, Heartbeat& heartbeat);
+  // Collective. The newest whole checkpoint of the run that has `output`. Damaged ones are named on
+  // standard error and passed over; if there are only such, that is refused.
+  static std::optional<Checkpoint> open_newest(const std::filesystem::path& output, Group& group,
+                                               Heartbeat& heartbeat);
 
   const std::filesystem::path& folder() const { return folder_; }
   const Manifest& manifest() const { return manifest_; }

@@ -5,8 +5,9 @@
 #include "env/progress.h"
 #include "env/text.h"
 #include "runtime/checkpoint/model_writer.h"
+#include "runtime/folder/owner.h"
+#include "runtime/folder/result.h"
 #include "runtime/spec/adapter_files.h"
-#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 
@@ -28,6 +29,66 @@ at::Tensor join_blocks(const PlacedSlice& block, const at::Tensor& flat, int64_t
   return whole;
 }
 
+void copy_tensors(const SliceReader& reader, std::vector<TypedTensor> tensors,
+                  std::optional<DType> dtype, const fs::path& source, const fs::path& folder) {
+  for (TypedTensor& typed : tensors) typed.dtype = dtype.value_or(typed.dtype);
+
+  Companions companions = read_companions(source);
+  if (const fs::path config = source / adapter_config_file; fs::exists(config)) {
+    companions[adapter_config_file] = read_file(config, size_t{1} << 20);
+  }
+
+  ModelWriter writer(folder, tensors);
+  ProgressBar bar("export", static_cast<double>(tensors.size()));
+  const at::Tensor buffer = at::empty({chunk_elements}, at::kFloat);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Slice whole{.name = tensors[i].tensor.name,
+                      .count = element_count(tensors[i].tensor.shape)};
+    for (int64_t begin = 0; begin < whole.count; begin += chunk_elements) {
+      const Slice part = whole.part(begin, std::min(begin + chunk_elements, whole.count));
+      reader.read(part, buffer.narrow(0, 0, part.count));
+      writer.append(buffer.narrow(0, 0, part.count));
+    }
+    bar.update(static_cast<double>(i + 1), whole.name);
+  }
+  writer.publish(companions);
+  bar.clear();
+}
+
+// For a run that has no checkpoint of its result.
+void export_final_model(const fs::path& run, const fs::path& folder, std::optional<DType> dtype) {
+  const StoredTensors stored =
+      fs::exists(run / adapter_config_file) ? read_adapter_header(run) : read_weight_headers(run);
+  std::vector<TypedTensor> tensors;
+  for (const auto& [name, tensor] : stored) {
+    if (!tensor.dtype) {
+      refuse("{}: {} is {:?}, so xlaunch did not write it; name a checkpoint", tensor.file.string(),
+             name, tensor.dtype_name);
+    }
+    tensors.push_back({{name, tensor.shape}, *tensor.dtype});
+  }
+  copy_tensors(SliceReader(stored), std::move(tensors), dtype, run, folder);
+}
+
+// Checks every byte of the checkpoints that it takes. `opened` is the result's, if that has one.
+Result open_result(const fs::path& run, std::optional<Checkpoint>& opened) {
+  settle_if_idle(run);
+  const Result result = find_result(run, [&](const fs::path& checkpoint) {
+    try {
+      opened = open_for_export(checkpoint);
+      return true;
+    } catch (const DamagedCheckpoint& damage) {
+      notice("passing over {}, which is damaged: {}", checkpoint.string(), damage.cause());
+      return false;
+    }
+  });
+  if (!result.checkpoint) opened.reset();
+  if (result.step) {
+    notice("the result of {} is step {}, {}", run.string(), *result.step, result.reason);
+  }
+  return result;
+}
+
 }  // namespace
 
 Checkpoint open_for_export(const fs::path& path) {
@@ -37,15 +98,19 @@ Checkpoint open_for_export(const fs::path& path) {
   }
   Group alone;
   Heartbeat heartbeat;
-  if (checkpoint_steps(path).empty()) return Checkpoint::open(path, alone, heartbeat);
-  auto newest = Checkpoint::open_newest(path, alone, heartbeat);
-  if (!newest) refuse("{}: none of its checkpoints is whole; name another", path.string());
-  return std::move(*newest);
+  return Checkpoint::open(path, alone, heartbeat);
+}
+
+fs::path find_adapter_to_merge(const fs::path& source) {
+  if (!is_run_folder(source)) return source;
+  std::optional<Checkpoint> opened;
+  const Result result = open_result(source, opened);
+  return result.is_final_model ? source : *result.checkpoint;
 }
 
 void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
                   Heartbeat& heartbeat, const std::vector<TypedTensor>& tensors,
-                  const fs::path& folder, const Companions& companions) {
+                  const fs::path& folder, const Companions& companions, const FolderOwner* owner) {
   std::optional<ModelWriter> writer;
   std::string failure;
   // Rank 0 keeps to the collectives after a failure, until all ranks hear of it.
@@ -79,51 +144,30 @@ void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
     // However large the model, nobody waits for longer than one unit takes.
     agree();
   }
-  write([&] { writer->publish(companions); });
+  write([&] {
+    if (owner != nullptr && !owner->is_held()) {
+      fail("{} was removed or taken by another job", folder.string());
+    }
+    writer->publish(companions);
+  });
   agree();
 }
 
-void check_export_folder(const fs::path& folder, bool overwrite) {
-  if (fs::exists(folder) && !fs::is_directory(folder)) {
-    refuse("{}: is a file; name a folder for the model", folder.string());
-  }
-  if (fs::exists(folder / "manifest.json")) {
-    refuse("{}: is a checkpoint; name another folder for the model", folder.string());
-  }
-  if (const auto files = model_files_in(folder); !files.empty() && !overwrite) {
-    refuse("{} exists; name another folder, or add --overwrite_output_dir to replace it",
-           files.front().string());
-  }
-}
-
-void export_checkpoint(const fs::path& checkpoint, const fs::path& folder,
-                       std::optional<DType> dtype, bool overwrite) {
+void export_checkpoint(const fs::path& source, const fs::path& folder, std::optional<DType> dtype,
+                       bool overwrite) {
   check_export_folder(folder, overwrite);
-  const Checkpoint opened = open_for_export(checkpoint);
-  std::vector<TypedTensor> tensors = opened.manifest().tensors;
-  for (TypedTensor& typed : tensors) typed.dtype = dtype.value_or(typed.dtype);
-
-  Companions companions = read_companions(opened.folder());
-  if (const fs::path config = opened.folder() / adapter_config_file; fs::exists(config)) {
-    companions[adapter_config_file] = read_file(config, size_t{1} << 20);
+  std::optional<Checkpoint> opened;
+  if (!is_run_folder(source)) {
+    opened = open_for_export(source);
+  } else if (const Result result = open_result(source, opened); !opened) {
+    export_final_model(source, folder, dtype);
+    notice("exported {} from {}", result.step ? fmt::format("step {}", *result.step) : "the model",
+           source.string());
+    return;
   }
-
-  ModelWriter writer(folder, tensors);
-  ProgressBar bar("export", static_cast<double>(tensors.size()));
-  const at::Tensor buffer = at::empty({chunk_elements}, at::kFloat);
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    const Slice whole{.name = tensors[i].tensor.name,
-                      .count = element_count(tensors[i].tensor.shape)};
-    for (int64_t begin = 0; begin < whole.count; begin += chunk_elements) {
-      const Slice part = whole.part(begin, std::min(begin + chunk_elements, whole.count));
-      opened.reader(weights_kind)->read(part, buffer.narrow(0, 0, part.count));
-      writer.append(buffer.narrow(0, 0, part.count));
-    }
-    bar.update(static_cast<double>(i + 1), whole.name);
-  }
-  writer.publish(companions);
-  bar.clear();
-  notice("exported step {} from {}", opened.manifest().step, opened.folder().string());
+  copy_tensors(*opened->reader(weights_kind), opened->manifest().tensors, dtype, opened->folder(),
+               folder);
+  notice("exported step {} from {}", opened->manifest().step, opened->folder().string());
 }
 
 }  // namespace xlaunch

@@ -8,13 +8,13 @@
 #include "env/text.h"
 #include "env/version.h"
 #include "runtime/checkpoint/checksum.h"
+#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 
 namespace {
 
 constexpr int format_version = 1;
-constexpr const char* manifest_file = "manifest.json";
 constexpr const char* checksum_file = "manifest.xxh3";
 constexpr size_t manifest_limit_bytes = size_t{256} << 20;
 

@@ -9,7 +9,7 @@
 namespace xlaunch {
 
 // Writes the model in `base` with an adapter added into its weights, a few megabytes at a time.
-// `source` is a PEFT adapter, a checkpoint of one, or a run's folder; `spec` is what its config
+// `source` is a PEFT adapter or a checkpoint of one; `spec` is what its config
 // says. Sums are taken in fp32 over the base's own weights, however training held them.
 void export_merged(const std::filesystem::path& source, const AdapterSpec& spec,
                    const std::filesystem::path& base, const std::filesystem::path& folder,

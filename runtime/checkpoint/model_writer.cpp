@@ -5,16 +5,13 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "env/error.h"
 #include "env/json.h"
 #include "env/text.h"
-#include "runtime/checkpoint/retention.h"
 #include "runtime/nn/parameter.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 
@@ -42,8 +39,7 @@ std::string config_with_dtype(std::string_view text, DType dtype) {
 }  // namespace
 
 ModelWriter::ModelWriter(fs::path folder, std::vector<TypedTensor> tensors)
-    : folder_(std::move(folder)), tensors_(std::move(tensors)) {
-  fs::create_directories(folder_);
+    : draft_(std::move(folder)), tensors_(std::move(tensors)) {
   if (!tensors_.empty() && tensors_.front().tensor.name.starts_with(peft_prefix)) {
     parts_.push_back({adapter_weights_file, tensors_.size()});
     return;
@@ -64,14 +60,9 @@ ModelWriter::ModelWriter(fs::path folder, std::vector<TypedTensor> tensors)
   }
 }
 
-ModelWriter::~ModelWriter() {
-  std::error_code ignored;
-  for (const Part& part : parts_) fs::remove(draft_of(folder_ / part.name), ignored);
-}
-
 void ModelWriter::open_next_part() {
   const size_t end = parts_.at(parts_opened_).end;
-  file_ = File::create(draft_of(folder_ / parts_[parts_opened_++].name), O_TRUNC);
+  file_ = File::create(draft_.path() / parts_[parts_opened_++].name, O_TRUNC);
   std::vector<TypedTensor> stored(tensors_.begin() + tensor_, tensors_.begin() + end);
   for (auto& [tensor, dtype] : stored) {
     if (tensor.transposed) std::ranges::reverse(tensor.shape);
@@ -111,23 +102,14 @@ void ModelWriter::publish(const Companions& companions) {
   if (tensor_ != tensors_.size()) {
     fail("only {} of {} tensors were written", tensor_, tensors_.size());
   }
-  std::set<fs::path> ours;
-  for (const Part& part : parts_) ours.insert(part.name);
-  if (parts_.size() > 1) ours.insert(weights_index_file);
   for (const auto& [name, content] : companions) {
-    ours.insert(name);
-    write_file_atomically(folder_ / name, name == "config.json"
-                                              ? config_with_dtype(content, tensors_.front().dtype)
-                                              : content);
+    const fs::path file = draft_.path() / name;
+    fs::create_directories(file.parent_path());
+    write_file_atomically(
+        file, name == "config.json" ? config_with_dtype(content, tensors_.front().dtype) : content);
   }
-  for (const Part& part : parts_) fs::rename(draft_of(folder_ / part.name), folder_ / part.name);
   if (parts_.size() > 1) write_index();
-  // A file of an earlier model would be loaded in preference to ours, or beside them.
-  for (const fs::path& file : model_files_in(folder_)) {
-    const bool is_weights = file.filename().string().starts_with("model");
-    if (!ours.contains(file.filename()) && (!companions.empty() || is_weights)) fs::remove(file);
-  }
-  sync_folder(folder_);
+  draft_.publish();
 }
 
 void ModelWriter::write_index() const {
@@ -142,7 +124,7 @@ void ModelWriter::write_index() const {
   }
   const nlohmann::json index{{"metadata", {{"total_size", total_bytes}}},
                              {"weight_map", weight_map}};
-  write_file_atomically(folder_ / weights_index_file, index.dump(2) + "\n");
+  write_file_atomically(draft_.path() / weights_index_file, index.dump(2) + "\n");
 }
 
 }  // namespace xlaunch

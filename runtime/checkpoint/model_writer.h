@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "env/file.h"
+#include "runtime/folder/drafts.h"
 #include "runtime/spec/model_files.h"
 
 namespace xlaunch {
@@ -16,9 +17,6 @@ namespace xlaunch {
 class ModelWriter {
  public:
   ModelWriter(fs::path folder, std::vector<TypedTensor> tensors);
-  ModelWriter(const ModelWriter&) = delete;
-  ModelWriter& operator=(const ModelWriter&) = delete;
-  ~ModelWriter();
 
   // The next elements, flat, in the order of the tensors; a call never spans two of them.
   // A matrix that files hold transposed is kept in memory until it is whole.
@@ -38,7 +36,7 @@ class ModelWriter {
   void write(const at::Tensor& values);
   void write_index() const;
 
-  fs::path folder_;
+  ModelDraft draft_;
   std::vector<TypedTensor> tensors_;
   std::vector<Part> parts_;
   std::optional<File> file_;

@@ -3,7 +3,8 @@
 #include "env/file.h"
 #include "env/machine.h"
 #include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/retention.h"
+#include "runtime/folder/drafts.h"
+#include "runtime/folder/owner.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -17,8 +18,9 @@ int64_t room_for_copy(int local_ranks) {
   return available_memory_bytes() / local_ranks / 2;
 }
 
-void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, ShardWriter& shard,
-                      const Companions& companions) {
+void write_checkpoint(Group& group, const FolderOwner& owner, Manifest& manifest,
+                      ShardWriter& shard, const Companions& companions) {
+  const fs::path folder = checkpoint_path(owner.path(), manifest.step);
   const fs::path draft = draft_of(folder);
   group.from_first([&] {
     fs::remove_all(draft);
@@ -35,15 +37,18 @@ void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, 
       manifest.files.push_back({file, std::ssize(content), Checksum().add(content).hex()});
     }
     manifest.write(draft);
+    if (!owner.is_held()) fail("its folder was removed or taken by another job");
     publish_checkpoint(folder);
     return "";
   });
 }
 
 // A restart would only train up to the same full disk again, so the failure is a refusal.
-[[noreturn]] void abandon(Group& group, const fs::path& folder, std::string_view cause) {
+[[noreturn]] void abandon(Group& group, const FolderOwner& owner, int64_t step,
+                          std::string_view cause) {
+  const fs::path folder = checkpoint_path(owner.path(), step);
   std::error_code ignored;
-  if (group.rank() == 0) fs::remove_all(draft_of(folder), ignored);
+  if (owner.is_held()) fs::remove_all(draft_of(folder), ignored);
   group.barrier();
   refuse("{} was not saved, and older checkpoints are intact: {}", folder.string(), cause);
 }
@@ -53,25 +58,24 @@ void write_checkpoint(Group& group, const fs::path& folder, Manifest& manifest, 
 Saver::Saver(Group& background, Heartbeat& heartbeat, int local_ranks)
     : background_(background), heartbeat_(heartbeat), local_ranks_(local_ranks) {}
 
-void Saver::start(const fs::path& output, Manifest manifest, const std::vector<LiveSlice>& slices,
+void Saver::start(const FolderOwner& owner, Manifest manifest, const std::vector<LiveSlice>& slices,
                   const Companions& companions) {
   finish();
   const auto began = Clock::now();
   current_ = {.step = manifest.step};
   shard_ = std::make_unique<ShardWriter>(slices);
-  writing_ =
-      std::async(std::launch::async, [this, began, folder = checkpoint_path(output, current_.step),
-                                      manifest = std::move(manifest), companions]() mutable {
-        try {
-          shard_->leave_device(room_for_copy(local_ranks_));
-          write_checkpoint(background_, folder, manifest, *shard_, companions);
-        } catch (const PeerError&) {
-          throw;
-        } catch (const std::runtime_error& error) {
-          abandon(background_, folder, error.what());
-        }
-        return Clock::now() - began;
-      });
+  writing_ = std::async(std::launch::async, [this, began, &owner, manifest = std::move(manifest),
+                                             companions]() mutable {
+    try {
+      shard_->leave_device(room_for_copy(local_ranks_));
+      write_checkpoint(background_, owner, manifest, *shard_, companions);
+    } catch (const PeerError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      abandon(background_, owner, manifest.step, error.what());
+    }
+    return Clock::now() - began;
+  });
   current_.stalled = Clock::now() - began;
 }
 

@@ -14,6 +14,8 @@
 
 namespace xlaunch {
 
+class FolderOwner;
+
 struct SaveTimes {
   int64_t step = 0;
   // From the request until the checkpoint had its name.
@@ -30,9 +32,10 @@ class Saver {
   Saver(Group& background, Heartbeat& heartbeat, int local_ranks);
 
   // Collective. Waits for the save before. The manifest's files are filled in here, with
-  // `companions` copied beside the shards.
-  void start(const std::filesystem::path& output, Manifest manifest,
-             const std::vector<LiveSlice>& slices, const Companions& companions);
+  // `companions` copied beside the shards. `owner` holds the folder on rank 0, and must outlast the
+  // save.
+  void start(const FolderOwner& owner, Manifest manifest, const std::vector<LiveSlice>& slices,
+             const Companions& companions);
   // Returns once the slices may change: at once if they are written or can be copied, else when
   // they are written.
   void release_slices();

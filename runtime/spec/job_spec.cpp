@@ -91,7 +91,7 @@ void check_intervals(JobSpec& job) {
     }
   }
   if (job.settings.find("eval_steps") == nullptr) {
-    output.evaluation.steps = output.logging.steps;
+    output.evaluation.steps = output.logging.steps > 0 ? output.logging.steps : 500;
   } else if (job.settings.find("eval_strategy") == nullptr) {
     output.evaluation.unit = Unit::steps;
   }

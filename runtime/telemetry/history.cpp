@@ -22,7 +22,7 @@ File open_at_a_new_line(const fs::path& path) {
   fs::create_directories(path.parent_path());
   File file = File::create(path, O_APPEND);
   const MappedFile mapped(path);
-  const size_t whole = mapped.bytes().rfind('\n') + 1;
+  const size_t whole = mapped.bytes().find_last_of("\r\n") + 1;
   if (whole < mapped.bytes().size()) fs::resize_file(path, whole);
   return file;
 }
@@ -85,17 +85,20 @@ bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>&
   return true;
 }
 
-void clear_history(const fs::path& output) {
+std::vector<fs::path> recorded_files(const fs::path& output) {
+  std::vector<fs::path> names;
   for (const char* name : {samples_file, latest_file, launcher_file}) {
-    std::error_code absent;
-    fs::remove(output / name, absent);
+    if (std::error_code absent; fs::exists(output / name, absent)) names.emplace_back(name);
   }
   for (const auto& [name, opening] :
        {std::pair{trace_file, trace_opening}, {report_file, report_opening}}) {
     const fs::path path = output / name;
-    if (::access(path.c_str(), R_OK) == 0 && has_opening(path, opening)) fs::remove(path);
+    if (::access(path.c_str(), R_OK) == 0 && has_opening(path, opening)) names.emplace_back(name);
   }
-  for (const fs::path& file : event_files_in(output / tensorboard_folder)) fs::remove(file);
+  for (const fs::path& file : event_files_in(output / tensorboard_folder)) {
+    names.push_back(tensorboard_folder / file.filename());
+  }
+  return names;
 }
 
 }  // namespace xlaunch

@@ -35,7 +35,7 @@ class History {
 // Adds the notes to the folder's history if that is this job's, and says whether it was.
 bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>& notes);
 
-// Removes all that an earlier run recorded of itself, and nothing else.
-void clear_history(const fs::path& output);
+// All that a run recorded of itself for those who watch it, and nothing else; relative to `output`.
+std::vector<fs::path> recorded_files(const fs::path& output);
 
 }  // namespace xlaunch

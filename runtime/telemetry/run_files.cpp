@@ -1,6 +1,9 @@
 #include "runtime/telemetry/run_files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <tuple>
 
 namespace xlaunch {
 
@@ -16,9 +19,8 @@ void append_record(const File& file, std::string_view record) {
   const int64_t size = file.size();
   try {
     file.write(record);
-  } catch (const std::system_error&) {
-    std::error_code ignored;
-    fs::resize_file(file.path(), size, ignored);
+  } catch (const std::runtime_error&) {
+    std::ignore = ::ftruncate(file.fd(), size);
     throw;
   }
 }

@@ -1,20 +1,18 @@
 #include "runtime/train/checkpoints.h"
 
 #include "env/file.h"
-#include "runtime/checkpoint/retention.h"
+#include "runtime/folder/drafts.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 
-Checkpoints::Checkpoints(fs::path output, const JobSpec& job, Learner& learner, bool is_first_rank)
-    : output_(std::move(output)),
-      limit_(job.output.save_limit.value_or(0)),
-      learner_(learner),
-      is_first_rank_(is_first_rank) {}
+Checkpoints::Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner)
+    : lock_(lock), limit_(job.output.save_limit.value_or(0)), learner_(learner) {}
 
 void Checkpoints::adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step) {
   std::error_code absent;
-  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(output_, learner_.step()), absent)) {
+  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(lock_.owner().path(), learner_.step()),
+                      absent)) {
     return;
   }
   saved_ = learner_.step();
@@ -29,7 +27,8 @@ void Checkpoints::save(Manifest manifest, const Companions& companions,
   }
   // Room is made first, so that the disk never holds more than one beyond the limit.
   finish();
-  learner_.save(output_, std::move(manifest), companions);
+  lock_.renew();
+  learner_.save(lock_.owner(), std::move(manifest), companions);
   saved_ = learner_.step();
   best_step_ = best_step;
 }
@@ -47,13 +46,19 @@ void Checkpoints::finish() {
 
 void Checkpoints::prune() {
   const bool is_whole = learner_.saver().poll();
-  if (!is_first_rank_ || limit_ == 0 || !is_whole || confirmed_ != saved_ || pruned_ == saved_) {
-    return;
-  }
+  if (limit_ == 0 || !is_whole || confirmed_ != saved_ || pruned_ == saved_) return;
+  pruned_ = saved_;
+  if (!lock_.owner().is_held()) return;
   if (pruning_.valid()) pruning_.get();
   // Deleting gigabytes takes long enough to be felt.
-  pruning_ = std::async(std::launch::async, prune_checkpoints, output_, saved_, limit_, best_step_);
-  pruned_ = saved_;
+  pruning_ = std::async(std::launch::async, [output = lock_.owner().path(), newest = saved_,
+                                             limit = limit_, best = best_step_] {
+    try {
+      prune_checkpoints(output, newest, limit, best);
+    } catch (const std::runtime_error& error) {
+      notice("training goes on with more checkpoints than --save_total_limit: {}", error.what());
+    }
+  });
 }
 
 }  // namespace xlaunch

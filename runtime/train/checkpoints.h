@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/train/folder_lock.h"
 #include "runtime/train/learner.h"
 
 namespace xlaunch {
@@ -16,8 +17,7 @@ namespace xlaunch {
 class Checkpoints {
  public:
   // Of `job`, it uses save_total_limit.
-  Checkpoints(std::filesystem::path output, const JobSpec& job, Learner& learner,
-              bool is_first_rank);
+  Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner);
 
   // Takes note of the checkpoint that the learner was restored from.
   void adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step = {});
@@ -32,10 +32,9 @@ class Checkpoints {
  private:
   void prune();
 
-  std::filesystem::path output_;
+  FolderLock& lock_;
   int64_t limit_;
   Learner& learner_;
-  bool is_first_rank_;
   // As of the newest save: a better step that is not yet saved cannot stand in for it.
   std::optional<int64_t> best_step_;
   // The steps of the newest checkpoint that is begun, that is known to be sound, and that has had

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "env/json.h"
+#include "runtime/folder/earlier_run.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/folder_lock.h"
@@ -92,14 +93,15 @@ struct Engine::State {
     if (checkpoints) checkpoints->finish();
     checkpoints.reset();
     lock.emplace(path, agent.control());
-    agent.control().from_first([&] {
+    lock->change([&](const FolderOwner&) {
+      restore_replaced_run(path);
       if (resumes || checkpoint_steps(path).empty()) return "";
       refuse(
           "{} holds checkpoints of an earlier run; call resume() on it first, or save to another "
           "folder",
           path.string());
     });
-    checkpoints.emplace(path, job, learner, agent.env().rank == 0);
+    checkpoints.emplace(*lock, job, learner);
     folder = path;
   }
 

@@ -5,12 +5,10 @@
 
 #include <chrono>
 #include <random>
-#include <system_error>
 #include <thread>
 
 #include "env/error.h"
 #include "env/machine.h"
-#include "runtime/checkpoint/retention.h"
 
 namespace xlaunch {
 
@@ -18,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Long enough for a killed job's workers to be gone, and for a network file system to catch up.
+// Long enough for a network file system to catch up.
 constexpr auto patience = 3s;
 
 bool eventually(const std::function<bool()>& condition) {
@@ -30,38 +28,14 @@ bool eventually(const std::function<bool()>& condition) {
   return true;
 }
 
-std::optional<FileLock> lock_folder(const fs::path& folder) {
-  std::optional<FileLock> lock;
-  try {
-    if (eventually([&] { return (lock = FileLock::try_acquire(folder / ".lock")).has_value(); })) {
-      return lock;
-    }
-  } catch (const std::system_error& error) {
-    const int code = error.code().value();
-    if (code != ENOLCK && code != ENOSYS && code != EOPNOTSUPP) {
-      refuse("{}; choose another --output_dir", error.what());
-    }
-    notice("{} has no file locks, so take care that no other job writes there", folder.string());
-    return std::nullopt;
-  }
-  refuse("{} is in use by another job; wait for it, or choose another --output_dir",
-         folder.string());
-}
-
 }  // namespace
 
-FolderLock::FolderLock(const fs::path& folder, Group& world) {
+FolderLock::FolderLock(const fs::path& folder, Group& world) : world_(world), owner_(folder) {
   std::string token;
   // A new name each time, because a network file system remembers that a name was missing.
   const auto probe = [&] { return folder / fmt::format(".checkpoint-probe-{}.partial", token); };
-  token = world.from_first([&] {
-    std::error_code error;
-    fs::create_directories(folder, error);
-    if (error) {
-      refuse("cannot create {}: {}; choose another --output_dir", folder.string(), error.message());
-    }
-    lock_ = lock_folder(folder);
-    remove_leftovers(folder);
+  token = change([&](FolderOwner& owner) {
+    owner.claim();
     std::random_device random;
     token = fmt::format("{:08x}{:08x}", random(), random());
     File::create(probe(), O_EXCL);
@@ -77,6 +51,23 @@ FolderLock::FolderLock(const fs::path& folder, Group& world) {
         "storage that all nodes share",
         rank, hosts_without[rank], folder.string());
   }
+}
+
+void FolderLock::renew() {
+  change([](FolderOwner& owner) {
+    owner.renew();
+    return "";
+  });
+}
+
+std::string FolderLock::change(const std::function<std::string(FolderOwner&)>& action) {
+  return world_.from_first([&] {
+    try {
+      return action(owner_);
+    } catch (const std::runtime_error& error) {
+      throw Refusal(error.what());
+    }
+  });
 }
 
 }  // namespace xlaunch

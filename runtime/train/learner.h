@@ -72,11 +72,11 @@ class Learner {
   bool require_health(const std::optional<Work>& sound = {});
 
   // Starts a checkpoint of `manifest` with the step and this object's state filled in.
-  void save(const std::filesystem::path& output, Manifest manifest, const Companions& companions);
+  void save(const FolderOwner& owner, Manifest manifest, const Companions& companions);
   // Refuses a checkpoint of other tensors or of another optimizer.
   void restore(const Checkpoint& checkpoint);
   void export_model(const std::vector<TypedTensor>& tensors, const std::filesystem::path& folder,
-                    const Companions& companions);
+                    const Companions& companions, const FolderOwner* owner = nullptr);
 
  private:
   // The loss summed over this rank's micro-batches, of which one rank in each tensor group reports.

@@ -64,8 +64,7 @@ std::vector<LiveSlice> Learner::owned_slices() {
   return owned;
 }
 
-void Learner::save(const std::filesystem::path& output, Manifest manifest,
-                   const Companions& companions) {
+void Learner::save(const FolderOwner& owner, Manifest manifest, const Companions& companions) {
   Json state{{"applied_updates", applied_updates_}, {"bad_updates", bad_updates_}};
   if (compute_ == DType::fp16) {
     const LossScale::State& scale = loss_scale_.state();
@@ -75,7 +74,7 @@ void Learner::save(const std::filesystem::path& output, Manifest manifest,
   }
   manifest.step = step_;
   manifest.learner_state = state.dump();
-  saver_.start(output, std::move(manifest), owned_slices(), companions);
+  saver_.start(owner, std::move(manifest), owned_slices(), companions);
 }
 
 void Learner::restore(const Checkpoint& checkpoint) {
@@ -106,9 +105,10 @@ void Learner::restore(const Checkpoint& checkpoint) {
 }
 
 void Learner::export_model(const std::vector<TypedTensor>& tensors,
-                           const std::filesystem::path& folder, const Companions& companions) {
+                           const std::filesystem::path& folder, const Companions& companions,
+                           const FolderOwner* owner) {
   export_units(loop_.units(), mesh_, agent_.control(), agent_.heartbeat(), tensors, folder,
-               companions);
+               companions, owner);
 }
 
 }  // namespace xlaunch

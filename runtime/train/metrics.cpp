@@ -8,14 +8,18 @@
 
 #include "env/error.h"
 #include "env/json.h"
+#include "runtime/folder/owner.h"
+#include "runtime/spec/output_folder.h"
+#include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
 
 namespace {
 
+// An editor may have changed the line ends.
 size_t bytes_up_to(std::string_view text, int64_t step) {
   size_t kept = 0;
-  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n', kept)) {
+  for (size_t end = 0; (end = text.find_first_of("\r\n", kept)) != std::string_view::npos;) {
     const Json line =
         Json::parse(text.substr(kept, end - kept), nullptr, /*allow_exceptions=*/false);
     if (step == 0 || (line.contains("step") && line["step"] > step)) break;
@@ -26,14 +30,11 @@ size_t bytes_up_to(std::string_view text, int64_t step) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(const fs::path& path, int64_t step) : file_(File::create(path, O_APPEND)) {
-  const auto kept = static_cast<off_t>(bytes_up_to(MappedFile(path).bytes(), step));
-  if (::ftruncate(file_.fd(), kept) != 0) {
-    fail_with_errno(fmt::format("cannot write {}", path.string()));
-  }
+MetricsFile::MetricsFile(const FolderOwner& owner, int64_t step) : owner_(owner), step_(step) {
+  attempt([&] { flush(); });
 }
 
-void MetricsFile::append(const Metrics& metrics) const {
+void MetricsFile::append(const Metrics& metrics) {
   Json line{{"step", metrics.step},
             {"loss", metrics.loss},
             {"grad_norm", metrics.grad_norm.value_or(NAN)},
@@ -46,7 +47,47 @@ void MetricsFile::append(const Metrics& metrics) const {
     line["eval_loss"] = *metrics.eval_loss;
     line["eval_perplexity"] = std::exp(*metrics.eval_loss);
   }
-  file_.write(line.dump() + "\n");
+  unwritten_ += line.dump() + "\n";
+  attempt([&] { flush(); });
+}
+
+void MetricsFile::sync() {
+  attempt([&] {
+    // The folder may have been removed and made again.
+    if (file_ && owner_.is_held() && !fs::exists(file_->path())) {
+      std::string lines(file_->size(), '\0');
+      file_->read_at(0, lines.data(), lines.size());
+      unwritten_.insert(0, lines);
+      file_.reset();
+    }
+    flush();
+    if (file_) file_->sync();
+  });
+}
+
+void MetricsFile::flush() {
+  if (!file_) {
+    if (!owner_.is_held()) return;
+    const fs::path path = owner_.path() / metrics_file;
+    File file = File::create(path, O_APPEND);
+    const auto kept = static_cast<off_t>(bytes_up_to(MappedFile(path).bytes(), step_));
+    if (kept < file.size() && ::ftruncate(file.fd(), kept) != 0) {
+      fail_with_errno(fmt::format("cannot write {}", path.string()));
+    }
+    file_ = std::move(file);
+  }
+  append_record(*file_, unwritten_);
+  unwritten_.clear();
+}
+
+void MetricsFile::attempt(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::runtime_error& error) {
+    if (!std::exchange(has_failed_, true)) {
+      notice("training goes on, and keeps its metrics until they can be written: {}", error.what());
+    }
+  }
 }
 
 }  // namespace xlaunch

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "env/file.h"
 
@@ -21,17 +23,27 @@ struct Metrics {
   std::optional<double> eval_loss;
 };
 
+class FolderOwner;
+
+// A failure to write is announced once and never thrown. The lines wait until there is room.
 class MetricsFile {
  public:
   // Keeps the lines up to `step`; later ones describe updates that are about to be made again.
-  MetricsFile(const std::filesystem::path& path, int64_t step);
+  MetricsFile(const FolderOwner& owner, int64_t step);
 
-  void append(const Metrics& metrics) const;
+  void append(const Metrics& metrics);
   // Before a checkpoint, which must not outlast the lines that lead up to it.
-  void sync() const { file_.sync(); }
+  void sync();
 
  private:
-  File file_;
+  void flush();
+  void attempt(const std::function<void()>& write);
+
+  const FolderOwner& owner_;
+  int64_t step_;
+  std::optional<File> file_;
+  std::string unwritten_;
+  bool has_failed_ = false;
 };
 
 }  // namespace xlaunch

@@ -76,6 +76,7 @@ Scalars scalars_of(const Sample& sample) {
 Recorder::Recorder(const Setup& setup, const WorkerEnv& env, std::vector<std::string> hosts,
                    int64_t step, int64_t total_steps, Say say)
     : start_(describe_start(setup, env, std::move(hosts), step, total_steps)),
+      owner_(setup.lock().owner()),
       say_(std::move(say)) {
   attempt(the_history, [&] { history_.emplace(setup.output, start_); });
   const WatchSpec& watch = setup.job.watch;
@@ -113,6 +114,7 @@ void Recorder::name_slow_rank(const SlowRank& slow) {
 
 // A disk that is full now may have room later, so later writes are still tried.
 void Recorder::attempt(const char* what, const std::function<void()>& write) {
+  if (!owner_.is_held()) return;
   try {
     write();
   } catch (const std::runtime_error& error) {

@@ -35,6 +35,7 @@ class Recorder {
   void attempt(const char* what, const std::function<void()>& write);
 
   Start start_;
+  const FolderOwner& owner_;
   Say say_;
   std::optional<History> history_;
   std::optional<EventFile> events_;

@@ -56,7 +56,8 @@ Json describe_ranks(const Sample& measured) {
 }
 
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
-  fmt::print(stream, "  {:<10} {}\n", label, text);
+  // fmt::print would throw on a full disk.
+  std::fputs(fmt::format("  {:<10} {}\n", label, text).c_str(), stream);
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ Reporter::Reporter(const Setup& setup, Agent::Core& agent, int64_t step, int64_t
     : setup_(setup), speaks_(agent.env().rank == 0), first_step_(step), total_steps_(total_steps) {
   std::vector<std::string> hosts = agent.control().exchange(host_name());
   if (!speaks_) return;
-  metrics_.emplace(setup.output / metrics_file, setup.state.is_step_open ? step - 1 : step);
+  metrics_.emplace(setup.lock().owner(), setup.state.is_step_open ? step - 1 : step);
   recorder_.emplace(setup, agent.env(), std::move(hosts), step, total_steps,
                     [this](std::string_view message) { say(message); });
   print_banner(step);
@@ -148,7 +149,7 @@ void Reporter::record(const Sample& sample) {
   if (speaks_) recorder_->add(sample);
 }
 
-void Reporter::sync_metrics() const {
+void Reporter::sync_metrics() {
   if (speaks_) metrics_->sync();
 }
 
@@ -241,7 +242,11 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"saves", saves},
       {"settings", setup_.job.settings.to_json()},
   };
-  write_file_atomically(setup_.output / summary_file, summary.dump(2) + "\n");
+  try {
+    write_file_atomically(setup_.output / summary_file, summary.dump(2) + "\n");
+  } catch (const std::runtime_error& error) {
+    notice("the weights are saved, but the run has no summary: {}", error.what());
+  }
 }
 
 }  // namespace xlaunch

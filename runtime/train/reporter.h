@@ -47,7 +47,7 @@ class Reporter {
   // Fills in the speed since the line before.
   void log(Metrics metrics);
   void record(const Sample& sample);
-  void sync_metrics() const;
+  void sync_metrics();
   void finish(const RunState& state, const Outcome& outcome);
 
  private:

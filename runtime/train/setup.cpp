@@ -89,27 +89,31 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   require_same(world, "models", state.model_fingerprint);
   require_same(world, "data", state.data_fingerprint + state.held_out_fingerprint);
 
-  lock_.emplace(output, world);
+  lock_ = std::make_unique<FolderLock>(output, world);
   const std::string launch_id =
       world.exchange(get_variable(launch_id_variable).value_or("")).front();
   // An attempt that died before commit() left no record, and the next starts as it would have.
-  const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job, launch_id) : std::nullopt;
+  const auto restarted =
+      agent.env().attempt > 0 ? RunRecord::of_earlier_attempt(job, launch_id) : std::nullopt;
   is_restart_ = restarted.has_value();
   find_checkpoint(agent);
   if (checkpoint) {
     keep_saved_tie(world.rank() == 0);
-    continue_state(world.rank() == 0);
+    continue_state(agent);
   }
 
   choose_batch(std::max<int64_t>(world.size() / job.layout.tensor, 1), restarted,
                world.rank() == 0);
+  look_for_ending();
+  if (has_nothing_left) return;
   choose_layout(agent, restarted);
-  record = {launch_id,
-            state.settings,
-            state.global_batch,
-            world.size(),
-            std::string(name_of(layout.strategy)),
-            micro_batch_tokens};
+  record = RunRecord::describe(job);
+  record.launch_id = launch_id;
+  record.global_batch = state.global_batch;
+  record.world_size = world.size();
+  record.strategy = name_of(layout.strategy);
+  record.micro_batch_tokens = micro_batch_tokens;
+  record.fingerprint = fingerprint();
 }
 
 void Setup::describe_result(bool writes) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,12 +25,14 @@ class Setup {
   // Collective. Changes no result in the output folder.
   Setup(Agent::Core& agent, JobSpec spec, Inputs prepared);
 
-  // Collective. Makes the folder this run's, once nothing can refuse the job any more.
-  void commit(Group& world) const;
+  // Collective. Makes the folder this run's, once nothing can refuse the job any more. Returns the
+  // record as it was written, on rank 0.
+  RunRecord commit(Heartbeat& heartbeat) const;
+  FolderLock& lock() const { return *lock_; }
 
   // Whether the step with the lowest held-out loss is saved and kept.
   bool keeps_best() const;
-  // Where an earlier step of this run lies: in its folder, or beside the checkpoint it began from.
+  // Where a saved step of this run lies, once the folder is this run's.
   fs::path find_saved_step(int64_t step) const;
 
   JobSpec job;
@@ -47,6 +50,9 @@ class Setup {
 
   std::optional<Checkpoint> checkpoint;
   RunState state;
+  int64_t total_steps = 0;
+  // The folder holds the finished run that the job asks for. What follows is not filled in then.
+  bool has_nothing_left = false;
   RunRecord record;
   Platform platform;
   Layout layout;
@@ -60,11 +66,16 @@ class Setup {
   void describe_result(bool writes);
   void find_checkpoint(Agent::Core& agent);
   void keep_saved_tie(bool speaks);
-  void continue_state(bool speaks);
+  void continue_state(Agent::Core& agent);
+  void find_best(Agent::Core& agent, Evaluations& evaluations);
+  void look_for_ending();
+  std::string fingerprint() const { return state.model_fingerprint + state.data_fingerprint; }
   void choose_batch(int64_t data_ranks, const std::optional<RunRecord>& restarted, bool speaks);
   void choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted);
 
-  std::optional<FolderLock> lock_;
+  std::unique_ptr<FolderLock> lock_;
+  // The best step's checkpoint, if it lies in another run's folder.
+  std::optional<fs::path> best_elsewhere_;
   bool is_restart_ = false;
 };
 

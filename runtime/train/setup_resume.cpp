@@ -2,8 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "runtime/checkpoint/retention.h"
-#include "runtime/telemetry/history.h"
+#include "runtime/folder/checks.h"
+#include "runtime/folder/drafts.h"
+#include "runtime/folder/earlier_run.h"
+#include "runtime/folder/result.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
@@ -16,32 +18,35 @@ void announce_changed_settings(const RunState& saved, const RunState& now) {
   }
 }
 
+bool lies_in(const fs::path& checkpoint, const fs::path& output) {
+  std::error_code absent;
+  return fs::equivalent(checkpoint / "..", output, absent);
+}
+
 }  // namespace
 
 void Setup::find_checkpoint(Agent::Core& agent) {
-  const auto check = [&](void (*rule)(const JobSpec&)) {
-    agent.control().from_first([&] {
-      if (!is_restart_) rule(job);
-      return "";
-    });
-  };
-  check(check_output_folder);
+  lock_->change([&](const FolderOwner&) {
+    if (is_restart_) return "";
+    check_output_folder(job);
+    if (resumes_in_place(job) && is_being_replaced(output)) {
+      restore_replaced_run(output);
+      notice("a job that was to replace the run in {} saved nothing, so that run is still there",
+             output.string());
+    }
+    return "";
+  });
   const std::string& resume = job.output.resume;
-  const bool takes_newest = resume == "auto" || is_restart_;
-  if (takes_newest) {
+  if (resume == "auto" || is_restart_) {
     checkpoint = Checkpoint::open_newest(output, agent.control(), agent.heartbeat());
   }
   if (!checkpoint && !resume.empty() && resume != "auto") {
     checkpoint = Checkpoint::open(resume, agent.control(), agent.heartbeat());
   }
-  if (checkpoint || !takes_newest) return;
-  check(check_fresh_start);
-  if (agent.env().rank == 0) {
-    notice("{} holds no whole checkpoint, so training starts from the beginning", output.string());
-  }
 }
 
-void Setup::continue_state(bool speaks) {
+void Setup::continue_state(Agent::Core& agent) {
+  const bool speaks = agent.env().rank == 0;
   const auto say = [&](std::string_view message) {
     if (speaks) print_notice(message);
   };
@@ -60,8 +65,9 @@ void Setup::continue_state(bool speaks) {
   if (saved->data_fingerprint != state.data_fingerprint) {
     if (!job.output.ignore_data_skip) {
       refuse(
-          "{}: was trained on other examples than {} now gives; restore the data and its settings, "
-          "or add --ignore_data_skip to go on with these from their beginning",
+          "{}: was trained on other examples than {} now gives, because the data, its settings or "
+          "the way xlaunch reads it has changed; restore them, or add --ignore_data_skip to go on "
+          "from its weights and optimizer state, with these examples from their beginning",
           folder, inputs.data_name);
     }
     say("the examples have changed, so they start from their beginning");
@@ -75,16 +81,97 @@ void Setup::continue_state(bool speaks) {
       say("the held-out examples have changed, so their earlier losses no longer count");
     }
     evaluations = {};
-  } else if (keeps_best() && evaluations.best_loss &&
-             !fs::exists(find_saved_step(evaluations.best_step))) {
-    say(fmt::format("the best step so far, {}, has no checkpoint; the best is chosen from here on",
-                    evaluations.best_step));
-    evaluations.best_loss.reset();
+  } else if (keeps_best() && evaluations.best_loss) {
+    find_best(agent, evaluations);
   }
   saved->data_fingerprint = state.data_fingerprint;
   saved->held_out_fingerprint = state.held_out_fingerprint;
   saved->settings = state.settings;
   state = std::move(*saved);
+}
+
+// The best step is checked now, so that its damage does not show only when the training is over.
+void Setup::find_best(Agent::Core& agent, Evaluations& evaluations) {
+  const std::string best = agent.control().from_first([&]() -> std::string {
+    std::vector<fs::path> runs{checkpoint->folder() / ".."};
+    // Runs of earlier releases left it beside the checkpoint that they began from.
+    if (!job.output.resume.empty() && !resumes_in_place(job)) {
+      runs.push_back(fs::path(job.output.resume) / "..");
+    }
+    if (evaluations.best_step == checkpoint->manifest().step) return checkpoint->folder();
+    for (const fs::path& run : runs) {
+      const fs::path folder = checkpoint_path(run, evaluations.best_step);
+      if (fs::exists(folder)) return fs::canonical(run) / folder.filename();
+    }
+    notice("the best step so far, {}, has no checkpoint; the best is chosen from here on",
+           evaluations.best_step);
+    return "";
+  });
+  if (best.empty()) {
+    evaluations.best_loss.reset();
+    return;
+  }
+  try {
+    if (best != checkpoint->folder()) Checkpoint::open(best, agent.control(), agent.heartbeat());
+  } catch (const DamagedCheckpoint& damage) {
+    refuse(
+        "{}: holds the best step so far and is damaged ({}); restore it, or move it away to choose "
+        "the best from here on",
+        best, damage.cause());
+  }
+  if (!lies_in(best, output)) best_elsewhere_ = best;
+}
+
+void Setup::look_for_ending() {
+  const int64_t step = checkpoint ? checkpoint->manifest().step : 0;
+  const DataOrder order(job, examples.size(), state.global_batch, state.position);
+  total_steps =
+      job.batch.max_steps > 0 ? job.batch.max_steps : step + order.updates_until(job.batch.epochs);
+  if (!is_restart_ && !resumes_in_place(job)) return;
+  const bool takes_newest = is_restart_ || job.output.resume == "auto";
+
+  // The ending of a run that is the one asked for, and has gone as far as is asked.
+  const auto find_ending = [&]() -> std::optional<Ending> {
+    auto ending = Ending::read(output);
+    if (!ending || !holds_model(output) || is_being_replaced(output)) return std::nullopt;
+    const int64_t last = ending->model.run_step;
+    if (step > last || (!takes_newest && step < last)) return std::nullopt;
+    if (!checkpoint) {
+      const auto earlier = RunRecord::read(output);
+      const bool replaces = job.output.overwrite && !is_restart_;
+      if (replaces || !earlier || earlier->fingerprint != fingerprint()) return std::nullopt;
+    }
+    const bool lacks_patience = ending->spent_patience && job.output.patience &&
+                                *job.output.patience <= *ending->spent_patience &&
+                                (!checkpoint || state.evaluations.best_loss);
+    return total_steps <= last || lacks_patience ? ending : std::nullopt;
+  };
+  has_nothing_left =
+      !lock_
+           ->change([&](FolderOwner& owner) {
+             const std::optional<Ending> ending = find_ending();
+             if (!ending) {
+               if (checkpoint) return "";
+               if (!is_restart_) check_fresh_start(job);
+               notice("{} holds no checkpoint of this job, so training starts from the beginning",
+                      output.string());
+               return "";
+             }
+             notice("nothing is left to train: the run in {} {} at step {}, and stays as it is; {}",
+                    output.string(), ending->spent_patience ? "stopped early" : "finished",
+                    ending->model.run_step,
+                    !checkpoint              ? "it has no checkpoint to go on from"
+                    : ending->spent_patience ? "raise --early_stopping_patience to go on"
+                                             : "raise --max_steps or --num_train_epochs to go on");
+             // A later command of the same batch script must not be taken for a restart of this
+             // one.
+             if (auto earlier = RunRecord::read(output); earlier && is_restart_) {
+               earlier->earlier_starts = RunRecord::describe(job).earlier_starts;
+               owner.write_record(*earlier);
+             }
+             return "ended";
+           })
+           .empty();
 }
 
 bool Setup::keeps_best() const {
@@ -93,32 +180,28 @@ bool Setup::keeps_best() const {
 
 fs::path Setup::find_saved_step(int64_t step) const {
   const fs::path own = checkpoint_path(output, step);
-  const bool began_elsewhere = !job.output.resume.empty() && !resumes_in_place(job);
-  return began_elsewhere && !fs::exists(own)
-             ? checkpoint_path(fs::path(job.output.resume) / "..", step)
-             : own;
+  return fs::exists(carried_path(own)) ? carried_path(own) : own;
 }
 
-// Afterwards every whole checkpoint in the folder is one of this run, so the newest is the one to
-// resume. The record comes after, because a restart that finds it relies on that.
-void Setup::commit(Group& world) const {
-  world.from_first([&] {
-    if (!is_restart_ && !resumes_in_place(job)) {
-      for (const int64_t step : checkpoint_steps(output)) {
-        remove_checkpoint(checkpoint_path(output, step));
-      }
-      fs::remove(output / metrics_file);
-      clear_history(output);
-    } else if (!is_restart_ && job.output.resume != "auto") {
-      const int64_t step = checkpoint->manifest().step;
-      if (const auto folder = set_aside_after(output, step)) {
-        notice("the checkpoints after step {} were moved to {}", step, folder->string());
-      }
+RunRecord Setup::commit(Heartbeat& heartbeat) const {
+  RunRecord written;
+  lock_->change([&](FolderOwner& owner) {
+    owner.renew();
+    if (best_elsewhere_) {
+      carry_checkpoint(*best_elsewhere_, checkpoint_path(output, state.evaluations.best_step),
+                       [&] { heartbeat.enter(Phase::loading, 0); });
     }
-    record.write(output);
-    fs::remove(output / summary_file);
+    const bool is_own = checkpoint && lies_in(checkpoint->folder(), output);
+    const bool is_auto = job.output.resume == "auto";
+    if (is_own || is_restart_ || (is_auto && !holds_model(output))) {
+      written = owner.continue_run(record, is_own ? checkpoint->manifest().step : 0,
+                                   /*goes_back=*/!is_restart_ && !is_auto);
+    } else {
+      written = owner.begin_run(record);
+    }
     return "";
   });
+  return written;
 }
 
 }  // namespace xlaunch

@@ -6,6 +6,7 @@
 
 #include "env/gpu_errors.h"
 #include "env/machine.h"
+#include "runtime/folder/result.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"
@@ -21,6 +22,14 @@ namespace {
 
 using Unit = Interval::Unit;
 
+// The longest round interval, up to transformers' 500, that gives a curve of fifty points.
+double usual_logging_steps(int64_t total_steps) {
+  for (const int64_t steps : {500, 250, 100, 50, 20, 10, 5, 2}) {
+    if (total_steps >= 50 * steps) return static_cast<double>(steps);
+  }
+  return 1;
+}
+
 class Trainer {
  public:
   Trainer(Agent::Core& agent, const Setup& setup, Learner& learner)
@@ -32,13 +41,11 @@ class Trainer {
         dealer_(model_, learner, agent.device()),
         state_(setup.state),
         order_(setup.job, setup.examples.size(), state_.global_batch, state_.position),
-        total_steps_(setup.job.batch.max_steps > 0
-                         ? setup.job.batch.max_steps
-                         : learner.step() + order_.updates_until(setup.job.batch.epochs)),
+        total_steps_(setup.total_steps),
         schedule_(make_schedule(setup.job.schedule, total_steps_)),
-        checkpoints_(setup.output, setup.job, learner, agent.env().rank == 0) {
+        checkpoints_(setup.lock(), setup.job, learner) {
     if (setup.checkpoint) checkpoints_.adopt(*setup.checkpoint, best_step_to_keep());
-    setup.commit(agent.control());
+    record_ = setup.commit(agent.heartbeat());
     reporter_.emplace(setup, agent, learner.step(), total_steps_);
   }
 
@@ -126,7 +133,9 @@ class Trainer {
     state_.is_step_open = false;
     const bool must_log =
         is_last || (metrics.step == 1 && output_.log_first_step) || metrics.eval_loss;
-    if (output_.logging.unit != Unit::never && (is_due(output_.logging) || must_log)) log(metrics);
+    Interval logging = output_.logging;
+    if (logging.steps == 0) logging.steps = usual_logging_steps(total_steps_);
+    if (logging.unit != Unit::never && (is_due(logging) || must_log)) log(metrics);
 
     const bool saves_at_intervals =
         output_.saving.unit == Unit::steps || output_.saving.unit == Unit::epoch;
@@ -223,6 +232,12 @@ class Trainer {
                                        "--resume_from_checkpoint auto to go on",
                                        current_checkpoint(), setup_.output.string())
                          : "stopped before the first update was complete");
+    if (saves && holds_model(setup_.output)) {
+      reporter_->say(
+          fmt::format("the model in {0} is still the earlier one; `xlaunch export {0} FOLDER` "
+                      "gives this run's result",
+                      setup_.output.string()));
+    }
     conclude({.status = Outcome::Status::interrupted});
     return 128 + signal;
   }
@@ -257,7 +272,10 @@ class Trainer {
       outcome.eval_loss = evaluations.best_loss;
     }
     if (learner_.applied_updates() == 0) {
-      reporter_->say("every update was skipped, so the model is unchanged");
+      refuse("every update was skipped, so there is no trained model; {}",
+             setup_.layout.policy.compute == DType::fp16
+                 ? "lower --initial_scale_power, or train for more steps"
+                 : "check that the examples have tokens to learn");
     }
     export_model(/*has_checkpoint=*/loads_best);
     checkpoints_.confirm();
@@ -268,8 +286,14 @@ class Trainer {
 
   // If the model cannot be written, a checkpoint may yet keep the training.
   void export_model(bool has_checkpoint) {
+    setup_.lock().renew();
+    // The record arrives with the model, so that no kill can leave one without the other.
+    record_.final_model = {.step = has_checkpoint ? state_.evaluations.best_step : learner_.step(),
+                           .run_step = learner_.step()};
+    Companions files = setup_.companions;
+    files[record_file] = record_.serialize();
     try {
-      learner_.export_model(setup_.tensors, setup_.output, setup_.companions);
+      learner_.export_model(setup_.tensors, setup_.output, files, &setup_.lock().owner());
     } catch (const Refusal& refusal) {
       if (has_checkpoint) throw;
       save();
@@ -280,14 +304,25 @@ class Trainer {
   }
 
   void load_best() {
-    const fs::path folder = setup_.find_saved_step(state_.evaluations.best_step);
+    const fs::path folder = agent_.control().from_first(
+        [&] { return setup_.find_saved_step(state_.evaluations.best_step).string(); });
+    std::optional<Checkpoint> best;
+    try {
+      best = Checkpoint::open(folder, agent_.control(), agent_.heartbeat());
+    } catch (const DamagedCheckpoint& damage) {
+      save();
+      checkpoints_.finish();
+      refuse("{}, the best step, is lost ({}); {} holds the last, for `xlaunch export`",
+             folder.string(), damage.cause(), current_checkpoint());
+    }
     reporter_->say(fmt::format("the final model is that of step {}, whose held-out loss was lowest",
                                state_.evaluations.best_step));
-    learner_.load_weights(
-        *Checkpoint::open(folder, agent_.control(), agent_.heartbeat()).reader(weights_kind));
+    learner_.load_weights(*best->reader(weights_kind));
   }
 
   void conclude(Outcome outcome) {
+    setup_.lock().renew();
+    reporter_->sync_metrics();
     outcome.measured = monitor_->finish();
     Group& world = agent_.control();
     std::vector<double> peaks(world.size());
@@ -308,6 +343,7 @@ class Trainer {
   LanguageModel model_;
   TokenDealer dealer_;
   RunState state_;
+  RunRecord record_;
   DataOrder order_;
   int64_t total_steps_;
   Schedule schedule_;
@@ -323,6 +359,7 @@ class Trainer {
 
 int train(Agent& agent, const JobSpec& job, const Inputs& inputs) {
   const Setup setup(agent.core(), job, inputs);
+  if (setup.has_nothing_left) return 0;
   try {
     Learner learner(agent.core(), setup.shape, setup.layout, setup.job);
     choose_attention(setup, agent.device(), agent.rank());

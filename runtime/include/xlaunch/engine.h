@@ -64,6 +64,7 @@ class Engine {
   // a position in the data, is kept with it. A folder that has checkpoints must be resumed first.
   void save(const std::filesystem::path& folder, const std::string& note = {});
   // Loads the newest whole checkpoint in `folder`, whatever layout saved it, and returns its note.
+  // Refuses a folder whose checkpoints are all damaged.
   std::optional<std::string> resume(const std::filesystem::path& folder);
   // Writes the whole fp32 weights to `folder`/model.safetensors. Waits for a save in progress.
   void export_weights(const std::filesystem::path& folder);

@@ -3,9 +3,9 @@
 
 #include "env/file.h"
 #include "runtime/checkpoint/checksum.h"
-#include "runtime/checkpoint/retention.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/slice_reader.h"
+#include "runtime/folder/drafts.h"
 #include "runtime/spec/output_folder.h"
 #include "tests/runtime/parallel/late_device.h"
 #include "tests/support/scratch.h"

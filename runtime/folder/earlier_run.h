@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "env/file.h"
+
+namespace xlaunch {
+
+// How a folder's run makes way for another.
+//
+// Until the new run has saved, the old one keeps its checkpoints and its model where they are. Only
+// its logs (record, summary, metrics and history) wait in a hidden folder, since the new run writes
+// its own. While that folder exists, every checkpoint is the old run's.
+
+bool is_being_replaced(const fs::path& output);
+// Where the logs are of the run whose checkpoints the folder holds.
+fs::path logs_of_saved_run(const fs::path& output);
+// Those of checkpoint_steps() that the run which has the folder now has saved.
+std::vector<int64_t> own_checkpoint_steps(const fs::path& output);
+
+// The rest is for the folder's owner.
+
+void set_run_aside(const fs::path& output);
+// Whether a kill cut set_run_aside() or restore_replaced_run() short.
+bool is_half_set_aside(const fs::path& output);
+// Gives the folder back to the old run. The logs of the new one, which has saved nothing, go.
+void restore_replaced_run(const fs::path& output);
+// Moves the old run's logs and checkpoints to `bin`, and says so.
+void drop_replaced_run(const fs::path& output, const fs::path& bin);
+void remove_logs(const fs::path& output);
+
+// Moves the checkpoints after `step` into a new folder within `output`, where they are neither
+// taken for the newest nor counted against a limit. With `with_model`, that folder also gets the
+// model. Returns it, if there was anything to keep.
+std::optional<fs::path> supersede_after(const fs::path& output, int64_t step, bool with_model);
+
+// Relative to `folder`.
+std::vector<fs::path> files_below(const fs::path& folder);
+// These two create the folders that `to` lies in.
+void move_file(const fs::path& from, const fs::path& to);
+// Only for a file that is never changed in place.
+void link_or_copy(const fs::path& from, const fs::path& to);
+
+}  // namespace xlaunch
