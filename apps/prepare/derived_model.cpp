@@ -106,6 +106,9 @@ fs::path derive(const fs::path& folder, const Companions& replaced, const Stored
       files.insert(entry);
     }
   }
+  for (const std::string& name : named_template_files(folder)) {
+    if (!replaced.contains(name)) files.insert(folder / name);
+  }
   Digest key;
   for (const auto& [name, content] : replaced) key.add(name).add(content);
   for (const fs::path& file : files) key.add(file.string());
@@ -115,9 +118,15 @@ fs::path derive(const fs::path& folder, const Companions& replaced, const Stored
   }
   const auto make = [&](const fs::path& draft) {
     fs::create_directory(draft);
-    for (const fs::path& file : files) fs::create_symlink(file, draft / file.filename());
+    const auto place = [&](const fs::path& name) {
+      fs::create_directories((draft / name).parent_path());
+      return draft / name;
+    };
+    for (const fs::path& file : files) {
+      fs::create_symlink(file, place(file.lexically_relative(folder)));
+    }
     for (const auto& [name, content] : replaced) {
-      if (!content.empty()) write_file_atomically(draft / name, content);
+      if (!content.empty()) write_file_atomically(place(name), content);
     }
     if (!grown.empty()) write_grown_file(grown, rows, draft / grown_weights_file);
   };

@@ -1,6 +1,7 @@
 #include "apps/prepare/model_source.h"
 
 #include "runtime/data/rows/data_files.h"
+#include "runtime/spec/chat_templates.h"
 #include "runtime/spec/model_files.h"
 
 namespace xlaunch {
@@ -62,6 +63,7 @@ void ModelSource::fetch_companions() {
       repository_->fetch_if_it_exists(name);
     }
   }
+  repository_->fetch_subfolder(tool_template_file);
 }
 
 void ModelSource::fetch_weights() {

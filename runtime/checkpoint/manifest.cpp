@@ -8,6 +8,7 @@
 #include "env/text.h"
 #include "env/version.h"
 #include "runtime/checkpoint/checksum.h"
+#include "runtime/spec/chat_templates.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -39,7 +40,10 @@ Json to_json(const ManifestFile& file) {
 
 ManifestFile file_from(const Json& json) {
   ManifestFile file{json.at("name"), json.at("bytes"), json.at("xxh3")};
-  require(!file.name.starts_with('.') && file.name.find('/') == std::string::npos, "file name");
+  const fs::path folder = fs::path(file.name).parent_path();
+  require(!fs::path(file.name).filename().string().starts_with('.') &&
+              (folder.empty() || folder == named_templates_folder),
+          "file name");
   for (const Json& slice : json.at("slices")) {
     const int64_t whole_columns = size_from(slice.at(3), 1);
     file.slices.push_back({slice.at(0), size_from(slice.at(1), 0),

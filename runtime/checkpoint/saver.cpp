@@ -33,6 +33,7 @@ void write_checkpoint(Group& group, const FolderOwner& owner, Manifest& manifest
   group.from_first([&] {
     for (const std::string& text : shards) manifest.files.push_back(ManifestFile::parse(text));
     for (const auto& [file, content] : companions) {
+      fs::create_directories((draft / file).parent_path());
       write_file_atomically(draft / file, content);
       manifest.files.push_back({file, std::ssize(content), Checksum().add(content).hex()});
     }

@@ -210,6 +210,24 @@ void Repository::fetch_if_it_exists(const std::string& name) {
       id_, name, why_offline_);
 }
 
+void Repository::fetch_subfolder(const std::string& usual) {
+  // `usual` is fetched last, so what the cache knows of it shows that all this was done.
+  if (!why_offline_.empty() || is_cached(usual) || cache_.is_known_absent(commit_, usual)) return;
+  const std::string folder = fs::path(usual).parent_path();
+  std::vector<std::string> paths;
+  const Response tree = list_tree(
+      fmt::format("{}/api/models/{}/tree/{}/{}", settings_.endpoint, id_, commit_, folder),
+      [&](const std::string& url, std::string& page) { return get_text(url, page, true); }, paths);
+  if (tree.is_transient()) {
+    const auto [cause, remedy] = explain(tree);
+    throw Unavailable("{}/{}: {}; {}", id_, folder, cause, remedy);
+  }
+  for (const std::string& path : paths) {
+    if (path != usual && fs::path(path).parent_path() == folder) fetch(path);
+  }
+  fetch(usual);
+}
+
 void Repository::refuse_missing(const std::string& name) const {
   if (why_offline_.empty()) {
     throw Unavailable("{}: has no {} on the Hub; {}", id_, name,

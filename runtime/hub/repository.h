@@ -29,6 +29,9 @@ class Repository {
   // For a file that changes the result and that a model need not have. Refuses to go on without one
   // that the model has, or may have for all that a failing Hub has told.
   void fetch_if_it_exists(const std::string& name);
+  // Brings the files in a model's subfolder, which most models lack. `usual` is the path of the one
+  // to ask for where the server lists no folders. Offline, the cache's files must do.
+  void fetch_subfolder(const std::string& usual);
   [[noreturn]] void refuse_missing(const std::string& name) const;
 
   // Makes this commit the one that offline runs get. Until then they keep an older, complete one.

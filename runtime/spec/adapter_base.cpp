@@ -15,6 +15,7 @@ Companions adapted_companions(const std::filesystem::path& base,
          {"special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}) {
       inherited.erase(name);
     }
+    for (const std::string& name : named_template_files(base)) inherited.erase(name);
   }
   own.merge(inherited);
   return own;

@@ -45,6 +45,7 @@ std::vector<fs::path> model_files_in(const fs::path& folder) {
       files.push_back(entry.path());
     }
   }
+  for (const std::string& name : named_template_files(folder)) files.push_back(folder / name);
   std::ranges::sort(files);
   return files;
 }

@@ -100,7 +100,7 @@ class MockHub:
         method, at_hub = handler.command, handler.server is self.servers[0]
         if method == "POST":
             return self.renew_login(handler)
-        lists = handler.path.startswith("/api/datasets/")
+        lists = handler.path.startswith(("/api/datasets/", "/api/models/"))
         is_tree = lists and "/tree/" in handler.path
         marker = "/tree/" if is_tree else "/revision/" if lists else "/resolve/"
         page, _, rest = handler.path.partition("?")[0].partition(marker)

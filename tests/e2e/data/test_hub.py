@@ -225,3 +225,10 @@ def test_the_quick_start_falls_back_from_a_half_filled_cache(work, hub, files):
     errors = work.run("preview", "--local_files_only").stderr
     assert "tokenizer.json is not in the cache" in errors
     assert "uses a small built-in model" in errors
+
+
+def test_a_models_named_templates_are_fetched(work, hub):
+    names = [f"additional_chat_templates/{name}.jinja" for name in ("rag", "tool_use")]
+    hub.files |= {name: name.encode() for name in names}
+    folder = Path(work.run(*job()).stdout.splitlines()[0].split(maxsplit=1)[1])
+    assert [(folder / name).read_text() for name in names] == names

@@ -217,10 +217,7 @@ def test_the_default_length_may_not_cut_off_more_than_a_tenth(work):
 
     rows += [{"messages": chat("Q", "a" * 1000)}] * 4
     result = work.run("--cpu", "train", *work.job(rows), "--max_steps=1", "--output_dir=o")
-    assert (
-        "cut to max_length, losing 487 tokens, 483 of them from 2 answers"
-        in result.stderr
-    )
+    assert "cut to max_length, losing 487 tokens, 483 of them from 2 answers" in result.stderr
     summary = json.loads((work.folder / "o/summary.json").read_text())
     fields = ("truncated_examples", "lost_tokens", "lost_target_tokens", "cut_answers")
     assert [summary[field] for field in fields] == [1, 487, 483, 2]
