@@ -7,6 +7,7 @@
 #include "launcher/plan/plan_report.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/quick_start.h"
+#include "runtime/spec/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {
@@ -34,7 +35,11 @@ Situation survey_job(JobRequest& request, JobSpec job) {
     job.model.name_or_path = inputs->model_name;
     folder = inputs->model_folder;
   }
-  return request.situation(job, folder, inputs ? std::optional(inputs->train_size) : std::nullopt);
+  if (inputs && inputs->eval_examples.empty()) refuse_do_eval(job);
+  Situation situation =
+      request.situation(job, folder, inputs ? std::optional(inputs->train_size) : std::nullopt);
+  situation.are_inputs_refused = !inputs && job.data.is_named();
+  return situation;
 }
 
 // `train` finds these only when it is about to start its workers.

@@ -12,6 +12,7 @@
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/spec/quick_start.h"
+#include "runtime/spec/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {
@@ -57,10 +58,15 @@ void check_against_inputs(const JobRequest& request, const Inputs& inputs) {
            job.settings.describe(job.settings.find("eval_strategy") != nullptr ? "eval_strategy"
                                                                                : "eval_steps"));
   }
+  if (inputs.eval_examples.empty()) refuse_do_eval(job);
   const auto plan = try_plan(request.situation(job, inputs.model_folder, inputs.train_size));
   if (!plan) return;
   require_fit(*plan);
-  if (request.launch.logs.quiet) return;
+  require_disk(*plan);
+  if (request.launch.logs.quiet) {
+    if (const auto warning = check_disk(*plan)) print_notice(*warning);
+    return;
+  }
   for (const std::string& warning : warnings_about(*plan)) print_notice(warning);
 }
 

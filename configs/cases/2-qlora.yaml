@@ -11,6 +11,7 @@ eval_fraction: 0.2
 
 load_in_4bit: true
 bnb_4bit_quant_type: nf4
+bnb_4bit_compute_dtype: float16
 bnb_4bit_use_double_quant: true
 lora_r: 8
 lora_alpha: 16

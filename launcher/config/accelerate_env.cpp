@@ -9,6 +9,7 @@
 #include "env/devices.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "launcher/config/accelerate_file.h"
 
 namespace xlaunch {
 namespace {
@@ -201,6 +202,10 @@ std::span<const PassedSetting> passed_settings() {
 
 Variables accelerate_variables(const LaunchOptions& options) {
   const Settings& given = options.training;
+  for (const auto& [name, key] : options.given) {
+    if (!name.starts_with(unread_key_prefix) || key.value.empty()) continue;
+    notice("{} has no effect, as under accelerate; {}", key.source, key.value);
+  }
   Variables out;
   bool distributed = options.needs_gpus.has_value();
   for (const Mode& mode : modes) {

@@ -33,6 +33,21 @@ const std::vector<std::string> inert_keys = {
     "same_network", "main_training_function", "downcast_bf16", "tpu_name", "tpu_zone",    "tpu_vm",
     "tpu_env",      "tpu_use_cluster",        "tpu_use_sudo",  "commands", "command_file"};
 
+// Keys of a section that are no flags: accelerate writes them, or the section's own tool reads
+// them.
+const std::vector<std::string> tuning_keys = {
+    "ipex_config.ipex",
+    "ipex_config.use_xpu",
+    "ipex_config.ipex_enabled",
+    "ipex_config.xpu_enabled",
+    "mpirun_config.mpirun_ccl",
+    "fp8_config.amax_history_length",
+    "fp8_config.amax_compute_algorithm",
+    "fp8_config.opt_level",
+    "fp8_config.optimization_level",
+    "fsdp_config.fsdp_limit_all_gathers",
+    "deepspeed_config.seq_parallel_communication_data_type"};
+
 bool is_among(const std::vector<std::string>& keys, std::string_view key) {
   return std::ranges::find(keys, key) != keys.end();
 }
@@ -68,6 +83,19 @@ std::optional<std::string> closest_in_section(const std::string& section, const 
   return std::nullopt;
 }
 
+std::string remedy_for(const std::string& section, const std::string& key) {
+  for (const PassedSetting& setting : passed_settings()) {
+    if (setting.name == key) return fmt::format("move it under `{}:`", section_of(setting));
+  }
+  if (const auto close = closest_in_section(section, key)) {
+    return fmt::format("did you mean {}?", *close);
+  }
+  if (is_among(flag_keys, key)) return "remove its indent";
+  return section == "deepspeed_config"
+             ? "DeepSpeed's own keys belong in the file that deepspeed_config_file names"
+             : "remove it";
+}
+
 class Reader {
  public:
   explicit Reader(const fs::path& path) : path_(path.string()) {}
@@ -79,14 +107,14 @@ class Reader {
     for_each_entry(document, [&](const std::string& key, const YAML::Node& value) {
       if (is_among(section_keys, key)) return read_section(key, value);
       if (is_among(flag_keys, key) || is_among(translated_keys, key)) return store(key, value);
-      if (!is_among(inert_keys, key) && unknown_.empty()) unknown_ = describe_unknown(key);
+      if (!is_among(inert_keys, key)) unknown_.push_back(describe_unknown(key));
     });
     // SageMaker's files have keys of their own, so name the cause before any of those.
     if (const auto place = take("compute_environment");
         place && to_lower(place->value) != "local_machine") {
       place->reject("cannot be honoured; use `accelerate launch` for SageMaker, or LOCAL_MACHINE");
     }
-    if (!unknown_.empty()) throw Refusal(unknown_);
+    if (!unknown_.empty()) refuse("{}", fmt::join(unknown_, " | "));
     translate();
     return std::move(settings_);
   }
@@ -120,16 +148,11 @@ class Reader {
                        close ? fmt::format("did you mean {}?", *close) : "remove it");
   }
 
-  void name_idle_key(const std::string& section, const std::string& key) {
-    std::string hint;
-    if (const auto close = closest_in_section(section, key)) {
-      hint = fmt::format("; did you mean {}?", *close);
-    } else if (section == "deepspeed_config") {
-      hint = "; DeepSpeed's own keys belong in the file that deepspeed_config_file names";
-    }
-    notice("{} has no effect, as under accelerate{}", source_, hint);
-    settings_[fmt::format("{}{}.{:.80}", unread_key_prefix, section, key)] = {
-        "no effect", source_, Setting::Origin::file};
+  void keep_unread(const std::string& section, const std::string& key) {
+    const std::string path = fmt::format("{}.{:.80}", section, key);
+    settings_[std::string(unread_key_prefix) + path] = {
+        is_among(tuning_keys, path) ? "" : remedy_for(section, key), source_,
+        Setting::Origin::file};
   }
 
   void store(const std::string& name, const YAML::Node& value) {
@@ -155,10 +178,14 @@ class Reader {
     const std::string prefix = section.substr(0, section.find('_') + 1);
     for_each_entry(entries, [&](const std::string& key, const YAML::Node& value) {
       keys.value += (keys.value.empty() ? "" : ",") + key;
-      std::string name = find_launch_flag(prefix + key) != nullptr ? prefix + key : key;
+      // accelerate gives every key of these sections the section's prefix.
+      const bool adds_prefix = !key.starts_with(prefix) &&
+                               (prefix == "fsdp_" || prefix == "fp8_" || prefix == "dynamo_");
+      std::string name =
+          adds_prefix || find_launch_flag(prefix + key) != nullptr ? prefix + key : key;
       if (name == "fsdp_backward_prefetch_policy") name = "fsdp_backward_prefetch";
       const Flag* flag = find_launch_flag(name);
-      if (flag == nullptr) return name_idle_key(section, key);
+      if (flag == nullptr) return keep_unread(section, key);
       if (!flag->refusal.empty() && !value.IsNull()) {
         refuse("{} cannot be honoured: {}", source_, flag->refusal);
       }
@@ -221,7 +248,7 @@ class Reader {
   std::string path_;
   // The place of the entry being read.
   std::string source_;
-  std::string unknown_;
+  std::vector<std::string> unknown_;
   Settings settings_;
 };
 

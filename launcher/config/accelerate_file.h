@@ -6,7 +6,9 @@
 
 namespace xlaunch {
 
-// A key of a section that accelerate passes over is kept, by this prefix and "SECTION.KEY".
+// A key of a section that accelerate passes over is kept, by this prefix and "SECTION.KEY". Its
+// value is the remedy if it is a mistake, and else empty. `train` refuses a mistake. A script is
+// started all the same, as accelerate would start it.
 inline constexpr std::string_view unread_key_prefix = "unread ";
 
 // Where `accelerate config` saves its answers.

@@ -16,22 +16,6 @@ namespace {
 
 constexpr int unlimited = std::numeric_limits<int>::max();
 
-// Sites call their GPUs "a100", "nvidia_h100" or "tesla-v100". Of two sizes, the smaller is safe.
-std::optional<Hardware> hardware_of_type(const std::string& type) {
-  std::string name = to_lower(type);
-  for (const std::string_view vendor : {"nvidia", "geforce", "tesla"}) {
-    if (const size_t at = name.find(vendor); at != std::string::npos) name.erase(at, vendor.size());
-  }
-  for (const char* size : {"", "gb", "16gb", "40gb"}) {
-    try {
-      return Hardware::assumed({name + size, ""});
-    } catch (const Refusal&) {
-      continue;
-    }
-  }
-  return std::nullopt;
-}
-
 // Empty if the options do not tell how much memory a rank will have.
 std::optional<Hardware> find_hardware(const JobRequest& request, const JobSpec& job,
                                       const SbatchOptions& options) {
@@ -42,7 +26,7 @@ std::optional<Hardware> find_hardware(const JobRequest& request, const JobSpec& 
   if (request.assumed_device) {
     hardware = Hardware::assumed(*request.assumed_device);
   } else if (gpus.per_node > 0 && !request.launch.cpu && !job.use_cpu) {
-    if (!gpus.type.empty()) hardware = hardware_of_type(gpus.type);
+    if (!gpus.type.empty()) hardware = Hardware::known(gpus.type);
     if (!hardware) notice("the GPUs' memory is not checked; name their model with --assume_device");
   } else if (share) {
     hardware = Hardware::this_machine(request.launch.local_workers);

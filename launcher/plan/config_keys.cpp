@@ -69,7 +69,8 @@ std::string text_of(const Json& value) {
 }
 
 // The parser tells of each key before its value, and so of repeated keys too.
-ConfigKeys::Entries flatten(const std::string& text, const std::string& place, bool has_lines) {
+ConfigKeys::Entries flatten(const std::string& text, const std::string& place, bool has_lines,
+                            ConfigKeys::Entries& nulls) {
   const std::vector<size_t> lines = lines_of_keys(text);
   if (lines.size() > limit_keys) {
     refuse("{}: has more than {} keys; check that it is the right file", place, limit_keys);
@@ -94,16 +95,23 @@ ConfigKeys::Entries flatten(const std::string& text, const std::string& place, b
       const auto is_earlier = [&](const auto& entry) {
         return lies_within(entry.first, paths.back());
       };
-      if (std::erase_if(entries, is_earlier) > 0) {
+      if (std::erase_if(entries, is_earlier) + std::erase_if(nulls, is_earlier) > 0) {
         notice("{} is given twice; the later value counts", source);
       }
-    } else if ((event == value && !parsed.is_null()) || event == array_end) {
-      entries[paths.back()] = {{text_of(parsed), source}, Layer::config_file};
+    } else if (event == value || event == array_end) {
+      (parsed.is_null() ? nulls : entries)[paths.back()] = {{text_of(parsed), source},
+                                                            Layer::config_file};
     }
     return true;
   };
   std::ignore = Json::parse(text, on_event, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   return entries;
+}
+
+bool is_comment(std::string_view path) {
+  return std::ranges::any_of(split_list(path, '.'), [](const std::string& part) {
+    return part.starts_with('_') || part.starts_with('#') || part.starts_with("//");
+  });
 }
 
 }  // namespace
@@ -124,7 +132,7 @@ ConfigKeys ConfigKeys::read_json(const Setting& given) {
     given.reject(fmt::format("holds a JSON {}, not an object; check the path", json.type_name()));
   }
   ConfigKeys keys;
-  keys.entries_ = flatten(text, place, /*has_lines=*/!is_inline);
+  keys.entries_ = flatten(text, place, /*has_lines=*/!is_inline, keys.nulls_);
   return keys;
 }
 
@@ -137,6 +145,9 @@ ConfigKeys ConfigKeys::from_launch(const Settings& settings, std::string_view pr
 }
 
 void ConfigKeys::strip_prefix(std::string_view prefix) {
+  for (auto& [path, key] : std::exchange(nulls_, {})) {
+    nulls_.emplace(path.starts_with(prefix) ? path.substr(prefix.size()) : path, key);
+  }
   for (auto& [path, key] : std::exchange(entries_, {})) {
     const std::string name = path.starts_with(prefix) ? path.substr(prefix.size()) : path;
     const auto [other, is_new] = entries_.emplace(name, key);
@@ -153,8 +164,14 @@ std::optional<Key> ConfigKeys::take(std::string_view path) {
   return std::move(node.mapped());
 }
 
+std::optional<Key> ConfigKeys::take_null(std::string_view path) {
+  auto node = nulls_.extract(std::string(path));
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
 ConfigKeys::Entries ConfigKeys::take_section(std::string_view path) {
   asked_.emplace_back(path);
+  std::erase_if(nulls_, [&](const auto& entry) { return lies_within(entry.first, path); });
   Entries taken;
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     const auto current = entry++;
@@ -186,17 +203,31 @@ std::optional<std::string> ConfigKeys::closest_path(std::string_view path) const
   return std::nullopt;
 }
 
-void ConfigKeys::refuse_rest(std::string_view tool) const {
-  if (entries_.empty()) return;
-  const auto& [path, key] = *entries_.begin();
+std::string ConfigKeys::describe_unknown(const std::string& path, const Key& key,
+                                         std::string_view tool) const {
   for (const std::string& asked : asked_) {
     if (asked == path || !lies_within(asked, path)) continue;
-    key.reject(
-        fmt::format("must be a section, with keys such as {}", asked.substr(path.size() + 1)));
+    return fmt::format("{} must be a section, with keys such as {}", key.quoted(),
+                       asked.substr(path.size() + 1));
   }
-  const auto close = closest_path(path);
-  refuse("{} is not a key of {}'s that xlaunch implements; {}", key.source, tool,
-         close ? fmt::format("did you mean {}?", *close) : "remove it");
+  auto close = closest_path(path);
+  // A key in the wrong section.
+  const auto last_part = [](const std::string& name) { return name.substr(name.rfind('.') + 1); };
+  const auto elsewhere = std::ranges::find(asked_, last_part(path), last_part);
+  if (!close && elsewhere != asked_.end() && *elsewhere != path) close = *elsewhere;
+  return fmt::format("{} is not a key of {}'s that xlaunch implements; {}", key.source, tool,
+                     close ? fmt::format("did you mean {}?", *close) : "remove it");
+}
+
+void ConfigKeys::object_to_rest(std::string_view tool, Objections& objections) const {
+  Entries left = entries_;
+  for (const auto& entry : nulls_) {
+    const auto is_known = [&](const std::string& asked) { return lies_within(asked, entry.first); };
+    if (std::ranges::none_of(asked_, is_known)) left.insert(entry);
+  }
+  for (const auto& [path, key] : left) {
+    if (!is_comment(path)) objections.add(describe_unknown(path, key, tool));
+  }
 }
 
 }  // namespace xlaunch

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "launcher/config/setting.h"
+#include "runtime/spec/objections.h"
 
 namespace xlaunch {
 
@@ -26,8 +27,8 @@ class ConfigKeys {
   using Entries = std::map<std::string, Key, std::less<>>;
 
   ConfigKeys() = default;
-  // Reads the JSON object that `given` holds or names. Nulls are absent, and lists are joined by
-  // commas. A key's source is "FILE:LINE: path".
+  // Reads the JSON object that `given` holds or names. Nulls are absent but to take_null, and lists
+  // are joined by commas. A key's source is "FILE:LINE: path".
   static ConfigKeys read_json(const Setting& given);
   // The launch settings whose names begin with `prefix`.
   static ConfigKeys from_launch(const Settings& settings, std::string_view prefix);
@@ -37,6 +38,8 @@ class ConfigKeys {
 
   // Empty too for "auto", which leaves the value to the other layers.
   std::optional<Key> take(std::string_view path);
+  // The key, if it was written with a null.
+  std::optional<Key> take_null(std::string_view path);
   // The keys at and below `path`.
   Entries take_section(std::string_view path);
   bool has_section(std::string_view path) const;
@@ -44,11 +47,16 @@ class ConfigKeys {
 
   // Of the paths that were asked for, the one that `path` misspells in its first unknown part.
   std::optional<std::string> closest_path(std::string_view path) const;
-  // Refuses the first key that is left, as not being `tool`'s.
-  void refuse_rest(std::string_view tool) const;
+  // Objects to every key that is left, null or not, as not being `tool`'s. Comments may stay: keys
+  // that begin with _, # or //.
+  void object_to_rest(std::string_view tool, Objections& objections) const;
 
  private:
+  std::string describe_unknown(const std::string& path, const Key& key,
+                               std::string_view tool) const;
+
   Entries entries_;
+  Entries nulls_;
   std::vector<std::string> asked_;
 };
 

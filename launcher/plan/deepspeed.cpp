@@ -30,12 +30,19 @@ class Reader {
       settings_.offer(name, keys.take(name));
     }
     read_clipping(keys.take("gradient_clipping"));
+    if (const auto key = keys.take_null("gradient_clipping")) {
+      settings_.offer("max_grad_norm", "0", *key);
+    }
     read_layout(keys);
     read_precision(keys);
     if (const auto type = keys.take("communication_data_type")) {
       const bool is_fp32 = type->to_choice({"fp32", "fp16", "bf16"}) == "fp32";
       settings_.offer("reduce_dtype", is_fp32 ? "fp32" : "auto", *type);
     }
+    if (const auto key = keys.take("fp32_allreduce"); key && key->to_bool()) {
+      settings_.offer_default("reduce_dtype", "fp32", key->source);
+    }
+    read_tensorboard(keys);
     read_optimizer_and_schedule(keys, settings_);
     dispose_of_other_keys(keys, settings_);
   }
@@ -74,7 +81,10 @@ class Reader {
     for (std::optional<Key>* device : {&optimizer, &parameters}) {
       if (!*device) continue;
       Key& key = **device;
-      if (to_lower(key.value) == "nvme") key.reject("is not implemented; offload to cpu instead");
+      if (to_lower(key.value) == "nvme") {
+        settings_.object(key, "is not implemented; offload to cpu instead");
+        key.value = "cpu";
+      }
       key.value = key.to_choice({"cpu", "none"});
     }
     settings_.offer("offload_optimizer", optimizer);
@@ -84,6 +94,20 @@ class Reader {
   void read_clipping(const std::optional<Key>& key) {
     if (!key || to_lower(key->value) == "none") return;
     settings_.offer("max_grad_norm", parse_boolean(key->value) == false ? "0" : key->value, *key);
+  }
+
+  // DeepSpeed writes these events whatever the Trainer's report_to says.
+  void read_tensorboard(ConfigKeys& keys) {
+    const auto enabled = keys.take("tensorboard.enabled");
+    const auto folder = keys.take("tensorboard.output_path");
+    const auto name = keys.take("tensorboard.job_name");
+    if (!enabled || !enabled->to_bool()) return;
+    if (!settings_.offer("report_to", "tensorboard", *enabled)) return;
+    if (!folder || folder->value.empty()) {
+      if (name) settings_.idle(*name, "events go to the output folder");
+      return;
+    }
+    settings_.offer("logging_dir", folder->value + (name ? "/" + name->value : ""), *folder);
   }
 
   void read_layout(ConfigKeys& keys) {

@@ -2,7 +2,7 @@
 
 #include "launcher/plan/deepspeed_keys.h"
 
-#include "env/error.h"
+#include "env/text.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
@@ -16,27 +16,58 @@ struct Paths {
 
 // On, each of these would change the result.
 constexpr Paths features[] = {
-    {"",
-     "amp.enabled curriculum_learning.enabled data_efficiency.enabled elasticity.enabled "
-     "progressive_layer_drop.enabled eigenvalue.enabled quantize_training.enabled "
-     "sparse_attention weight_quantization expert_parallel"},
+    {"", "sparse_attention weight_quantization expert_parallel"},
     {"zero_optimization.",
      "zero_quantized_weights zero_quantized_nontrainable_weights zero_quantized_gradients "
      "zeropp_loco_param zenflow"},
 };
 
+// So would these, which do nothing unless a key "enabled" somewhere below them is on.
+constexpr std::string_view switched_features =
+    "amp curriculum_learning data_efficiency elasticity progressive_layer_drop eigenvalue "
+    "quantize_training quantization compression_training";
+
 constexpr Paths tuning[] = {
     {"",
-     "steps_per_print wall_clock_breakdown memory_breakdown dump_state log_level timers "
-     "flops_profiler comms_logger tensorboard wandb comet csv_monitor autotuning compile aio "
-     "activation_checkpointing checkpoint nebula datastates data_types "
+     "steps_per_print wall_clock_breakdown memory_breakdown dump_state log_level "
      "seq_parallel_communication_data_type prescale_gradients gradient_predivide_factor "
-     "sparse_gradients disable_allgather disable_python_gc graph_harvesting fp32_allreduce "
+     "sparse_gradients disable_allgather disable_python_gc graph_harvesting "
      "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer managed_gradient_accumulation "
-     "use_data_before_expert_parallelism use_node_local_storage vocabulary_size hybrid_engine "
-     "pipeline tensor_parallel torch_autocast amp curriculum_learning data_efficiency elasticity "
-     "progressive_layer_drop eigenvalue quantize_training compression_training "
-     "optimizer.legacy_fusion"},
+     "use_data_before_expert_parallelism vocabulary_size optimizer.legacy_fusion "
+     "torch_autocast.lower_precision_safe_modules autotuning nebula datastates"},
+    {"timers.throughput.", "enabled synchronized"},
+    {"flops_profiler.",
+     "enabled recompute_fwd_factor profile_step module_depth top_modules detailed output_file"},
+    {"comms_logger.", "enabled prof_all prof_ops verbose debug"},
+    {"wandb.", "enabled group team project"},
+    {"csv_monitor.", "enabled output_path job_name"},
+    {"comet.",
+     "enabled samples_log_interval project workspace api_key experiment_name experiment_key online "
+     "mode"},
+    {"compile.",
+     "deepcompile autoep_non_moe free_activation free_activation_threshold offload_activation "
+     "offload_activation_pin_memory offload_opt_states double_buffer symmetric_memory debug_log "
+     "offload_parameters sync_before_reduce sync_after_reduce sync_before_allgather "
+     "sync_after_allgather keep_int_input_tensors keep_all_input_tensors passes enabled backend "
+     "kwargs disable"},
+    {"aio.",
+     "block_size queue_depth intra_op_parallelism thread_count single_submit overlap_events "
+     "use_gds"},
+    {"activation_checkpointing.",
+     "partition_activations number_checkpoints contiguous_memory_optimization "
+     "synchronize_checkpoint_boundary profile cpu_checkpointing"},
+    {"checkpoint.", "tag_validation load_universal parallel_write checkpoint_serialization writer"},
+    {"data_types.", "grad_accum_dtype param_dtype buffer_dtype keep_in_fp32_modules"},
+    {"hybrid_engine.",
+     "enabled max_out_tokens inference_tp_size release_inference_cache pin_parameters "
+     "tp_gather_partition_size enable_graph_capture enable_cuda_graph"},
+    {"pipeline.",
+     "stages partition seed_layers activation_checkpoint_interval pipe_partitioned "
+     "grad_partitioned use_reentrant"},
+    {"tensor_parallel.",
+     "dtype tp_overlap_comm vocab_parallel_lm_head vocab_parallel_ce_backend "
+     "vocab_parallel_embedding tp tensor_parallel injection_policy_tuple partition_config "
+     "preset_model keep_module_on_host replace_with_kernel_inject kernel_inject"},
     {"fp16.", "auto_cast opt_level fp16_scale_tolerance fp16_master_weights_and_grads"},
     {"bf16.",
      "immediate_grad_update check_grad_overflow check_overflow bf16_master_weights_and_grads"},
@@ -71,48 +102,49 @@ ConfigKeys::Entries take_all(ConfigKeys& keys, const Paths& paths) {
   return taken;
 }
 
-void refuse_features(ConfigKeys& keys) {
+void object_to_features(ConfigKeys& keys, LayeredSettings& settings) {
   constexpr std::string_view complaint =
       "would change the result and is not implemented; remove it";
   for (const Paths& paths : features) {
     for (const auto& [path, key] : take_all(keys, paths)) {
-      if (parse_boolean(key.value) != false) key.reject(complaint);
+      if (parse_boolean(key.value) != false) settings.object(key, complaint);
     }
   }
-  // Its many techniques each have a switch, somewhere below.
-  for (const auto& [path, key] : ConfigKeys(keys).take_section("compression_training")) {
-    if (path.ends_with(".enabled") && parse_boolean(key.value) != false) key.reject(complaint);
+  for (const auto& [path, key] : take_all(keys, {"", switched_features})) {
+    const std::string name = path.substr(path.rfind('.') + 1);
+    if (name == "enabled" && parse_boolean(key.value) != false) {
+      settings.object(key, complaint);
+    } else if (name != "enabled" && closest_word(name, {"enabled"})) {
+      settings.object(key, "is not a key of DeepSpeed's; did you mean enabled?");
+    } else {
+      settings.idle(key, tunes_deepspeed);
+    }
   }
   for (const auto& [path, usual] :
        {std::pair{"gradient_allreduce_op", "mean"}, {"sequence_parallel_size", "1"}}) {
-    if (const auto key = keys.take(path); key && key->value != usual) key->reject(complaint);
+    if (const auto key = keys.take(path); key && key->value != usual) {
+      settings.object(*key, complaint);
+    }
   }
-}
-
-// DeepSpeed checks the keys of these sections, and passes over any other that it does not know.
-bool is_checked(std::string_view path) {
-  return path.starts_with("zero_optimization.") || path.starts_with("optimizer") ||
-         path.starts_with("scheduler");
+  constexpr const char* shared_folder =
+      "is not implemented; remove it, and give an --output_dir that all nodes share";
+  for (const auto& [path, remedy] :
+       {std::pair{"checkpoint.use_node_local_storage", shared_folder},
+        {"use_node_local_storage", shared_folder},
+        {"deterministic_mode", "is not implemented: runs on GPUs agree to rounding; remove it"}}) {
+    if (const auto key = keys.take(path); key && key->to_bool()) settings.object(*key, remedy);
+  }
 }
 
 }  // namespace
 
 void dispose_of_other_keys(ConfigKeys& keys, LayeredSettings& settings) {
-  refuse_features(keys);
+  object_to_features(keys, settings);
   for (const Paths& paths : tuning) settings.idle(take_all(keys, paths), tunes_deepspeed);
   for (const char* prefix : {"zero_optimization.", "zero_optimization.stage3_"}) {
     settings.idle(take_all(keys, {prefix, stage3_tuning}), tunes_deepspeed);
   }
-
-  ConfigKeys unknown = keys;
-  for (const auto& [path, key] : keys.rest()) {
-    const bool is_comment = path.starts_with('_') || path.find("._") != std::string::npos;
-    if (path == "fp16" || path == "bf16") key.reject(R"(must be a section: {"enabled": true})");
-    if (!is_comment && (is_checked(path) || keys.closest_path(path))) continue;
-    unknown.take(path);
-    if (!is_comment) settings.idle(key, "DeepSpeed does not know them either");
-  }
-  unknown.refuse_rest("DeepSpeed");
+  settings.object_to_rest(keys, "DeepSpeed");
 }
 
 }  // namespace xlaunch

@@ -10,7 +10,7 @@ inline constexpr std::string_view tunes_deepspeed = "they tune or watch DeepSpee
 
 void read_optimizer_and_schedule(ConfigKeys& keys, LayeredSettings& settings);
 
-// Notes as idle, or refuses, every key that is left.
+// Notes as idle, or objects to, every key that is left.
 void dispose_of_other_keys(ConfigKeys& keys, LayeredSettings& settings);
 
 }  // namespace xlaunch

@@ -32,12 +32,12 @@ void read_adam(ConfigKeys& keys, bool is_adamw, LayeredSettings& settings) {
     }
   }
   if (const auto key = keys.take("optimizer.params.amsgrad"); key && key->to_bool()) {
-    key->reject("is not implemented; remove it");
+    settings.object(*key, "is not implemented; remove it");
   }
   const auto mode = keys.take("optimizer.params.adam_w_mode");
   const bool decays = settings.find("weight_decay") && !settings.is("weight_decay", "0");
   if (mode && !mode->to_bool() && !is_adamw && decays) {
-    mode->reject("adds the decay to the gradient, which is not implemented; use AdamW");
+    settings.object(*mode, "adds the decay to the gradient, which is not implemented; use AdamW");
   }
   for (const char* name : {"torch_adam", "fused", "foreach", "fp32_optimizer_states"}) {
     settings.idle(keys.take_section(fmt::format("optimizer.params.{}", name)), tunes_deepspeed);
@@ -84,7 +84,7 @@ void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings)
   read_warmup(keys, settings);
   if (const auto key = keys.take("scheduler.params.last_batch_iteration");
       key && key->value != "-1") {
-    key->reject("is not implemented; remove it, and use --resume_from_checkpoint");
+    settings.object(*key, "is not implemented; remove it, and use --resume_from_checkpoint");
   }
 
   if (name == "WarmupLR") {

@@ -103,7 +103,7 @@ class Reader {
     }
     for (const char* name : {"xla", "xla_fsdp_v2"}) {
       if (const auto key = keys.take(name); key && key->to_bool()) {
-        key->reject("is not implemented: TPUs are not supported; remove it");
+        settings_.object(*key, "is not implemented: TPUs are not supported; remove it");
       }
     }
     for (const char* name :
@@ -115,7 +115,7 @@ class Reader {
           "xla_fsdp_settings"}) {
       settings_.idle(keys.take_section(name), "they tune FSDP's own engine");
     }
-    keys.refuse_rest("FSDP");
+    settings_.object_to_rest(keys, "FSDP");
   }
 
   void finish(int local_workers) {

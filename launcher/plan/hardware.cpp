@@ -75,15 +75,32 @@ Hardware Hardware::these_gpus(const std::vector<std::string>& entries) {
   return least;
 }
 
-Hardware Hardware::assumed(const JobSettings::Value& name) {
-  std::vector<std::string_view> names;
-  for (const KnownGpu& gpu : known_gpus) {
-    if (without_separators(gpu.name) == without_separators(name.text)) {
-      return {std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16,
-              std::nullopt,          true,           gpu.has_nvlink};
-    }
-    names.push_back(gpu.name);
+std::optional<Hardware> Hardware::known(std::string_view name) {
+  std::string word = without_separators(name);
+  for (const std::string_view noise :
+       {"nvidia", "geforce", "tesla", "sxm2", "sxm4", "sxm5", "sxm", "hbm3"}) {
+    if (const size_t at = word.find(noise); at != std::string::npos) word.erase(at, noise.size());
   }
+  // The table lists the smaller of two sizes first, and that one is safe to assume.
+  for (const KnownGpu& gpu : known_gpus) {
+    const std::string whole = without_separators(gpu.name);
+    const std::string model(gpu.name.substr(0, gpu.name.find('-')));
+    for (const std::string& spelling : {word, word + "b", word + "gb", "rtx" + word}) {
+      if (spelling != whole && spelling != model && spelling != "rtx" + model &&
+          (whole != "h100" || spelling != "h10080gb")) {
+        continue;
+      }
+      return Hardware{std::string(gpu.name), Processor::gpu, gpu.gibibytes << 30, gpu.has_bf16,
+                      std::nullopt,          true,           gpu.has_nvlink};
+    }
+  }
+  return std::nullopt;
+}
+
+Hardware Hardware::assumed(const JobSettings::Value& name) {
+  if (const auto hardware = known(name.text)) return *hardware;
+  std::vector<std::string_view> names;
+  for (const KnownGpu& gpu : known_gpus) names.push_back(gpu.name);
   refuse("{}: {:?} is no known device; use one of {}", name.source, name.text,
          fmt::join(names, ", "));
 }

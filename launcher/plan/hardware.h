@@ -24,6 +24,8 @@ struct Hardware {
   static Hardware this_machine(int local_workers);
   // The least that any of these GPUs has, given as entries of CUDA_VISIBLE_DEVICES.
   static Hardware these_gpus(const std::vector<std::string>& entries);
+  // A GPU as sites call theirs: "a100", "nvidia_h100" or "Tesla-V100-SXM2-32GB".
+  static std::optional<Hardware> known(std::string_view name);
   // The GPU that --assume_device names. Refuses an unknown one, listing those that are known.
   static Hardware assumed(const JobSettings::Value& name);
 };

@@ -1,5 +1,6 @@
 #include "launcher/plan/job_request.h"
 
+#include <algorithm>
 #include <set>
 
 #include "env/cuda.h"
@@ -8,6 +9,9 @@
 #include "env/text.h"
 #include "launcher/plan/job_settings.h"
 #include "launcher/process/spawn.h"
+#include "runtime/spec/adapter_targets.h"
+#include "runtime/spec/given_settings.h"
+#include "runtime/spec/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {
@@ -59,12 +63,41 @@ void check_gpu_count(const LaunchOptions& launch) {
 }  // namespace
 
 JobRequest JobRequest::read(Settings flags, const Arguments& arguments) {
-  JobSettings given = JobSettings::from_arguments(take_launch_flags(arguments, flags));
-  JobRequest request{resolve_launch_options(flags)};
-  request.assumed_device = given.take("assume_device");
-  request.assumed_host_memory = given.take("assume_host_memory");
-  request.settings = resolve_job_settings(std::move(given), request.launch);
+  Objections objections;
+  JobRequest request;
+  request.given = read_job_settings(take_launch_flags(arguments, flags), objections);
+  if (!objections.attempt([&] { request.launch = resolve_launch_options(flags); })) {
+    objections.refuse_if_any();
+  }
+  request.assumed_device = request.given.take("assume_device");
+  request.assumed_host_memory = request.given.take("assume_host_memory");
+  request.settings = resolve_job_settings(request.given, request.launch, std::move(objections));
   return request;
+}
+
+JobSettings JobRequest::settings_with(const Flags& added) const {
+  JobSettings own = given;
+  LaunchOptions options = launch;
+  options.logs.quiet = true;
+  for (const std::string& text : added) {
+    const size_t space = text.find(' ');
+    const std::string flag = text.substr(0, space);
+    std::string name = flag.substr(2);
+    std::ranges::replace(name, '-', '_');
+    std::string value = space == std::string::npos ? "true" : text.substr(space + 1);
+    std::erase(value, '"');
+    if (name != "gradient_accumulation_steps" && find_launch_flag(name) != nullptr) {
+      options.training[name] = {value, flag};
+    } else {
+      own.take(name);
+      own.set(name, {value, flag});
+    }
+  }
+  JobSettings resolved = resolve_job_settings(std::move(own), options);
+  for (const auto& [name, value] : settings.given()) {
+    if (value.source == "the quick start") resolved.suggest(name, value);
+  }
+  return resolved;
 }
 
 void JobRequest::choose_device(const JobSpec& job, std::string_view remedy) {
@@ -95,15 +128,20 @@ void JobRequest::choose_device(const JobSpec& job, std::string_view remedy) {
 
 Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder,
                                 const std::optional<DataSize>& data) const {
+  const fs::path config_file = model_folder / "config.json";
+  const ModelConfig model = read_model_config(config_file);
+  check_remote_code(job, config_file);
+  check_adapter_names(model, job);
   return {.job = job,
-          .model = read_model_config(model_folder / "config.json"),
+          .model = model,
           .data = data,
           .hardware = on_gpus ? Hardware::these_gpus({launch.gpus.begin(),
                                                       launch.gpus.begin() + launch.local_workers})
                               : Hardware::this_machine(launch.local_workers),
           .nodes = launch.rendezvous.max_nodes,
           .local_workers = launch.local_workers,
-          .idle_gpus = on_gpus ? static_cast<int>(launch.gpus.size()) - launch.local_workers : 0};
+          .idle_gpus = on_gpus ? static_cast<int>(launch.gpus.size()) - launch.local_workers : 0,
+          .request = this};
 }
 
 std::string run_prepare(const char* step, const JobSettings& settings) {

@@ -18,14 +18,20 @@ struct JobRequest {
   std::optional<JobSettings::Value> assumed_device;
   std::optional<JobSettings::Value> assumed_host_memory;
   bool on_gpus = false;
+  // The flags and the recipe, before other tools' files were merged in.
+  JobSettings given;
 
   // `flags` stood before the command's name, and `arguments` after it.
   static JobRequest read(Settings flags, const Arguments& arguments);
 
+  // What `settings` would be with these flags at the end of the command. Refuses as `read` would.
+  JobSettings settings_with(const Flags& added) const;
+
   // Decides `on_gpus`, and warns if that leaves GPUs idle. Refuses settings that this machine or
   // this build cannot honour; `remedy` then follows "add --cpu".
   void choose_device(const JobSpec& job, std::string_view remedy = "");
-  // The job on this machine, and on as many like it as the launch has nodes.
+  // The job on this machine, and on as many like it as the launch has nodes. Refuses settings
+  // that this model cannot honour. The result refers to this request.
   Situation situation(const JobSpec& job, const std::filesystem::path& model_folder,
                       const std::optional<DataSize>& data) const;
 };

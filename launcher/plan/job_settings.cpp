@@ -45,17 +45,20 @@ std::optional<Key> stronger_of(std::optional<Key> first, std::optional<Key> seco
   return !first || (second && second->layer > first->layer) ? std::move(second) : std::move(first);
 }
 
-void refuse_other_engines(const LaunchOptions& launch) {
+void object_to_other_engines(const LaunchOptions& launch, LayeredSettings& settings) {
   if (const Setting* megatron = find_setting(launch.training, "use_megatron_lm")) {
-    megatron->reject("asks for Megatron-LM, which is not implemented; use FSDP and --tp_size");
+    settings.object(launch_key(*megatron),
+                    "asks for Megatron-LM, which is not implemented; use FSDP and --tp_size");
   }
   if (launch.mixed_precision && launch.mixed_precision->value == "fp8") {
-    launch.mixed_precision->reject("is not implemented; use --mixed_precision bf16");
+    settings.object(launch_key(*launch.mixed_precision),
+                    "is not implemented; use --mixed_precision bf16");
   }
   const Setting* type = find_setting(launch.given, "distributed_type");
   const std::string name = type != nullptr ? to_lower(type->value) : "";
   if (name.starts_with("multi_") && name != "multi_gpu" && name != "multi_cpu" && !launch.cpu) {
-    type->reject("asks for another vendor's devices; use MULTI_GPU, or add --cpu");
+    settings.object(launch_key(*type),
+                    "asks for another vendor's devices; use MULTI_GPU, or add --cpu");
   }
 }
 
@@ -91,6 +94,50 @@ void read_plain_mode(const LaunchOptions& launch, LayeredSettings& settings) {
   settings.offer("strategy", "ddp", *type);
 }
 
+// accelerate passes over these without DeepSpeed, and the job would then train otherwise than they
+// say.
+void read_without_deepspeed(ConfigKeys& keys, LayeredSettings& settings) {
+  constexpr const char* is_off = "DeepSpeed is off";
+  for (const auto& [name, ours] :
+       {std::pair{"gradient_accumulation_steps", "gradient_accumulation_steps"},
+        {"gradient_clipping", "max_grad_norm"}}) {
+    const auto key = unless_off(keys.take(name));
+    if (!key) continue;
+    if (key->layer == Layer::flag) {
+      settings.offer(ours, *key);
+    } else if (settings.find(ours) || parse_real(key->value) == 1) {  // the default of both
+      settings.idle(*key, is_off);
+    } else {
+      settings.object(*key, fmt::format("counts only under DeepSpeed, which is off; give --{}, or "
+                                        "remove the key",
+                                        ours));
+    }
+  }
+  if (const auto file = unless_off(keys.take("deepspeed_config_file"))) {
+    // A YAML file that names one also says, by its distributed_type, that it is not to be used.
+    if (file->layer == Layer::flag) {
+      settings.object(*file, "is read only under DeepSpeed; add --use_deepspeed, or remove it");
+    } else {
+      settings.idle(*file, is_off);
+    }
+  }
+  settings.idle(keys.rest(), is_off);
+}
+
+void read_unread_keys(const LaunchOptions& launch, LayeredSettings& settings,
+                      Objections& objections) {
+  for (const auto& [name, key] : launch.given) {
+    if (!name.starts_with(unread_key_prefix)) continue;
+    const std::string path = name.substr(unread_key_prefix.size());
+    if (key.value.empty()) {
+      settings.idle(launch_key(key), "they tune another tool's engine");
+    } else {
+      objections.add(fmt::format("{} is not a key of accelerate's {}; {}", key.source,
+                                 path.substr(0, path.find('.')), key.value));
+    }
+  }
+}
+
 void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
   ConfigKeys deepspeed_keys = keys_of(launch, Family::deepspeed);
   const auto named = unless_off(settings.take("deepspeed"));
@@ -123,26 +170,22 @@ void read_engine(const LaunchOptions& launch, LayeredSettings& settings) {
     read_deepspeed(std::move(deepspeed_keys), json, settings);
     return;
   }
-  // `accelerate launch` has this flag in every mode.
-  if (const auto steps = ConfigKeys(deepspeed_keys).take("gradient_accumulation_steps");
-      steps && steps->layer == Layer::flag) {
-    settings.offer("gradient_accumulation_steps",
-                   deepspeed_keys.take("gradient_accumulation_steps"));
-  }
-  settings.idle(deepspeed_keys.rest(), "DeepSpeed is off");
+  read_without_deepspeed(deepspeed_keys, settings);
   if (!fsdp) read_plain_mode(launch, settings);
 }
 
 }  // namespace
 
-JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch) {
-  refuse_other_engines(launch);
-  LayeredSettings settings(std::move(given), launch.logs.quiet);
+JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch,
+                                 Objections objections) {
+  LayeredSettings settings(std::move(given), launch.logs.quiet, objections);
+  read_unread_keys(launch, settings, objections);
+  object_to_other_engines(launch, settings);
   if (const auto& precision = launch.mixed_precision) {
-    settings.offer_precision(precision->value, launch_key(*precision));
+    objections.attempt([&] { settings.offer_precision(precision->value, launch_key(*precision)); });
   }
-  read_meshes(launch, settings);
-  read_engine(launch, settings);
+  objections.attempt([&] { read_meshes(launch, settings); });
+  objections.attempt([&] { read_engine(launch, settings); });
 
   ConfigKeys dynamo = keys_of(launch, Family::dynamo);
   if (const auto backend = dynamo.take("dynamo_backend");
@@ -152,15 +195,7 @@ JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch)
   settings.idle(dynamo.rest(), "the built-in kernels are always used");
   settings.idle(keys_of(launch, Family::fp8).rest(), "fp8 is off");
   settings.idle(keys_of(launch, Family::megatron).rest(), "Megatron-LM is off");
-  JobSettings resolved = settings.finish();
-  // The file's reader has announced these.
-  for (const auto& [name, setting] : launch.given) {
-    if (!name.starts_with(unread_key_prefix)) continue;
-    resolved.note_idle({name.substr(unread_key_prefix.size()),
-                        setting.source.substr(0, setting.source.rfind(": ")),
-                        "accelerate does not read it either"});
-  }
-  return resolved;
+  return settings.finish();
 }
 
 }  // namespace xlaunch

@@ -16,8 +16,8 @@ bool mean_the_same(std::string_view first, std::string_view second) {
 
 }  // namespace
 
-LayeredSettings::LayeredSettings(JobSettings given, bool quiet)
-    : settings_(std::move(given)), quiet_(quiet) {
+LayeredSettings::LayeredSettings(JobSettings given, bool quiet, Objections& objections)
+    : settings_(std::move(given)), quiet_(quiet), objections_(objections) {
   // A flag beats the recipe's precision under whichever name the recipe gives it.
   for (const auto& [name, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
     const auto flag = find(name);
@@ -121,7 +121,16 @@ void LayeredSettings::idle(const ConfigKeys::Entries& keys, std::string_view rea
   for (const auto& [path, key] : keys) idle(key, reason);
 }
 
+void LayeredSettings::object(const Key& key, std::string_view complaint) {
+  objections_.attempt([&] { key.reject(complaint); });
+}
+
+void LayeredSettings::object_to_rest(const ConfigKeys& keys, std::string_view tool) {
+  keys.object_to_rest(tool, objections_);
+}
+
 JobSettings LayeredSettings::finish() {
+  objections_.refuse_if_any();
   for (const auto& [reason, names] : idle_names_by_reason_) {
     if (!quiet_) notice("without effect here ({}): {}", reason, names);
   }

@@ -15,7 +15,7 @@ namespace xlaunch {
 class LayeredSettings {
  public:
   // `given` holds the flags and the recipe.
-  LayeredSettings(JobSettings given, bool quiet);
+  LayeredSettings(JobSettings given, bool quiet, Objections& objections);
 
   // The value in force, if any layer gave one.
   std::optional<Key> find(std::string_view name) const;
@@ -37,12 +37,17 @@ class LayeredSettings {
   void idle(const Key& key, std::string_view reason);
   void idle(const ConfigKeys::Entries& keys, std::string_view reason);
 
+  // Notes that the job must be refused for this key, and lets the reader go on to find the others.
+  void object(const Key& key, std::string_view complaint);
+  void object_to_rest(const ConfigKeys& keys, std::string_view tool);
+
   // Names the idle keys, in a line for each reason.
   JobSettings finish();
 
  private:
   JobSettings settings_;
   bool quiet_;
+  Objections& objections_;
   // As the other tool spells them. The settings that are not here came from a flag or the recipe.
   std::map<std::string, Key, std::less<>> offers_;
   std::map<std::string, std::string> idle_names_by_reason_;

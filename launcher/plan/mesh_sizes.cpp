@@ -9,7 +9,8 @@ void read_mesh_sizes(ConfigKeys keys, LayeredSettings& settings) {
   constexpr int most_ranks = 1 << 20;
   for (const char* name : {"cp_size", "sp_size"}) {
     if (const auto size = keys.take(name); size && size->to_int(1, most_ranks) > 1) {
-      size->reject(
+      settings.object(
+          *size,
           "is not implemented: sequences are not split among ranks; set it to 1, and give its "
           "ranks to dp_shard_size");
     }
@@ -23,7 +24,7 @@ void read_mesh_sizes(ConfigKeys keys, LayeredSettings& settings) {
   constexpr std::array names{"dp_replicate_size", "dp_shard_size", "tp_size"};
   std::array<std::optional<Key>, names.size()> sizes;
   std::ranges::transform(names, sizes.begin(), [&](const char* name) { return keys.take(name); });
-  keys.refuse_rest("ParallelismConfig");
+  settings.object_to_rest(keys, "ParallelismConfig");
   // Sizes that are all 1 are accelerate's way to give no mesh.
   const bool is_mesh = std::ranges::any_of(
       sizes, [](const auto& size) { return size && size->to_int(1, most_ranks) > 1; });

@@ -11,6 +11,8 @@
 
 namespace xlaunch {
 
+struct JobRequest;
+
 // All that a plan is made from.
 struct Situation {
   JobSpec job;
@@ -21,6 +23,10 @@ struct Situation {
   int local_workers = 1;
   // Those that are visible here and that the job will not use.
   int idle_gpus = 0;
+  // Where the job came from, so that advice can be tried on the same command.
+  const JobRequest* request = nullptr;
+  // `train` would refuse the data or the adapter, so the plan is made without the data.
+  bool are_inputs_refused = false;
 
   int64_t world_size() const { return int64_t{nodes} * local_workers; }
   Platform platform() const { return {hardware.processor, local_workers, hardware.has_nvlink}; }
@@ -67,13 +73,15 @@ Candidate evaluate(const Plan& plan, const Layout& layout);
 // Each strategy with and without checkpointing, then offload and tensor parallelism.
 std::vector<Candidate> other_layouts(const Plan& plan);
 
-// The fewest flags that make the job fit without changing its result, if any do.
-std::optional<std::string> nearest_fit(const Plan& plan);
-
 // What will not stop the job, and that its user would want to know before it starts.
 std::vector<std::string> warnings_about(const Plan& plan);
 
-// Refuses a job that does not fit, unless it says skip_memory_check.
+// The warning that the checkpoints will fill the disk, if they will.
+std::optional<std::string> check_disk(const Plan& plan);
+
+// These refuse a job that does not fit the memory, or whose model does not fit the disk, unless it
+// says skip_memory_check.
 void require_fit(const Plan& plan);
+void require_disk(const Plan& plan);
 
 }  // namespace xlaunch

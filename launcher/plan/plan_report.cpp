@@ -6,6 +6,7 @@
 #include "env/error.h"
 #include "env/json.h"
 #include "env/text.h"
+#include "launcher/plan/advice.h"
 #include "runtime/spec/adapter_shape.h"
 
 namespace xlaunch {
@@ -50,7 +51,9 @@ Candidate leanest(const Plan& plan) {
 }
 
 std::string job_rows(const Plan& plan) {
-  const auto& [job, model, data, hardware, nodes, local_workers, idle_gpus] = plan.situation;
+  const JobSpec& job = plan.situation.job;
+  const ModelConfig& model = plan.situation.model;
+  const std::optional<DataSize>& data = plan.situation.data;
   const Candidate& chosen = plan.chosen;
   const MeshShape& mesh = chosen.layout.mesh;
   std::string text = "Job\n";
@@ -68,8 +71,9 @@ std::string job_rows(const Plan& plan) {
                                          fmt::group_digits(data->tokens), data->longest)
                            : fmt::format("not read; examples of {} tokens are assumed",
                                          plan.situation.size_of_data().longest));
-  text += row("ranks", fmt::format("{} on {}, {} node(s) of {}", mesh.world_size(), hardware.name,
-                                   nodes, local_workers));
+  text += row("ranks", fmt::format("{} on {}, {} node(s) of {}", mesh.world_size(),
+                                   plan.situation.hardware.name, plan.situation.nodes,
+                                   plan.situation.local_workers));
   text += row("mesh", fmt::format("{} replicate x {} shard x {} tensor", mesh.replicate, mesh.shard,
                                   mesh.tensor));
   text += row("strategy", describe(chosen.layout));
@@ -126,7 +130,18 @@ std::string layout_rows(const Plan& plan) {
   return text;
 }
 
-std::string verdict(const Plan& plan) {
+std::string advice_rows(const std::vector<Advice>& ways) {
+  std::string text = ways.empty() ? "" : "\nIt would fit\n";
+  for (const Advice& way : ways) {
+    text += fmt::format("  {:>10}  {}: {}\n", bytes(way.memory_bytes), way.how, way.flags);
+  }
+  return text;
+}
+
+std::string verdict(const Plan& plan, const std::vector<Advice>& ways) {
+  if (plan.situation.are_inputs_refused && plan.chosen.fits) {
+    return "The memory would do, but `train` would refuse this job, for the cause given first.";
+  }
   const int64_t spare = plan.situation.hardware.memory_bytes - plan.chosen.memory.total();
   const ShardPolicy& policy = plan.chosen.layout.policy;
   const Hardware& hardware = plan.situation.hardware;
@@ -138,11 +153,11 @@ std::string verdict(const Plan& plan) {
         bytes(spare), bytes(host_bytes(plan, plan.chosen)));
   }
   if (plan.chosen.fits) return fmt::format("It fits, with {} to spare.", bytes(spare));
-  const auto flags = nearest_fit(plan);
   return fmt::format(
       "It does not fit{}, by {}. {}", spare < 0 ? "" : " the host's memory",
       bytes(spare < 0 ? -spare : plan.chosen.host_shortfall * plan.situation.local_workers),
-      flags ? "It would with " + *flags : "No layout would.");
+      ways.empty() ? "No layout would, nor would QLoRA."
+                   : fmt::format("It would {}: {}", ways.front().how, ways.front().flags));
 }
 
 Json candidate_json(const Plan& plan, const Candidate& candidate) {
@@ -169,13 +184,15 @@ Json or_null(const std::optional<T>& value) {
 }  // namespace
 
 std::string plan_as_text(const Plan& plan) {
-  return fmt::format("{}{}{}{}\n{}\n", job_rows(plan), setting_rows(plan.situation.job.settings),
-                     memory_rows(plan), layout_rows(plan), verdict(plan));
+  const std::vector<Advice> ways = advise(plan);
+  return fmt::format("{}{}{}{}{}\n{}\n", job_rows(plan), setting_rows(plan.situation.job.settings),
+                     memory_rows(plan), layout_rows(plan), advice_rows(ways), verdict(plan, ways));
 }
 
 std::string plan_as_json(const Plan& plan) {
   const Situation& situation = plan.situation;
   const JobSettings& settings = situation.job.settings;
+  const std::vector<Advice> ways = advise(plan);
   Json json{{"format_version", plan_version}};
   json.update(candidate_json(plan, plan.chosen));
   for (const auto& [name, count] : parts_of(plan.chosen.memory)) json["parts"][name] = count;
@@ -195,10 +212,19 @@ std::string plan_as_json(const Plan& plan) {
                    {"least_memory_bytes", leanest(plan).memory.total()},
                    {"total_steps", or_null(plan.steps)},
                    {"resumed_from_step", plan.resumed ? plan.resumed->step : 0},
-                   {"nearest_fit", or_null(plan.chosen.fits ? std::nullopt : nearest_fit(plan))},
+                   {"inputs_refused", situation.are_inputs_refused},
+                   {"nearest_fit", ways.empty() ? Json() : Json(ways.front().flags)},
+                   {"advice", Json::array()},
                    {"warnings", warnings_about(plan)},
                    {"other_layouts", Json::array()},
                    {"without_effect", Json::array()}});
+  for (const Advice& advice : ways) {
+    json["advice"].push_back({{"how", advice.how},
+                              {"flags", advice.flags},
+                              {"changes_result", advice.changes_result},
+                              {"nodes", advice.nodes},
+                              {"memory_bytes", advice.memory_bytes}});
+  }
   for (const Candidate& other : other_layouts(plan)) {
     json["other_layouts"].push_back(candidate_json(plan, other));
   }

@@ -28,26 +28,33 @@ int64_t checkpoints_kept(const Plan& plan) {
   return limit > 0 ? std::min(count, limit + 1) : count;
 }
 
-std::optional<std::string> check_disk(const Plan& plan) {
+// The file system that will hold the output folder.
+struct Disk {
+  std::string folder;
+  double free_bytes = 0;
+};
+
+// Empty if it does not tell its size, as some network file systems do not.
+std::optional<Disk> find_disk(const Plan& plan) {
   namespace fs = std::filesystem;
-  const JobSpec& job = plan.situation.job;
+  // Other hardware has other disks.
+  if (plan.situation.hardware.is_assumed) return std::nullopt;
   std::error_code error;
-  fs::path nearest = fs::absolute(job.output.folder, error);
+  fs::path nearest = fs::absolute(plan.situation.job.output.folder, error);
   while (!fs::exists(nearest, error) && nearest.has_relative_path()) {
     nearest = nearest.parent_path();
   }
-  const auto free_bytes = static_cast<double>(fs::space(nearest, error).available);
+  const fs::space_info space = fs::space(nearest, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return Disk{nearest.string(), static_cast<double>(space.available)};
+}
 
-  const int64_t kept = checkpoints_kept(plan);
-  const double needed =
-      static_cast<double>(training_shape(plan.situation.model, job.adapter).parameter_count()) *
-      static_cast<double>(kept * state_bytes_per_parameter(job.optimizer) +
-                          element_bytes(job.output.dtype.value_or(DType::bf16)));
-  if (error || needed <= free_bytes) return std::nullopt;
-  return fmt::format(
-      "the model and {} checkpoint(s) need at least {}, and {} has {} free; choose another "
-      "--output_dir, or keep fewer with --save_total_limit",
-      kept, format_bytes(needed), nearest.string(), format_bytes(free_bytes));
+// At least, for the final model and so many checkpoints.
+double disk_bytes(const Plan& plan, int64_t checkpoints) {
+  const JobSpec& job = plan.situation.job;
+  return static_cast<double>(training_shape(plan.situation.model, job.adapter).parameter_count()) *
+         static_cast<double>(checkpoints * state_bytes_per_parameter(job.optimizer) +
+                             element_bytes(job.output.dtype.value_or(DType::bf16)));
 }
 
 // A file written for fewer ranks, which DeepSpeed would refuse.
@@ -77,15 +84,35 @@ std::optional<std::string> describe_savings(const Plan& plan) {
 
 }  // namespace
 
+std::optional<std::string> check_disk(const Plan& plan) {
+  const auto disk = find_disk(plan);
+  const int64_t kept = checkpoints_kept(plan);
+  if (!disk || disk_bytes(plan, kept) <= disk->free_bytes) return std::nullopt;
+  return fmt::format(
+      "the model and {} checkpoint(s) need at least {}, and {} has {} free; choose another "
+      "--output_dir, or keep fewer with --save_total_limit",
+      kept, format_bytes(disk_bytes(plan, kept)), disk->folder, format_bytes(disk->free_bytes));
+}
+
+void require_disk(const Plan& plan) {
+  const auto disk = find_disk(plan);
+  // What an earlier start left there may make room as it goes.
+  const JobSpec& job = plan.situation.job;
+  if (!disk || job.layout.skip_memory_check || plan.resumed || job.output.overwrite ||
+      disk_bytes(plan, 0) <= disk->free_bytes) {
+    return;
+  }
+  refuse(
+      "the trained model needs at least {}, and {} has {} free; choose another --output_dir, or "
+      "add --skip_memory_check to start anyway",
+      format_bytes(disk_bytes(plan, 0)), disk->folder, format_bytes(disk->free_bytes));
+}
+
 std::vector<std::string> warnings_about(const Plan& plan) {
   const Situation& situation = plan.situation;
   const JobSpec& job = situation.job;
   const Layout& layout = plan.chosen.layout;
   std::vector<std::string> warnings = adapter_remarks(job);
-  for (const std::string& name : unmatched_names(situation.model, job.adapter)) {
-    warnings.push_back(fmt::format("the adapter's settings name {}, and this {} model has none",
-                                   name, situation.model.model_type));
-  }
   if (situation.idle_gpus > 0) {
     warnings.push_back(
         fmt::format("{} of the {} visible GPUs stay idle; use all with --num_processes {}, or name "
@@ -106,10 +133,7 @@ std::vector<std::string> warnings_about(const Plan& plan) {
                     job.settings.describe("max_steps"), ranks, ranks, plan.global_batch / ranks));
   }
   if (auto batch = check_batch(plan)) warnings.push_back(std::move(*batch));
-  // Other hardware has other disks.
-  if (!situation.hardware.is_assumed) {
-    if (auto disk = check_disk(plan)) warnings.push_back(std::move(*disk));
-  }
+  if (auto disk = check_disk(plan)) warnings.push_back(std::move(*disk));
   return warnings;
 }
 

@@ -199,6 +199,7 @@ std::vector<std::string> adapter_remarks(const JobSpec& job) {
   }
   if (!is_on(settings, "load_in_4bit")) {
     needs("bnb_4bit_quant_type", "load_in_4bit");
+    needs("bnb_4bit_compute_dtype", "load_in_4bit");
     needs("bnb_4bit_use_double_quant", "load_in_4bit");
   }
 

@@ -228,7 +228,9 @@ std::vector<std::string> unmatched_names(const ModelConfig& config, const Adapte
 
 std::string describe(const ModelConfig& config, const AdapterSpec& adapter) {
   std::string text =
-      fmt::format("LoRA of rank {} on {}", adapter.rank, text_of(targets_of(config, adapter)));
+      fmt::format("{} of rank {}, alpha {} and dropout {} on {}",
+                  adapter.is_rank_stabilized ? "rsLoRA" : "LoRA", adapter.rank, adapter.alpha,
+                  adapter.dropout, text_of(targets_of(config, adapter)));
   if (!adapter.saved.is_empty()) text += fmt::format("; all of {}", text_of(adapter.saved));
   if (adapter.quantization != Quantization::none) {
     text += fmt::format("; the base in {}{}", name_of(adapter.quantization),

@@ -39,7 +39,7 @@ inline constexpr std::string_view up_suffix = ".lora_B.weight";
 // "model.norm" for "model.norm.weight".
 std::string module_of(std::string_view tensor);
 
-// "LoRA of rank 8 on q_proj, v_proj; the base in nf4"
+// "LoRA of rank 8, alpha 8 and dropout 0 on q_proj, v_proj; the base in nf4"
 std::string describe(const ModelConfig& config, const AdapterSpec& adapter);
 
 }  // namespace xlaunch

@@ -116,8 +116,8 @@ std::optional<Layout> try_layout(const ModelConfig& model, const LayoutSpec& spe
   }
 }
 
-std::optional<std::vector<std::string>> fewest_flags(const ModelConfig& model, const Misfit& job,
-                                                     int64_t world_size, const Fits& fits) {
+std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, int64_t world_size,
+                                  const Fits& fits, const Confirms& confirms) {
   const LayoutSpec in_force = spec_in_force(job);
   std::optional<std::vector<std::string>> best;
   int best_offloads = 0;
@@ -138,10 +138,34 @@ std::optional<std::vector<std::string>> fewest_flags(const ModelConfig& model, c
     if (tokens != job.micro_batch_tokens || !job.trusts_auto) {
       flags.push_back(fmt::format("--micro_batch_tokens {}", tokens));
     }
-    if (!best || flags.size() < best->size()) best = std::move(flags);
+    if ((best && flags.size() >= best->size()) || (confirms && !confirms(flags))) continue;
+    best = std::move(flags);
     best_offloads = offloads;
   }
   return best;
+}
+
+std::vector<LighterTraining> lighter_trainings(const JobSpec& job) {
+  std::vector<LighterTraining> trainings;
+  LighterTraining next{"LoRA", {}, job.adapter};
+  if (!job.adapter.is_used) {
+    next.adapter.is_used = true;
+    next.flags.emplace_back("--use_peft");
+    if (job.adapter.targets.is_empty()) {
+      next.adapter.targets.pattern = all_linear;
+      next.flags.push_back(fmt::format("--lora_target_modules {}", all_linear));
+    }
+    trainings.push_back(next);
+  }
+  const Quantization held = job.adapter.quantization;
+  if (held == Quantization::int8) next.flags.emplace_back("--load_in_8bit false");
+  if (held == Quantization::int8 || held == Quantization::none) {
+    next.name = "QLoRA";
+    next.adapter.quantization = Quantization::nf4;
+    next.flags.emplace_back("--load_in_4bit");
+    trainings.push_back(next);
+  }
+  return trainings;
 }
 
 }  // namespace xlaunch

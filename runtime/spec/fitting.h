@@ -55,9 +55,24 @@ struct Misfit {
 
 using Fits = std::function<bool(const Layout&, int64_t micro_batch_tokens)>;
 
+// Each is "--name" or "--name value".
+using Flags = std::vector<std::string>;
+using Confirms = std::function<bool(const Flags&)>;
+
 // The fewest flags that make the job fit on so many ranks without changing its result, if any do.
 // They leave out offload if that can be, since it costs far more time than any other change.
-std::optional<std::vector<std::string>> fewest_flags(const ModelConfig& model, const Misfit& job,
-                                                     int64_t world_size, const Fits& fits);
+// Only flags that `confirms` accepts are offered.
+std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, int64_t world_size,
+                                  const Fits& fits, const Confirms& confirms = {});
+
+// A way to train less than the job asks for, in less memory.
+struct LighterTraining {
+  const char* name;
+  Flags flags;
+  AdapterSpec adapter;
+};
+
+// LoRA and QLoRA, as far as they are lighter than the job.
+std::vector<LighterTraining> lighter_trainings(const JobSpec& job);
 
 }  // namespace xlaunch

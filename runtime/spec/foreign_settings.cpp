@@ -24,8 +24,8 @@ constexpr Family families[] = {
     {idle, "examples are tokenized ahead and read from a mapped file",
      "dataloader_num_workers dataloader_pin_memory dataloader_persistent_workers "
      "dataloader_prefetch_factor dataloader_multiprocessing_context dataloader_in_order "
-     "num_of_sequences chars_per_token remove_unused_columns label_names dataset_num_proc "
-     "dataset_batch_size dataset_kwargs "
+     "num_of_sequences chars_per_token remove_unused_columns dataset_num_proc "
+     "dataset_batch_size "
      "preprocessing_num_workers overwrite_cache=false use_fast_tokenizer"},
     {idle, "batches hold no padding, and ranks get equally many tokens",
      "group_by_length=false length_column_name padding_free pad_to_multiple_of pad_token "
@@ -39,35 +39,51 @@ constexpr Family families[] = {
      "use_liger_kernel=false liger_kernel_config attn_implementation use_flash_attn "
      "use_flash_attention_2=false use_cache "
      "use_ipex=false jit_mode_eval=false fp16_opt_level fp16_backend "
-     "half_precision_backend full_determinism=false trust_remote_code=false "
-     "gradient_checkpointing_kwargs activation_checkpointing_kwargs use_reentrant"},
+     "half_precision_backend use_reentrant"},
+    {idle, "checkpointing runs each layer again, with the same dropout",
+     "gradient_checkpointing_kwargs.use_reentrant gradient_checkpointing_kwargs.every_n_layers=1 "
+     "gradient_checkpointing_kwargs.offload=false gradient_checkpointing_kwargs.debug=false "
+     "gradient_checkpointing_kwargs.preserve_rng_state=true "
+     "gradient_checkpointing_kwargs.determinism_check gradient_checkpointing_kwargs.early_stop"},
     {idle, "memory is planned before the run; see `xlaunch plan`",
      "auto_find_batch_size=false torch_empty_cache_steps skip_memory_metrics low_cpu_mem_usage "
      "activation_offloading=false"},
-    {idle, "mixed_precision sets the type of all arithmetic, and save_dtype the result's",
-     "torch_dtype=auto dtype=auto bf16_full_eval=false fp16_full_eval=false "
-     "bnb_4bit_compute_dtype"},
     {idle, "metrics go to metrics.jsonl",
      "run_name project trackio_space_id trackio_bucket_id "
      "trackio_static_space_id log_level log_level_replica log_on_each_node disable_tqdm=false "
      "logging_nan_inf_filter include_tokens_per_second include_num_input_tokens_seen"},
-    {idle, "nothing is uploaded; use `hf upload` on the output folder",
-     "push_to_hub=false hub_model_id hub_strategy hub_private_repo hub_always_push hub_revision "
+    {idle, "push_to_hub is off",
+     "hub_model_id hub_strategy hub_private_repo hub_always_push hub_revision "
      "push_to_hub_model_id push_to_hub_organization"},
     {idle, "held-out data gets its loss measured, before, during and after training",
-     "do_eval do_predict=false eval_on_start=true eval_delay=0 prediction_loss_only=true "
+     "eval_on_start=true prediction_loss_only=true "
      "eval_accumulation_steps eval_do_concat_batches eval_use_gather_object batch_eval_metrics "
      "include_for_metrics include_inputs_for_metrics use_legacy_prediction_loop"},
     {idle, "no model here has experts", "router_aux_loss_coef"},
-    {idle, "the Hub's token comes from HF_TOKEN or `hf auth login`", "use_auth_token=true|false"},
-    {idle, "this command always trains", "do_train=true"},
-    {idle, "weights are always saved as safetensors", "save_safetensors=true"},
     {idle, "a checkpoint holds all that resuming needs, and SIGTERM saves one",
-     "save_only_model=false save_on_each_node=false enable_jit_checkpoint "
-     "restore_callback_states_from_checkpoint"},
+     "enable_jit_checkpoint restore_callback_states_from_checkpoint"},
     {idle, "quantised weights are sharded as bytes", "bnb_4bit_quant_storage"},
     {idle, "activations are never quantised", "llm_int8_threshold"},
 
+    {refused, "give --push_to_hub false, and run `hf upload` on the output folder",
+     "push_to_hub=false"},
+    {refused, "this command always trains, so leave it out, or use `xlaunch plan` or `preview`",
+     "do_train=true"},
+    {refused, "leave it out, and name the test data in --eval_data_path to get its loss",
+     "do_predict=false"},
+    {refused, "give the Hub's token in HF_TOKEN or by `hf auth login`",
+     "use_auth_token=true|false"},
+    {refused, "weights are always saved as safetensors, so leave it out", "save_safetensors=true"},
+    {refused, "a checkpoint holds the optimizer too, so leave it out and use --save_total_limit",
+     "save_only_model=false"},
+    {refused, "leave it out, and give an --output_dir that all nodes share",
+     "save_on_each_node=false"},
+    {refused,
+     "leave it out; on the CPU, --strategy and --micro_batch_tokens make a run repeat bit for bit",
+     "full_determinism=false"},
+    {refused, "leave it out; rows that hold input_ids and labels are learnt as they are",
+     "dataset_kwargs.skip_prepare_dataset=false dataset_kwargs.add_special_tokens=true "
+     "dataset_kwargs.append_concat_token=true label_names=labels"},
     {refused, "the adapters are plain LoRA, so leave it out",
      "lora_target_parameters lora_bias=false init_lora_weights=true"},
     {refused, "the loss is cross-entropy over the update's target tokens, so leave it out",
@@ -86,18 +102,26 @@ constexpr Family families[] = {
     {refused, "leave it out",
      "accelerator_config split_batches=false dispatch_batches=false model_init_kwargs "
      "use_mps_device=false tpu_num_cores tpu_metrics_debug=false mp_parameters ray_scope=last "
-     "sharded_ddp=false"},
+     "sharded_ddp=false debug=false"},
 };
 
 std::string_view name_in(std::string_view member) {
   return member.substr(0, member.find('='));
 }
 
+bool is_key_of(std::string_view mapping, std::string_view name) {
+  return name.size() > mapping.size() && name.starts_with(mapping) && name[mapping.size()] == '.';
+}
+
 }  // namespace
 
 bool ForeignSetting::is_neutral(std::string_view text) const {
-  const std::string word = to_lower(trim(text));
-  if (word.empty() || word == "none" || word == "null" || word == "[]" || word == "{}") return true;
+  std::string word = to_lower(trim(text));
+  // A list of one is that one.
+  std::erase_if(word, [](char c) { return c == '[' || c == ']' || c == '"' || c == '\''; });
+  // Python takes None for false.
+  if (word == "none" || word == "null") return neutral_values != "true";
+  if (word.empty() || word == "{}") return true;
   return std::ranges::any_of(pieces(neutral_values, '|'), [&](std::string_view neutral) {
     if (const auto number = parse_real(neutral)) return number == parse_real(word);
     if (const auto truth = parse_boolean(neutral)) return truth == parse_boolean(word);
@@ -106,8 +130,10 @@ bool ForeignSetting::is_neutral(std::string_view text) const {
 }
 
 std::optional<ForeignSetting> find_foreign_setting(std::string_view name) {
+  if (name == "activation_checkpointing_kwargs") name = "gradient_checkpointing_kwargs";
   for (const Family& family : families) {
     for (const std::string_view member : pieces(family.members, ' ')) {
+      if (is_key_of(name, name_in(member))) return ForeignSetting{.has_keys = true};
       if (name_in(member) != name) continue;
       return ForeignSetting{family.changes_result, family.reason,
                             member.substr(std::min(name.size() + 1, member.size()))};

@@ -15,6 +15,8 @@ struct ForeignSetting {
   std::string_view reason;
   // The values, between bars, that ask for what xlaunch does anyway.
   std::string_view neutral_values;
+  // A mapping, each of whose keys is a setting of its own: "dataset_kwargs.add_special_tokens".
+  bool has_keys = false;
 
   bool is_neutral(std::string_view text) const;
 };

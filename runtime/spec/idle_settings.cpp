@@ -18,10 +18,11 @@ std::vector<std::string> idle_settings(const JobSpec& job) {
     }
   };
   const OutputSpec& output = job.output;
-  unless(job.optimizer.algorithm == Algorithm::adamw, {"adam_beta1", "adam_beta2", "adam_epsilon"},
-         "optim");
+  unless(job.optimizer.algorithm == Algorithm::adamw,
+         {"adam_beta1", "adam_beta2", "adam_epsilon", "adam_bias_correction"}, "optim");
   unless(output.saving.unit == Interval::Unit::steps, {"save_steps"}, "save_strategy");
   unless(output.evaluation.unit == Interval::Unit::steps, {"eval_steps"}, "eval_strategy");
+  unless(output.evaluation.unit != Interval::Unit::never, {"eval_delay"}, "eval_strategy");
   unless(job.watch.profile, {"profile_from", "profile_steps"}, "profile");
   unless(job.watch.tensorboard || job.watch.logging_dir.empty(), {"logging_dir"}, "report_to");
   unless(job.batch.max_steps <= 0, {"num_train_epochs"}, "max_steps");

@@ -5,8 +5,9 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/spec/adapter_settings.h"
+#include "runtime/spec/given_settings.h"
 #include "runtime/spec/schedule.h"
-#include "runtime/spec/setting.h"
+#include "runtime/spec/stand_in_settings.h"
 
 namespace xlaunch {
 
@@ -17,13 +18,10 @@ using Unit = Interval::Unit;
 void store_values(JobSpec& job) {
   for (const SettingGroup& group : settings_table(job)) {
     for (const SettingRow& setting : group.settings) {
-      const std::string_view name = setting.names.front();
-      const JobSettings::Value* value = job.settings.find(name);
-      if (value == nullptr) {
-        if (!setting.fallback.empty()) setting.field.store(setting.fallback);
-      } else if (!setting.field.store(value->text)) {
-        refuse("{}: {:?} is no value for {}; use {}", value->source, value->text, name,
-               setting.field.expected);
+      if (const JobSettings::Value* value = job.settings.find(setting.names.front())) {
+        store_given(setting, *value);
+      } else if (!setting.fallback.empty()) {
+        setting.field.store(setting.fallback);
       }
     }
   }
@@ -117,6 +115,7 @@ JobSpec make_job_spec(const JobSettings& settings, DataNeed data) {
   store_values(job);
   check_precision(job);
   resolve_adapter(job);
+  resolve_stand_ins(job);
   check_intervals(job);
   check_dependents(job);
   check_inputs(job, data);

@@ -9,7 +9,7 @@
 #include "env/error.h"
 #include "env/pasted_text.h"
 #include "env/text.h"
-#include "runtime/spec/settings.h"
+#include "runtime/spec/given_settings.h"
 
 namespace xlaunch {
 
@@ -79,20 +79,21 @@ YAML::Node parse_mapping(const std::filesystem::path& path) {
 
 }  // namespace
 
-void JobSettings::read_recipe(const std::filesystem::path& path) {
+std::vector<Given> read_recipe(const std::filesystem::path& path) {
+  std::vector<Given> keys;
   std::set<std::string> seen;
   for (const auto& item : parse_mapping(path)) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
     const std::string& key = item.first.Scalar();
     if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
-    if (item.second.IsNull()) continue;
     const std::string text = ValueReader(place, key).text_of(item.second);
     if (key != "recipe_version") {
-      set(key, {text, place});
+      keys.push_back({key, {text, place}, item.second.IsNull()});
     } else if (text != recipe_version) {
       refuse("{}: recipe_version {:?} is not {}; upgrade xlaunch", place, text, recipe_version);
     }
   }
+  return keys;
 }
 
 }  // namespace xlaunch

@@ -7,6 +7,7 @@
 #include "env/text.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/foreign_settings.h"
+#include "runtime/spec/given_settings.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 #include "runtime/spec/watch_settings.h"
@@ -47,9 +48,19 @@ bool is_negation(std::string_view spelling) {
                             : find_foreign_setting(name.substr(3)).has_value();
 }
 
+// Its value is never printed.
+bool names_token(std::string_view name) {
+  const std::string word = with_underscores(name);
+  return word == "token" || word.ends_with("hub_token") || word == "use_auth_token";
+}
+
 [[noreturn]] void refuse_unknown(std::string_view name, const std::string& source) {
-  const bool is_flag = source.starts_with('-');
+  const bool is_flag = source.starts_with('-') && name.find('.') == std::string_view::npos;
   std::vector<std::string> known = foreign_setting_names();
+  // A mapping's own name is wanted too, beside those of its keys.
+  for (const std::string& key : foreign_setting_names()) {
+    known.push_back(key.substr(0, key.find('.')));
+  }
   for (const SettingGroup& group : catalogue()) {
     for (const SettingRow& setting : group.settings) {
       known.insert(known.begin(), setting.names.begin(), setting.names.end());
@@ -65,9 +76,9 @@ bool is_negation(std::string_view spelling) {
   refuse("{}; {}",
          is_flag ? fmt::format("unknown flag {}", source)
                  : fmt::format("{}: unknown setting {:?}", source, name),
-         name == "hub_token" || name == "token" ? "give the Hub's token in HF_TOKEN"
-         : near ? fmt::format("did you mean {}{}?", is_flag ? "--" : "", *near)
-                : "`xlaunch train --help` lists the settings");
+         names_token(name) ? "give the Hub's token in HF_TOKEN"
+         : near            ? fmt::format("did you mean {}{}?", is_flag ? "--" : "", *near)
+                           : "`xlaunch train --help` lists the settings");
 }
 
 bool looks_like_recipe(std::string_view word) {
@@ -87,11 +98,9 @@ Json typed(const Field& field, std::string_view text) {
   return text;
 }
 
-}  // namespace
-
-JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
-  JobSettings settings;
-  std::vector<std::pair<std::string, Value>> flags;
+// The recipe's keys, and then the flags.
+std::vector<Given> read_arguments(const std::vector<std::string>& arguments) {
+  std::vector<Given> flags;
   std::optional<std::string> recipe;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
@@ -112,10 +121,6 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
       continue;
     }
     const SettingRow* setting = find_row(name);
-    if (setting == nullptr && !find_foreign_setting(with_underscores(name))) {
-      refuse_unknown(name, flag);
-    }
-
     const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
     const bool is_switch = setting == nullptr || setting->field.kind == Field::Kind::boolean;
     std::string text = "true";
@@ -134,9 +139,84 @@ JobSettings JobSettings::from_arguments(const std::vector<std::string>& argument
     }
     flags.push_back({name, {text, flag}});
   }
-  if (recipe) settings.read_recipe(*recipe);
-  for (auto& [name, value] : flags) settings.set(name, std::move(value));
-  adopt_adapter_config(settings);
+  std::vector<Given> all = recipe ? read_recipe(*recipe) : std::vector<Given>();
+  all.insert(all.end(), flags.begin(), flags.end());
+  return all;
+}
+
+// The keys of another tool's mapping, such as dataset_kwargs, each as a setting of its own.
+std::vector<Given> keys_of(const Given& mapping) {
+  const auto& [text, source] = mapping.value;
+  std::vector<Given> keys;
+  if (ForeignSetting().is_neutral(text)) return keys;
+  const Json json = parse_json(text, source);
+  if (!json.is_object()) refuse("{}: {} must be a mapping of keys to values", source, mapping.name);
+  std::string name = with_underscores(mapping.name);
+  if (name == "activation_checkpointing_kwargs") name = "gradient_checkpointing_kwargs";
+  for (const auto& [key, value] : json.items()) {
+    keys.push_back(
+        {name + "." + key, {value.is_string() ? value.get<std::string>() : value.dump(), source}});
+  }
+  return keys;
+}
+
+void set_foreign(const Given& given, JobSettings& settings, Objections& objections) {
+  const auto foreign = find_foreign_setting(with_underscores(given.name));
+  if (given.is_null && names_token(given.name)) return;
+  if (!foreign || !foreign->has_keys) return settings.set(given.name, given.value);
+  for (const Given& key : keys_of(given)) {
+    objections.attempt([&] { settings.set(key.name, key.value); });
+  }
+}
+
+void check_values(const JobSettings& settings, Objections& objections) {
+  JobSpec scratch;
+  for (const SettingGroup& group : settings_table(scratch)) {
+    for (const SettingRow& row : group.settings) {
+      if (const JobSettings::Value* value = settings.find(row.names.front())) {
+        objections.attempt([&] { store_given(row, *value); });
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void store_given(const SettingRow& row, const JobSettings::Value& value) {
+  if (row.field.store(value.text)) return;
+  refuse("{}: {:?} is no value for {}; use {}", value.source, value.text, row.names.front(),
+         row.field.expected);
+}
+
+JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections) {
+  const std::vector<Given> all = read_arguments(arguments);
+  JobSettings settings;
+  for (auto given = all.begin(); given != all.end(); ++given) {
+    const auto is_same = [&](const Given& later) {
+      return with_underscores(later.name) == with_underscores(given->name);
+    };
+    objections.attempt([&] {
+      if (find_row(given->name) != nullptr) {
+        if (!given->is_null) settings.set(given->name, given->value);
+      } else if (std::none_of(given + 1, all.end(), is_same)) {
+        // Only the last value is judged, so a flag can turn off what a recipe is refused for.
+        set_foreign(*given, settings, objections);
+      }
+    });
+  }
+  objections.attempt([&] { adopt_adapter_config(settings); });
+  for (const Given& given : all) {
+    const SettingRow* row = given.is_null ? find_row(given.name) : nullptr;
+    if (row != nullptr) objections.attempt([&] { apply_null(given, *row, settings); });
+  }
+  check_values(settings, objections);
+  return settings;
+}
+
+JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
+  Objections objections;
+  JobSettings settings = read_job_settings(arguments, objections);
+  objections.refuse_if_any();
   return settings;
 }
 
@@ -162,8 +242,8 @@ void JobSettings::set(std::string_view name, Value value) {
     if (!foreign) refuse_unknown(name, value.source);
     const bool is_neutral = foreign->is_neutral(value.text);
     if (!is_neutral && foreign->changes_result) {
-      refuse("{}: {}={:.80} is not implemented; {}", value.source, name, value.text,
-             foreign->reason);
+      refuse("{}: {}={:.80} is not implemented; {}", value.source, name,
+             names_token(name) ? "***" : value.text, foreign->reason);
     }
     if (is_neutral) return;
     notice("{} has no effect here: {}", name, foreign->reason);

@@ -5,6 +5,7 @@
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/spec/setting.h"
+#include "runtime/spec/stand_in_settings.h"
 #include "runtime/spec/watch_settings.h"
 
 namespace xlaunch {
@@ -339,6 +340,10 @@ SettingGroup output_settings(OutputSpec& output) {
            steps(output.evaluation),
            "",
            "Updates between evaluations; by default logging_steps"},
+          {{"eval_delay"},
+           real(output.eval_delay),
+           "0",
+           "Updates or epochs, as eval_strategy counts, before the first evaluation that is due"},
           {{"save_strategy"},
            choice(output.saving.unit, {{"no", Unit::never},
                                        {"steps", Unit::steps},
@@ -385,6 +390,7 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(layout_settings(job));
   table.push_back(output_settings(job.output));
   table.push_back(watch_settings(job.watch));
+  table.push_back(stand_in_settings());
   table.push_back(launcher_settings());
   return table;
 }

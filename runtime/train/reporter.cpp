@@ -55,6 +55,25 @@ Json describe_ranks(const Sample& measured) {
   return ranks;
 }
 
+// An example's first token is never learnt, since nothing predicts it.
+bool learns_every_token(const Examples& examples, bool is_packed) {
+  if (!is_packed) {
+    return examples.counts().target_tokens == examples.total_tokens() - examples.size();
+  }
+  for (int64_t row = 0; row < examples.size(); ++row) {
+    if (std::ranges::count(examples.labels(row).subspan(1), ignored_label) > 0) return false;
+  }
+  return true;
+}
+
+std::string describe_targets(const Examples& examples, const DataSpec& data) {
+  if (learns_every_token(examples, data.packing)) return "all tokens";
+  return fmt::format("{} ({:.3g}% of the tokens)",
+                     data.completion_only_loss == false ? "all but masked tokens" : "answers only",
+                     100.0 * static_cast<double>(examples.counts().target_tokens) /
+                         static_cast<double>(examples.total_tokens()));
+}
+
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
   fmt::print(stream, "  {:<10} {}\n", label, text);
 }
@@ -90,6 +109,7 @@ void Reporter::print_banner(int64_t step) const {
           count_text(setup_.examples.total_tokens(), "token"),
           setup_.held_out ? fmt::format("; {} held out", fmt::group_digits(setup_.held_out->size()))
                           : ""));
+  row("learns", describe_targets(setup_.examples, setup_.job.data));
   row("ranks", fmt::format("{} on {}, about {} each", layout.mesh.world_size(),
                            setup_.card ? setup_.card->name : "the CPU",
                            format_bytes(static_cast<double>(setup_.memory.total()))));

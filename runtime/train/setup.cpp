@@ -217,8 +217,8 @@ void Setup::choose_layout(Agent::Core& agent, const std::optional<RunRecord>& re
   memory = plan_memory(model.config, layout, job, micro_batch_tokens, platform, may_accumulate());
   if (memory.total() > demand.available_bytes && world.rank() == 0) {
     notice(
-        "each rank needs about {} and {} is free; if it runs out, try --strategy zero3, "
-        "--gradient_checkpointing or a smaller batch",
+        "each rank needs about {} and {} is free; if it runs out, `xlaunch plan` shows what "
+        "would fit",
         format_bytes(static_cast<double>(memory.total())),
         format_bytes(static_cast<double>(demand.available_bytes)));
   }

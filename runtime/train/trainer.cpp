@@ -82,6 +82,13 @@ class Trainer {
     return interval.unit == Unit::steps && learner_.step() % static_cast<int64_t>(steps) == 0;
   }
 
+  bool is_evaluation_due() const {
+    const double done = output_.evaluation.unit == Unit::epoch
+                            ? order_.epochs_done()
+                            : static_cast<double>(learner_.step());
+    return is_due(output_.evaluation) && done >= output_.eval_delay;
+  }
+
   Work work_on(const std::vector<int64_t>& rows, std::optional<RandomKey> dropout) const {
     return dealer_.deal(setup_.examples, rows, setup_.micro_batch_tokens, dropout);
   }
@@ -118,7 +125,7 @@ class Trainer {
     metrics.step = learner_.step();
     metrics.epoch = order_.epochs_done();
     const bool is_last = learner_.step() == total_steps_;
-    if (setup_.held_out && learner_.is_healthy() && (is_due(output_.evaluation) || is_last)) {
+    if (setup_.held_out && learner_.is_healthy() && (is_evaluation_due() || is_last)) {
       metrics.eval_loss = evaluate();
       if (!metrics.eval_loss) return;
       weigh(*metrics.eval_loss);

@@ -87,13 +87,46 @@ def test_a_precision_flag_beats_the_recipe_under_any_name(planner, line):
         ("FSDP", "parallelism_config", "tp_size", "did you mean parallelism_config_tp_size?"),
         ("DEEPSPEED", "deepspeed_config", "stage", "did you mean zero_stage?"),
         ("DEEPSPEED", "deepspeed_config", "train_batch_size", "belong in the file"),
-        ("MULTI_GPU", "ipex_config", "ipex", "has no effect"),
+        (
+            "DEEPSPEED",
+            "deepspeed_config",
+            "gradient_acumulation_steps",
+            "did you mean gradient_accumulation_steps?",
+        ),
+        ("FSDP", "fsdp_config", "gradient_accumulation_steps", "move it under `deepspeed_config:`"),
+        ("FSDP", "fsdp_config", "mixed_precision", "remove its indent"),
+        ("MULTI_GPU", "dynamo_config", "magic", "remove it"),
     ],
 )
-def test_a_key_that_accelerate_passes_over_is_listed(planner, kind, section, key, hint):
-    plan = planner.plan(accelerate_file(planner, kind, section, **{key: 2}))
-    assert hint in plan.stderr
-    assert plan.idle == {f"{section}.{key}"}
+def test_a_key_that_accelerate_passes_over_stops_train_but_no_script(
+    planner, kind, section, key, hint
+):
+    file = accelerate_file(planner, kind, section, **{key: 2})
+    for command in "plan", "train":
+        [line] = planner.call("-q --cpu", file, command, status=2).stderr.splitlines()
+        assert f":4: {key} is not a key of accelerate's {section}; " in line
+        assert hint in line
+    script = planner.call("-q --cpu", file, "--no_python echo started")
+    assert script.stdout.count("started") == 4
+    assert hint in script.stderr
+
+
+def test_a_key_that_only_tunes_another_engine_is_listed(planner):
+    assert planner.plan(accelerate_file(planner, "MULTI_GPU", "ipex_config", ipex=True)).idle == {
+        "ipex"
+    }
+
+
+def test_deepspeeds_keys_are_not_dropped_when_it_is_off(planner):
+    def file(**keys):
+        return accelerate_file(planner, "MULTI_GPU", "deepspeed_config", **keys)
+
+    steps = file(gradient_accumulation_steps=16)
+    assert "=16 counts only under DeepSpeed" in planner.refusal(steps)
+    assert planner.plan(steps, "--gradient_accumulation_steps 2")["global_batch_size"] == 64
+    assert planner.plan(file(gradient_accumulation_steps=1))["global_batch_size"] == 32
+    assert planner.plan("--gradient_clipping 0.5").value("max_grad_norm") == 0.5
+    assert "add --use_deepspeed" in planner.refusal("--deepspeed_config_file ds.json")
 
 
 def test_a_key_outside_its_section_is_sent_there(planner):
@@ -173,6 +206,13 @@ def test_a_recipe_may_hold_whole_configs(planner):
             "--fp16",
             {"precision": "fp16"},
         ),
+        ({"gradient_clipping": None}, "", {"max_grad_norm": 0}),
+        ({"fp32_allreduce": True}, "", {"reduce_dtype": "fp32"}),
+        (
+            {"tensorboard": {"enabled": True, "output_path": "logs", "job_name": "a"}},
+            "",
+            {"report_to": "tensorboard", "logging_dir": "logs/a"},
+        ),
         ({"bf16": {"enabled": False}}, "", {"precision": "fp32"}),
         ({"bf16": {"enabled": True}}, "--fp16 False", {"precision": "bf16"}),
         ({"bf16": {"enabled": True}}, "--bf16 False", {"precision": "fp32"}),
@@ -221,6 +261,15 @@ def test_a_deepspeed_key_is_honoured(planner, config, flags, expected):
         ('{\n"zero_optimisation": {"stage": 2}}', "did you mean zero_optimization?"),
         ('{"fp16": {\n"enable": true}}', "ds.json:2: fp16.enable is not a key of DeepSpeed's"),
         ('{"zero_optimization": {"magic": 1}}', "zero_optimization.magic is not a key"),
+        ('{"experiment_tag": 7}', "experiment_tag is not a key of DeepSpeed's"),
+        ('{"gradient_cliping": null}', "did you mean gradient_clipping?"),
+        ('{"tensor_parallel": {"autotp_siz": 2}}', "did you mean tensor_parallel.autotp_size?"),
+        ('{"torch_autocast": {"enable": true}}', "did you mean torch_autocast.enabled?"),
+        ('{"amp": {"enable": true}}', "did you mean enabled?"),
+        ('{"fp16": {"gradient_clipping": 1}}', "did you mean gradient_clipping?"),
+        ('{"quantization": {"enabled": true}}', "would change the result"),
+        ('{"deterministic_mode": true}', "is not implemented"),
+        ('{"checkpoint": {"use_node_local_storage": true}}', "that all nodes share"),
         ('{"zero_optimization": {"stage": 4}}', "stage=4 must be 0, 1, 2 or 3"),
         ('{"zero_optimization": {"zero_quantized_weights": true}}', "would change the result"),
         ('{"optimizer": {"type": "Lamb"}}', "optimizer.type=Lamb must be one of AdamW"),
@@ -250,9 +299,9 @@ def test_a_bad_deepspeed_file_is_refused(planner, text, message):
     assert message in planner.refusal("--deepspeed ds.json")
 
 
-def test_a_key_that_deepspeed_would_pass_over_is_named(planner):
-    plan = planner.plan("--deepspeed", {"_comment": "mine", "experiment_tag": 7})
-    assert plan.idle == {"experiment_tag"}
+def test_comments_and_nulls_for_known_keys_may_stay(planner):
+    config = {"_comment": "mine", "fp16": {"// why": 1, "enabled": None}, "optimizer": None}
+    assert planner.plan("--deepspeed", config).idle == set()
 
 
 @pytest.mark.parametrize(
@@ -289,20 +338,20 @@ def test_the_flags_of_transformers_4(planner):
     plan = planner.plan(
         "--nproc_per_node=4 --master_port=12345 --fp16 True --per_device_train_batch_size 1",
         "--gradient_accumulation_steps 32 --model_max_length 512 --evaluation_strategy no",
-        "--weight_decay 0. --warmup_ratio 0.03 --report_to tensorboard wandb --push_to_hub",
+        "--weight_decay 0. --warmup_ratio 0.03 --report_to tensorboard wandb --hub_model_id a/b",
         ["--fsdp", "full_shard auto_wrap offload", "--fsdp_transformer_layer_cls_to_wrap", "Block"],
         "--do_train --local_rank=-1 --label_smoothing_factor 0.0 --use_peft False --deepspeed None",
     )
     expected = {"strategy": "zero3", "global_batch_size": 128, "offload_param": "cpu"}
     assert plan.pick(expected) == expected
-    assert plan.idle == {"report_to", "push_to_hub", "--fsdp_transformer_layer_cls_to_wrap"}
+    assert plan.idle == {"report_to", "hub_model_id", "--fsdp_transformer_layer_cls_to_wrap"}
 
 
 def test_every_default_of_training_arguments_is_taken(planner):
     fields = TrainingArguments.__dataclass_fields__.values()
     defaults = {field.name: field.default for field in fields if field.init}
-    # The token has no place in a recipe, and debug is the launcher's.
-    del defaults["hub_token"], defaults["debug"]
+    # Written out, this default asks for no training.
+    del defaults["do_train"]
     plain = (type(None), bool, int, float, str)
     lines = [
         f"{name}: {json.dumps(value)}"

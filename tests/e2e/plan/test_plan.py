@@ -129,6 +129,9 @@ def test_data_gives_the_steps_and_the_real_length(planner):
     plan = planner.plan(flags, "--data_path absent.jsonl")
     assert (plan["total_steps"], plan["micro_batch_tokens"]) == (None, 2048)
     assert "absent.jsonl" in plan.stderr
+    assert plan["inputs_refused"]
+    text = planner.call("plan --model_name_or_path model --assume_device h100 --data_path absent")
+    assert "`train` would refuse this job" in text.stdout.splitlines()[-1]
 
 
 def test_the_text_shows_sources_parts_and_the_verdict(planner):
@@ -201,8 +204,22 @@ def test_a_recipe_may_name_the_device(planner):
     assert planner.plan("job.yaml", device=None)["available_bytes"] == 24 * GIB
 
 
+def test_a_device_may_be_spelt_as_slurm_sites_do(planner):
+    for spelling, device in {
+        "a100": "a100-40gb",
+        "nvidia_a100_80g": "a100-80gb",
+        "A100-SXM4-80GB": "a100-80gb",
+        "tesla-v100": "v100-16gb",
+        "v100-32": "v100-32gb",
+        "nvidia_h100_80gb_hbm3": "h100",
+        "geforce_rtx_3090": "rtx3090",
+        "rtx_a6000": "a6000",
+    }.items():
+        assert planner.plan(device=spelling)["device"] == device
+
+
 def test_an_unknown_device_gets_the_known_ones(planner):
-    assert "a100-40gb, a100-80gb" in planner.refusal(device="a100")
+    assert "a100-40gb, a100-80gb" in planner.refusal(device="a101")
     assert "is for `xlaunch plan`" in planner.call("train --assume_device h100", status=2).stderr
 
 

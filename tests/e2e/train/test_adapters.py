@@ -134,6 +134,11 @@ def test_targets_are_taken_as_people_write_them(tmp_path):
     for flags, message in {
         "--target_modules query_key_value": "use q_proj, k_proj, v_proj, o_proj, gate_proj,",
         "--target_modules (.*)*(.*)*!": "names no projection",
+        "--quiet --lora_target_modules q_proj v_prj": "names v_prj, and this llama model has no such "
+        "module; did you mean v_proj?",
+        r"--target_modules .*\.(q_proj|v_prj)": "did you mean v_proj?",
+        "--target_modules q_proj norm": "names norm, and this llama model has no such projection",
+        "--modules_to_save embed_token lm_haed": "did you mean embed_tokens? | ",
         "--target_modules (q_proj": "is no value for lora_target_modules",
         "--target_modules embed_tokens": "name it in --lora_modules_to_save",
         "--modules_to_save up_proj": "name both or neither",
@@ -145,10 +150,9 @@ def test_targets_are_taken_as_people_write_them(tmp_path):
 
 def test_what_is_not_done_to_the_letter_is_announced(tmp_path):
     planner = Planner(tmp_path)
-    plan = planner.plan("--target_modules q_proj dense --optim paged_adamw_8bit")
+    plan = planner.plan("--target_modules q_proj --optim paged_adamw_8bit")
     assert plan.value("adam_moment_dtype") == "bf16"
     assert "runs as AdamW with bf16 moments; nothing is paged" in json.dumps(plan["warnings"])
-    assert "name dense, and this llama model has none" in plan.stderr
     plan = planner.plan("--use_peft False --lora_r 4")
     assert plan["trained_parameters"] == plan["parameters"]
     assert "--lora_r 4 has no effect without use_peft" in plan.stderr

@@ -156,7 +156,6 @@ TEST_CASE("once the plan has proved wrong, the flags also name what auto had cho
              .longest_example = 700,
              .processor = Processor::gpu};
   const Fits when_short = [](const Layout&, int64_t tokens) { return tokens < 1000; };
-  using Flags = std::vector<std::string>;
   CHECK(fewest_flags(awkward, job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
   job.trusts_auto = false;
   CHECK(fewest_flags(awkward, job, 2, when_short) ==

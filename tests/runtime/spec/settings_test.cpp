@@ -60,11 +60,12 @@ TEST_CASE("a recipe's faults are refused with their line") {
   const auto recipe = [&](std::string_view text) {
     return parse({scratch.write("job.yaml", text)});
   };
-  CHECK(recipe("# mine\nrecipe_version: 1\nsave_strategy: NO\nseed: null\n").output.saving.unit ==
-        Interval::Unit::never);
+  CHECK(recipe("# mine\nrecipe_version: 1\nsave_strategy: NO\ndata_seed: null\n")
+            .output.saving.unit == Interval::Unit::never);
   CHECK_REFUSED(recipe("seed: 1\nmax_step: 2"),
                 "job.yaml:2: unknown setting \"max_step\"; did you mean max_steps?");
   CHECK_REFUSED(recipe("seed: 1\nseed: 2"), "job.yaml:2: seed is given twice");
+  CHECK_REFUSED(recipe("seed: null"), "job.yaml:1: seed has no value");
   CHECK_REFUSED(recipe("seed: [1"), "broken YAML");
   CHECK_REFUSED(recipe("seed: [[1]]"), "nested too deeply");
   CHECK_REFUSED(recipe("- seed"), "is not a recipe");

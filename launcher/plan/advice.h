@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "launcher/plan/plan.h"
+
+namespace xlaunch {
+
+// A way to make a job fit. The job's own command has been planned with these flags, and fits.
+struct Advice {
+  std::string how;  // completes "It would fit ..."
+  std::string flags;
+  bool changes_result = false;
+  int nodes = 1;
+  int64_t memory_bytes = 0;
+};
+
+// The ways for a job that does not fit. Those on the hardware at hand come first, and of them those
+// that keep the result.
+std::vector<Advice> advise(const Plan& plan);
+
+}  // namespace xlaunch

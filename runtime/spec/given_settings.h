@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "runtime/spec/objections.h"
+#include "runtime/spec/setting.h"
+#include "runtime/spec/settings.h"
+
+// From what the user wrote to JobSettings.
+namespace xlaunch {
+
+// A flag, or a key of a recipe, under the name that it was written with.
+struct Given {
+  std::string name;
+  JobSettings::Value value;
+  // YAML's null, which is Python's None. The text is then "null".
+  bool is_null = false;
+};
+
+std::vector<Given> read_recipe(const std::filesystem::path& path);
+
+// As JobSettings::from_arguments, but a setting that cannot be honoured goes to `objections`.
+JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections);
+
+// Stores the value in the row's field, or refuses it.
+void store_given(const SettingRow& row, const JobSettings::Value& value);
+
+// Gives `settings` what None means in the tool whose setting `row` is. Call it once all other
+// values are set. Refuses a null that means nothing there.
+void apply_null(const Given& given, const SettingRow& row, JobSettings& settings);
+
+}  // namespace xlaunch
