@@ -18,6 +18,7 @@ namespace xlaunch {
 namespace {
 
 constexpr size_t limit_bytes = size_t{256} << 10;
+constexpr size_t most_unknown_named = 20;
 
 const std::vector<std::string> flag_keys = {
     "mixed_precision", "debug",           "num_processes",      "num_machines",
@@ -107,7 +108,9 @@ class Reader {
     for_each_entry(document, [&](const std::string& key, const YAML::Node& value) {
       if (is_among(section_keys, key)) return read_section(key, value);
       if (is_among(flag_keys, key) || is_among(translated_keys, key)) return store(key, value);
-      if (!is_among(inert_keys, key)) unknown_.push_back(describe_unknown(key));
+      if (!is_among(inert_keys, key) && unknown_.size() < most_unknown_named) {
+        unknown_.push_back(describe_unknown(key));
+      }
     });
     // SageMaker's files have keys of their own, so name the cause before any of those.
     if (const auto place = take("compute_environment");

@@ -19,6 +19,10 @@ struct Given {
   bool is_null = false;
 };
 
+// Whether this is any spelling of a setting of ours, or of one that we know other trainers to have.
+bool is_known_setting(std::string_view name);
+
+// The value of an unknown key is not read, so that the key is what its refusal is about.
 std::vector<Given> read_recipe(const std::filesystem::path& path);
 
 // As JobSettings::from_arguments, but a setting that cannot be honoured goes to `objections`.

@@ -16,6 +16,7 @@ namespace xlaunch {
 namespace {
 
 constexpr size_t recipe_limit_bytes = 64 << 10;
+constexpr size_t recipe_limit_keys = 500;
 constexpr std::string_view recipe_version = "1";
 
 // Turns a key's value into text. Depth and size are counted as aliases expand, so that they cannot
@@ -86,7 +87,12 @@ std::vector<Given> read_recipe(const std::filesystem::path& path) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
     const std::string& key = item.first.Scalar();
     if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
-    const std::string text = ValueReader(place, key).text_of(item.second);
+    if (seen.size() > recipe_limit_keys) {
+      refuse("{}: has more than {} keys; check that it is the right file", path.string(),
+             recipe_limit_keys);
+    }
+    const bool is_read = key == "recipe_version" || is_known_setting(key);
+    const std::string text = is_read ? ValueReader(place, key).text_of(item.second) : "";
     if (key != "recipe_version") {
       keys.push_back({key, {text, place}, item.second.IsNull()});
     } else if (text != recipe_version) {

@@ -182,6 +182,10 @@ void check_values(const JobSettings& settings, Objections& objections) {
 
 }  // namespace
 
+bool is_known_setting(std::string_view name) {
+  return find_row(name) != nullptr || find_foreign_setting(with_underscores(name)).has_value();
+}
+
 void store_given(const SettingRow& row, const JobSettings::Value& value) {
   if (row.field.store(value.text)) return;
   refuse("{}: {:?} is no value for {}; use {}", value.source, value.text, row.names.front(),

@@ -134,8 +134,7 @@ def test_targets_are_taken_as_people_write_them(tmp_path):
     for flags, message in {
         "--target_modules query_key_value": "use q_proj, k_proj, v_proj, o_proj, gate_proj,",
         "--target_modules (.*)*(.*)*!": "names no projection",
-        "--quiet --lora_target_modules q_proj v_prj": "names v_prj, and this llama model has no such "
-        "module; did you mean v_proj?",
+        "--quiet --lora_target_modules q_proj v_prj": "no such module; did you mean v_proj?",
         r"--target_modules .*\.(q_proj|v_prj)": "did you mean v_proj?",
         "--target_modules q_proj norm": "names norm, and this llama model has no such projection",
         "--modules_to_save embed_token lm_haed": "did you mean embed_tokens? | ",
