@@ -19,6 +19,11 @@ struct Given {
   bool is_null = false;
 };
 
+std::string with_underscores(std::string_view name);
+// The row of the settings table with this name, in any spelling; null if there is none.
+const SettingRow* find_row(std::string_view spelling);
+// Whether this is a name for the Hub's token, whose value is never printed.
+bool names_token(std::string_view name);
 // Whether this is any spelling of a setting of ours, or of one that we know other trainers to have.
 bool is_known_setting(std::string_view name);
 
