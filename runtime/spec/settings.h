@@ -52,8 +52,6 @@ class JobSettings {
   Json to_json() const;
 
  private:
-  void read_recipe(const std::filesystem::path& path);
-
   std::map<std::string, Value, std::less<>> given_;
   std::vector<Idle> idle_;
 };
