@@ -9,13 +9,14 @@
 #include "env/error.h"
 #include "env/pasted_text.h"
 #include "env/text.h"
-#include "runtime/spec/settings.h"
+#include "runtime/spec/given_settings.h"
 
 namespace xlaunch {
 
 namespace {
 
 constexpr size_t recipe_limit_bytes = 64 << 10;
+constexpr size_t recipe_limit_keys = 500;
 constexpr std::string_view recipe_version = "1";
 
 // Turns a key's value into text. Depth and size are counted as aliases expand, so that they cannot
@@ -79,23 +80,26 @@ YAML::Node parse_mapping(const std::filesystem::path& path) {
 
 }  // namespace
 
-void JobSettings::read_recipe(const std::filesystem::path& path) {
+std::vector<Given> read_recipe(const std::filesystem::path& path) {
+  std::vector<Given> keys;
   std::set<std::string> seen;
   for (const auto& item : parse_mapping(path)) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
     const std::string& key = item.first.Scalar();
     if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
-    if (item.second.IsNull() && (key == "max_length" || key == "max_seq_length")) {
-      set(key, {"none", place});
+    if (seen.size() > recipe_limit_keys) {
+      refuse("{}: has more than {} keys; check that it is the right file", path.string(),
+             recipe_limit_keys);
     }
-    if (item.second.IsNull()) continue;
-    const std::string text = ValueReader(place, key).text_of(item.second);
+    const bool is_read = key == "recipe_version" || is_known_setting(key);
+    const std::string text = is_read ? ValueReader(place, key).text_of(item.second) : "";
     if (key != "recipe_version") {
-      set(key, {text, place});
+      keys.push_back({key, {text, place}, item.second.IsNull()});
     } else if (text != recipe_version) {
       refuse("{}: recipe_version {:?} is not {}; upgrade xlaunch", place, text, recipe_version);
     }
   }
+  return keys;
 }
 
 }  // namespace xlaunch

@@ -5,8 +5,8 @@
 
 #include "env/error.h"
 #include "env/text.h"
-#include "runtime/spec/adapter_files.h"
 #include "runtime/spec/foreign_settings.h"
+#include "runtime/spec/given_settings.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 #include "runtime/spec/watch_settings.h"
@@ -21,6 +21,47 @@ const std::vector<SettingGroup>& catalogue() {
   static const std::vector<SettingGroup> table = settings_table(unused);
   return table;
 }
+
+[[noreturn]] void refuse_unknown(std::string_view name, const std::string& source) {
+  const bool is_flag = source.starts_with('-') && name.find('.') == std::string_view::npos;
+  std::vector<std::string> known = foreign_setting_names();
+  // A mapping's own name is wanted too, beside those of its keys.
+  for (const std::string& key : foreign_setting_names()) {
+    known.push_back(key.substr(0, key.find('.')));
+  }
+  for (const SettingGroup& group : catalogue()) {
+    for (const SettingRow& setting : group.settings) {
+      known.insert(known.begin(), setting.names.begin(), setting.names.end());
+    }
+  }
+  for (const char* launch : {"num_processes", "nproc_per_node", "num_machines", "nnodes", "gpu_ids",
+                             "distributed_type", "compute_environment"}) {
+    if (is_flag || name != launch) continue;
+    refuse("{}: {} says how to launch; put it on the command line, or in a --config_file", source,
+           name);
+  }
+  const auto near = closest_word(name, known);
+  refuse("{}; {}",
+         is_flag ? fmt::format("unknown flag {}", source)
+                 : fmt::format("{}: unknown setting {:?}", source, name),
+         names_token(name) ? "give the Hub's token in HF_TOKEN"
+         : near            ? fmt::format("did you mean {}{}?", is_flag ? "--" : "", *near)
+                           : "`xlaunch train --help` lists the settings");
+}
+
+Json typed(const Field& field, std::string_view text) {
+  switch (field.kind) {
+    case Field::Kind::boolean: return parse_boolean(text).value();
+    case Field::Kind::integer: return parse_integer(text) ? Json(*parse_integer(text)) : Json();
+    case Field::Kind::real: return parse_real(text).value();
+    case Field::Kind::mapping: return parse_json(text, "");
+    case Field::Kind::text:
+    case Field::Kind::list: break;
+  }
+  return text;
+}
+
+}  // namespace
 
 std::string with_underscores(std::string_view name) {
   std::string result(name);
@@ -38,106 +79,9 @@ const SettingRow* find_row(std::string_view spelling) {
   return nullptr;
 }
 
-// The Trainer's parser turns a switch off by --no_NAME.
-bool is_negation(std::string_view spelling) {
-  const std::string name = with_underscores(spelling);
-  if (!name.starts_with("no_") || find_row(name) != nullptr) return false;
-  const SettingRow* setting = find_row(name.substr(3));
-  return setting != nullptr ? setting->field.kind == Field::Kind::boolean
-                            : find_foreign_setting(name.substr(3)).has_value();
-}
-
-[[noreturn]] void refuse_unknown(std::string_view name, const std::string& source) {
-  const bool is_flag = source.starts_with('-');
-  std::vector<std::string> known = foreign_setting_names();
-  for (const SettingGroup& group : catalogue()) {
-    for (const SettingRow& setting : group.settings) {
-      known.insert(known.begin(), setting.names.begin(), setting.names.end());
-    }
-  }
-  for (const char* launch : {"num_processes", "nproc_per_node", "num_machines", "nnodes", "gpu_ids",
-                             "distributed_type", "compute_environment"}) {
-    if (is_flag || name != launch) continue;
-    refuse("{}: {} says how to launch; put it on the command line, or in a --config_file", source,
-           name);
-  }
-  const auto near = closest_word(name, known);
-  refuse("{}; {}",
-         is_flag ? fmt::format("unknown flag {}", source)
-                 : fmt::format("{}: unknown setting {:?}", source, name),
-         name == "hub_token" || name == "token" ? "give the Hub's token in HF_TOKEN"
-         : near ? fmt::format("did you mean {}{}?", is_flag ? "--" : "", *near)
-                : "`xlaunch train --help` lists the settings");
-}
-
-bool looks_like_recipe(std::string_view word) {
-  const std::string name = to_lower(word);
-  return name.ends_with(".yaml") || name.ends_with(".yml");
-}
-
-Json typed(const Field& field, std::string_view text) {
-  switch (field.kind) {
-    case Field::Kind::boolean: return parse_boolean(text).value();
-    case Field::Kind::integer: return parse_integer(text) ? Json(*parse_integer(text)) : Json();
-    case Field::Kind::real: return parse_real(text).value();
-    case Field::Kind::mapping: return parse_json(text, "");
-    case Field::Kind::text:
-    case Field::Kind::list: break;
-  }
-  return text;
-}
-
-}  // namespace
-
-JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
-  JobSettings settings;
-  std::vector<std::pair<std::string, Value>> flags;
-  std::optional<std::string> recipe;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    if (!word.starts_with('-')) {
-      if (recipe || (i > 0 && !looks_like_recipe(word))) {
-        refuse(
-            "unexpected argument {:?}; train takes one recipe file, and flags with one value each",
-            word);
-      }
-      recipe = word;
-      continue;
-    }
-    const size_t equals = word.find('=');
-    const std::string flag = word.substr(0, equals);
-    const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
-    if (word == flag && is_negation(name)) {
-      flags.push_back({name.substr(3), {"false", flag}});
-      continue;
-    }
-    const SettingRow* setting = find_row(name);
-    if (setting == nullptr && !find_foreign_setting(with_underscores(name))) {
-      refuse_unknown(name, flag);
-    }
-
-    const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
-    const bool is_switch = setting == nullptr || setting->field.kind == Field::Kind::boolean;
-    std::string text = "true";
-    if (equals != std::string::npos) {
-      text = word.substr(equals + 1);
-    } else if (has_next && !(is_switch && looks_like_recipe(arguments[i + 1]))) {
-      text = arguments[++i];
-      // Some of the other tools' flags take a list too: --include_for_metrics inputs loss
-      const bool is_list = setting == nullptr || setting->field.kind == Field::Kind::list;
-      while (is_list && i + 1 < arguments.size() && !arguments[i + 1].starts_with('-') &&
-             !looks_like_recipe(arguments[i + 1])) {
-        text += " " + arguments[++i];
-      }
-    } else if (!is_switch) {
-      refuse("{} needs a value; use {}", flag, setting->field.expected);
-    }
-    flags.push_back({name, {text, flag}});
-  }
-  if (recipe) settings.read_recipe(*recipe);
-  for (auto& [name, value] : flags) settings.set(name, std::move(value));
-  adopt_adapter_config(settings);
-  return settings;
+bool names_token(std::string_view name) {
+  const std::string word = with_underscores(name);
+  return word == "token" || word.ends_with("hub_token") || word == "use_auth_token";
 }
 
 JobSettings JobSettings::from_environment() {
@@ -162,8 +106,8 @@ void JobSettings::set(std::string_view name, Value value) {
     if (!foreign) refuse_unknown(name, value.source);
     const bool is_neutral = foreign->is_neutral(value.text);
     if (!is_neutral && foreign->changes_result) {
-      refuse("{}: {}={:.80} is not implemented; {}", value.source, name, value.text,
-             foreign->reason);
+      refuse("{}: {}={:.80} is not implemented; {}", value.source, name,
+             names_token(name) ? "***" : value.text, foreign->reason);
     }
     if (is_neutral) return;
     notice("{} has no effect here: {}", name, foreign->reason);
