@@ -35,7 +35,10 @@ Host::Host(const Setup& setup, Descriptor lifeline)
     : setup_(setup),
       supervisor_({.workers = setup.options.local_workers,
                    .native = setup.rendezvous.rules.native,
-                   .shutdown_timeout = setup.options.shutdown_timeout}),
+                   .shutdown_timeout = setup.options.shutdown_timeout,
+                   .waits_for_saves = setup.rendezvous.rules.native &&
+                                      !setup.options.given.contains("shutdown_timeout") &&
+                                      !get_variable("TORCH_ELASTIC_SHUTDOWN_TIMEOUT")}),
       signals_(loop_, std::move(lifeline), setup.signals,
                {[this](int signal) { on_signal(signal); }, [this] { abandon(); }}),
       rendezvous_(loop_, setup.rendezvous,

@@ -14,6 +14,7 @@
 #include "launcher/config/rendezvous_options.h"
 #include "launcher/process/spawn.h"
 #include "launcher/rendezvous/socket.h"
+#include "launcher/supervisor/supervisor.h"
 
 namespace xlaunch {
 namespace {
@@ -144,6 +145,8 @@ SshJob SshJob::plan(Settings flags, const Arguments& command) {
   const Setting* timeout = find_setting(flags, "shutdown_timeout");
   SshJob job{.shutdown_timeout =
                  timeout != nullptr ? timeout->to_seconds() : LaunchOptions().shutdown_timeout};
+  if (timeout == nullptr && command.front() == "train")
+    job.shutdown_timeout = Supervisor::longest_save;
 
   const std::string remote =
       fmt::format("exec {} {}", quote_for_shell(own_executable().string()), ssh_node_command);

@@ -169,7 +169,10 @@ std::vector<Event> Workers::observe(Seconds elapsed) {
   }
   Watchdog::Finding finding = watchdog_.observe(samples, elapsed);
   for (int& rank : finding.waiting) rank += placement_.first_rank;
-  std::vector<Event> events = {event::Observed{finding.stall, finding.waiting}};
+  const bool is_saving = std::ranges::any_of(samples, [](const Watchdog::Sample& sample) {
+    return sample.pulse.phase == Phase::saving || sample.pulse.phase == Phase::finishing;
+  });
+  std::vector<Event> events = {event::Observed{finding.stall, finding.waiting, is_saving}};
   if (const auto& hang = finding.hang) {
     const Worker& worker = workers_.at(hang->local_rank);
     Failure failure = identify(worker);

@@ -140,6 +140,10 @@ void Supervisor::handle(const event::Hung& hung) {
 }
 
 void Supervisor::handle(const event::Observed& observed) {
+  if (rules_.waits_for_saves && observed.is_saving && phase_ == Phase::stopping && patient_ &&
+      report_.leaving) {
+    deadline_ = std::max(deadline_, interrupted_at_ + longest_save);
+  }
   if (!undisturbed()) return;
   report_.stall = observed.stall;
   report_.waiting_ranks = observed.waiting_ranks;

@@ -38,6 +38,8 @@ struct Hung {
 struct Observed {
   std::string stall;
   std::vector<int> waiting_ranks;
+  // A worker says that it is writing a checkpoint or the final model.
+  bool is_saving = false;
 };
 // No descendant is left.
 struct Vacated {};
@@ -91,7 +93,11 @@ class Supervisor {
     int workers = 1;
     bool native = false;
     Seconds shutdown_timeout{30};
+    // Whether workers that are saving after a stop signal get `longest_save` instead.
+    bool waits_for_saves = false;
   };
+
+  static constexpr Seconds longest_save{600};
 
   explicit Supervisor(Rules rules) : rules_(rules) {}
 

@@ -49,6 +49,8 @@ class Setup {
   std::vector<TypedTensor> tensors;
 
   std::optional<Checkpoint> checkpoint;
+  // The best step so far, if the folder's final model is all that is left of it.
+  std::optional<int64_t> step_of_kept_model;
   RunState state;
   int64_t total_steps = 0;
   // The folder holds the finished run that the job asks for. What follows is not filled in then.

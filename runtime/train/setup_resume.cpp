@@ -103,12 +103,19 @@ void Setup::find_best(Agent::Core& agent, Evaluations& evaluations) {
       const fs::path folder = checkpoint_path(run, evaluations.best_step);
       if (fs::exists(folder)) return fs::canonical(run) / folder.filename();
     }
+    const auto model =
+        lies_in(checkpoint->folder(), output) ? find_final_model(output) : std::nullopt;
+    if (model && model->step == evaluations.best_step) return output;
     notice("the best step so far, {}, has no checkpoint; the best is chosen from here on",
            evaluations.best_step);
     return "";
   });
   if (best.empty()) {
     evaluations.best_loss.reset();
+    return;
+  }
+  if (best == output) {
+    step_of_kept_model = evaluations.best_step;
     return;
   }
   try {
@@ -141,6 +148,8 @@ void Setup::look_for_ending() {
       const bool replaces = job.output.overwrite && !is_restart_;
       if (replaces || !earlier || earlier->fingerprint != fingerprint()) return std::nullopt;
     }
+    // Fewer updates than were made, from a checkpoint before them, are another course.
+    if (checkpoint && step < total_steps && total_steps < last) return std::nullopt;
     const bool lacks_patience = ending->spent_patience && job.output.patience &&
                                 *job.output.patience <= *ending->spent_patience &&
                                 (!checkpoint || state.evaluations.best_loss);
@@ -193,9 +202,11 @@ RunRecord Setup::commit(Heartbeat& heartbeat) const {
     }
     const bool is_own = checkpoint && lies_in(checkpoint->folder(), output);
     const bool is_auto = job.output.resume == "auto";
+    const auto model = find_final_model(output);
+    const bool ends_sooner = model && total_steps < model->run_step;
     if (is_own || is_restart_ || (is_auto && !holds_model(output))) {
       written = owner.continue_run(record, is_own ? checkpoint->manifest().step : 0,
-                                   /*goes_back=*/!is_restart_ && !is_auto);
+                                   /*goes_back=*/!is_restart_ && (!is_auto || ends_sooner));
     } else {
       written = owner.begin_run(record);
     }

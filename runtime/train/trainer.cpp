@@ -267,8 +267,9 @@ class Trainer {
     }
     const bool loads_best =
         output_.load_best && evaluations.best_loss && evaluations.best_step != learner_.step();
+    const bool keeps_model = loads_best && setup_.step_of_kept_model == evaluations.best_step;
     if (loads_best) {
-      load_best();
+      if (!keeps_model) load_best();
       outcome.eval_loss = evaluations.best_loss;
     }
     if (learner_.applied_updates() == 0) {
@@ -277,7 +278,14 @@ class Trainer {
                  ? "lower --initial_scale_power, or train for more steps"
                  : "check that the examples have tokens to learn");
     }
-    export_model(/*has_checkpoint=*/loads_best);
+    setup_.lock().renew();
+    record_.final_model = {.step = loads_best ? evaluations.best_step : learner_.step(),
+                           .run_step = learner_.step()};
+    if (keeps_model) {
+      keep_model();
+    } else {
+      export_model(/*has_checkpoint=*/loads_best);
+    }
     checkpoints_.confirm();
     checkpoints_.finish();
     conclude(outcome);
@@ -286,10 +294,7 @@ class Trainer {
 
   // If the model cannot be written, a checkpoint may yet keep the training.
   void export_model(bool has_checkpoint) {
-    setup_.lock().renew();
     // The record arrives with the model, so that no kill can leave one without the other.
-    record_.final_model = {.step = has_checkpoint ? state_.evaluations.best_step : learner_.step(),
-                           .run_step = learner_.step()};
     Companions files = setup_.companions;
     files[record_file] = record_.serialize();
     try {
@@ -301,6 +306,16 @@ class Trainer {
       refuse("{}; {} holds the training, for `xlaunch export`", refusal.what(),
              current_checkpoint());
     }
+  }
+
+  void keep_model() {
+    reporter_->say(
+        fmt::format("the final model stays that of step {}, whose held-out loss was lowest",
+                    state_.evaluations.best_step));
+    setup_.lock().change([&](FolderOwner& owner) {
+      owner.write_record(record_);
+      return "";
+    });
   }
 
   void load_best() {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
@@ -162,6 +163,24 @@ TEST_CASE("a finished worker's helpers get a moment before they are asked to sto
   const TimePoint later(std::get<action::SetTimer>(at_exit.front()).delay);
   CHECK(std::get<action::Signal>(supervisor.on(event::TimerFired{}, later).front()).signal ==
         SIGTERM);
+}
+
+TEST_CASE("workers that are saving after a stop signal get longer, unless the user set a limit") {
+  const auto is_killed_after = [](Seconds time, bool waits_for_saves, bool is_saving) {
+    Supervisor supervisor({.workers = 1, .native = true, .waits_for_saves = waits_for_saves});
+    supervisor.on(event::Directed{.stage = Job::Stage::running, .placement = Placement{}}, {});
+    supervisor.on(event::Interrupted{SIGTERM}, {});
+    supervisor.on(event::Observed{.is_saving = is_saving}, TimePoint(Seconds(1)));
+    return std::ranges::any_of(supervisor.on(event::TimerFired{}, TimePoint(time)),
+                               [](const Action& action) {
+                                 const auto* order = std::get_if<action::Signal>(&action);
+                                 return order != nullptr && order->signal == SIGKILL;
+                               });
+  };
+  CHECK_FALSE(is_killed_after(Seconds(599), true, true));
+  CHECK(is_killed_after(Seconds(601), true, true));
+  CHECK(is_killed_after(Seconds(31), true, false));
+  CHECK(is_killed_after(Seconds(31), false, true));
 }
 
 TEST_CASE("processes that outlast SIGKILL end the launcher instead of a restart") {

@@ -80,6 +80,17 @@ def test_the_best_checkpoint_is_carried_into_another_folder(overfitted, tmp_path
     assert same_weights(second.weights, first.weights)
 
 
+def test_a_best_model_without_its_checkpoint_is_not_replaced_by_a_worse(overfitted, tmp_path):
+    job, first = overfitted
+    best = first.summary["best_step"]
+    folder = shutil.copytree(first.folder, tmp_path / "run")
+    shutil.rmtree(folder / f"checkpoint-{best}")
+    run = job.run(output_dir=folder, resume_from_checkpoint="auto", max_steps=32)
+    assert (run.summary["step"], run.summary["eval_loss"]) == (32, first.summary["eval_loss"])
+    assert same_weights(run.weights, first.weights)
+    assert f"exported step {best} " in export(folder, tmp_path / "out")
+
+
 def test_a_damaged_best_checkpoint_is_refused_before_training(overfitted, tmp_path):
     job, run = overfitted
     folder = shutil.copytree(run.folder, tmp_path / "run")
