@@ -98,7 +98,7 @@ void require_disk(const Plan& plan) {
   const auto disk = find_disk(plan);
   // What an earlier start left there may make room as it goes.
   const JobSpec& job = plan.situation.job;
-  if (!disk || job.layout.skip_memory_check || plan.resumed || job.output.overwrite ||
+  if (!disk || job.layout.skip_memory_check || plan.resumed ||
       disk_bytes(plan, 0) <= disk->free_bytes) {
     return;
   }
