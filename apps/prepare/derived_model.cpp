@@ -5,6 +5,7 @@
 #include <bit>
 #include <set>
 
+#include "apps/prepare/stored_elements.h"
 #include "env/file.h"
 #include "runtime/data/cache.h"
 #include "runtime/data/digest.h"
@@ -15,17 +16,6 @@ namespace {
 // Raise it with any change that gives the same model other rows.
 constexpr int64_t growth_version = 1;
 constexpr int64_t rows_per_read = 256;
-
-template <class Element>
-double widen(Element value, DType dtype) {
-  if constexpr (std::is_same_v<Element, float>) {
-    return value;
-  } else if (dtype == DType::bf16) {
-    return std::bit_cast<float>(uint32_t{value} << 16);
-  } else {
-    return static_cast<double>(std::bit_cast<_Float16>(value));
-  }
-}
 
 template <class Element>
 Element narrow(float value, DType dtype) {

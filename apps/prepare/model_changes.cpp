@@ -4,12 +4,15 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/prepare/derived_model.h"
+#include "apps/prepare/stop_tokens.h"
+#include "apps/prepare/untrained_tokens.h"
 #include "env/error.h"
 #include "env/file.h"
 #include "env/json.h"
 #include "runtime/spec/adapter_base.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 namespace {
@@ -30,6 +33,7 @@ Extension changes_by_adapter(const fs::path& base, int64_t vocab_size, const fs:
   if (const auto head = find_table(shapes, DecoderNames().head)) {
     changes.vocab_size = shapes.at(*head).front();
   }
+  changes.vocab_size = vocab_size_with_tokens(adapter, changes.vocab_size);
   if (changes.vocab_size != vocab_size) {
     changes.files["config.json"] = resized_config(base, changes.vocab_size);
   }
@@ -77,17 +81,60 @@ bool has_own_head(const ModelFiles& model) {
          !have_same_values(head->second, model.weights.at(names.embedding + ".weight"));
 }
 
+// An adapter that had neither the whole table nor the tokens' rows could not learn new tokens, nor
+// carry grown rows to its base.
+void check_tables(const ModelConfig& config, int64_t vocab_size, const JobSpec& job) {
+  const DecoderNames& names = config.names;
+  const std::vector<std::string> with_rows = tables_with_token_rows(config, job.adapter);
+  const auto is_frozen = [&](const std::string& module) {
+    const bool follows_embedding = config.tied_head && !unties_head(config, job.adapter);
+    return !follows_embedding && !adapter_saves(job.adapter, module) &&
+           std::ranges::count(with_rows, module) == 0;
+  };
+  const bool adds_tokens =
+      !job.model.special_tokens.empty() || !job.model.special_tokens_path.empty();
+  const bool grows = adds_tokens && vocab_size > config.vocab_size;
+  const bool needs_embedding =
+      grows || (adds_tokens && job.output.resume.empty()) || !job.adapter.trained_tokens.empty();
+  if ((needs_embedding && is_frozen(names.embedding)) || (grows && is_frozen(names.head))) {
+    refuse(
+        "PEFT cannot train single tokens' rows beside what this adapter does to {1}; add "
+        "--lora_modules_to_save {0} {1}",
+        names.embedding.substr(names.embedding.rfind('.') + 1), names.head);
+  }
+  const std::vector<int64_t>& named = job.adapter.trained_tokens;
+  if (!named.empty() && named.back() >= vocab_size) {
+    refuse("{}: {} is outside the model's vocabulary of {}; correct it",
+           job.settings.describe("trainable_token_indices"), named.back(), vocab_size);
+  }
+}
+
+// Null for a tokenizer that is absent or not implemented, which rows of ids do without.
+std::unique_ptr<TokenizerFiles> usable_tokenizer(const fs::path& folder) {
+  try {
+    return std::make_unique<TokenizerFiles>(folder, fs::path());
+  } catch (const Refusal&) {
+    return nullptr;
+  }
+}
+
 }  // namespace
 
 Extension changes_to_model(const fs::path& folder, int64_t vocab_size, const JobSpec& job) {
-  Extension earlier = job.adapter.path.empty()
+  Extension changes = job.adapter.path.empty()
                           ? Extension{.vocab_size = vocab_size}
                           : changes_by_adapter(folder, vocab_size, job.adapter.path);
-  const std::vector<std::string> tokens = special_tokens_of(job.model);
-  if (tokens.empty()) return earlier;
-  Extension changes =
-      extend_vocabulary(derive_folder(folder, earlier.files), earlier.vocab_size, tokens);
-  changes.files.merge(earlier.files);
+  if (const std::vector<std::string> tokens = special_tokens_of(job.model); !tokens.empty()) {
+    Extension grown =
+        extend_vocabulary(derive_folder(folder, changes.files), changes.vocab_size, tokens);
+    grown.files.merge(changes.files);
+    changes = std::move(grown);
+  }
+  if (!job.model.eos_token.empty() || !job.model.pad_token.empty()) {
+    Companions named = name_tokens(derive_folder(folder, changes.files), changes.vocab_size, job);
+    named.merge(changes.files);
+    changes.files = std::move(named);
+  }
   return changes;
 }
 
@@ -95,25 +142,34 @@ void check_adapter(ModelConfig config, int64_t vocab_size, const JobSpec& job) {
   const AdapterSpec& adapter = job.adapter;
   if (!adapter.is_used) return;
   if (!adapter.path.empty()) refuse_frozen_tables(config, adapter);
-
-  const DecoderNames& names = config.names;
-  const bool has_tokens =
-      !job.model.special_tokens.empty() || !job.model.special_tokens_path.empty();
-  if (has_tokens &&
-      !(adapter_saves(adapter, names.embedding) && adapter_saves(adapter, names.head))) {
-    const std::string remedy =
-        fmt::format("add --lora_modules_to_save {} {}",
-                    names.embedding.substr(names.embedding.rfind('.') + 1), names.head);
-    // An adapter that lacked the new rows could neither learn them nor carry them to its base.
-    if (vocab_size > config.vocab_size) {
-      refuse("the new special tokens grow the embeddings, which the adapter leaves frozen; {}",
-             remedy);
-    }
-    notice("the special tokens keep the embeddings that the base has for them; to learn those, {}",
-           remedy);
-  }
+  check_tables(config, vocab_size, job);
+  if (adapter.path.empty()) return;
   config.vocab_size = vocab_size;
-  if (!adapter.path.empty()) open_adapter_weights(adapter.path, training_shape(config, adapter));
+  open_adapter_weights(adapter.path, training_shape(config, adapter));
+  check_token_rows(adapter.path, adapter_shapes(adapter.path), config, adapter);
+}
+
+void finish_model(Inputs& inputs, const fs::path& base, Extension changes, const JobSpec& job) {
+  const ModelFiles old = open_model_files(base);
+  const fs::path folder = derive_folder(base, changes.files);
+  const std::unique_ptr<TokenizerFiles> files = usable_tokenizer(folder);
+  const TokenUse use(Examples(inputs.train_examples), changes.vocab_size);
+  if (files) {
+    Companions served = files_for_serving(folder, *files, use, !job.model.eos_token.empty());
+    served.merge(changes.files);
+    changes.files = std::move(served);
+  }
+  const int64_t old_size = old.config.vocab_size;
+  if (changes.vocab_size != old_size) {
+    notice("{}: the embeddings {} from {} to {} tokens", inputs.model_name,
+           changes.vocab_size > old_size ? "grow" : "shrink", old_size, changes.vocab_size);
+    inputs.model_folder = derive_grown_model(old, changes.files, changes.vocab_size);
+  } else {
+    inputs.model_folder = derive_folder(base, changes.files);
+  }
+  if (!job.adapter.is_used) return;
+  inputs.trained_tokens = tokens_to_train(open_model_files(inputs.model_folder), old_size,
+                                          files ? &files->tokenizer() : nullptr, use, job);
 }
 
 std::string untied_config(std::string_view config) {

@@ -1,7 +1,9 @@
 #include "apps/prepare/model_source.h"
 
 #include "runtime/data/rows/data_files.h"
+#include "runtime/spec/adapter_origin.h"
 #include "runtime/spec/model_files.h"
+#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 namespace {
@@ -22,6 +24,19 @@ void refuse_unless_hub_id(const std::string& name) {
 }
 
 }  // namespace
+
+ModelSpec base_of(const JobSpec& job) {
+  ModelSpec model = job.model;
+  if (job.output.resume.empty() || job.settings.find("model_revision") != nullptr) return model;
+  fs::path checkpoint = job.output.resume;
+  if (checkpoint == "auto") {
+    const std::vector<int64_t> steps = checkpoint_steps(job.output.folder);
+    if (steps.empty()) return model;
+    checkpoint = checkpoint_path(job.output.folder, steps.back());
+  }
+  model.revision = recorded_revision(checkpoint, model.name_or_path).value_or(model.revision);
+  return model;
+}
 
 hub::HubSettings hub_settings(const ModelSpec& spec) {
   hub::HubSettings settings = hub::HubSettings::from_environment();

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "runtime/hub/repository.h"
-#include "runtime/spec/data_spec.h"
+#include "runtime/spec/job_spec.h"
 
 namespace xlaunch {
 
@@ -17,6 +17,8 @@ class ModelSource {
 
   const std::filesystem::path& folder() const { return folder_; }
   bool is_local() const { return !repository_; }
+  // Empty for a folder.
+  std::string commit() const { return is_local() ? "" : folder_.filename(); }
 
   // Refuses a Hub model that lacks this file.
   void fetch(const std::string& name);
@@ -27,6 +29,10 @@ class ModelSource {
   std::optional<hub::Repository> repository_;
   std::filesystem::path folder_;
 };
+
+// The job's model. An adapter's run resumes on the commit that it began with, though the Hub's
+// branch may have moved since.
+ModelSpec base_of(const JobSpec& job);
 
 // The environment's, with the cache and the offline switch of the job.
 hub::HubSettings hub_settings(const ModelSpec& spec);

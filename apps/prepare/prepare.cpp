@@ -144,15 +144,8 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
     changes.files[chat_template_file] =
         read_text(job.data.chat_template, jinja::source_limit_bytes);
   }
-  if (changes.vocab_size != config.vocab_size) {
-    notice("{}: the embeddings {} from {} to {} tokens", inputs.model_name,
-           changes.vocab_size > config.vocab_size ? "grow" : "shrink", config.vocab_size,
-           changes.vocab_size);
-    inputs.model_folder =
-        derive_grown_model(open_model_files(checked), changes.files, changes.vocab_size);
-  } else {
-    inputs.model_folder = derive_folder(checked, changes.files);
-  }
+  inputs.model_commit = source.commit();
+  finish_model(inputs, checked, std::move(changes), job);
   return inputs;
 }
 
@@ -194,7 +187,7 @@ Inputs prepare_inputs(const JobSpec& job, Weights weights) {
   check_data_settings(job);
   if (job.is_quick_start()) return prepare_quick_start(job, weights);
   const JobData data = find_local_data(job.data);
-  return prepare_model(ModelSource(job.model), job.model.name_or_path, data, job, weights);
+  return prepare_model(ModelSource(base_of(job)), job.model.name_or_path, data, job, weights);
 }
 
 }  // namespace xlaunch

@@ -7,13 +7,15 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
-#include "runtime/data/jinja/printing.h"
+#include "runtime/data/json_edit.h"
 #include "runtime/data/json_value.h"
+#include "runtime/data/tokenizer/added_list.h"
 #include "runtime/data/tokenizer_files.h"
 
 namespace xlaunch {
 namespace {
 
+using namespace json_edit;
 using Type = Value::Type;
 using Names = std::vector<std::string>;
 
@@ -48,37 +50,14 @@ Names tokens_in_lines(std::string_view text) {
   return tokens;
 }
 
-Value with_field(const Value& object, std::string_view name, Value value) {
-  Value::Dict entries = object.as_dict();
-  const auto old = std::ranges::find(
-      entries, name, [](auto& entry) -> std::string_view { return entry.first.as_string(); });
-  if (old != entries.end()) {
-    old->second = std::move(value);
-  } else {
-    entries.emplace_back(Value::string(std::string(name)), std::move(value));
-  }
-  return Value::dict(std::move(entries));
-}
-
-Value::List list_in(const Value& object, std::string_view name) {
-  const Value* found = object.find(name);
-  return found != nullptr && found->is(Type::list) ? found->as_list() : Value::List();
-}
-
-Value::Dict dict_in(const Value& object, std::string_view name) {
-  const Value* found = object.find(name);
-  return found != nullptr && found->is(Type::dict) ? found->as_dict() : Value::Dict();
-}
-
 // The same facts stand in up to four files, which transformers 4 and 5 weigh differently.
 class TokenizerEdit {
  public:
-  TokenizerEdit(const fs::path& folder, const Names& tokens) : folder_(folder), tokens_(tokens) {
-    const TokenizerFiles files(folder, {});
-    size_ = files.tokenizer().size();
+  TokenizerEdit(const fs::path& folder, const Names& tokens)
+      : folder_(folder), tokens_(tokens), files_(folder, {}), size_(files_.tokenizer().size()) {
     for (const std::string& token : tokens) {
-      if (files.tokenizer().is_added(token)) continue;
-      const auto id = files.tokenizer().find(token);
+      if (files_.tokenizer().is_added(token)) continue;
+      const auto id = files_.tokenizer().find(token);
       new_ids_.emplace(id ? *id : size_++, token);
     }
   }
@@ -86,46 +65,30 @@ class TokenizerEdit {
   int64_t size() const { return size_; }
 
   Companions files() const {
-    const Value config = listing_tokens(with_decoder(read("tokenizer_config.json")));
-    Companions files{{"tokenizer_config.json", text_of(config)},
-                     {"tokenizer.json", text_of(with_added(read("tokenizer.json"), config))}};
+    const tokenizer::Served& served = files_.served();
+    Companions files{
+        {"tokenizer_config.json", text_of(listing_tokens(with_decoder(served.config)))},
+        {"tokenizer.json", text_of(with_added(served.tokenizer))}};
     if (const char* name = "special_tokens_map.json"; fs::exists(folder_ / name)) {
-      files[name] = text_of(listing_tokens(read(name)));
+      files[name] = text_of(listing_tokens(read_json_value(folder_ / name)));
     }
     if (const char* name = "added_tokens.json"; fs::exists(folder_ / name)) {
-      Value::Dict ids = read(name).as_dict();
-      for (const auto& [id, token] : new_ids_) {
-        ids.emplace_back(Value::string(token), Value::integer(id));
-      }
-      files[name] = text_of(Value::dict(std::move(ids)));
+      Value ids = read_json_value(folder_ / name);
+      for (const auto& [id, token] : new_ids_) ids = with_member(ids, token, Value::integer(id));
+      files[name] = text_of(ids);
     }
     return files;
   }
 
-  Value read(const char* name) const {
-    return fs::exists(folder_ / name) ? read_json_value(folder_ / name) : Value::dict({});
-  }
-
-  static std::string text_of(const Value& json) {
-    return jinja::to_json(json, {.indent = "  ", .item_separator = ","}) + "\n";
-  }
-
  private:
-  static Value describe(const std::string& token) {
-    Value::Dict fields{{Value::string("content"), Value::string(token)}};
-    for (const char* flag : {"single_word", "lstrip", "rstrip", "normalized"}) {
-      fields.emplace_back(Value::string(flag), Value::boolean(false));
-    }
-    return with_field(Value::dict(std::move(fields)), "special", Value::boolean(true));
-  }
-
   Value with_decoder(const Value& config) const {
     Value::Dict decoder = dict_in(config, "added_tokens_decoder");
     if (decoder.empty()) return config;
     for (const auto& [id, token] : new_ids_) {
-      decoder.emplace_back(Value::string(std::to_string(id)), describe(token));
+      decoder.emplace_back(Value::string(std::to_string(id)),
+                           tokenizer::whole_token(Value::string(token)));
     }
-    return with_field(config, "added_tokens_decoder", Value::dict(std::move(decoder)));
+    return with_member(config, "added_tokens_decoder", Value::dict(std::move(decoder)));
   }
 
   Value listing_tokens(const Value& config) const {
@@ -133,43 +96,27 @@ class TokenizerEdit {
                                                                        : "extra_special_tokens";
     Value::List listed = list_in(config, name);
     std::set<std::string> known;
-    for (const Value& item : listed) {
-      const Value* content = item.is(Type::dict) ? item.find("content") : &item;
-      if (content != nullptr && content->is(Type::string)) known.insert(content->as_string());
-    }
+    for (const Value& item : listed) known.insert(tokenizer::content_of(item));
     for (const std::string& token : tokens_) {
       if (!known.contains(token)) listed.push_back(Value::string(token));
     }
-    return with_field(config, name, Value::list(std::move(listed)));
+    return with_member(config, name, Value::list(std::move(listed)));
   }
 
-  // The tokenizers library numbers added tokens in turn, so those that only the config has must
-  // come before the new ones.
-  Value with_added(const Value& tokenizer, const Value& config) const {
-    std::map<int64_t, Value> by_id;
-    for (const Value& entry : list_in(tokenizer, "added_tokens")) {
-      by_id.emplace(entry.find("id")->as_integer(), entry);
+  Value with_added(const Value& file) const {
+    Value::List entries = list_in(file, "added_tokens");
+    for (const auto& [id, token] : new_ids_) {
+      entries.push_back(
+          with_member(tokenizer::whole_token(Value::string(token)), "id", Value::integer(id)));
     }
-    const auto add = [&](int64_t id, const Value& entry) {
-      by_id.emplace(id, with_field(entry, "id", Value::integer(id)));
-    };
-    for (const auto& [id, entry] : dict_in(config, "added_tokens_decoder")) {
-      Value whole = describe("");
-      for (const auto& [key, value] : entry.as_dict()) {
-        whole = with_field(whole, key.as_string(), value);
-      }
-      add(std::stoll(id.as_string()), whole);
-    }
-    for (const auto& [id, token] : new_ids_) add(id, describe(token));
-    Value::List entries;
-    for (const auto& [id, entry] : by_id) entries.push_back(entry);
-    return with_field(tokenizer, "added_tokens", Value::list(std::move(entries)));
+    return with_member(file, "added_tokens", Value::list(std::move(entries)));
   }
 
   const fs::path& folder_;
   const Names& tokens_;
+  TokenizerFiles files_;
+  int64_t size_;
   std::map<int64_t, std::string> new_ids_;
-  int64_t size_ = 0;
 };
 
 }  // namespace
@@ -199,9 +146,8 @@ Extension extend_vocabulary(const fs::path& folder, int64_t vocab_size, const Na
 }
 
 std::string resized_config(const fs::path& folder, int64_t vocab_size) {
-  const fs::path file = folder / "config.json";
-  const Value config = fs::exists(file) ? read_json_value(file) : Value::dict({});
-  return TokenizerEdit::text_of(with_field(config, "vocab_size", Value::integer(vocab_size)));
+  const Value config = read_or_empty(folder / "config.json");
+  return text_of(with_member(config, "vocab_size", Value::integer(vocab_size)));
 }
 
 }  // namespace xlaunch

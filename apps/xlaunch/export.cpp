@@ -56,6 +56,13 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
   };
   add_setting("model_name_or_path", "model-name-or-path");
   add_setting("cache_dir", "cache-dir");
+  for (const std::string name : {"load_in_4bit", "load_in_8bit", "bnb_4bit_use_double_quant"}) {
+    const auto store = [&base, name](int64_t count) {
+      base.set(name, {count > 0 ? "true" : "false", "--" + name});
+    };
+    command.add_flag_function("--" + name, store)->needs(merging);
+  }
+  add_setting("bnb_4bit_quant_type", "bnb-4bit-quant-type");
   try {
     command.parse(Arguments(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::ParseError& error) {
@@ -74,25 +81,32 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
 }  // namespace
 
 Command export_command() {
-  return {.name = "export",
-          .usage = "export [OPTIONS] CHECKPOINT OUT",
-          .summary = "checkpoint to a Hugging Face folder",
-          .description = R"(
+  return {
+      .name = "export",
+      .usage = "export [OPTIONS] CHECKPOINT OUT",
+      .summary = "checkpoint to a Hugging Face folder",
+      .description = R"(
 Writes the Hugging Face folder OUT from a checkpoint of any layout.
 CHECKPOINT may also be a run's folder, for its newest.)",
-          .example = "xlaunch export runs/chat/checkpoint-500 chat-model",
-          .options = {{"save_dtype", "auto|fp32|bf16|fp16",
-                       "auto is the dtype that the run would save"},
-                      {"overwrite_output_dir", "", "Replace a model in OUT"},
-                      {"merge", "",
-                       "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder"},
-                      {"model_name_or_path", "ID|FOLDER",
-                       "With --merge: the base, if not the adapter's own"},
-                      {"cache_dir", "FOLDER",
-                       "With --merge: where Hub files are kept, instead of the standard cache"}},
-          .operand = "FOLDER",
-          .needs_runtime = true,
-          .run = run_export};
+      .example = "xlaunch export runs/chat/checkpoint-500 chat-model",
+      .options = {{"save_dtype", "auto|fp32|bf16|fp16",
+                   "auto is the dtype that the run would save"},
+                  {"overwrite_output_dir", "", "Replace a model in OUT"},
+                  {"merge", "",
+                   "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder"},
+                  {"model_name_or_path", "ID|FOLDER",
+                   "With --merge: the base, if not the adapter's own"},
+                  {"cache_dir", "FOLDER",
+                   "With --merge: where Hub files are kept, instead of the standard cache"},
+                  {"load_in_4bit", "",
+                   "With --merge: the adapter was trained on a 4-bit base, and does not say so; "
+                   "=false merges into the unquantised weights"},
+                  {"load_in_8bit", "", "With --merge: the same for an 8-bit base"},
+                  {"bnb_4bit_quant_type", "nf4|fp4", "With --load_in_4bit: as in training"},
+                  {"bnb_4bit_use_double_quant", "", "With --load_in_4bit: as in training"}},
+      .operand = "FOLDER",
+      .needs_runtime = true,
+      .run = run_export};
 }
 
 }  // namespace xlaunch

@@ -6,6 +6,7 @@
 #include "env/text.h"
 #include "runtime/checkpoint/model_writer.h"
 #include "runtime/spec/adapter_files.h"
+#include "runtime/spec/adapter_origin.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -104,8 +105,8 @@ void export_checkpoint(const fs::path& checkpoint, const fs::path& folder,
   for (TypedTensor& typed : tensors) typed.dtype = dtype.value_or(typed.dtype);
 
   Companions companions = read_companions(opened.folder());
-  if (const fs::path config = opened.folder() / adapter_config_file; fs::exists(config)) {
-    companions[adapter_config_file] = read_file(config, size_t{1} << 20);
+  if (fs::exists(opened.folder() / adapter_config_file)) {
+    companions[adapter_config_file] = adapter_config_text(opened.folder());
   }
 
   ModelWriter writer(folder, tensors);

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/merge.h"
 
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -9,9 +10,11 @@
 #include "env/progress.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/model_writer.h"
+#include "runtime/kernels/quantize.h"
 #include "runtime/spec/adapter_base.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
@@ -53,6 +56,69 @@ at::Tensor read_rows(const SliceReader& reader, const std::string& name, int64_t
   return values.view({end - begin, columns});
 }
 
+// Reads one of the base's tensors with the values that it had in training.
+class BaseTensor {
+ public:
+  BaseTensor(const SliceReader& reader, std::string name, const Shape& shape,
+             const ModelShape& model)
+      : reader_(reader), name_(std::move(name)), rows_(shape.front()) {
+    for (const auto& unit : model.frozen_units) {
+      for (const ParameterShape& parameter : unit) {
+        if (std::ranges::count(parameter.tensors, name_, &TensorShape::name) == 0) continue;
+        format_ = parameter.format;
+      }
+    }
+    format_.columns = element_count(shape) / rows_;
+    if (format_.kind == Quantization::none) return;
+    if (!quantizer_.emplace(format_, 0).needs_measuring()) return;
+    for (int64_t first = 0, count = element_count(shape); first < count; first += chunk_elements) {
+      quantizer_->measure(
+          read_rows(reader_, name_, 1, first, std::min(first + chunk_elements, count)).view(-1));
+    }
+  }
+
+  // Rows beyond the stored ones, which are for new tokens, are zero.
+  at::Tensor read(int64_t begin, int64_t end) {
+    const int64_t stored_end = std::clamp(rows_, begin, end);
+    at::Tensor values = at::zeros({end - begin, format_.columns}, at::kFloat);
+    if (begin < stored_end) {
+      values.narrow(0, 0, stored_end - begin)
+          .copy_(read_rows(reader_, name_, format_.columns, begin, stored_end));
+    }
+    if (!quantizer_) return values;
+    return kernels::dequantize(quantizer_->encode(values, begin), format_, at::kFloat);
+  }
+
+ private:
+  const SliceReader& reader_;
+  std::string name_;
+  int64_t rows_;
+  RowFormat format_;
+  std::optional<kernels::Quantizer> quantizer_;
+};
+
+// Puts the adapter's rows for `tokens`, its tensor `name`, among a table's rows from `begin` on.
+void place_token_rows(const at::Tensor& values, int64_t begin, const std::vector<int64_t>& tokens,
+                      const SliceReader& trained, const std::string& name) {
+  for (int64_t i = 0; i < std::ssize(tokens); ++i) {
+    const int64_t row = tokens[i] - begin;
+    if (row < 0 || row >= values.size(0)) continue;
+    values.narrow(0, row, 1).copy_(read_rows(trained, name, values.size(1), i, i + 1));
+  }
+}
+
+// Where the adapter stops at other tokens than its base, the config follows.
+void follow_stop_tokens(Json& config, const fs::path& base, const fs::path& adapter) {
+  const auto stops_of = [](const fs::path& folder) {
+    const fs::path file = folder / "generation_config.json";
+    return fs::exists(file) ? read_json_object(file).value("eos_token_id", Json()) : Json();
+  };
+  const Json stops = stops_of(adapter);
+  if (stops.empty() || stops == stops_of(base)) return;
+  Json& own = config["eos_token_id"];
+  own = stops.is_array() && !own.is_array() ? stops.front() : stops;
+}
+
 // The base's files, under the adapter's tokenizer and with a config that suits the merged weights.
 Companions merged_companions(const ModelFiles& model, const ModelConfig& original,
                              const fs::path& adapter) {
@@ -62,6 +128,7 @@ Companions merged_companions(const ModelFiles& model, const ModelConfig& origina
   if (model.config.vocab_size != original.vocab_size) {
     config["vocab_size"] = model.config.vocab_size;
   }
+  follow_stop_tokens(config, model.folder, adapter);
   companions["config.json"] = config.dump(2);
   return companions;
 }
@@ -90,6 +157,9 @@ void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::pa
       table && find_table(adapter.shapes, model.config.head_name())) {
     model.config.vocab_size = adapter.shapes.at(*table).front();
   }
+  check_token_rows(adapter.folder, adapter.shapes, original, spec);
+  const TokensByTable token_tables = read_token_tables(adapter.folder, original);
+  model.config.vocab_size = vocab_size_with_tokens(adapter.folder, model.config.vocab_size);
   ModelShape held = training_shape(model.config, spec);
   std::map<std::string, std::string> frozen_copies;
   for (const std::string& module : {names.embedding, names.head}) {
@@ -118,12 +188,24 @@ void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::pa
     const at::Tensor down = tensor.shape.size() == 2 && adapter.shapes.contains(down_name)
                                 ? read_rows(trained, down_name, columns, 0, spec.rank)
                                 : at::Tensor();
+    const auto tokens = token_tables.find(module_of(tensor.name));
+    const Shape& stored_shape = model.weights.at(tensor.name).shape;
+    if (rows > stored_shape.front() && tokens == token_tables.end() &&
+        !adapter.shapes.contains(own_name)) {
+      refuse("{}: has no rows of {} for its new tokens; use the base that it was made with",
+             adapter.folder.string(), tensor.name);
+    }
+    BaseTensor stored(frozen, tensor.name, stored_shape, held);
     const int64_t step = divide_up(chunk_elements, columns);
     for (int64_t begin = 0; begin < rows; begin += step) {
       const int64_t end = std::min(begin + step, rows);
       const at::Tensor values = adapter.shapes.contains(own_name)
                                     ? read_rows(trained, own_name, columns, begin, end)
-                                    : read_rows(frozen, tensor.name, columns, begin, end);
+                                    : stored.read(begin, end);
+      if (tokens != token_tables.end()) {
+        place_token_rows(values, begin, tokens->second, trained,
+                         scope + std::string(token_rows_suffix));
+      }
       if (down.defined()) {
         values.addmm_(read_rows(trained, scope + std::string(up_suffix), spec.rank, begin, end),
                       down, 1, spec.scale());
@@ -134,7 +216,8 @@ void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::pa
   }
   writer.publish(merged_companions(model, original, adapter.folder));
   bar.clear();
-  notice("merged {} into the weights of {}", adapter.folder.string(), base.string());
+  notice("merged {} into the weights of {}{}", adapter.folder.string(), base.string(),
+         spec.quantization == Quantization::none ? "" : ", quantised as in training");
 }
 
 }  // namespace xlaunch

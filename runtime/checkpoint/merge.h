@@ -10,7 +10,8 @@ namespace xlaunch {
 
 // Writes the model in `base` with an adapter added into its weights, a few megabytes at a time.
 // `source` is a PEFT adapter, a checkpoint of one, or a run's folder; `spec` is what its config
-// says. Sums are taken in fp32 over the base's own weights, however training held them.
+// says. Sums are taken in fp32, over the weights as training held them: quantised, if `spec`
+// says so, and expanded again.
 void export_merged(const std::filesystem::path& source, const AdapterSpec& spec,
                    const std::filesystem::path& base, const std::filesystem::path& folder,
                    std::optional<DType> dtype, bool overwrite);

@@ -1,12 +1,11 @@
 #include "runtime/data/tokenizer_files.h"
 
-#include <charconv>
-
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
 #include "runtime/data/jinja/sandbox.h"
 #include "runtime/data/json_value.h"
+#include "runtime/data/tokenizer/added_list.h"
 
 namespace xlaunch {
 namespace {
@@ -19,7 +18,7 @@ const Value& field(const Value& json, std::string_view name) {
   return found != nullptr ? *found : absent;
 }
 
-tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
+tokenizer::Served load_tokenizer(const fs::path& folder) {
   if (!fs::exists(folder / "tokenizer.json")) {
     refuse(
         "{}: has no tokenizer.json, which rows of text need; fetch it, write one with "
@@ -27,24 +26,21 @@ tokenizer::Tokenizer load_tokenizer(const fs::path& folder) {
         "save_pretrained, or give rows of input_ids",
         folder.string());
   }
-  return tokenizer::Tokenizer::load(folder / "tokenizer.json");
+  return tokenizer::Served(folder);
 }
 
 }  // namespace
 
 std::vector<std::string> TokenizerFiles::names() {
-  return {"tokenizer.json",   "tokenizer_config.json", "special_tokens_map.json",
-          chat_template_file, "config.json",           "generation_config.json"};
+  return {"tokenizer.json", "tokenizer_config.json",  "special_tokens_map.json", chat_template_file,
+          "config.json",    "generation_config.json", "added_tokens.json"};
 }
 
 TokenizerFiles::TokenizerFiles(const fs::path& folder, const fs::path& chat_template)
-    : folder_(folder), tokenizer_(load_tokenizer(folder)) {
-  const Value config = read_optional("tokenizer_config.json");
-  read_added_tokens(config);
-  // As in transformers, the older file counts only where the newer list of tokens is absent.
-  if (field(config, "added_tokens_decoder").is_missing()) {
-    read_special_tokens(read_optional("special_tokens_map.json"));
-  }
+    : folder_(folder),
+      served_(load_tokenizer(folder)),
+      tokenizer_(tokenizer::Tokenizer::load(served_.tokenizer, folder / "tokenizer.json")) {
+  const Value& config = served_.config;
   read_special_tokens(config);
   read_token_ids(read_optional("config.json"));
   read_token_ids(read_optional("generation_config.json"));
@@ -56,45 +52,22 @@ Value TokenizerFiles::read_optional(const char* name) const {
   return fs::exists(folder_ / name) ? read_json_value(folder_ / name) : Value();
 }
 
-void TokenizerFiles::read_added_tokens(const Value& config) {
-  const Value& tokens = field(config, "added_tokens_decoder");
-  if (!tokens.is(Type::dict)) return;
-  try {
-    for (const auto& [key, token] : tokens.as_dict()) {
-      const std::string& digits = key.as_string();
-      int64_t id = -1;
-      std::from_chars(digits.data(), digits.data() + digits.size(), id);
-      tokenizer_.add_token({token, "added token"}, tokenizer::token_id(Value::integer(id)));
-    }
-  } catch (const Refusal& cause) {
-    refuse("{}: {}", (folder_ / "tokenizer_config.json").string(), cause.what());
-  }
-}
-
 void TokenizerFiles::read_special_tokens(const Value& config) {
-  for (const char* name : {"bos_token", "eos_token", "unk_token", "pad_token", "sep_token",
-                           "cls_token", "mask_token"}) {
-    const Value& entry = field(config, name);
-    const Value& content = entry.is(Type::dict) ? field(entry, "content") : entry;
-    if (!content.is(Type::string) || content.as_string().empty()) continue;
-    special_tokens_.emplace(name, content.as_string());
-    if (const auto id = tokenizer_.find(content.as_string())) {
-      tokenizer_.add_token({Value::dict({{Value::string("content"), content}}), name}, *id);
-    }
+  for (const char* role : tokenizer::token_roles) {
+    const std::string token = tokenizer::content_of(field(config, role));
+    if (!token.empty()) special_tokens_.emplace(role, token);
   }
 }
 
-// Stands in for tokens that the tokenizer's files do not name.
+// The tokens at which the model stops. The first stands in if the tokenizer's files name none.
 void TokenizerFiles::read_token_ids(const Value& config) {
-  for (const std::string name : {"bos_token", "eos_token"}) {
-    const Value& entry = field(config, name + "_id");
-    for (const Value& id : entry.is(Type::list) ? entry.as_list() : Value::List{entry}) {
-      if (!id.is(Type::integer)) continue;
-      const std::string token(tokenizer_.spelling(static_cast<int32_t>(id.as_integer())));
-      if (token.empty()) continue;
-      special_tokens_.emplace(name, token);
-      if (name == "eos_token") end_tokens_.push_back(token);
-    }
+  const Value& entry = field(config, "eos_token_id");
+  for (const Value& id : entry.is(Type::list) ? entry.as_list() : Value::List{entry}) {
+    if (!id.is(Type::integer)) continue;
+    const std::string token(tokenizer_.spelling(static_cast<int32_t>(id.as_integer())));
+    if (token.empty()) continue;
+    special_tokens_.emplace("eos_token", token);
+    end_tokens_.push_back(token);
   }
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/data/chat_format.h"
+#include "runtime/data/tokenizer/served.h"
 #include "runtime/data/tokenizer/tokenizer.h"
 
 namespace xlaunch {
@@ -23,6 +24,8 @@ class TokenizerFiles {
   static std::vector<std::string> names();
 
   const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
+  // The files that it was built from.
+  const tokenizer::Served& served() const { return served_; }
   // Each refuses a model that has none.
   int32_t end_id() const;
   ChatFormat make_chat_format() const;
@@ -31,12 +34,12 @@ class TokenizerFiles {
 
  private:
   Value read_optional(const char* name) const;
-  void read_added_tokens(const Value& config);
   void read_special_tokens(const Value& config);
   void read_token_ids(const Value& config);
   void read_chat_template(const std::filesystem::path& file, const Value& config);
 
   std::filesystem::path folder_;
+  tokenizer::Served served_;
   tokenizer::Tokenizer tokenizer_;
   std::map<std::string, std::string> special_tokens_;
   std::vector<std::string> end_tokens_;

@@ -8,13 +8,14 @@
 namespace xlaunch {
 
 struct LanguageModel::Decoder {
-  Decoder(const ModelConfig& config, const Parameters& parameters)
+  Decoder(const ModelConfig& config, const Parameters& parameters,
+          const std::vector<int64_t>& trained_tokens)
       : positions(config, parameters.axis,
                   parameters.by_name.at(config.names.embedding + ".weight").value.device()),
-        embedding(parameters, config.names.embedding, config.pad_token_id),
+        embedding(parameters, config.names.embedding, config.pad_token_id, trained_tokens),
         embedding_dropout(config.embedding_dropout, config.names.embedding),
         final_norm(config, parameters, config.names.final_norm),
-        head(parameters, config.head_name()) {
+        head(parameters, config.head_name(), trained_tokens) {
     const DecoderNames& names = config.names;
     if (!names.position_embedding.empty()) {
       position_embedding.emplace(parameters, names.position_embedding, std::nullopt);
@@ -63,8 +64,9 @@ class LanguageModel::DecoderPass final : public Pass {
   Angles angles_;
 };
 
-LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parameters)
-    : decoder_(std::make_unique<Decoder>(config, parameters)) {}
+LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parameters,
+                             const std::vector<int64_t>& trained_tokens)
+    : decoder_(std::make_unique<Decoder>(config, parameters, trained_tokens)) {}
 
 LanguageModel::~LanguageModel() = default;
 

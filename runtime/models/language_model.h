@@ -13,7 +13,9 @@ namespace xlaunch {
 // knows nothing of how they are sharded.
 class LanguageModel {
  public:
-  LanguageModel(const ModelConfig& config, const Parameters& parameters);
+  // `trained_tokens` are those of the AdapterSpec that the parameters were shaped by.
+  LanguageModel(const ModelConfig& config, const Parameters& parameters,
+                const std::vector<int64_t>& trained_tokens = {});
   ~LanguageModel();
 
   // The pass must not outlive the model.

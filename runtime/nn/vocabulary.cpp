@@ -21,8 +21,11 @@ int64_t real_rows(const Parameter& table) {
 }  // namespace
 
 Embedding::Embedding(const Parameters& parameters, const std::string& name,
-                     std::optional<int64_t> pad_id)
-    : table_(parameters.by_name.at(name + ".weight")), axis_(parameters.axis), pad_id_(pad_id) {}
+                     std::optional<int64_t> pad_id, const std::vector<int64_t>& trained_tokens)
+    : table_(parameters.by_name.at(name + ".weight")),
+      token_rows_(TokenRows::find(parameters, name, trained_tokens)),
+      axis_(parameters.axis),
+      pad_id_(pad_id) {}
 
 at::Tensor Embedding::operator()(const at::Tensor& ids) const {
   const at::Tensor wanted = ids.sub(table_.first_index);
@@ -30,19 +33,30 @@ at::Tensor Embedding::operator()(const at::Tensor& ids) const {
   const at::Tensor is_elsewhere = rows.ne(wanted).unsqueeze(1);
   at::Tensor x = table_.value.index_select(0, rows).masked_fill_(is_elsewhere, 0);
   axis_.sum(x);
+  if (token_rows_) {
+    return with_backward({}, token_rows_->look_up(x, ids), [this, ids](const at::Tensor& dx) {
+      token_rows_->look_up_backward(dx.to(at::kFloat).masked_fill(is_padding(ids), 0), ids);
+      return at::Tensor();
+    });
+  }
   if (!table_.grad.defined()) return x;
 
-  const at::Tensor gets_no_grad =
-      is_elsewhere.logical_or(ids.eq(pad_id_.value_or(-1)).unsqueeze(1));
+  const at::Tensor gets_no_grad = is_elsewhere.logical_or(is_padding(ids));
   return with_backward({}, x, [this, rows, gets_no_grad](const at::Tensor& dx) {
     table_.grad.index_add_(0, rows, dx.to(at::kFloat).masked_fill(gets_no_grad, 0));
     return at::Tensor();
   });
 }
 
-LossHead::LossHead(const Parameters& parameters, const std::string& name)
+at::Tensor Embedding::is_padding(const at::Tensor& ids) const {
+  return ids.eq(pad_id_.value_or(-1)).unsqueeze(1);
+}
+
+LossHead::LossHead(const Parameters& parameters, const std::string& name,
+                   const std::vector<int64_t>& trained_tokens)
     : table_(parameters.by_name.at(name + ".weight")),
       adapter_(LowRank::find(parameters, name)),
+      token_rows_(TokenRows::find(parameters, name, trained_tokens)),
       axis_(parameters.axis) {}
 
 at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
@@ -66,6 +80,7 @@ at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
     const at::Tensor rows = hidden.index_select(0, tokens);
 
     const at::Tensor logits = kernels::linear(rows, table_.value);
+    if (token_rows_) token_rows_->project(logits, rows);
     const at::Tensor own_inner = adapter_ ? inner.index_select(0, tokens) : at::Tensor();
     if (adapter_) adapter_->add_up(logits, own_inner, joint_up);
     // The padding's words then have no probability, and so no gradient.
@@ -76,7 +91,10 @@ at::Tensor LossHead::operator()(const at::Tensor& x, const TokenBatch& batch,
 
     kernels::replace_logits_by_grad(logits, targets, statistics[0], *grad_scale);
     if (table_.grad.defined()) kernels::add_linear_weight_grad(table_.grad, logits, rows);
-    dx.index_copy_(0, tokens, kernels::linear_input_grad(logits, table_.value));
+    const at::Tensor by_token_rows =
+        token_rows_ ? token_rows_->project_backward(logits, rows) : at::Tensor();
+    const at::Tensor d_rows = kernels::linear_input_grad(logits, table_.value);
+    dx.index_copy_(0, tokens, token_rows_ ? d_rows.add_(by_token_rows) : d_rows);
     if (adapter_) {
       adapter_->up_backward(logits, own_inner);
       d_inner.index_copy_(0, tokens, kernels::linear_input_grad(logits, joint_up));

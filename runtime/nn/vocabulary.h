@@ -8,19 +8,26 @@
 #include "runtime/nn/low_rank.h"
 #include "runtime/nn/parameter.h"
 #include "runtime/nn/token_batch.h"
+#include "runtime/nn/token_rows.h"
 
 namespace xlaunch {
 
 // Both ends of a language model. Each rank of the tensor axis holds some of the vocabulary's rows.
+// Under an adapter, the rows of `trained_tokens` may be trained though the table is frozen.
 
 class Embedding {
  public:
-  Embedding(const Parameters& parameters, const std::string& name, std::optional<int64_t> pad_id);
+  Embedding(const Parameters& parameters, const std::string& name, std::optional<int64_t> pad_id,
+            const std::vector<int64_t>& trained_tokens = {});
 
   at::Tensor operator()(const at::Tensor& ids) const;
 
  private:
+  // [ids, 1]. As in PyTorch, looking up the padding token gives its row no gradient.
+  at::Tensor is_padding(const at::Tensor& ids) const;
+
   Parameter table_;
+  std::optional<TokenRows> token_rows_;
   TensorAxis axis_;
   std::optional<int64_t> pad_id_;
 };
@@ -29,7 +36,8 @@ class Embedding {
 // that predict something: the whole logits never exist.
 class LossHead {
  public:
-  LossHead(const Parameters& parameters, const std::string& name);
+  LossHead(const Parameters& parameters, const std::string& name,
+           const std::vector<int64_t>& trained_tokens = {});
 
   // As Pass::loss.
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
@@ -43,6 +51,7 @@ class LossHead {
 
   Parameter table_;
   std::optional<LowRank> adapter_;
+  std::optional<TokenRows> token_rows_;
   TensorAxis axis_;
 };
 

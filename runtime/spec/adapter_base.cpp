@@ -22,7 +22,7 @@ Companions adapted_companions(const std::filesystem::path& base,
 
 std::optional<std::string> find_table(const std::map<std::string, Shape>& adapter,
                                       const std::string& module) {
-  for (const char* ending : {".weight", ".base_layer.weight"}) {
+  for (const char* ending : {".weight", ".base_layer.weight", ".token_adapter.base_layer.weight"}) {
     const auto found = adapter.find(std::string(peft_prefix) + module + ending);
     if (found != adapter.end() && found->second.size() == 2 && found->second.front() > 0) {
       return found->first;

@@ -9,14 +9,14 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/json.h"
+#include "runtime/spec/adapter_origin.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/pickled_weights.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
 namespace {
-
-constexpr size_t config_limit_bytes = 1 << 20;
 
 // Keys of PEFT's, and the settings that they are.
 constexpr std::pair<const char*, const char*> settings_by_key[] = {
@@ -37,6 +37,7 @@ constexpr std::string_view idle_keys[] = {
 // so a key that is not known here passes only if it is off.
 bool is_plain(const std::string& key, const Json& value) {
   if (std::ranges::count(idle_keys, key) > 0 || value.is_null()) return true;
+  if (key == "trainable_token_indices") return true;  // read with the rows themselves
   if (key == "peft_type") return value == "LORA";
   if (key == "task_type") return value == "CAUSAL_LM";
   if (key == "bias") return value == "none";
@@ -62,18 +63,6 @@ bool holds_only_adapter(const fs::path& folder) {
   std::error_code absent;
   const auto has = [&](const char* name) { return fs::exists(folder / name, absent); };
   return has(adapter_config_file) && std::ranges::none_of(weights_entry_files, has);
-}
-
-void adopt_base(JobSettings& settings, const Json& config, const std::string& source) {
-  if (settings.find("model_name_or_path") != nullptr) return;
-  const Json base = config.value("base_model_name_or_path", Json());
-  if (!base.is_string() || base.get<std::string>().empty()) {
-    refuse("{}: has no base_model_name_or_path; name the base with --model_name_or_path", source);
-  }
-  settings.set("model_name_or_path", {base, source});
-  if (const Json revision = config.value("revision", Json()); revision.is_string()) {
-    settings.suggest("model_revision", {revision, source});
-  }
 }
 
 // The modules that were adapted, by the ends of their names if that takes in no others. The user's
@@ -129,7 +118,7 @@ void adopt_adapter_config(JobSettings& settings) {
            settings.describe("adapter_name_or_path"), path.string());
   }
 
-  const Json config = read_json_object(path, config_limit_bytes);
+  const Json config = read_adapter_config(folder->text);
   for (const auto& [key, value] : config.items()) {
     const auto* known = std::ranges::find_if(
         settings_by_key, [&wanted = key](const auto& pair) { return wanted == pair.first; });
@@ -140,20 +129,15 @@ void adopt_adapter_config(JobSettings& settings) {
              path.string(), key, value.dump());
     }
   }
-  adopt_base(settings, config, path);
+  adopt_origin(settings, config, path);
 }
 
 std::string make_adapter_config(const ModelConfig& config, const AdapterSpec& adapter,
-                                const std::string& base, const std::string& revision) {
-  std::error_code absent;
-  const bool is_folder = fs::is_directory(base, absent);
+                                const std::string& base, const std::string& commit) {
   const bool is_whole = adapter.alpha == std::floor(adapter.alpha);
-  const Json json{
+  Json json{
       {"peft_type", "LORA"},
       {"task_type", "CAUSAL_LM"},
-      {"base_model_name_or_path",
-       is_folder ? fs::absolute(base).lexically_normal().string() : base},
-      {"revision", is_folder || revision == "main" ? Json() : Json(revision)},
       {"r", adapter.rank},
       {"lora_alpha", is_whole ? Json(static_cast<int64_t>(adapter.alpha)) : Json(adapter.alpha)},
       {"lora_dropout", adapter.dropout},
@@ -163,6 +147,12 @@ std::string make_adapter_config(const ModelConfig& config, const AdapterSpec& ad
       {"bias", "none"},
       {"fan_in_fan_out", config.transposed_weights},
       {"inference_mode", true}};
+  record_origin(json, adapter, base, commit);
+  if (!adapter.trained_tokens.empty()) {
+    for (const std::string& module : tables_with_token_rows(config, adapter)) {
+      json["trainable_token_indices"][module] = adapter.trained_tokens;
+    }
+  }
   return json.dump(2) + "\n";
 }
 
@@ -180,7 +170,9 @@ void check_adapter_shapes(std::map<std::string, Shape> shapes, const ModelShape&
                           const fs::path& folder) {
   const std::string place = folder.string();
   const char* remedy = "use the base, rank and modules that the adapter was made with";
+  std::erase_if(shapes, [](const auto& item) { return item.first.ends_with(token_rows_suffix); });
   for (const TensorShape& wanted : model.tensors()) {
+    if (wanted.name.ends_with(token_rows_suffix)) continue;
     const auto found = shapes.extract(wanted.name);
     if (!found) refuse("{}: the adapter lacks {}; {}", place, wanted.name, remedy);
     if (found.mapped() != wanted.shape) {

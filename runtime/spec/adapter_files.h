@@ -18,14 +18,15 @@ inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 // what its config says beneath them. Refuses a config that asks for more than plain LoRA.
 void adopt_adapter_config(JobSettings& settings);
 
-// The config that PEFT loads. `base` is a folder or a Hub id.
+// The config that PEFT loads. `base` is a folder, or a Hub id with its `commit`.
 std::string make_adapter_config(const ModelConfig& config, const AdapterSpec& adapter,
-                                const std::string& base, const std::string& revision);
+                                const std::string& base, const std::string& commit);
 
 // Reads only the header of an adapter's weights.
 StoredTensors read_adapter_header(const std::filesystem::path& folder);
 
 // Refuses unless `shapes`, those of the adapter in `folder`, are exactly what `model` trains.
+// Single tokens' rows are left to check_token_rows().
 void check_adapter_shapes(std::map<std::string, Shape> shapes, const ModelShape& model,
                           const std::filesystem::path& folder);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <cmath>
+#include <set>
 
 #include "env/error.h"
 #include "env/text.h"
@@ -19,6 +20,7 @@ constexpr std::array lora_names{"lora_r",
                                 "lora_dropout",
                                 "lora_target_modules",
                                 "lora_modules_to_save",
+                                "trainable_token_indices",
                                 "adapter_name_or_path"};
 
 bool is_name_character(char c) {
@@ -56,6 +58,18 @@ Field modules(ModuleChoice& target, bool takes_pattern) {
             const bool is_all = to_lower(text) == all_linear || text == R"(["all-linear"])";
             target = {.pattern = is_all ? all_linear : std::string(text)};
             return takes_pattern && is_pattern(target.pattern);
+          }};
+}
+
+Field token_ids(std::vector<int64_t>& target) {
+  return {Field::Kind::list, "ID...|none", "tokens' ids, such as 1 2, or none",
+          [&target](std::string_view text) {
+            const auto words = parse_names(trim(text));
+            if (!words) return false;
+            std::set<int64_t> ids;
+            for (const std::string& word : *words) ids.insert(parse_integer(word).value_or(-1));
+            target.assign(ids.begin(), ids.end());
+            return !ids.contains(-1);
           }};
 }
 
@@ -131,6 +145,11 @@ SettingGroup adapter_settings(AdapterSpec& adapter) {
            modules(adapter.saved, /*takes_pattern=*/false),
            "",
            "Modules to train whole and save with the adapter"},
+          {{"trainable_token_indices"},
+           token_ids(adapter.trained_tokens),
+           "",
+           "Tokens whose rows of the embedding and head are trained too; by default those that the "
+           "data uses and the base has not learnt"},
           {{"adapter_name_or_path"},
            text(adapter.path, "FOLDER"),
            "",

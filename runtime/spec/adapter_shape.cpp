@@ -63,7 +63,9 @@ const char* name_of(Quantization kind) {
 class Adapting {
  public:
   Adapting(const ModelConfig& config, const AdapterSpec& adapter)
-      : config_(config), adapter_(adapter), targets_(config, adapter) {}
+      : config_(config), adapter_(adapter), targets_(config, adapter) {
+    if (!adapter.trained_tokens.empty()) with_token_rows_ = tables_with_token_rows(config, adapter);
+  }
 
   ModelShape apply(const ModelShape& base) {
     model_.stages.resize(base.stages.size());
@@ -95,6 +97,7 @@ class Adapting {
     }
     if (parameter.tensors.front().shape.size() == 2) {
       add_factors(parameter, is_in_layer);
+      add_token_rows(module_of(parameter.name));
       if (is_in_layer) parameter.format = {adapter_.quantization, adapter_.is_nested};
     }
     frozen_.push_back(std::move(parameter));
@@ -147,9 +150,18 @@ class Adapting {
     model_.adapters[name] = std::move(low_rank);
   }
 
+  // They are few, so every rank of the tensor axis has them all.
+  void add_token_rows(const std::string& module) {
+    if (std::ranges::count(with_token_rows_, module) == 0) return;
+    const std::string name = module + std::string(token_rows_suffix);
+    const Shape shape{std::ssize(adapter_.trained_tokens), config_.hidden_size};
+    trained_.push_back({name, {{std::string(peft_prefix) + name, shape}}});
+  }
+
   const ModelConfig& config_;
   const AdapterSpec& adapter_;
   Targets targets_;
+  std::vector<std::string> with_token_rows_;
   ModelShape model_;
   Unit trained_;
   Unit frozen_;
@@ -189,6 +201,19 @@ bool unties_head(const ModelConfig& config, const AdapterSpec& adapter) {
          (adapter_saves(adapter, config.names.embedding) ||
           adapter_saves(adapter, config.names.head) ||
           Targets(config, adapter).include(config.names.head, /*is_in_layer=*/false));
+}
+
+std::vector<std::string> tables_with_token_rows(const ModelConfig& config,
+                                                const AdapterSpec& adapter) {
+  const DecoderNames& names = config.names;
+  const bool changes_head = adapter_saves(adapter, names.head) ||
+                            Targets(config, adapter).include(names.head, /*is_in_layer=*/false);
+  const bool saves_embedding = adapter_saves(adapter, names.embedding);
+  std::vector<std::string> tables;
+  // PEFT gives the embedding's rows to a tied head too, and fails on one that it has wrapped.
+  if (!saves_embedding && !(config.tied_head && changes_head)) tables.push_back(names.embedding);
+  if (!changes_head && (!config.tied_head || saves_embedding)) tables.push_back(names.head);
+  return tables;
 }
 
 ModelShape training_shape(const ModelConfig& config, const AdapterSpec& adapter) {

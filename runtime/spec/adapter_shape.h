@@ -21,6 +21,11 @@ bool adapter_saves(const AdapterSpec& adapter, std::string_view module);
 // Whether the adapter changes a tied head or its embedding. As in PEFT, the two then part.
 bool unties_head(const ModelConfig& config, const AdapterSpec& adapter);
 
+// The embedding and the head, as far as PEFT can train single tokens' rows in them beside what else
+// the adapter does. A head that stays tied shares the embedding's rows, and is not listed.
+std::vector<std::string> tables_with_token_rows(const ModelConfig& config,
+                                                const AdapterSpec& adapter);
+
 // The adapter's targets, or else the family's usual ones.
 ModuleChoice targets_of(const ModelConfig& config, const AdapterSpec& adapter);
 
@@ -35,6 +40,8 @@ inline constexpr std::string_view peft_prefix = "base_model.model.";
 // Those of a module's two factors end so: A is [rank, inputs], and B [outputs, rank].
 inline constexpr std::string_view down_suffix = ".lora_A.weight";
 inline constexpr std::string_view up_suffix = ".lora_B.weight";
+// That of the rows [tokens, width] that stand in for some of a frozen embedding's or head's.
+inline constexpr std::string_view token_rows_suffix = ".token_adapter.trainable_tokens_delta";
 
 // "model.norm" for "model.norm.weight".
 std::string module_of(std::string_view tensor);

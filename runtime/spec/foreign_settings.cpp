@@ -28,7 +28,7 @@ constexpr Family families[] = {
      "dataset_batch_size dataset_kwargs "
      "preprocessing_num_workers overwrite_cache=false use_fast_tokenizer"},
     {idle, "batches hold no padding, and ranks get equally many tokens",
-     "group_by_length=false length_column_name padding_free pad_to_multiple_of pad_token "
+     "group_by_length=false length_column_name padding_free pad_to_multiple_of "
      "eval_packing=false"},
     {idle, "gradients are reduced layer by layer",
      "ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers ddp_static_graph "
@@ -80,8 +80,7 @@ constexpr Family families[] = {
     {refused, "choose the order with --shuffle",
      "train_sampling_strategy=random shuffle_dataset=false"},
     {refused, "--packing keeps examples whole and apart, so leave it out", "packing_strategy=bfd"},
-    {refused, "examples keep their beginning and the tokenizer's own end token, so leave it out",
-     "truncation_mode=keep_start eos_token"},
+    {refused, "examples keep their beginning, so leave it out", "truncation_mode=keep_start"},
     {refused, "data is downloaded and tokenized ahead, so leave it out", "dataset_streaming=false"},
     {refused, "leave it out",
      "accelerator_config split_batches=false dispatch_batches=false model_init_kwargs "

@@ -8,6 +8,7 @@
 #include "runtime/kernels/quantize.h"
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
@@ -99,10 +100,41 @@ void draw_down_factor(const Slice& slice, const at::Tensor& values, int64_t inpu
   values.copy_(drawn);
 }
 
+// A token's row starts as that of the adapter to go on from, if that has one, or else the base's.
+void start_token_rows(const Slice& slice, const at::Tensor& values, const Setup& setup,
+                      const SliceReader& base, const SliceReader& earlier) {
+  const AdapterSpec& adapter = setup.job.adapter;
+  const std::string module = module_of(module_of(slice.name)).substr(peft_prefix.size());
+  std::vector<int64_t> held;
+  if (!adapter.path.empty()) held = read_token_tables(adapter.path, setup.model.config)[module];
+  const int64_t width = setup.model.config.hidden_size;
+  for (int64_t done = 0; done < slice.count;) {
+    const int64_t column = slice.position(done) % width;
+    const int64_t count = std::min(width - column, slice.count - done);
+    const int64_t token = adapter.trained_tokens[slice.position(done) / width];
+    const int64_t row = std::ranges::find(held, token) - held.begin();
+    const at::Tensor target = values.narrow(0, done, count);
+    if (row < std::ssize(held)) {
+      earlier.read({.name = slice.name, .first = row * width + column, .count = count}, target);
+    } else {
+      base.read({.name = module + ".weight", .first = token * width + column, .count = count},
+                target);
+    }
+    done += count;
+  }
+}
+
 void start_adapter(const Setup& setup, Learner& learner, const SliceReader& base) {
+  const std::string& path = setup.job.adapter.path;
+  const SliceReader earlier =
+      path.empty() ? SliceReader() : SliceReader(open_adapter_weights(path, setup.shape));
   learner.load_weights([&](Slice slice, const at::Tensor& values) {
     const std::string name = slice.name.substr(peft_prefix.size());
-    if (name.ends_with(up_suffix)) {
+    if (name.ends_with(token_rows_suffix)) {
+      start_token_rows(slice, values, setup, base, earlier);
+    } else if (!path.empty()) {
+      earlier.read(slice, values);
+    } else if (name.ends_with(up_suffix)) {
       values.zero_();
     } else if (name.ends_with(down_suffix)) {
       const std::string weight = name.substr(0, name.size() - down_suffix.size()) + ".weight";
@@ -123,10 +155,8 @@ void load_model(const Setup& setup, Learner& learner, Heartbeat& heartbeat) {
     learner.restore(*setup.checkpoint);
   } else if (!adapter.is_used) {
     learner.load_weights(base);
-  } else if (adapter.path.empty()) {
-    start_adapter(setup, learner, base);
   } else {
-    learner.load_weights(SliceReader(open_adapter_weights(adapter.path, setup.shape)));
+    start_adapter(setup, learner, base);
   }
   for (FrozenUnit& unit : learner.frozen_units()) {
     load_frozen(unit, learner.mesh().shard.rank(), setup, base, heartbeat);

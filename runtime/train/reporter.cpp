@@ -13,6 +13,7 @@
 #include "env/words.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
@@ -83,6 +84,9 @@ void Reporter::print_banner(int64_t step) const {
   if (setup_.job.adapter.is_used) {
     row("adapter", fmt::format("{} ({} trained)", describe(setup_.model.config, setup_.job.adapter),
                                abbreviated(setup_.shape.parameter_count())));
+  }
+  if (const auto& tokens = setup_.job.adapter.trained_tokens; !tokens.empty()) {
+    row("tokens", "also trains the rows of " + describe_tokens(tokens, setup_.model.folder));
   }
   row("data",
       fmt::format(

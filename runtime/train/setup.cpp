@@ -9,6 +9,7 @@
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/batches.h"
 #include "runtime/spec/spare_memory.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
@@ -71,7 +72,7 @@ int64_t spendable_bytes(const gpu::Card& card) {
 }  // namespace
 
 Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
-    : job(std::move(spec)),
+    : job(with_trained_tokens(std::move(spec), prepared.trained_tokens)),
       inputs(std::move(prepared)),
       output(job.output.folder),
       model(open_model_files(inputs.model_folder)),
@@ -96,6 +97,11 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   const auto restarted = agent.env().attempt > 0 ? RunRecord::read(job, launch_id) : std::nullopt;
   is_restart_ = restarted.has_value();
   find_checkpoint(agent);
+  if (checkpoint && keep_saved_tokens(job, checkpoint->folder(), world.rank() == 0)) {
+    shape = training_shape(model.config, job.adapter);
+    tensors.clear();
+    describe_result(world.rank() == 0);
+  }
   if (checkpoint) {
     keep_saved_tie(world.rank() == 0);
     continue_state(world.rank() == 0);
@@ -127,7 +133,7 @@ void Setup::describe_result(bool writes) {
   companions.erase("config.json");
   companions[adapter_config_file] = make_adapter_config(
       model.config, job.adapter, inputs.built_in_model ? model.folder.string() : inputs.model_name,
-      job.model.revision);
+      inputs.model_commit);
 }
 
 // Earlier releases kept a head tied even if it was stored with other values. Their runs go on so.

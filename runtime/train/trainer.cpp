@@ -28,7 +28,7 @@ class Trainer {
         setup_(setup),
         output_(setup.job.output),
         learner_(learner),
-        model_(setup.model.config, learner.parameters()),
+        model_(setup.model.config, learner.parameters(), setup.job.adapter.trained_tokens),
         dealer_(model_, learner, agent.device()),
         state_(setup.state),
         order_(setup.job, setup.examples.size(), state_.global_batch, state_.position),

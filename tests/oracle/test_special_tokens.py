@@ -62,7 +62,8 @@ def test_an_adapter_carries_the_new_rows_to_peft_and_into_a_merged_model(tmp_pat
     work = Workspace(tmp_path)
     folder = make_model(work.built_in_model(), vocab_size=260)
     job = Job(tmp_path, ROWS, folder, add_special_tokens="<START_Q>", use_peft=True, max_steps=2)
-    assert "add --lora_modules_to_save embed_tokens lm_head" in job.refusal()
+    refusal = job.refusal(lora_modules_to_save="lm_head")
+    assert "add --lora_modules_to_save embed_tokens lm_head" in refusal
     run = job.run(lora_modules_to_save="embed_tokens,lm_head")
     work.run("export", "--merge", run.folder, "merged")
 
@@ -82,9 +83,11 @@ def test_an_adapter_carries_the_new_rows_to_peft_and_into_a_merged_model(tmp_pat
 def test_new_tokens_that_an_adapter_would_not_learn_show_in_the_plan(tmp_path):
     work = Workspace(tmp_path)
     plan = ["plan", "--cpu", *work.job(ROWS), "--use_peft", "--add_special_tokens", "<START_Q>"]
-    for rows, message in (260, "grow the embeddings"), (270, "keep the embeddings"):
+    for rows in 260, 270:
         make_model(work.built_in_model(), vocab_size=rows)
-        assert message in work.run(*plan).stderr
+        assert "lora_modules_to_save" not in work.run(*plan).stderr
+        tied_head = work.run(*plan, "--lora_target_modules", "lm_head", status=None)
+        assert "add --lora_modules_to_save embed_tokens lm_head" in tied_head.stderr
 
 
 def test_an_adapters_tokenizer_is_not_mixed_with_that_of_its_base(tmp_path):

@@ -10,7 +10,10 @@
 namespace xlaunch::tokenizer {
 
 Tokenizer Tokenizer::load(const std::filesystem::path& path) {
-  Value json = read_json_value(path);
+  return load(read_json_value(path), path);
+}
+
+Tokenizer Tokenizer::load(Value json, const std::filesystem::path& path) {
   try {
     return Tokenizer(std::move(json));
   } catch (const Refusal& cause) {
@@ -61,6 +64,7 @@ void Tokenizer::add_token(const Component& json, int32_t id) {
   const auto [entry, is_new] = added_ids_.emplace(content, token.id);
   if (!is_new || content.empty()) return;
   set_spelling(token.id, entry->first);
+  if (json.flag("special")) special_ids_.insert(token.id);
   if (!json.flag("normalized")) return raw_tokens_.add(content, token);
 
   const std::string marks(content.size(), 0);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,13 +20,14 @@ class Tokenizer {
  public:
   // Refuses a component that is not implemented, by name.
   static Tokenizer load(const std::filesystem::path& path);
-
-  // `json` is an entry of "added_tokens". A token that was added before stays as it is.
-  void add_token(const Component& json, int32_t id);
+  // The same for what was read from `path`, and perhaps changed since.
+  static Tokenizer load(Value json, const std::filesystem::path& path);
 
   // One more than the largest id.
   int64_t size() const { return std::ssize(spellings_); }
   bool is_added(std::string_view token) const { return added_ids_.contains(token); }
+  // An added token that stands for no text, and that decoding can skip.
+  bool is_special(int32_t id) const { return special_ids_.contains(id); }
   std::optional<int32_t> find(std::string_view token) const;
   // As the vocabulary spells it; empty for an id without a token.
   std::string_view spelling(int32_t id) const;
@@ -41,6 +43,8 @@ class Tokenizer {
 
   explicit Tokenizer(Value json);
   void read_post_processor(const Component& json);
+  // `json` is an entry of "added_tokens". A token that was added before stays as it is.
+  void add_token(const Component& json, int32_t id);
   void set_spelling(int32_t id, std::string_view spelling);
 
   Value json_;
@@ -50,6 +54,7 @@ class Tokenizer {
   AddedTokens raw_tokens_;
   AddedTokens normalized_tokens_;
   std::map<std::string, int32_t, std::less<>> added_ids_;
+  std::set<int32_t> special_ids_;
   std::vector<std::string_view> spellings_;
   std::vector<int32_t> prefix_;
   std::vector<int32_t> suffix_;
