@@ -4,8 +4,8 @@
 
 #include "env/error.h"
 #include "env/file.h"
-#include "runtime/data/tokenizer/encoder.h"
 #include "runtime/data/tokenizer_files.h"
+#include "runtime/data/turn_ends.h"
 
 namespace xlaunch {
 
@@ -28,11 +28,7 @@ void require_stop_token(const JobSpec& job, const fs::path& model_folder) {
   const TokenizerFiles files(model_folder, job.data.chat_template);
   const auto format = files.make_chat_format();
   const std::string& ending = format->usual_template().ending();
-  const tokenizer::Tokenizer& tokenizer = files.tokenizer();
-  const Example tokens =
-      tokenizer::Encoder(tokenizer).encode(ending, std::string(ending.size(), 0));
-  const auto is_special = [&](int32_t id) { return tokenizer.is_added(tokenizer.spelling(id)); };
-  if (ending.empty() || std::ranges::any_of(tokens.ids, is_special)) return;
+  if (ending.empty() || !turn_ends(files).empty()) return;
   refuse(
       "{} ends an answer with {:?}, which is no token of this model, so the result would never "
       "stop; add that token with --add_special_tokens, or write {{{{ eos_token }}}} there",

@@ -195,6 +195,7 @@ bool Submission::restore(JobRequest& request) const {
     notice("this is a restart, so the job runs as first given in {}{}{}", source,
            changes.empty() ? "" : ", without these changes: ", fmt::join(changes, ", "));
   }
+  request.given = first;
   request.settings = std::move(first);
   return true;
 }

@@ -8,6 +8,7 @@
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
 #include "runtime/spec/adapter_files.h"
+#include "runtime/spec/adapter_origin.h"
 
 namespace xlaunch {
 
@@ -34,8 +35,8 @@ void copy_tensors(const SliceReader& reader, std::vector<TypedTensor> tensors,
   for (TypedTensor& typed : tensors) typed.dtype = dtype.value_or(typed.dtype);
 
   Companions companions = read_companions(source);
-  if (const fs::path config = source / adapter_config_file; fs::exists(config)) {
-    companions[adapter_config_file] = read_file(config, size_t{1} << 20);
+  if (fs::exists(source / adapter_config_file)) {
+    companions[adapter_config_file] = adapter_config_text(source);
   }
 
   ModelWriter writer(folder, tensors);

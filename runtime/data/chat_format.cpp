@@ -172,7 +172,7 @@ void ChatFormat::check_shape(const ChatTemplate& chat_template, const Conversati
 }
 
 std::vector<MarkedText> ChatFormat::render(const Conversation& chat) const {
-  const ChatTemplate& chat_template = for_tools_ && chat.variable("tools") ? *for_tools_ : usual_;
+  const ChatTemplate& chat_template = chat.variable("tools") ? template_for_tools() : usual_;
   std::vector<Transcript> transcripts = make_transcripts(chat_template, chat);
   check_shape(chat_template, chat);
 

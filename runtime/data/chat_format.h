@@ -25,6 +25,7 @@ class ChatFormat {
              std::vector<std::string> end_tokens);
 
   const ChatTemplate& usual_template() const { return usual_; }
+  const ChatTemplate& template_for_tools() const { return for_tools_ ? *for_tools_ : usual_; }
 
   // Each learnt turn is marked in exactly one of the texts, after the prompt that it has when it is
   // served. One text does for all turns unless the template rewrites earlier ones. Refuses a

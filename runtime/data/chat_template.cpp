@@ -38,6 +38,10 @@ bool holds_sought(std::string_view text) {
   return text.find(sought) != npos;
 }
 
+std::string_view after_sought(std::string_view text) {
+  return strip_blanks(text.substr(text.rfind(sought) + std::strlen(sought)));
+}
+
 std::string between_tags(std::string_view reasoning) {
   return fmt::format("{}\n{}\n{}\n\n", reasoning_opens, strip_blanks(reasoning), reasoning_closes);
 }
@@ -184,7 +188,7 @@ void ChatTemplate::study_an_exchange() {
       needs_system_ = with_system;
       const size_t answer_at = whole.text.rfind(sought);
       if (answer_at == npos) return;
-      ending_ = strip_blanks(whole.part({answer_at + std::strlen(sought), whole.text.size()}));
+      ending_ = after_sought(whole.text);
       const size_t prompted = std::min(common_prefix(whole.text, prompt), answer_at);
       if (const auto turn = whole.turns.back()) {
         header_ = whole.part({turn->begin, std::max(turn->begin, prompted)});
@@ -214,7 +218,9 @@ void ChatTemplate::study_calls() {
       takes_arguments_as_text_ = as_text;
       const std::string text = try_messages({question(), call_with(sought)});
       // A template that prints the arguments bare would write a dict as Python does, not as JSON.
-      if (holds_sought(text) && text.find("{'key'") == npos) return;
+      if (!holds_sought(text) || text.find("{'key'") != npos) continue;
+      call_ending_ = after_sought(text);
+      return;
     }
   }
   takes_null_beside_calls_ = takes_arguments_as_text_ = false;

@@ -49,8 +49,10 @@ class ChatTemplate {
   bool mentions(std::string_view text) const { return source_.find(text) != std::string::npos; }
   // What the generation prompt and an assistant's turn begin with alike, if turns are in a loop.
   const std::optional<std::string>& header() const { return header_; }
-  // What follows a last plain answer, without blanks around it.
+  // What follows a last plain answer, and the last argument of a last call; without blanks around
+  // it.
   const std::string& ending() const { return ending_; }
+  const std::string& call_ending() const { return call_ending_; }
 
   Script script_of(const Conversation& chat) const;
   // As transformers' apply_chat_template renders the first `messages` messages.
@@ -78,6 +80,7 @@ class ChatTemplate {
   bool needs_system_ = false;
   std::optional<std::string> header_;
   std::string ending_;
+  std::string call_ending_;
   Reasoning reasoning_ = Reasoning::unknown;
   bool takes_arguments_as_text_ = false;
   bool takes_null_beside_calls_ = false;

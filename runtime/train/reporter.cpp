@@ -14,6 +14,7 @@
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/cut.h"
+#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 
@@ -112,6 +113,9 @@ void Reporter::print_banner(int64_t step) const {
   if (setup_.job.adapter.is_used) {
     row("adapter", fmt::format("{} ({} trained)", describe(setup_.model.config, setup_.job.adapter),
                                abbreviated(setup_.shape.parameter_count())));
+  }
+  if (const auto& tokens = setup_.job.adapter.trained_tokens; !tokens.empty()) {
+    row("tokens", "also trains the rows of " + describe_tokens(tokens, setup_.model.folder));
   }
   row("data",
       fmt::format(
