@@ -5,6 +5,8 @@
 #include <string>
 #include <system_error>
 
+#include "env/visible.h"
+
 namespace xlaunch {
 
 void fail_with_errno(std::string_view action) {
@@ -13,7 +15,7 @@ void fail_with_errno(std::string_view action) {
 }
 
 void print_notice(std::string_view message) {
-  const std::string line = fmt::format("xlaunch: {}\n", message);
+  const std::string line = fmt::format("xlaunch: {}\n", visible(message));
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

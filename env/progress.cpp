@@ -9,6 +9,7 @@
 #include <cstdio>
 
 #include "env/text.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -41,7 +42,9 @@ std::optional<int> terminal_columns() {
 }
 
 ProgressBar::ProgressBar(std::string label, double total, double done)
-    : label_(std::move(label)), total_(total), first_done_(done) {}
+    : label_(std::move(label)), total_(total), first_done_(done) {
+  label_ = visible(label_);
+}
 
 void ProgressBar::update(double done, std::string_view detail, bool important) {
   const auto now = Clock::now();
@@ -49,7 +52,7 @@ void ProgressBar::update(double done, std::string_view detail, bool important) {
   shown_ = now;
 
   const double fraction = total_ > 0 ? std::clamp(done / total_, 0.0, 1.0) : 0;
-  std::string status = fmt::format("{:3.0f}%  {}", 100 * fraction, detail);
+  std::string status = fmt::format("{:3.0f}%  {}", 100 * fraction, visible(detail));
   if (done > first_done_ && done < total_) {
     const auto left = (now - start_) * (total_ - done) / (done - first_done_);
     status += fmt::format("  {} left", format_duration(left));

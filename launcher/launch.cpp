@@ -7,6 +7,7 @@
 #include "launcher/config/gpu_choice.h"
 #include "launcher/host.h"
 #include "launcher/rendezvous/terms.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -43,7 +44,7 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
     return low == high ? std::to_string(low) : fmt::format("{} to {}", low, high);
   };
   fmt::print("command: {}\nnodes: {}\nworkers on this node: {}\nworld size: {}\nrestarts: {}\n",
-             fmt::join(program.argv, " "), range(rendezvous.min_nodes, rendezvous.max_nodes),
+             visible(fmt::to_string(fmt::join(program.argv, " "))), range(rendezvous.min_nodes, rendezvous.max_nodes),
              options.local_workers, range(options.min_world_size(), options.max_world_size()),
              recipe.max_restarts());
   if (!rendezvous.standalone()) fmt::print("meeting at: {}\n", rendezvous.endpoints.front().text());
@@ -52,7 +53,7 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
     fmt::print("local rank {}: {}\n", index, cpus.empty() ? "any CPU" : list_numbers("CPU", cpus));
   }
   for (const auto& [name, setting] : options.given) {
-    fmt::print("{} = {} ({})\n", name, setting.value, setting.source);
+    fmt::print("{} = {} ({})\n", name, visible(setting.value), visible(setting.source));
   }
 }
 

@@ -9,6 +9,7 @@
 #include "apps/prepare/prepare.h"
 #include "apps/prepare/preview.h"
 #include "env/error.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -34,9 +35,11 @@ fs::path folder_with_weights(const ModelSpec& model) {
 
 int fetch(const JobSpec& job) {
   const Inputs inputs = prepare_inputs(job, Weights::needed);
-  fmt::print("model     {}\nexamples  {}\n", inputs.model_folder.string(),
-             inputs.train_examples.string());
-  if (!inputs.eval_examples.empty()) fmt::print("held out  {}\n", inputs.eval_examples.string());
+  fmt::print("model     {}\nexamples  {}\n", visible(inputs.model_folder.string()),
+             visible(inputs.train_examples.string()));
+  if (!inputs.eval_examples.empty()) {
+    fmt::print("held out  {}\n", visible(inputs.eval_examples.string()));
+  }
   // The quick start can go on without the Hub, but what was to be fetched is not here.
   return inputs.built_in_model ? refusal_status : 0;
 }

@@ -12,6 +12,7 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/tokenizer_files.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -25,22 +26,6 @@ struct Markers {
 
 Markers choose_markers() {
   return wants_color(STDOUT_FILENO) ? Markers{"\033[1;32m⟦", "⟧\033[0m"} : Markers{"⟦", "⟧"};
-}
-
-// Data must not steer the terminal, and a token may hold just a part of a character.
-std::string visible(std::string_view bytes) {
-  std::string text;
-  while (!bytes.empty()) {
-    const size_t valid = find_invalid_utf8(bytes).value_or(bytes.size());
-    for (size_t at = 0; at < std::min(valid + 1, bytes.size()); ++at) {
-      const auto byte = static_cast<unsigned char>(bytes[at]);
-      const bool is_control = (byte < ' ' && byte != '\n' && byte != '\t') || byte == 0x7F;
-      text +=
-          is_control || at == valid ? fmt::format("\\x{:02x}", byte) : std::string(1, bytes[at]);
-    }
-    bytes.remove_prefix(std::min(valid + 1, bytes.size()));
-  }
-  return text;
 }
 
 // Rows of ids need no tokenizer, so the model may have none that can be read.
@@ -67,9 +52,9 @@ void print_example(const Examples& examples, int64_t row, const TokenizerFiles* 
     for (; end < ids.size() && is_learnt(end) == is_learnt(begin); ++end) {
       run += files != nullptr ? files->tokenizer().decode(ids[end]) : fmt::format(" {}", ids[end]);
     }
+    run = visible(run, Breaks::all);
     if (is_learnt(begin)) learnt += end - begin;
-    text += is_learnt(begin) ? fmt::format("{}{}{}", markers.open, visible(run), markers.close)
-                             : visible(run);
+    text += is_learnt(begin) ? fmt::format("{}{}{}", markers.open, run, markers.close) : run;
   }
   fmt::print("Example {}: {} tokens{}, {} learnt\n{}{}\n", row + 1, ids.size(),
              examples.origin(row).lost_tokens > 0 ? " (truncated)" : "", learnt, text,

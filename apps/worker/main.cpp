@@ -15,6 +15,7 @@
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
 #include "runtime/train/trainer.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -29,7 +30,7 @@ int run_export(const std::vector<std::string>& arguments) {
     const JobSpec job = make_job_spec(JobSettings::from_environment(), DataNeed::optional);
     export_merged(arguments[1], job.adapter, arguments[5], arguments[2], dtype, overwrite);
   }
-  fmt::print("{}\n", arguments[2]);
+  print_path(arguments[2]);
   return 0;
 }
 

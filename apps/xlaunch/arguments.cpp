@@ -1,7 +1,5 @@
 #include "apps/xlaunch/arguments.h"
 
-#include <cstdio>
-
 #include "env/error.h"
 #include "env/text.h"
 
@@ -62,12 +60,6 @@ void refuse_flags_before(std::string_view command, const Settings& flags) {
   if (flags.empty()) return;
   refuse("{0} stands before `{1}`; write {1}'s options after its name, and the job's after --",
          flags.begin()->second.source, command);
-}
-
-void print_result(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail_with_errno("cannot write to standard output");
-  }
 }
 
 }  // namespace xlaunch

@@ -19,7 +19,4 @@ bool names_a_program(const Settings& flags);
 // For a command that launches nothing itself, and takes another command after `--`.
 void refuse_flags_before(std::string_view command, const Settings& flags);
 
-// Writes to standard output, and fails if that is full or closed.
-void print_result(std::string_view text);
-
 }  // namespace xlaunch

@@ -4,7 +4,6 @@
 #include <cctype>
 #include <utility>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/text.h"
@@ -19,6 +18,7 @@ constexpr std::string_view bash_script =
     ;
 constexpr std::string_view zsh_script =
 #include "completion/xlaunch.zsh.inc"
+#include "env/visible.h"
     ;
 
 // A row of any of the three tables.

@@ -1,8 +1,8 @@
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "launcher/config/accelerate_file.h"
 #include "launcher/plan/wizard.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -37,7 +37,7 @@ int run_config(const Settings& flags, const Arguments& arguments) {
     return 0;
   }
   save_keeping_copy(path, text);
-  print_result(path.string() + "\n");
+  print_path(path.string());
   return 0;
 }
 

@@ -12,6 +12,7 @@
 #include "launcher/plan/job_settings.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/job_spec.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -1,9 +1,9 @@
 #include "apps/xlaunch/help.h"
 
-#include "apps/xlaunch/arguments.h"
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/spec/settings.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -14,6 +14,7 @@
 #include "env/version.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/config/executable.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -47,7 +48,7 @@ const Command* command_named(const std::string& name, const Settings& flags) {
 int dispatch(Arguments arguments) {
   if (arguments == Arguments{ssh_node_command}) return serve_ssh_node();
   if (!arguments.empty() && arguments.front() == complete_command) {
-    print_result(complete({arguments.begin() + 1, arguments.end()}));
+    print_verbatim(complete({arguments.begin() + 1, arguments.end()}));
     return 0;
   }
   if (!arguments.empty() && arguments.front() == "launch") arguments.erase(arguments.begin());

@@ -7,6 +7,7 @@
 #include "launcher/plan/plan_report.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/quick_start.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -8,6 +8,7 @@
 #include "env/file.h"
 #include "launcher/watch/run_reader.h"
 #include "runtime/telemetry/run_files.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -23,7 +24,7 @@ void write_page(const fs::path& path, const std::string& page) try {
            path.string());
   }
   write_file_atomically(fs::weakly_canonical(path), page);
-  print_result(path.string() + "\n");
+  print_path(path.string());
 } catch (const std::system_error& error) {
   refuse("cannot write {}: {}; name another file with --output", path.string(),
          error.code().message());
@@ -44,7 +45,7 @@ int run_report(const Settings& flags, const Arguments& arguments) {
   if (!output) {
     write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);
   } else if (output->value == "-") {
-    print_result(page);
+    print_verbatim(page);
   } else {
     write_page(output->value, page);
   }

@@ -12,6 +12,7 @@
 #include "launcher/config/executable.h"
 #include "launcher/plan/batch_plan.h"
 #include "runtime/spec/quick_start.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -10,6 +10,7 @@
 #include "launcher/watch/full_screen.h"
 #include "launcher/watch/run_reader.h"
 #include "launcher/watch/top_view.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -81,7 +82,7 @@ int run_top(const Settings& flags, const Arguments& arguments) {
   const Run& run = reader.read();
   for (const std::string& line :
        draw_top(run, condition_now(run), find_display(/*is_bounded=*/false))) {
-    print_result(line + "\n");
+    print_verbatim(line + "\n");
   }
   return 0;
 }

@@ -9,6 +9,7 @@
 #include "launcher/cluster/tasks.h"
 #include "launcher/process/recipe.h"
 #include "launcher/rendezvous/socket.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -32,7 +33,7 @@ void become_rank(const LaunchOptions& options, const Program& program) {
   if (options.dry_run) {
     fmt::print(
         "command: {}\nstarted by: {}\nrank: {}\nlocal rank: {}\nworld size: {}\nmeeting at: {}\n",
-        fmt::join(program.argv, " "), options.outer->starter, place.rank, place.local_rank,
+        visible(fmt::to_string(fmt::join(program.argv, " "))), options.outer->starter, place.rank, place.local_rank,
         place.world_size, options.rendezvous.endpoints.front().text());
     return;
   }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "env/visible.h"
+
 namespace xlaunch {
 
 bool is_plain_word(std::string_view word) {
@@ -15,13 +17,13 @@ bool is_plain_word(std::string_view word) {
 
 std::string quote_for_shell(std::string_view word) {
   if (is_plain_word(word)) return std::string(word);
-  const auto is_control = [](unsigned char c) { return std::iscntrl(c) != 0; };
-  const bool escapes = std::ranges::any_of(word, is_control);
+  const bool escapes = word.find('\n') != std::string_view::npos || visible(word) != word;
+  const auto is_unprintable = [](unsigned char c) { return c < ' ' || c > '~'; };
   std::string quoted = escapes ? "$'" : "'";
   for (const char c : word) {
     if (c == '\n') {
       quoted += "\\n";
-    } else if (escapes && (is_control(c) || c == '\\' || c == '\'')) {
+    } else if (escapes && (is_unprintable(c) || c == '\\' || c == '\'')) {
       quoted += fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
     } else {
       quoted += c == '\'' ? std::string_view("'\\''") : std::string_view(&c, 1);

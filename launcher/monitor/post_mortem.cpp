@@ -12,6 +12,7 @@
 #include "env/error.h"
 #include "env/json.h"
 #include "env/text.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -120,7 +121,7 @@ std::string last_lines(std::string_view output) {
 void examine(Failure& failure, const Pulse& pulse, const fs::path& error_file,
              std::string_view standard_error) {
   if (!pulse.failure.empty()) {
-    failure.message = printable(pulse.failure, longest_message_bytes);
+    failure.message = printable(visible(pulse.failure, Breaks::all), longest_message_bytes);
     failure.caused_by_peer = pulse.caused_by_peer;
     return;
   }

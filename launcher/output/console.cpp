@@ -4,6 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <ranges>
+
+#include "env/visible.h"
+
 namespace xlaunch {
 namespace {
 
@@ -30,7 +34,12 @@ Console::Console() : errors_(STDERR_FILENO, "standard error") {
 }
 
 void Console::announce(std::string_view text) {
-  errors_.screen.show({.source = this, .prefix = "xlaunch: ", .text = text});
+  // The coordinator joins the notices of one moment like this.
+  constexpr std::string_view joint = "\nxlaunch: ";
+  for (const auto part : std::views::split(text, joint)) {
+    const std::string shown = visible(std::string_view(part.begin(), part.end()));
+    errors_.screen.show({.source = this, .prefix = "xlaunch: ", .text = shown});
+  }
   errors_.commit();
 }
 

@@ -11,6 +11,7 @@
 #include "env/text.h"
 #include "launcher/config/rendezvous_options.h"
 #include "runtime/spec/layout.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -38,12 +39,12 @@ std::string read_answer() {
 template <class Convert>
 auto ask(const std::string& question, const std::string& usual, Convert convert) {
   for (;;) {
-    fmt::print(stderr, "{}{}: ", question, usual.empty() ? "" : fmt::format(" [{}]", usual));
+    fmt::print(stderr, "{}{}: ", visible(question), usual.empty() ? "" : fmt::format(" [{}]", usual));
     const std::string answer = read_answer();
     try {
       return convert(Setting{answer.empty() ? usual : answer, "answer"});
     } catch (const Refusal& refusal) {
-      fmt::print(stderr, "  {}\n", refusal.what());
+      fmt::print(stderr, "  {}\n", visible(refusal.what()));
     }
   }
 }

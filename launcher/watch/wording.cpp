@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "env/text.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 
@@ -14,13 +15,6 @@ namespace {
 
 constexpr std::string_view replacement = "\ufffd";
 constexpr double largest_exact = 1e15;
-
-// Controls of both ranges; separators, embeddings and overrides; isolates.
-bool steers(std::string_view character) {
-  return character < " " || (character >= "\x7f" && character < "\u00a0") ||
-         (character >= "\xe2\x80\xa8" && character <= "\xe2\x80\xae") ||
-         (character >= "\xe2\x81\xa6" && character <= "\xe2\x81\xa9");
-}
 
 bool is_showable(double value) {
   return std::abs(value) < largest_exact;
@@ -37,7 +31,7 @@ std::string printable(std::string_view text, bool keeps_lines) {
     if (character == "\t" || character == "\r" || character == "\n") {
       result += character == "\n" && keeps_lines ? '\n' : ' ';
     } else {
-      result += is_valid && !steers(character) ? character : replacement;
+      result += is_valid && !steers_terminal(character) ? character : replacement;
     }
     text.remove_prefix(is_valid ? character.size() : 1);
   }

@@ -13,6 +13,7 @@
 #include "env/words.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
+#include "env/visible.h"
 
 namespace xlaunch {
 
@@ -56,7 +57,7 @@ Json describe_ranks(const Sample& measured) {
 }
 
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
-  fmt::print(stream, "  {:<10} {}\n", label, text);
+  fmt::print(stream, "  {:<10} {}\n", label, visible(text));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include "env/machine.h"
 #include "launcher/watch/report/sections.h"
 #include "launcher/watch/run_reader.h"
-#include "launcher/watch/wording.h"
 
 namespace xlaunch {
 
@@ -13,7 +12,7 @@ std::string make_report(const std::vector<fs::path>& folders) {
   std::vector<Subject> subjects;
   for (const fs::path& folder : folders) {
     Run run = RunReader(folder).read();
-    for (const std::string& damage : run.damage) print_notice(printable(damage));
+    for (const std::string& damage : run.damage) print_notice(damage);
     Condition condition = condition_of(run, seconds_since_epoch(), host_name());
     subjects.push_back({std::move(run), std::move(condition)});
   }
