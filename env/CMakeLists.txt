@@ -1,8 +1,9 @@
+find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
 xlaunch_layer(env FOLDERS . PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-              PRIVATE ${CMAKE_DL_LIBS})
+              PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 set_source_files_properties(version.cpp PROPERTIES
                             COMPILE_DEFINITIONS XLAUNCH_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(cuda.cpp PROPERTIES

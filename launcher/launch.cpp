@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include "env/error.h"
+#include "env/job_token.h"
+#include "env/visible.h"
 #include "launcher/cluster/one_rank.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/config/gpu_choice.h"
 #include "launcher/host.h"
 #include "launcher/rendezvous/terms.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -44,9 +46,9 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
     return low == high ? std::to_string(low) : fmt::format("{} to {}", low, high);
   };
   fmt::print("command: {}\nnodes: {}\nworkers on this node: {}\nworld size: {}\nrestarts: {}\n",
-             visible(fmt::to_string(fmt::join(program.argv, " "))), range(rendezvous.min_nodes, rendezvous.max_nodes),
-             options.local_workers, range(options.min_world_size(), options.max_world_size()),
-             recipe.max_restarts());
+             visible(fmt::to_string(fmt::join(program.argv, " "))),
+             range(rendezvous.min_nodes, rendezvous.max_nodes), options.local_workers,
+             range(options.min_world_size(), options.max_world_size()), recipe.max_restarts());
   if (!rendezvous.standalone()) fmt::print("meeting at: {}\n", rendezvous.endpoints.front().text());
   for (size_t index = 0; index < recipe.shares().size(); ++index) {
     const std::vector<int>& cpus = recipe.shares()[index].cpus;
@@ -61,22 +63,28 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
 
 int launch(const LaunchOptions& options, const Program& program, const JobListener& listener) {
   refuse_remote_start(options);
+  require_lasting(options.logs.folder.value_or(""), "--log_dir");
+  require_lasting_output(program.argv);
   if (options.outer) {
     become_rank(options, program);
     return 0;
   }
   const WorkerRecipe recipe(options, program);
   if (options.dry_run) {
+    if (!options.rendezvous.objection.empty()) throw Refusal(options.rendezvous.objection);
     show_launch(options, program, recipe);
     return 0;
   }
 
-  const RendezvousOptions& rendezvous = options.rendezvous;
+  RendezvousOptions rendezvous = options.rendezvous;
+  if (rendezvous.standalone()) rendezvous.token = random_secret();
+  if (!rendezvous.token) rendezvous.token = token_in_home();
   const Surroundings surroundings = survey(rendezvous);
   const std::optional<fs::path> log_folder = make_log_folder(options);
   const std::set<int> signals = signals_to_watch(options);
   const std::string host = host_name();
   const RunFolder run_folder;
+  leave_worker_key(run_folder.path(), *rendezvous.token);
   const Host::Setup setup{
       .options = options,
       .workers = {recipe,
@@ -91,7 +99,11 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
                      .max_restarts = recipe.max_restarts(),
                      .native = program.native,
                      .join_timeout = rendezvous.join_timeout,
-                     .last_call_timeout = rendezvous.last_call_timeout},
+                     .last_call_timeout = rendezvous.last_call_timeout,
+                     .has_all_nodes = rendezvous.has_all_nodes,
+                     .listens_on_loopback =
+                         rendezvous.backend != RendezvousOptions::Backend::etcd &&
+                         is_loopback(rendezvous.endpoints.front().host)},
            .member = {.host = host, .role = options.role, .workers = options.local_workers},
            .terms = make_terms(options, program, recipe.max_restarts())},
       .signals = signals,

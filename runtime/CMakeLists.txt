@@ -6,6 +6,7 @@ endif()
 
 add_subdirectory(data)
 add_subdirectory(hub)
+add_subdirectory(store)
 
 include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)
 add_subdirectory(kernels)
@@ -18,7 +19,7 @@ function(xlaunch_torch_layer name)
   xlaunch_use_torch(xlaunch_${name})
 endfunction()
 
-xlaunch_torch_layer(comm xlaunch_env)
+xlaunch_torch_layer(comm xlaunch_env xlaunch_store)
 xlaunch_torch_layer(agent xlaunch_comm xlaunch_gpu xlaunch_spec)
 xlaunch_torch_layer(nn xlaunch_kernels xlaunch_spec)
 xlaunch_torch_layer(models xlaunch_nn)

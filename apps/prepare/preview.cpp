@@ -11,8 +11,8 @@
 #include "env/color.h"
 #include "env/error.h"
 #include "env/text.h"
-#include "runtime/data/tokenizer_files.h"
 #include "env/visible.h"
+#include "runtime/data/tokenizer_files.h"
 
 namespace xlaunch {
 namespace {

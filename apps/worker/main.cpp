@@ -11,11 +11,11 @@
 #include "env/cuda.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
 #include "runtime/train/trainer.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -7,6 +7,7 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 
@@ -18,7 +19,6 @@ constexpr std::string_view bash_script =
     ;
 constexpr std::string_view zsh_script =
 #include "completion/xlaunch.zsh.inc"
-#include "env/visible.h"
     ;
 
 // A row of any of the three tables.

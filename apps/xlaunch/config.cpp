@@ -1,8 +1,8 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
+#include "env/visible.h"
 #include "launcher/config/accelerate_file.h"
 #include "launcher/plan/wizard.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

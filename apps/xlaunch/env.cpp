@@ -8,11 +8,11 @@
 #include "env/report/report.h"
 #include "env/report/sections.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "launcher/config/program.h"
 #include "launcher/plan/job_settings.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/job_spec.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

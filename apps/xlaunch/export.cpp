@@ -6,6 +6,7 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/adapter_files.h"
@@ -61,6 +62,7 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
   } catch (const CLI::ParseError& error) {
     refuse("export: {}; see `xlaunch export --help`", error.what());
   }
+  require_lasting(folder, "the folder");
   const std::string worker = sibling_executable("xlaunch-worker");
   const std::string base_folder = merge ? prepare_merge(checkpoint, base) : "";
   ::execl(worker.c_str(), worker.c_str(), "export", checkpoint.c_str(), folder.c_str(),

@@ -2,8 +2,8 @@
 
 #include "env/error.h"
 #include "env/text.h"
-#include "runtime/spec/settings.h"
 #include "env/visible.h"
+#include "runtime/spec/settings.h"
 
 namespace xlaunch {
 namespace {

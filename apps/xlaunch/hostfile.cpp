@@ -1,6 +1,6 @@
 #include "apps/xlaunch/commands.h"
-#include "launcher/cluster/ssh_job.h"
 #include "env/visible.h"
+#include "launcher/cluster/ssh_job.h"
 
 namespace xlaunch {
 

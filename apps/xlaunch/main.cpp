@@ -12,9 +12,9 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/config/executable.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -3,11 +3,11 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/gpus.h"
+#include "env/visible.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/quick_start.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -6,9 +6,10 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "env/visible.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/watch/run_reader.h"
 #include "runtime/telemetry/run_files.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -23,6 +24,7 @@ void write_page(const fs::path& path, const std::string& page) try {
     refuse("{}: exists and is not a report; remove it, or name another file with --output",
            path.string());
   }
+  require_lasting(path, "--output");
   write_file_atomically(fs::weakly_canonical(path), page);
   print_path(path.string());
 } catch (const std::system_error& error) {

@@ -7,12 +7,12 @@
 #include "apps/xlaunch/installation.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "env/visible.h"
 #include "launcher/cluster/batch_job.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/config/executable.h"
 #include "launcher/plan/batch_plan.h"
 #include "runtime/spec/quick_start.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -7,10 +7,10 @@
 #include "env/error.h"
 #include "env/machine.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "launcher/watch/full_screen.h"
 #include "launcher/watch/run_reader.h"
 #include "launcher/watch/top_view.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {

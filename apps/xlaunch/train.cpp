@@ -3,6 +3,7 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/launch.h"
 #include "launcher/plan/job_request.h"
@@ -80,6 +81,8 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   const JobSpec job = make_job_spec(settings);
   request.choose_device(job);
   compare_with_allocation(options);
+  require_lasting(job.output.folder.empty() ? "runs" : job.output.folder, "--output_dir");
+  require_lasting(job.watch.logging_dir, "--logging_dir");
   check_alone(options, job);
   for (const std::string& sentence : idle_settings(job)) print_notice(sentence);
   // Until there are workers, a request to save has nothing to save.

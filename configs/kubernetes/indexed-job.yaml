@@ -1,4 +1,7 @@
 # Two nodes on plain Kubernetes (1.28 or later):  kubectl apply -f indexed-job.yaml
+# First, once for the namespace, make the secret that keeps other pods out of the job:
+#   head -c 32 /dev/urandom | base64 |
+#     kubectl create secret generic xlaunch --from-file=XLAUNCH_JOB_TOKEN=/dev/stdin
 # Edit the image, the GPUs and the claim, which must allow ReadWriteMany. The number of nodes stands
 # in three places: completions, parallelism and PET_NNODES.
 apiVersion: v1
@@ -40,8 +43,8 @@ spec:
           env:
             - {name: PET_NNODES, value: "2"}
             - {name: HF_HOME, value: /shared/huggingface}
-          # Keeps other pods out of the job, if this secret has the key XLAUNCH_JOB_TOKEN.
-          envFrom: [{secretRef: {name: xlaunch, optional: true}}]
+          # The pods share no home folder, so their job token comes from here.
+          envFrom: [{secretRef: {name: xlaunch}}]
           resources:
             limits: {nvidia.com/gpu: 8}
           volumeMounts:

@@ -16,7 +16,7 @@
 output=${1:?name the output folder}
 shift
 
-# Keeps the cluster's other users out of the job.
+# A token for this job alone, so that the nodes need not share a home folder.
 XLAUNCH_JOB_TOKEN=$(head -c 32 /dev/urandom | base64)
 export XLAUNCH_JOB_TOKEN
 

@@ -6,10 +6,11 @@
 #include <algorithm>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/text.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/config/executable.h"
-#include "launcher/config/rendezvous_options.h"
+#include "launcher/config/options.h"
 #include "launcher/process/spawn.h"
 
 namespace xlaunch {
@@ -140,7 +141,7 @@ int BatchJob::submit(Variables variables,
   Arguments argv = {require_program("sbatch", "run this on a login node, or add --dry_run"),
                     "--parsable"};
   for (const SbatchOptions::Option& option : options_.all()) argv.push_back(option.word());
-  variables[job_token_variable] = get_variable(job_token_variable).value_or(random_id());
+  variables[job_token_variable] = get_variable(job_token_variable).value_or(random_secret());
   if (const auto word = widen_export(options_, variables)) argv.push_back(*word);
   variables.merge(current_environment());
 

@@ -1,23 +1,35 @@
 #include "launcher/cluster/one_rank.h"
 
 #include <fmt/ranges.h>
-
-#include <cerrno>
+#include <sys/socket.h>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "launcher/cluster/tasks.h"
 #include "launcher/process/recipe.h"
 #include "launcher/rendezvous/socket.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
 
-// Ray Train's first worker has opened c10d's store for its own process group.
+// Whether Ray Train's first worker has opened c10d's store for its own process group. That store
+// says nothing unless asked, whereas the one that rank 0 may be serving by now greets every caller.
 bool is_store_open(const WorkerEnv& place) {
-  return place.rank == 0 && is_under_ray() &&
-         !Port::take(/*loopback_only=*/false, place.master_port).socket && errno == EADDRINUSE;
+  if (!is_under_ray()) return false;
+  for (const Address& address : resolve(place.master_addr, place.master_port)) {
+    const Descriptor socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const timeval patience{.tv_sec = 30};
+    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
+      ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    }
+    if (::connect(socket.get(), address.get(), address.size) != 0) continue;
+    ::shutdown(socket.get(), SHUT_WR);
+    char first = 0;
+    return ::recv(socket.get(), &first, 1, 0) <= 0;
+  }
+  return false;
 }
 
 }  // namespace
@@ -33,8 +45,8 @@ void become_rank(const LaunchOptions& options, const Program& program) {
   if (options.dry_run) {
     fmt::print(
         "command: {}\nstarted by: {}\nrank: {}\nlocal rank: {}\nworld size: {}\nmeeting at: {}\n",
-        visible(fmt::to_string(fmt::join(program.argv, " "))), options.outer->starter, place.rank, place.local_rank,
-        place.world_size, options.rendezvous.endpoints.front().text());
+        visible(fmt::to_string(fmt::join(program.argv, " "))), options.outer->starter, place.rank,
+        place.local_rank, place.world_size, options.rendezvous.endpoints.front().text());
     return;
   }
   if (place.rank == 0 && !options.logs.quiet) {
@@ -53,6 +65,9 @@ void become_rank(const LaunchOptions& options, const Program& program) {
     place.local_rank = 0;
   }
   for (const auto& [name, value] : place.variables()) variables[name] = value;
+  if (const auto& token = options.rendezvous.token) {
+    variables[worker_key_variable] = worker_key_of(*token);
+  }
   variables["ROLE_RANK"] = variables["RANK"];
   variables["ROLE_WORLD_SIZE"] = variables["WORLD_SIZE"];
   for (size_t index = 1; !program.native && index < request.argv.size(); ++index) {

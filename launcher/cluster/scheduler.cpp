@@ -117,13 +117,16 @@ bool is_one_rank(const Tasks& tasks, const Settings& settings) {
   return !settings.contains("nproc_per_node") && (nodes == 1 || nodes != tasks.place.world_size);
 }
 
-void require_node_rank(const Settings& settings, const Tasks& tasks) {
+// Each node may be given its own, so a contradiction says nothing about the other nodes. Were it
+// refused here, they would wait.
+std::optional<std::string> compare_node_rank(const Settings& settings, const Tasks& tasks) {
   const Setting* rank = find_setting(settings, "node_rank");
-  if (rank == nullptr || rank->origin == Origin::file) return;
-  if (rank->to_int(0, node_limit) != tasks.place.node_rank) {
-    contradict(*rank,
-               fmt::format("{}, for which this is node {}", tasks.starter, tasks.place.node_rank));
+  if (rank == nullptr || rank->origin == Origin::file ||
+      rank->value == std::to_string(tasks.place.node_rank)) {
+    return std::nullopt;
   }
+  return fmt::format("{} contradicts {}, for which this is node {}", rank->quoted(), tasks.starter,
+                     tasks.place.node_rank);
 }
 
 void require_rank_counts(const Settings& settings, const Tasks& tasks) {
@@ -140,7 +143,9 @@ void require_rank_counts(const Settings& settings, const Tasks& tasks) {
   }
   if (!tasks.knows_nodes) return;
   require_node_count(settings, place.node_count, tasks.starter);
-  require_node_rank(settings, tasks);
+  if (const auto contradiction = compare_node_rank(settings, tasks)) {
+    notice("WARNING: the tasks keep their own ranks, although {}", *contradiction);
+  }
 }
 
 // Where a scheduler counts CPUs without confining a job to them, the others are other jobs'.
@@ -170,9 +175,10 @@ Scheduler::Scheduler(Settings& settings, Workload workload)
     if (!can_stand_alone(written, tasks_, workload)) throw;
     notice("WARNING: the command's own layout is used, although {}", refusal.what());
     settings = written;
-    tasks_.reset();
     is_overruled_ = true;
   }
+  if (tasks_ && (is_overruled_ || !is_rank_)) take_all_nodes(settings, *tasks_);
+  if (is_overruled_) tasks_.reset();
   if (!tasks_) read_indexed_job(settings);
 }
 
@@ -184,9 +190,27 @@ void Scheduler::settle(Settings& settings) {
   is_rank_ ? settle_as_rank(settings) : settle_as_node(settings);
 }
 
-void Scheduler::fill_in_address(Settings& settings) const {
+// Where the tasks are exactly the job's nodes.
+void Scheduler::take_all_nodes(Settings& settings, const Tasks& tasks) {
+  const int nodes = most_nodes(settings);
+  has_all_nodes_ = nodes > 1 && nodes == tasks.place.world_size && has_fixed_ranks(settings);
+  is_first_task_ = tasks.place.rank == 0;
+  const auto rank = settings.find("node_rank");
+  if (!has_all_nodes_ || rank == settings.end()) return;
+  try {
+    rank->second.to_int(0, nodes - 1);
+  } catch (const Refusal&) {
+    objection_ =
+        fmt::format("{} is outside a job of {} nodes; give them the ranks 0 to {}, or none",
+                    rank->second.quoted(), nodes, nodes - 1);
+    rank->second = tasks.rank;
+  }
+}
+
+void Scheduler::fill_in_address(Settings& settings) {
   fill_in(settings, "master_addr", [&]() -> Setting {
     if (auto named = find_variable("MASTER_ADDR")) return *named;
+    has_chosen_address_ = true;
     // Whoever chooses the port chooses the address too.
     const int parties = tasks_->port ? tasks_->place.node_count : tasks_->place.world_size;
     if (parties > 1) return tasks_->first_host();
@@ -201,7 +225,7 @@ void Scheduler::fill_in_address(Settings& settings) const {
   });
 }
 
-void Scheduler::settle_as_node(Settings& settings) const {
+void Scheduler::settle_as_node(Settings& settings) {
   const WorkerEnv& place = tasks_->place;
   const auto from_starter = [&](int number) {
     return Setting{std::to_string(number), tasks_->starter, Origin::variable};
@@ -222,7 +246,10 @@ void Scheduler::settle_as_node(Settings& settings) const {
   require_node_count(settings, place.node_count, tasks_->starter);
   if (place.node_count == 1) return;
 
-  if (has_fixed_ranks(settings)) require_node_rank(settings, *tasks_);
+  if (const auto contradiction = compare_node_rank(settings, *tasks_);
+      contradiction && has_fixed_ranks(settings)) {
+    notice("WARNING: the command's own layout is used, although {}", *contradiction);
+  }
   settings.try_emplace("nnodes", from_starter(place.node_count));
   fill_in(settings, "node_rank", [&] { return from_starter(place.node_rank); });
   if (settings.contains("rdzv_endpoint")) return;
@@ -248,7 +275,6 @@ void Scheduler::settle_as_rank(Settings& settings) {
                            "rdzv_id",
                            "rdzv_conf",
                            "local_addr",
-                           "job_token_file",
                            "max_restarts",
                            "hang_timeout",
                            "silence_timeout",
@@ -271,6 +297,11 @@ void Scheduler::settle_as_rank(Settings& settings) {
              idle.mapped().quoted(), tasks_->starter);
     }
   }
+  const Setting* token_file = find_setting(settings, "job_token_file");
+  if (token_file != nullptr && place.use_agent_store && place.rank == 0) {
+    notice("{} has no effect: the ranks meet in the open store of {}", token_file->quoted(),
+           tasks_->starter);
+  }
   settings.erase("num_processes");
   settings.erase("standalone");
   settings["nproc_per_node"] = {"1", tasks_->starter, Origin::variable};
@@ -290,13 +321,25 @@ void Scheduler::complete(LaunchOptions& options) const {
   if (const auto cpus = find_variable("XLAUNCH_CPUS")) {
     keep_within(cpus->to_int(1, unlimited), options);
   }
+  RendezvousOptions& rendezvous = options.rendezvous;
+  rendezvous.has_all_nodes = has_all_nodes_;
+  rendezvous.is_first_task = is_first_task_;
+  rendezvous.objection = objection_;
   if (!tasks_) return;
 
+  // The coordinator runs at the address, whatever that node's rank.
+  if (has_all_nodes_ && !rendezvous.is_host) {
+    const std::string& host = rendezvous.endpoints.front().host;
+    if (has_chosen_address_) rendezvous.is_host = is_first_task_;
+    if (is_first_task_ && std::ranges::count(tasks_->later_hosts, host) > 0) {
+      rendezvous.is_host = false;
+    }
+  }
   if (is_rank_) {
     options.outer = {tasks_->starter, tasks_->place};
     WorkerEnv& place = options.outer->place;
-    place.master_addr = options.rendezvous.endpoints.front().host;
-    place.master_port = options.rendezvous.endpoints.front().port;
+    place.master_addr = rendezvous.endpoints.front().host;
+    place.master_port = rendezvous.endpoints.front().port;
     options.earlier_starts += std::min(place.attempt, unlimited / 4);
     options.binding = Binding::none;
     // With --gpus-per-task, each rank sees only its own GPU.

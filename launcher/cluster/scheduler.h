@@ -19,14 +19,20 @@ class Scheduler {
 
  private:
   void settle(Settings& settings);
-  void settle_as_node(Settings& settings) const;
+  void settle_as_node(Settings& settings);
   void settle_as_rank(Settings& settings);
-  void fill_in_address(Settings& settings) const;
+  void fill_in_address(Settings& settings);
+  void take_all_nodes(Settings& settings, const Tasks& tasks);
 
   std::optional<Tasks> tasks_;
   bool is_ignored_ = false;
   bool is_overruled_ = false;
   bool is_rank_ = false;
+  bool has_chosen_address_ = false;
+  // See RendezvousOptions.
+  bool has_all_nodes_ = false;
+  bool is_first_task_ = false;
+  std::string objection_;
 };
 
 // Refuses an --nnodes that leaves no room for exactly `nodes`. `reason` says who decided on those.

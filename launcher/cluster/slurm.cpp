@@ -70,6 +70,7 @@ std::optional<Tasks> find_srun_tasks() {
   constexpr uint64_t ports_per_job = 61;
   tasks.port = port_for(job.to_int(0, unlimited) * ports_per_job + step.to_int(0, unlimited),
                         "from SLURM_JOB_ID");
+  tasks.later_hosts.assign(hosts.begin() + 1, hosts.end());
   tasks.first_host = [list, name = hosts.front(), is_here = tasks.place.node_rank == 0] {
     return address_of_first(list, name, is_here);
   };

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/text.h"
 #include "launcher/cluster/hostfile.h"
 #include "launcher/cluster/shell.h"
@@ -58,10 +59,12 @@ Variables forwarded_variables(Settings& flags) {
     read_variables_file(fs::path(*home) / ".deepspeed_env", variables);
   }
   read_variables_file(".deepspeed_env", variables);
+  if (is_switched_on(flags, "open_to_anyone")) return variables;
   if (const auto file = flags.extract("job_token_file")) {
-    variables[job_token_variable] = resolve_rendezvous_options({{file.key(), file.mapped()}}).token;
+    variables[job_token_variable] =
+        resolve_rendezvous_options({{file.key(), file.mapped()}}).token.value();
   }
-  variables.try_emplace(job_token_variable, random_id());
+  variables.try_emplace(job_token_variable, random_secret());
   return variables;
 }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "env/worker_env.h"
 #include "launcher/config/setting.h"
@@ -22,6 +23,8 @@ struct Tasks {
   bool knows_nodes = true;
   // The machine of task 0. It may ask the name service, and refuses if there is no telling.
   std::function<Setting()> first_host;
+  // The names of the other nodes than task 0's, if the starter tells them.
+  std::vector<std::string> later_hosts;
   // Derived from the job's id, so that jobs on one machine keep apart.
   std::optional<Setting> port;
 };

@@ -38,7 +38,14 @@ struct RendezvousOptions {
   std::optional<bool> is_host;
   std::string local_addr;
   std::string etcd_prefix = "/xlaunch";
-  std::string token;
+  // As given, and empty under --open_to_anyone. Without one, launch() finds a private one.
+  std::optional<std::string> token;
+  // A scheduler has started every node of the job, and no other will come. So one that cannot take
+  // part stays until all have heard why, and then the job ends.
+  bool has_all_nodes = false;
+  bool is_first_task = false;
+  // Why this node cannot take part in such a job.
+  std::string objection;
 
   Seconds join_timeout{600};
   Seconds last_call_timeout{30};

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <random>
 #include <tuple>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/text.h"
 
 namespace xlaunch {
@@ -119,9 +119,19 @@ void read_conf(const Setting& conf, RendezvousOptions& options) {
   }
 }
 
-std::string read_token(const Settings& settings) {
+std::optional<std::string> read_token(const Settings& settings, bool has_peers) {
   const Setting* file = find_setting(settings, "job_token_file");
-  if (file == nullptr) return std::string(trim(get_variable(job_token_variable).value_or("")));
+  if (is_switched_on(settings, "open_to_anyone")) {
+    const Setting& open = settings.at("open_to_anyone");
+    if (file != nullptr)
+      refuse("{} and {} exclude each other; give one", open.source, file->source);
+    if (!has_peers) notice("{} is not used: a job of one node meets nobody", open.source);
+    if (has_peers && get_variable(job_token_variable)) {
+      notice("{} overrides {}", open.source, job_token_variable);
+    }
+    return "";
+  }
+  if (file == nullptr) return has_peers ? token_in_variable() : std::nullopt;
   std::string token(trim(read_text(file->value, token_limit_bytes)));
   if (token.empty()) file->reject("is an empty file; write a long random secret into it");
   return token;
@@ -180,7 +190,7 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
     if (options.min_nodes > 1) nnodes->reject("contradicts --standalone; drop one");
     if (options.max_nodes > 1) notice("--standalone overrides {}", nnodes->quoted());
     for (const char* name : {"rdzv_backend", "rdzv_endpoint", "rdzv_id", "rdzv_conf", "node_rank",
-                             "master_addr", "master_port", "job_token_file"}) {
+                             "master_addr", "master_port", "job_token_file", "open_to_anyone"}) {
       const Setting* unused = find_setting(settings, name);
       if (unused != nullptr) notice("--standalone overrides {}", unused->quoted());
     }
@@ -209,13 +219,7 @@ RendezvousOptions resolve_rendezvous_options(const Settings& settings) {
   } else if (options.standalone() && options.endpoints.front().port == 0) {
     options.run_id = random_id();
   }
-  options.token = read_token(settings);
-  // As after `XLAUNCH_JOB_TOKEN=$(cat missing)`.
-  if (options.token.empty() && !options.standalone() &&
-      std::getenv(job_token_variable) != nullptr) {
-    refuse("{} is set but empty, which would let anyone join; give it a secret, or unset it",
-           job_token_variable);
-  }
+  options.token = read_token(settings, /*has_peers=*/!options.standalone());
   return options;
 }
 

@@ -4,7 +4,6 @@
 
 namespace xlaunch {
 
-inline constexpr const char* job_token_variable = "XLAUNCH_JOB_TOKEN";
 inline constexpr int node_limit = 16384;
 
 RendezvousOptions resolve_rendezvous_options(const Settings& settings);

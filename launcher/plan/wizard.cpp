@@ -9,9 +9,9 @@
 #include "env/gpus.h"
 #include "env/machine.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "launcher/config/rendezvous_options.h"
 #include "runtime/spec/layout.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 namespace {
@@ -39,7 +39,8 @@ std::string read_answer() {
 template <class Convert>
 auto ask(const std::string& question, const std::string& usual, Convert convert) {
   for (;;) {
-    fmt::print(stderr, "{}{}: ", visible(question), usual.empty() ? "" : fmt::format(" [{}]", usual));
+    fmt::print(stderr, "{}{}: ", visible(question),
+               usual.empty() ? "" : fmt::format(" [{}]", usual));
     const std::string answer = read_answer();
     try {
       return convert(Setting{answer.empty() ? usual : answer, "answer"});

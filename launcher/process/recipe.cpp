@@ -6,12 +6,12 @@
 #include "env/cuda.h"
 #include "env/devices.h"
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/progress.h"
 #include "env/text.h"
 #include "env/worker_env.h"
 #include "launcher/config/accelerate_env.h"
 #include "launcher/config/gpu_choice.h"
-#include "launcher/config/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {
@@ -42,6 +42,7 @@ WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
       allowed_cpus_(allowed_cpus().size()),
       common_(current_environment()) {
   common_.erase(job_token_variable);
+  if (!options.outer) common_.erase(worker_key_variable);
   common_.erase(terminal_columns_variable);
   const Setting* signals = find_setting(options.given, "signals_to_handle");
   common_["TORCHELASTIC_SIGNALS_TO_HANDLE"] =

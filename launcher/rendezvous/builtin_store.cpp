@@ -138,14 +138,16 @@ class RemoteStore final : public MessageStore {
       return lose(Kind::refused, "that node runs another version of xlaunch; install one on all");
     }
     server_nonce_ = greeting[2];
-    send({"hello", nonce_, sign(options_.token, {"node", server_nonce_, nonce_, options_.run_id}),
+    send({"hello", nonce_,
+          sign(options_.token.value(), {"node", server_nonce_, nonce_, options_.run_id}),
           options_.run_id, name_});
   }
 
   void accept_welcome(const Message& reply) {
     if (reply.size() == 2 && reply[0] == "refused") return lose(Kind::refused, reply[1]);
     if (reply.size() != 2 || reply[0] != "welcome" ||
-        !is_same_signature(reply[1], sign(options_.token, {"store", server_nonce_, nonce_}))) {
+        !is_same_signature(reply[1],
+                           sign(options_.token.value(), {"store", server_nonce_, nonce_}))) {
       return lose(Kind::refused, "that node does not hold the job token");
     }
     welcomed_ = true;

@@ -7,14 +7,12 @@
 #include <string>
 #include <string_view>
 
+#include "env/message.h"
 #include "launcher/config/options.h"
 #include "launcher/process/loop.h"
 #include "launcher/rendezvous/socket.h"
 
 namespace xlaunch {
-
-// Shared, because one change goes to thousands of nodes.
-using Bytes = std::shared_ptr<const std::string>;
 
 // A TCP stream that never blocks. Its handlers may destroy it, and are never called from `send`.
 class Connection {

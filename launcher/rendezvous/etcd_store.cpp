@@ -8,10 +8,11 @@
 #include <nlohmann/json.hpp>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/json.h"
+#include "env/message.h"
 #include "env/text.h"
 #include "launcher/rendezvous/http.h"
-#include "launcher/rendezvous/message.h"
 
 namespace xlaunch {
 namespace {
@@ -20,7 +21,8 @@ using Kind = Store::Loss::Kind;
 
 constexpr Seconds retry_delay{0.2};
 constexpr Seconds shortest_request_timeout{1};
-constexpr size_t signature_bytes = 64;
+// Where a node with another token leaves its name. Every node watches this, with the job's record.
+constexpr std::string_view stranger_prefix = "job/turned_away/";
 
 // The gateway writes 64-bit numbers as strings, and leaves out zeros.
 int64_t number_at(const Json& object, const char* key) {
@@ -29,9 +31,10 @@ int64_t number_at(const Json& object, const char* key) {
 
 class EtcdStore final : public Store {
  public:
-  EtcdStore(Loop& loop, const RendezvousOptions& options, Listener& listener)
+  EtcdStore(Loop& loop, const RendezvousOptions& options, std::string name, Listener& listener)
       : loop_(loop),
         options_(options),
+        name_(std::move(name)),
         listener_(listener),
         root_(fmt::format("{}/{}/", options.etcd_prefix, options.run_id)),
         request_timer_(loop),
@@ -55,7 +58,7 @@ class EtcdStore final : public Store {
       stream.revision = number_at(reply.at("header"), "revision");
       open(stream);
       for (const Json& entry : reply.value("kvs", Json::array())) deliver(entry);
-      if (!lost_) listener_.on_synced(prefix);
+      if (is_heard()) listener_.on_synced(prefix);
     });
   }
 
@@ -114,7 +117,7 @@ class EtcdStore final : public Store {
   Json put_request(const std::string& key, const std::string& value,
                    const std::string& lease) const {
     return {{"key", to_base64(root_ + key)},
-            {"value", to_base64(sign(options_.token, {root_ + key, value}) + value)},
+            {"value", to_base64(seal(options_.token.value(), root_ + key, value))},
             {"lease", lease}};
   }
 
@@ -226,8 +229,9 @@ class EtcdStore final : public Store {
       for (const Json& event : result.value("events", Json::array())) {
         stream.revision = number_at(event.at("kv"), "mod_revision");
         if (event.value("type", "PUT") == "PUT") {
+          tell_of_stranger(event.at("kv"));
           deliver(event.at("kv"));
-        } else if (!lost_) {
+        } else if (is_heard()) {
           listener_.on_change(key_of(event.at("kv")), std::nullopt);
         }
       }
@@ -238,20 +242,36 @@ class EtcdStore final : public Store {
     return from_base64(entry.value("key", "")).substr(root_.size());
   }
 
+  bool is_heard() const { return !lost_ && !is_stranger_; }
+
   void deliver(const Json& entry) {
-    if (lost_) return;
     const std::string key = key_of(entry);
-    std::string value = from_base64(entry.value("value", ""));
-    const std::string signature = value.substr(0, signature_bytes);
-    value.erase(0, signature_bytes);
-    if (is_same_signature(signature, sign(options_.token, {root_ + key, value}))) {
-      has_seen_holder_ = true;
-      listener_.on_change(key, value);
-    } else if (!has_seen_holder_ && number_at(entry, "lease") != 0) {
+    if (!is_heard() || key.starts_with(stranger_prefix)) return;
+    // A lasting value may be that of a job which ended long ago.
+    const bool is_alive = number_at(entry, "lease") != 0;
+    if (const auto value =
+            unseal(options_.token.value(), root_ + key, from_base64(entry.value("value", "")))) {
+      has_seen_holder_ = has_seen_holder_ || is_alive;
+      listener_.on_change(key, *value);
+    } else if (is_alive && !has_seen_holder_) {
       // The first sign of life is another token's, so the stranger here is this node.
-      lose(Kind::refused,
-           "its job token differs; give every node the same one, and each job an --rdzv_id of its "
-           "own");
+      leave_as_stranger();
+    }
+  }
+
+  void leave_as_stranger() {
+    is_stranger_ = true;
+    const std::string key = fmt::format("{}{}{}", root_, stranger_prefix, lease_);
+    request("/v3/kv/put", {{"key", to_base64(key)}, {"value", to_base64(name_)}, {"lease", lease_}},
+            [this](const Json& /*reply*/) {
+              lose(Kind::refused,
+                   fmt::format("{}. Two jobs need an --rdzv_id each", other_token_reason));
+            });
+  }
+
+  void tell_of_stranger(const Json& entry) {
+    if (is_heard() && has_seen_holder_ && key_of(entry).starts_with(stranger_prefix)) {
+      listener_.on_stranger(from_base64(entry.value("value", "")));
     }
   }
 
@@ -274,6 +294,7 @@ class EtcdStore final : public Store {
 
   Loop& loop_;
   const RendezvousOptions& options_;
+  std::string name_;
   Listener& listener_;
   std::string root_;
   std::string lease_;
@@ -290,14 +311,15 @@ class EtcdStore final : public Store {
   Timer ticker_;
   int silent_ticks_ = 0;
   bool has_seen_holder_ = false;
+  bool is_stranger_ = false;
   bool lost_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Store> open_etcd_store(Loop& loop, const RendezvousOptions& options,
-                                       Store::Listener& listener) {
-  return std::make_unique<EtcdStore>(loop, options, listener);
+                                       const std::string& name, Store::Listener& listener) {
+  return std::make_unique<EtcdStore>(loop, options, name, listener);
 }
 
 }  // namespace xlaunch

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "env/text.h"
 #include "launcher/config/rendezvous_options.h"
 #include "launcher/rendezvous/records.h"
@@ -21,6 +22,7 @@ constexpr Seconds last_retry{0.5};
 constexpr Seconds first_reminder{1};
 constexpr Seconds reminder_interval{60};
 constexpr Seconds farewell_timeout{2};
+constexpr int most_strangers_named = 32;
 
 }  // namespace
 
@@ -44,6 +46,7 @@ void Rendezvous::connect() {
   if (request_.surroundings.may_host && !job_) node_.hosts_store = venue_.try_to_host();
   // To the others, a node that comes back is a new one: its workers are gone.
   node_.member.id = fmt::format("{}.{}", identity_, ++sessions_);
+  node_.refusal.clear();
   session_ = std::make_unique<Session>();
   session_->store = venue_.connect(name_, *this);
 }
@@ -85,6 +88,14 @@ void Rendezvous::on_synced(std::string_view prefix) {
   follow_leader();
 }
 
+void Rendezvous::on_stranger(std::string_view name) {
+  if (session_->ended || strangers_ == most_strangers_named) return;
+  ++strangers_;
+  handlers_.announce(fmt::format("turned away {}: {}",
+                                 name.substr(0, std::min<size_t>(name.find('\n'), 100)),
+                                 other_token_reason));
+}
+
 void Rendezvous::follow_leader() {
   const bool is_done = job_ && job_->stage == Job::Stage::done;
   if (!session_->synced || session_->ended || is_done) return;
@@ -120,18 +131,18 @@ bool Rendezvous::admit(const Job& job) {
     return false;
   }
   node_.job_id = job.id;
+  session_->admitted = true;
   if (const auto difference = find_disagreement(request_.terms, job.terms, job.founder)) {
     turn_away(*difference);
-    return false;
-  }
-  session_->admitted = true;
-  if (options_.backend == Backend::fixed) {
+  } else if (!options_.objection.empty()) {
+    turn_away(options_.objection);
+  } else if (options_.backend == Backend::fixed) {
     session_->store->watch(rank_prefix());
     follow_rank(std::nullopt);
   } else {
     enrol();
   }
-  return true;
+  return !session_->ended;
 }
 
 std::string Rendezvous::rank_prefix() const {
@@ -139,6 +150,7 @@ std::string Rendezvous::rank_prefix() const {
 }
 
 void Rendezvous::follow_rank(std::optional<std::string_view> holder) {
+  if (!node_.refusal.empty()) return;
   const std::string own = fmt::format("{} {}", node_.member.id, name_);
   if (!holder) return session_->store->claim(rank_prefix() + "holder", own);
   if (*holder == own) return enrol();
@@ -172,7 +184,7 @@ void Rendezvous::write_record() {
   if (options_.standalone() && options_.endpoints.front().port != 0) {
     node_.port = options_.endpoints.front().port;
   } else if (!offered_port_.socket && node_.report.activity != Report::Activity::running) {
-    offered_port_ = Port::take(options_.standalone(), 0);
+    offered_port_ = Port::take(options_.standalone() ? "127.0.0.1" : "", 0);
     if (!offered_port_.socket) fail_with_errno("cannot find a free port");
     node_.port = Address::local_of(offered_port_.socket.get()).port();
   }
@@ -255,9 +267,10 @@ void Rendezvous::retry(const std::string& problem) {
   }
   if (steady_now() >= next_reminder_) {
     next_reminder_ = steady_now() + reminder_interval;
-    handlers_.announce(fmt::format("waiting for {}{} ({})",
-                                   options_.backend == Backend::fixed ? "node rank 0, " : "",
-                                   venue_.describe(), problem));
+    handlers_.announce(fmt::format(
+        "waiting for {}{} ({})",
+        options_.backend == Backend::fixed && !options_.has_all_nodes ? "node rank 0, " : "",
+        venue_.describe(), problem));
   }
   retry_delay_ = std::clamp(1.5 * retry_delay_, first_retry, last_retry);
   timer_.start(retry_delay_, [this] { connect(); });
@@ -266,7 +279,8 @@ void Rendezvous::retry(const std::string& problem) {
 void Rendezvous::turn_away(const std::string& reason) {
   node_.refusal = fmt::format("turned away {}: {}", name_, reason);
   session_->store->put(keys::node_prefix + node_.member.id, to_record(node_));
-  give_up(refusal_status, node_.refusal);
+  const bool has_started = session_->stored && session_->stored->attempt >= 0;
+  if (!options_.has_all_nodes || has_started) give_up(refusal_status, node_.refusal);
 }
 
 void Rendezvous::give_up(int status, const std::string& reason) {

@@ -61,6 +61,7 @@ class Rendezvous final : private Store::Listener {
   void on_connected() override;
   void on_change(std::string_view key, std::optional<std::string_view> value) override;
   void on_synced(std::string_view prefix) override;
+  void on_stranger(std::string_view name) override;
   void on_lost(const Store::Loss& loss) override;
 
   void connect();
@@ -91,6 +92,7 @@ class Rendezvous final : private Store::Listener {
 
   std::unique_ptr<Session> session_;
   int sessions_ = 0;
+  int strangers_ = 0;
   std::optional<Job> job_;
   bool is_spare_ = false;
   bool is_over_ = false;

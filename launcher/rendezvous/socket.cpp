@@ -37,12 +37,14 @@ Descriptor bind_address(const Address& address, bool reusable) {
   return socket;
 }
 
-Descriptor bind_port(bool loopback_only, uint16_t port) {
+Descriptor bind_port(const std::string& loopback, uint16_t port) {
   // A named port may linger from the last run. A free one must be ours alone.
   const auto bind_to = [&](const std::string& host) {
-    return bind_address(resolve(host, port, /*numeric_only=*/true).at(0), port != 0);
+    const std::vector<Address> addresses = resolve(host, port, /*numeric_only=*/true);
+    errno = EADDRNOTAVAIL;
+    return addresses.empty() ? Descriptor() : bind_address(addresses.front(), port != 0);
   };
-  if (loopback_only) return bind_to("127.0.0.1");
+  if (!loopback.empty()) return bind_to(loopback == "localhost" ? "127.0.0.1" : loopback);
   Descriptor socket = bind_to("::");
   return socket || errno == EADDRINUSE ? std::move(socket) : bind_to("0.0.0.0");
 }
@@ -117,11 +119,11 @@ std::optional<Descriptor> claim_name(const std::string& name) {
   return is_taken ? std::nullopt : std::optional(std::move(claim));
 }
 
-Port Port::take(bool loopback_only, uint16_t number) {
+Port Port::take(const std::string& loopback, uint16_t number) {
   // Those that are promised stay bound meanwhile, so that the kernel offers others.
   std::vector<Descriptor> promised;
   for (;;) {
-    Port port{bind_port(loopback_only, number)};
+    Port port{bind_port(loopback, number)};
     if (!port.socket) return port;
     if (auto claim =
             claim_name("port/" + std::to_string(Address::local_of(port.socket.get()).port()))) {

@@ -46,8 +46,8 @@ struct Port {
   // Keeps other launchers off the port while the socket is closed and no worker has bound it yet.
   Descriptor claim;
 
-  // Any free one for 0.
-  static Port take(bool loopback_only, uint16_t number);
+  // At a loopback address, or at every address if `loopback` is empty. Any free one for 0.
+  static Port take(const std::string& loopback, uint16_t number);
 };
 
 }  // namespace xlaunch

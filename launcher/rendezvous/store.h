@@ -32,6 +32,8 @@ class Store {
     virtual void on_change(std::string_view key, std::optional<std::string_view> value) = 0;
     // The keys that existed when the watch began have been delivered.
     virtual void on_synced(std::string_view prefix) = 0;
+    // A node with another token has left, and gave this name. Anyone may have written it.
+    virtual void on_stranger(std::string_view name) = 0;
     // The last call of a session.
     virtual void on_lost(const Loss& loss) = 0;
   };

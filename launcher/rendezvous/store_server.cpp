@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "env/job_token.h"
 #include "launcher/config/rendezvous_options.h"
 
 namespace xlaunch {
@@ -92,8 +93,9 @@ bool StoreServer::greet(Clients::iterator client, const Message& hello) {
   const std::string& nonce = hello[1];
   const std::string& job = hello[3];
   const std::string& name = hello[4];
-  if (!is_same_signature(hello[2], sign(options_.token, {"node", client->nonce, nonce, job}))) {
-    turn_away(*client, name, "its job token differs; give every node the same one");
+  if (!is_same_signature(hello[2],
+                         sign(options_.token.value(), {"node", client->nonce, nonce, job}))) {
+    turn_away(*client, name, other_token_reason);
   } else if (job != options_.run_id) {
     turn_away(*client, name,
               fmt::format("it belongs to job '{}' and this port to job '{}'; give each job a port "
@@ -106,7 +108,7 @@ bool StoreServer::greet(Clients::iterator client, const Message& hello) {
 
   nodes_.splice(nodes_.end(), strangers_, client);
   client->connection->send(
-      encode({"welcome", sign(options_.token, {"store", client->nonce, nonce})}));
+      encode({"welcome", sign(options_.token.value(), {"store", client->nonce, nonce})}));
   client->session = table_.open([client](const Bytes& bytes) {
     if (client->connection->backlog_bytes() > backlog_limit_bytes) client->lagging = true;
     if (!client->lagging) client->connection->send(bytes);

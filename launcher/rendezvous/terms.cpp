@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "env/message.h"
 #include "env/text.h"
 #include "env/version.h"
-#include "launcher/rendezvous/message.h"
 
 namespace xlaunch {
 namespace {

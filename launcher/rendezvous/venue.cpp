@@ -37,6 +37,9 @@ bool may_host(const RendezvousOptions& options) {
   if (options.backend == Backend::etcd) return false;
   if (options.is_host) return *options.is_host;
   if (options.backend == Backend::elastic) return is_this_machine(endpoint.host);
+  // Then the nodes meet even if none has rank 0, and hear that from the coordinator.
+  if (options.has_all_nodes && is_this_machine(endpoint.host)) return true;
+  if (options.has_all_nodes && !options.is_first_task) return false;
   if (options.node_rank != 0) return false;
   if (is_this_machine(endpoint.host)) return true;
   // Either another machine is rank 0 too, and will turn this one away, or the address is
@@ -65,13 +68,12 @@ Surroundings survey(const RendezvousOptions& options) {
   if (options.standalone()) {
     if (endpoint.port == 0) return {.may_host = true};
     // c10d's store binds every address, so all of them must be free.
-    Port port = Port::take(/*loopback_only=*/false, endpoint.port);
+    Port port = Port::take("", endpoint.port);
     if (!port.socket) refuse_port(options, errno);
     return {.may_host = true, .port_claim = std::move(port.claim)};
   }
   const bool hosts = may_host(options);
-  const bool may_have_remote_peers =
-      hosts || !is_loopback(endpoint.host) || !options.local_addr.empty();
+  const bool may_have_remote_peers = !is_loopback(endpoint.host) || !options.local_addr.empty();
   return {.may_host = hosts,
           .gloo_needs_interface = may_have_remote_peers && !get_variable("GLOO_SOCKET_IFNAME") &&
                                   gloo_would_take_loopback()};
@@ -82,8 +84,9 @@ bool Venue::try_to_host() {
   const uint16_t port = options_.endpoints.front().port;
   auto office = claim_name(fmt::format("store/{}", port));
   if (!office) return false;
-  // Even for "localhost": node 0 is often given that, and the others its real address.
-  Descriptor listener = Port::take(/*loopback_only=*/false, port).socket;
+  // Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
+  const std::string& host = options_.endpoints.front().host;
+  Descriptor listener = Port::take(is_loopback(host) ? host : "", port).socket;
   if (!listener || ::listen(listener.get(), node_limit) != 0) refuse_port(options_, errno);
   office_ = std::move(*office);
   server_.emplace(loop_, std::move(listener), table_, options_, announce_);
@@ -91,7 +94,7 @@ bool Venue::try_to_host() {
 }
 
 std::unique_ptr<Store> Venue::connect(const std::string& name, Store::Listener& listener) {
-  if (options_.backend == Backend::etcd) return open_etcd_store(loop_, options_, listener);
+  if (options_.backend == Backend::etcd) return open_etcd_store(loop_, options_, name, listener);
   if (is_host_) return open_local_store(loop_, table_, listener);
   return open_remote_store(loop_, options_, name, listener);
 }

@@ -55,7 +55,11 @@ Coordinator::Coordinator(Rules rules, Job job, TimePoint now)
 void Coordinator::update(const Node& node) {
   if (node.job_id != job_.id) return;
   if (!node.refusal.empty()) {
-    if (refusals_.size() < most_named) refusals_.push_back(node.refusal);
+    if (rules_.has_all_nodes && job_.attempt < 0) {
+      objections_[node.member.id] = node.refusal;
+    } else if (refusals_.size() < most_named) {
+      refusals_.push_back(node.refusal);
+    }
     return;
   }
   nodes_.insert_or_assign(node.member.id, node);
@@ -65,6 +69,9 @@ void Coordinator::update(const Node& node) {
 }
 
 void Coordinator::remove(const std::string& id) {
+  if (const auto objection = objections_.extract(id); objection && job_.stage != Stage::done) {
+    refusals_.push_back(objection.mapped());
+  }
   const auto node = nodes_.extract(id);
   if (!node || !member_ids_.contains(id)) return;
   Report report = node.mapped().report;
@@ -100,6 +107,11 @@ void Coordinator::gather() {
   const auto count = static_cast<int>(present.size());
   if (count < rules_.min_nodes) {
     enough_since_.reset();
+    // Only once all are here, for a node that came after the end would wait in vain.
+    if (!objections_.empty() && (count + std::ssize(objections_) >= rules_.max_nodes ||
+                                 reached(gathering_start_ + rules_.join_timeout))) {
+      return end(refusal_status, "the job cannot start: " + objections_.begin()->second);
+    }
     if (reached(gathering_start_ + rules_.join_timeout)) {
       return end(1, fmt::format("gave up after {} of {}", format_duration(rules_.join_timeout),
                                 describe_missing(present)));
@@ -139,7 +151,12 @@ std::string Coordinator::describe_missing(const std::vector<const Node*>& presen
   }
   if (present.size() > most_named) hosts.emplace_back("...");
   const auto count = static_cast<int>(present.size());
-  const std::string here = fmt::format("{} here ({})", count, fmt::join(hosts, ", "));
+  std::string here = fmt::format("{} here ({})", count, fmt::join(hosts, ", "));
+  if (rules_.listens_on_loopback) {
+    here +=
+        "; only this machine can join at a loopback address, so if others are to, give every node "
+        "this one's real address";
+  }
   if (rules_.fixed_ranks) {
     return fmt::format("waiting for {} of {} nodes; {}",
                        list_numbers("node rank", {missing.begin(), missing.end()}),

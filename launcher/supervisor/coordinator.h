@@ -24,6 +24,9 @@ class Coordinator {
     bool native = false;
     Seconds join_timeout{600};
     Seconds last_call_timeout{30};
+    // See RendezvousOptions.
+    bool has_all_nodes = false;
+    bool listens_on_loopback = false;
   };
 
   Coordinator(Rules rules, Job job, TimePoint now);
@@ -63,6 +66,8 @@ class Coordinator {
   Job job_;
   std::map<std::string, Node> nodes_;
   std::vector<std::string> refusals_;
+  // With `has_all_nodes`: the refusals of the nodes that wait for the job to end.
+  std::map<std::string, std::string> objections_;
 
   // Of the attempt in hand.
   std::set<std::string> member_ids_;

@@ -9,10 +9,12 @@
 
 #include "env/error.h"
 #include "env/gpu_errors.h"
+#include "env/job_token.h"
 #include "env/text.h"
 #include "env/words.h"
 #include "runtime/comm/device_watch.h"
-#include "runtime/comm/store_socket.h"
+#include "runtime/comm/guarded_store.h"
+#include "runtime/store/listeners.h"
 
 namespace xlaunch {
 
@@ -23,6 +25,8 @@ template <class Call>
 auto blaming_peers(std::string_view action, Call call) {
   try {
     return call();
+  } catch (const Refusal&) {
+    throw;
   } catch (const std::exception& error) {
     const std::string_view text = error.what();
     if (says_gpu_is_full(text)) throw;
@@ -127,6 +131,39 @@ auto gloo_options(const std::string& local_address, std::chrono::milliseconds ti
   return options;
 }
 
+struct Meeting {
+  c10::intrusive_ptr<c10d::Store> store;
+  // This machine's address on the way to the store.
+  std::string local_address;
+};
+
+Meeting meet_in_own_store(const WorkerEnv& env, std::chrono::milliseconds timeout) {
+  const std::string host =
+      env.node_count == 1 && !is_loopback(env.master_addr) ? "127.0.0.1" : env.master_addr;
+  const std::string key = find_worker_key();
+  std::shared_ptr<WorkerStoreServer> server;
+  if (env.rank == 0) {
+    server = std::make_shared<WorkerStoreServer>(listen_for_store(host, env.master_port), key,
+                                                 env.world_size);
+  }
+  const auto store = c10::make_intrusive<GuardedStore>(
+      WorkerStoreClient::Options{host, env.master_port, key, timeout}, server);
+  return {store, blaming_peers("joining the store", [&] { return store->local_address(); })};
+}
+
+// That of torchrun or Ray Train, which is open whether or not these workers use it.
+Meeting meet_in_launchers_store(const WorkerEnv& env, std::chrono::milliseconds timeout) {
+  return blaming_peers("joining the store", [&]() -> Meeting {
+    // c10d's own retries would sleep for half a second and more.
+    const std::string local =
+        local_address_of(await_store(env.master_addr, env.master_port, timeout));
+    const c10d::TCPStoreOptions options{
+        .port = static_cast<uint16_t>(env.master_port), .waitWorkers = false, .timeout = timeout};
+    return {c10::make_intrusive<c10d::TCPStore>(env.master_addr, options),
+            env.node_count == 1 && !is_loopback(local) ? "127.0.0.1" : local};
+  });
+}
+
 }  // namespace
 
 struct Network::State {
@@ -137,21 +174,10 @@ struct Network::State {
 
 Network::Network(const WorkerEnv& env, std::chrono::milliseconds timeout)
     : state_(std::make_unique<State>(timeout)) {
-  c10d::TCPStoreOptions options{.port = static_cast<uint16_t>(env.master_port),
-                                .isServer = env.rank == 0 && !env.use_agent_store,
-                                .waitWorkers = false,
-                                .timeout = timeout};
-  if (options.isServer) {
-    options.masterListenFd = listen_for_store(env.master_addr, env.master_port).release();
-  }
-  const auto open = [&] {
-    state_->store = blaming_peers("joining the store", [&] {
-      return c10::make_intrusive<c10d::TCPStore>(env.master_addr, options);
-    });
-  };
-  if (options.isServer) open();
-  state_->local_address = await_store(env.master_addr, env.master_port, timeout);
-  if (!options.isServer) open();
+  Meeting meeting =
+      env.use_agent_store ? meet_in_launchers_store(env, timeout) : meet_in_own_store(env, timeout);
+  state_->store = std::move(meeting.store);
+  state_->local_address = std::move(meeting.local_address);
   // An outer launcher keeps its store over restarts, and from one command of a worker to the next.
   const int64_t visit = blaming_peers("joining the store", [&] {
     return state_->store->add(fmt::format("xlaunch/{}/visits/{}", env.attempt, env.rank), 1);
@@ -169,10 +195,21 @@ std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, i
   if (factory) {
     return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout), watch);
   }
-  const auto options = gloo_options(state_->local_address, state_->timeout);
-  return std::make_unique<BackendTransport>(blaming_peers("connecting to peers", [&] {
+  // Gloo's ports take any caller, so they are open only while the group's ranks connect.
+  blaming_peers("connecting to peers", [&] {
+    if (store->add("arrived", 1) == size) store->set("all arrived", std::string("1"));
+    store->wait({"all arrived"});
+  });
+  c10::intrusive_ptr<c10d::ProcessGroupGloo::Options> options;
+  const std::vector<int> listeners = listeners_opened_by([&] {
+    options = gloo_options(state_->local_address, state_->timeout);
+    return options->devices.size();
+  });
+  auto backend = blaming_peers("connecting to peers", [&] {
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, size, options);
-  }));
+  });
+  for (const int listener : listeners) shut_out_callers(listener);
+  return std::make_unique<BackendTransport>(std::move(backend));
 }
 
 }  // namespace xlaunch

@@ -15,7 +15,8 @@ class DeviceWatch;
 // The job's c10d store, and the back ends that meet through it. No other source includes c10d.
 class Network {
  public:
-  // Collective. Rank 0 serves the store, unless the launcher does.
+  // Collective. Rank 0 serves the store to those who hold the workers' key, unless another
+  // launcher serves its own.
   Network(const WorkerEnv& env, std::chrono::milliseconds timeout);
   ~Network();
 

@@ -10,10 +10,10 @@
 #include "env/machine.h"
 #include "env/text.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "env/words.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
-#include "env/visible.h"
 
 namespace xlaunch {
 

@@ -121,9 +121,10 @@ class Lab:
         if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
             # Under nohup. Unlike an ignored signal, a handled one is not inherited.
             signal.signal(signal.SIGHUP, lambda *_: None)
-        kept = ("HOME", "LANG", "PYTHONNOUSERSITE")
+        kept = ("LANG", "PYTHONNOUSERSITE")
         self.environment = {name: os.environ[name] for name in kept if name in os.environ} | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "HOME": str(folder),
             "HF_HOME": str(folder / "hf"),
             "HF_HUB_OFFLINE": "1",
             "XDG_CACHE_HOME": str(folder / "cache"),

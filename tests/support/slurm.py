@@ -1,4 +1,4 @@
-"""A real Slurm: two compute nodes, and a login node with the controller."""
+"""A real Slurm: two compute nodes or more, and a login node with the controller."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from support.machines import make_machines, require_programs
 # that only Slurm counts.
 CONFIG = """\
 ClusterName=test
-SlurmctldHost=node2
+SlurmctldHost=node{nodes}
 SlurmUser=root
 AuthType=auth/munge
 AuthInfo=socket={folder}/munge.sock,cred_expire=5
@@ -31,20 +31,21 @@ SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 GresTypes=gpu
-NodeName=node[0-1] CPUs=8 Gres=gpu:2
+NodeName=node[0-{last}] CPUs=8 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES PriorityTier=1 GraceTime=120
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
 """
 
 
 class Slurm:
-    def __init__(self, lab):
+    def __init__(self, lab, nodes=2):
         munged, controller, daemon = require_programs(
             "slurm-wlm and munge", "munged", "slurmctld", "slurmd"
         )
         self.lab, folder = lab, lab.folder
-        *self.nodes, self.login = make_machines(lab, 3)
-        lab.environment["SLURM_CONF"] = str(lab.write("slurm.conf", CONFIG.format(folder=folder)))
+        *self.nodes, self.login = make_machines(lab, nodes + 1)
+        config = CONFIG.format(folder=folder, nodes=nodes, last=nodes - 1)
+        lab.environment["SLURM_CONF"] = str(lab.write("slurm.conf", config))
         lab.write("gres.conf", "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         (folder / "state").mkdir()
         lab.write("munge.key", os.urandom(64).hex()).chmod(0o600)
@@ -63,7 +64,8 @@ class Slurm:
         for node in self.nodes:
             node.start("-D", program=(daemon,))
         wait_until(
-            lambda: self.ask("sinfo", "-hp", "main", "-t", "idle", "-o%D") == "2", log.describe
+            lambda: self.ask("sinfo", "-hp", "main", "-t", "idle", "-o%D") == str(nodes),
+            log.describe,
         )
 
     def ask(self, *command):

@@ -52,11 +52,13 @@ class Node:
             del environment["OMP_NUM_THREADS"]
         if not ray.get_gpu_ids():
             environment["CUDA_VISIBLE_DEVICES"] = ""
+        if folder is not None and not os.path.isdir(folder):
+            environment["XLAUNCH_MISSING_FOLDER"], folder = folder, None
         libc = ctypes.CDLL(None)
         pipes = [os.pipe(), os.pipe()]
         self.launcher = subprocess.Popen(
             [self.program, *arguments],
-            cwd=folder if folder is not None and os.path.isdir(folder) else None,
+            cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=pipes[0][1],

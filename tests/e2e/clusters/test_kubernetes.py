@@ -33,6 +33,8 @@ def train(lab, training, pods, template, variables):
     own = {
         entry["name"]: entry["value"] for entry in container["env"] if entry["name"] != "HF_HOME"
     }
+    assert container["envFrom"] == [{"secretRef": {"name": "xlaunch"}}]
+    own |= {"XLAUNCH_JOB_TOKEN": "from the secret", "HOME": str(lab.folder / "absent")}
     assert container["command"][0] == "xlaunch"
     jobs = [pod.start(*container["command"][1:], env=own | v) for pod, v in zip(pods, variables)]
     for job in jobs:

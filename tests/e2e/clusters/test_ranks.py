@@ -1,7 +1,7 @@
 """Being one rank of another launcher's job, and the variables that tell of it."""
 
 import pytest
-from support.launching import free_port
+from support.launching import Lab, free_port
 from support.product import XLAUNCH
 
 HERE = "--master_addr localhost"
@@ -60,7 +60,7 @@ def test_pytorchs_four_variables_are_enough(lab, training):
         (ranks(0, 3), "--num_processes 1", "--num_processes=1 contradicts the outer launcher"),
         (ranks(0, 3), "--master_port 99", "--master_port=99 contradicts MASTER_PORT=1234"),
         (mpirun(0, 2), "--nproc_per_node 4", "--nproc_per_node=4 contradicts mpirun"),
-        (srun(rank=1, node=1), "--machine_rank 0", "--machine_rank=0 contradicts srun"),
+        (srun(), "--dry_run --machine_rank 3", "--machine_rank=3 is outside a job of 3 nodes"),
         (srun(), "--nnodes 1", "--nnodes=1 contradicts srun"),
         (srun(), "--nnodes 4 --master_addr localhost", "--nnodes=4 contradicts srun"),
         (mpirun(0, 4), f"--nnodes 2 --node_rank 0 {HERE}", "--nnodes=2 contradicts mpirun"),
@@ -103,6 +103,7 @@ def test_what_agrees_with_the_scheduler_is_kept(lab, variables, flags, expected)
         (srun(), "--standalone", "--standalone=true contradicts srun", 1),
         (srun(), f"--nnodes 4 --node_rank 0 {HERE}", "--nnodes=4 contradicts srun", 4),
         (srun(), f"--nnodes 3 --node_rank 2 {HERE}", "--node_rank=2 contradicts srun", 3),
+        (srun(rank=1, node=1), "--machine_rank 0", "--machine_rank=0 contradicts srun", 3),
         (srun(), "--nnodes 2 --rdzv_backend c10d --rdzv_endpoint localhost", "--nnodes=2", 2),
         (srun("localhost", "1", 1), "--nnodes 2", "--nnodes=2 contradicts srun", 2),
         (mpirun(1, 2), "--nnodes 2 --node_rank 1", "--nnodes=2 contradicts mpirun", 2),
@@ -137,3 +138,25 @@ def test_slurm_replaces_the_rank_and_address_in_accelerates_file(lab):
     job = lab.run("--config_file", path, "--dry_run", "true", env=as_text(srun(rank=1, node=1)))
     assert "srun=1 overrides" in job.err
     assert "world size: 6\nrestarts: 0\nmeeting at: localhost:" in job.out
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("train", "--output_dir runs"),
+        ("train job.yaml", "--output_dir in-recipe"),
+        (
+            "train --output_dir /nowhere --report_to tensorboard --logging_dir tb",
+            "--logging_dir tb",
+        ),
+        ("--log_dir logs true", "--log_dir logs"),
+        ("true --output_dir=a/../b", "--output_dir a/../b"),
+        ("export /nowhere model", "the folder model"),
+    ],
+)
+def test_no_result_goes_into_rays_copy_of_a_working_directory(tmp_path, words, named):
+    copy = tmp_path / "session_1/runtime_resources/working_dir_files/_ray_pkg_1"
+    lab = Lab(copy)
+    lab.write("job.yaml", "output_dir: in-recipe\n")
+    assert f"{named} lies in Ray's temporary copy" in lab.run(*words.split(), status=2).err
+    lab.run("--log_dir", tmp_path / "logs", "true", "--output_dir", "s3://bucket/run")

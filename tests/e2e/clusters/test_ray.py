@@ -98,9 +98,9 @@ def nodes(lab):
     return nodes
 
 
-def submit(nodes, *words):
+def submit(nodes, *words, status=0):
     return nodes[0].run(
-        "job", "submit", "--address=http://127.0.0.1:8265", *words, program=("ray",)
+        "job", "submit", "--address=http://127.0.0.1:8265", *words, program=("ray",), status=status
     )
 
 
@@ -128,6 +128,14 @@ def test_a_recipe_and_its_files_travel_in_the_working_directory(nodes, lab):
     submit(nodes, "--working-dir", desk.folder, "--", *ray, "--", *job)
     assert (run.summary["world_size"], run.summary["global_batch_size"]) == (2, 32)
     assert len(run.weights["lm_head.weight"]) == VOCABULARY + 4
+
+
+def test_results_may_not_lie_in_rays_copy_of_the_working_directory(nodes, lab, training):
+    words, _ = training.command("runs/lost")
+    folder = lab.write("sent/file", "").parent
+    ray = (XLAUNCH, "ray", "--gpus_per_node", 0)
+    job = submit(nodes, "--working-dir", folder, "--", *ray, "--", *words, status=1)
+    assert "--output_dir runs/lost lies in Ray's temporary copy" in job.out
 
 
 def test_launchers_get_rays_gpus_and_the_commands_arguments(nodes, lab):

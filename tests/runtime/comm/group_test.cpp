@@ -13,6 +13,7 @@
 #include <future>
 
 #include "env/error.h"
+#include "env/job_token.h"
 #include "runtime/comm/first_transfer.h"
 #include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/network.h"
@@ -52,6 +53,7 @@ template <class Body>
 auto on_all_ranks(Body body, int size = ranks) {
   const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const int port = hold_port(holder);
+  ::setenv(worker_key_variable, "the tests' key", /*replace=*/0);
   std::vector<std::future<decltype(body(std::declval<Network&>(), std::declval<Group&>()))>>
       threads(size);
   for (int rank = 0; rank < size; ++rank) {

@@ -1,12 +1,14 @@
-#include "launcher/rendezvous/message.h"
+#include "env/message.h"
 
 #include <boost/hash2/sha2.hpp>
+#include <utility>
 
 namespace xlaunch {
 namespace {
 
 constexpr size_t length_bytes = 4;
 constexpr size_t most_fields = 8;
+constexpr size_t signature_bytes = 64;
 
 void append_length(std::string& bytes, size_t length) {
   for (const int shift : {24, 16, 8, 0}) bytes += static_cast<char>(length >> shift);
@@ -16,6 +18,24 @@ size_t read_length(std::string_view bytes) {
   size_t length = 0;
   for (const unsigned char byte : bytes.substr(0, length_bytes)) length = length << 8 | byte;
   return length;
+}
+
+boost::hash2::digest<32> hmac(std::string_view token, const Message& message) {
+  boost::hash2::hmac_sha2_256 mac(reinterpret_cast<const unsigned char*>(token.data()),
+                                  token.size());
+  const Bytes bytes = encode(message);
+  mac.update(bytes->data(), bytes->size());
+  return mac.result();
+}
+
+// The SIV construction: HMAC in counter mode, with the plain text's signature as its nonce.
+std::string mask(std::string_view token, const std::string& signature, std::string text) {
+  boost::hash2::digest<32> pad;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (at % pad.size() == 0) pad = hmac(token, {"mask", signature, std::to_string(at)});
+    text[at] = static_cast<char>(text[at] ^ pad[at % pad.size()]);
+  }
+  return text;
 }
 
 }  // namespace
@@ -59,11 +79,7 @@ std::optional<Message> Decoder::next(size_t limit_bytes) {
 }
 
 std::string sign(std::string_view token, const Message& message) {
-  boost::hash2::hmac_sha2_256 mac(reinterpret_cast<const unsigned char*>(token.data()),
-                                  token.size());
-  const Bytes bytes = encode(message);
-  mac.update(bytes->data(), bytes->size());
-  return to_string(mac.result());
+  return to_string(hmac(token, message));
 }
 
 bool is_same_signature(std::string_view a, std::string_view b) {
@@ -71,6 +87,19 @@ bool is_same_signature(std::string_view a, std::string_view b) {
   unsigned difference = 0;
   for (size_t index = 0; index < a.size(); ++index) difference |= a[index] ^ b[index];
   return difference == 0;
+}
+
+std::string seal(std::string_view token, const std::string& place, const std::string& value) {
+  const std::string signature = sign(token, {"seal", place, value});
+  return signature + mask(token, signature, value);
+}
+
+std::optional<std::string> unseal(std::string_view token, const std::string& place,
+                                  std::string_view sealed) {
+  const std::string signature(sealed.substr(0, signature_bytes));
+  std::string value = mask(token, signature, std::string(sealed.substr(signature.size())));
+  if (!is_same_signature(signature, sign(token, {"seal", place, value}))) return std::nullopt;
+  return value;
 }
 
 }  // namespace xlaunch

@@ -1,4 +1,4 @@
-#include "runtime/comm/store_socket.h"
+#include "runtime/store/socket.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -13,7 +13,6 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "env/words.h"
-#include "runtime/comm/transport.h"
 
 namespace xlaunch {
 
@@ -48,18 +47,16 @@ Descriptor try_listen(const Addresses& address) {
 }
 
 // Empty if nobody listens at `address`.
-std::string local_address_towards(const addrinfo& address) {
-  const Descriptor socket(::socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+Descriptor try_connect(const addrinfo& address) {
+  Descriptor socket(::socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!socket || ::connect(socket.get(), address.ai_addr, address.ai_addrlen) != 0) return {};
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   auto* local = reinterpret_cast<sockaddr*>(&storage);
-  std::array<char, NI_MAXHOST> text{};
   ::getsockname(socket.get(), local, &length);
   // A local connection to a port that nobody has bound yet can be answered by the socket itself.
   if (length == address.ai_addrlen && std::memcmp(local, address.ai_addr, length) == 0) return {};
-  ::getnameinfo(local, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
+  return socket;
 }
 
 }  // namespace
@@ -81,22 +78,34 @@ Descriptor listen_for_store(const std::string& host, int port) {
   return socket;
 }
 
-std::string await_store(const std::string& host, int port, std::chrono::milliseconds timeout) {
+Descriptor await_store(const std::string& host, int port, std::chrono::milliseconds timeout,
+                       const std::function<bool(const Descriptor&)>& is_usable) {
   const auto start = std::chrono::steady_clock::now();
   for (;;) {
     const Addresses addresses = resolve(host.c_str(), port);
     for (const addrinfo* address = addresses.get(); address != nullptr;
          address = address->ai_next) {
-      if (std::string local = local_address_towards(*address); !local.empty()) return local;
+      Descriptor socket = try_connect(*address);
+      if (socket && (!is_usable || is_usable(socket))) return socket;
     }
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited > timeout) {
-      throw PeerError(fmt::format(
+      throw StoreLost(fmt::format(
           "rank 0's store at {}:{} {} after {}; check MASTER_ADDR and the firewall", host, port,
           addresses ? "did not answer" : "had no address", format_duration(waited)));
     }
     std::this_thread::sleep_for(waited < 2s ? 2ms : 100ms);
   }
+}
+
+std::string local_address_of(const Descriptor& socket) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* local = reinterpret_cast<sockaddr*>(&storage);
+  std::array<char, NI_MAXHOST> text{};
+  ::getsockname(socket.get(), local, &length);
+  ::getnameinfo(local, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  return text.data();
 }
 
 }  // namespace xlaunch

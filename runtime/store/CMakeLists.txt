@@ -1,0 +1,3 @@
+find_package(Boost 1.88 REQUIRED CONFIG)
+
+xlaunch_layer(store FOLDERS . PUBLIC xlaunch_env PRIVATE Boost::headers)
