@@ -81,7 +81,8 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   const JobSpec job = make_job_spec(settings);
   request.choose_device(job);
   compare_with_allocation(options);
-  require_lasting(job.output.folder.empty() ? "runs" : job.output.folder, "--output_dir");
+  const bool goes_to_runs = job.is_quick_start() && settings.find("output_dir") == nullptr;
+  require_lasting(goes_to_runs ? "runs" : job.output.folder, "--output_dir");
   require_lasting(job.watch.logging_dir, "--logging_dir");
   check_alone(options, job);
   for (const std::string& sentence : idle_settings(job)) print_notice(sentence);

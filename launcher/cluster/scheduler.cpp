@@ -205,6 +205,10 @@ void Scheduler::take_all_nodes(Settings& settings, const Tasks& tasks) {
                     rank->second.quoted(), nodes, nodes - 1);
     rank->second = tasks.rank;
   }
+  if (const auto contradiction = compare_node_rank(settings, tasks);
+      contradiction && !is_overruled_) {
+    notice("WARNING: the command's own layout is used, although {}", *contradiction);
+  }
 }
 
 void Scheduler::fill_in_address(Settings& settings) {
@@ -246,10 +250,6 @@ void Scheduler::settle_as_node(Settings& settings) {
   require_node_count(settings, place.node_count, tasks_->starter);
   if (place.node_count == 1) return;
 
-  if (const auto contradiction = compare_node_rank(settings, *tasks_);
-      contradiction && has_fixed_ranks(settings)) {
-    notice("WARNING: the command's own layout is used, although {}", *contradiction);
-  }
   settings.try_emplace("nnodes", from_starter(place.node_count));
   fill_in(settings, "node_rank", [&] { return from_starter(place.node_rank); });
   if (settings.contains("rdzv_endpoint")) return;

@@ -212,7 +212,6 @@ std::string Rendezvous::master_addr(const Job& job) const {
   if (job.members.size() == 1) return "127.0.0.1";
   if (!job.master_addr.empty() && !is_loopback(job.master_addr)) return job.master_addr;
   // The first node shares a machine with the store, which this one knows how to reach.
-  if (is_loopback(endpoint) && !venue_.reached_at().empty()) return venue_.reached_at();
   const std::string& first_host = job.members.front().host;
   const bool is_spread = std::ranges::any_of(
       job.members, [&](const Member& member) { return member.host != first_host; });

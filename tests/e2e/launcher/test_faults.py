@@ -113,11 +113,14 @@ def test_a_late_joiner(cluster):
     cluster.finish(jobs)
 
 
-def test_the_first_node_may_call_itself_localhost(lab):
+def test_a_first_node_that_calls_itself_localhost_is_told_why_no_other_comes(lab):
     cluster = CountingCluster(lab, "static")
     show = ("printenv", "MASTER_ADDR", "GLOO_SOCKET_IFNAME")
-    jobs = [cluster.start(0, "--rdzv-endpoint=localhost:29400", *show, nodes="2")]
-    for job in [*jobs, cluster.start(1, *show, nodes="2")]:
+    closed = cluster.start(0, "--rdzv-endpoint=localhost:29400", *show, nodes="2")
+    closed.expect("give every node this one's real address")
+    second = cluster.start(1, *show, nodes="2").expect("Connection refused")
+    closed.send(signal.SIGTERM).finish(143)
+    for job in [cluster.start(0, *show, nodes="2"), second]:
         assert re.findall(r": (.*)", job.finish().out) == ["10.77.0.1", "eth0"]
 
 

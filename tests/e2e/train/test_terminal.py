@@ -42,11 +42,9 @@ def job(tmp_path_factory):
         ("a\nxlaunch: done", r"a\nxlaunch: done"),
     ],
 )
-def test_an_error_names_a_file_in_one_escaped_line(job, name, shown):
-    path = job.folder / "broken" / f"{name}.jsonl"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text("{not json\n")
-    words = flags({"model_name_or_path": job.model, "data_path": path})
+def test_an_error_names_a_file_in_one_escaped_line(job, tmp_path, name, shown):
+    (tmp_path / f"{name}.jsonl").write_text("{not json\n")
+    words = flags({"model_name_or_path": job.model, "data_path": tmp_path})
     (line,) = printed(job, "preview", *words, status=2).splitlines()
     assert f"{shown}.jsonl" in line
 
