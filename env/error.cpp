@@ -6,6 +6,8 @@
 #include <string>
 #include <system_error>
 
+#include "env/visible.h"
+
 namespace xlaunch {
 
 void fail_with_errno(std::string_view action) {
@@ -14,7 +16,7 @@ void fail_with_errno(std::string_view action) {
 }
 
 void print_notice(std::string_view message) {
-  const std::string line = fmt::format("xlaunch: {}\n", message);
+  const std::string line = fmt::format("xlaunch: {}\n", visible(message));
   std::fwrite(line.data(), 1, line.size(), stderr);
 }
 

@@ -13,6 +13,7 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
@@ -41,7 +42,7 @@ int run_export(const std::vector<std::string>& arguments) {
     }
     export_merged(adapter, job.adapter, arguments[5], arguments[2], dtype, overwrite);
   }
-  fmt::print("{}\n", arguments[2]);
+  print_path(arguments[2]);
   return 0;
 }
 

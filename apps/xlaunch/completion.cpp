@@ -4,10 +4,10 @@
 #include <cctype>
 #include <utility>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "runtime/spec/job_spec.h"
 #include "runtime/spec/setting.h"
 

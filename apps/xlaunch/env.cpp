@@ -8,6 +8,7 @@
 #include "env/report/report.h"
 #include "env/report/sections.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "launcher/config/program.h"
 #include "launcher/plan/job_settings.h"
 #include "launcher/process/spawn.h"

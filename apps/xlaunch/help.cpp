@@ -1,8 +1,8 @@
 #include "apps/xlaunch/help.h"
 
-#include "apps/xlaunch/arguments.h"
 #include "env/error.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "runtime/spec/settings.h"
 
 namespace xlaunch {

@@ -12,6 +12,7 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/config/executable.h"
 
@@ -47,7 +48,7 @@ const Command* command_named(const std::string& name, const Settings& flags) {
 int dispatch(Arguments arguments) {
   if (arguments == Arguments{ssh_node_command}) return serve_ssh_node();
   if (!arguments.empty() && arguments.front() == complete_command) {
-    print_result(complete({arguments.begin() + 1, arguments.end()}));
+    print_verbatim(complete({arguments.begin() + 1, arguments.end()}));
     return 0;
   }
   if (!arguments.empty() && arguments.front() == "launch") arguments.erase(arguments.begin());

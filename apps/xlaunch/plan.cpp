@@ -3,6 +3,7 @@
 #include "env/error.h"
 #include "env/file.h"
 #include "env/gpus.h"
+#include "env/visible.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
 #include "runtime/spec/chat_templates.h"

@@ -6,6 +6,8 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "env/visible.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/watch/run_reader.h"
 #include "runtime/telemetry/run_files.h"
 
@@ -22,8 +24,9 @@ void write_page(const fs::path& path, const std::string& page) try {
     refuse("{}: exists and is not a report; remove it, or name another file with --output",
            path.string());
   }
+  require_lasting(path, "--output");
   write_file_atomically(fs::weakly_canonical(path), page);
-  print_result(path.string() + "\n");
+  print_path(path.string());
 } catch (const std::system_error& error) {
   refuse("cannot write {}: {}; name another file with --output", path.string(),
          error.code().message());
@@ -44,7 +47,7 @@ int run_report(const Settings& flags, const Arguments& arguments) {
   if (!output) {
     write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);
   } else if (output->value == "-") {
-    print_result(page);
+    print_verbatim(page);
   } else {
     write_page(output->value, page);
   }

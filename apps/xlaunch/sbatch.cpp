@@ -7,6 +7,7 @@
 #include "apps/xlaunch/installation.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "env/visible.h"
 #include "launcher/cluster/batch_job.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/config/executable.h"

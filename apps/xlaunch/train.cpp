@@ -3,6 +3,7 @@
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
 #include "env/file.h"
+#include "launcher/cluster/ray_folder.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/launch.h"
 #include "launcher/plan/job_request.h"
@@ -89,6 +90,9 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   const JobSpec job = make_job_spec(settings);
   request.choose_device(job);
   compare_with_allocation(options);
+  const bool goes_to_runs = job.is_quick_start() && settings.find("output_dir") == nullptr;
+  require_lasting(goes_to_runs ? "runs" : job.output.folder, "--output_dir");
+  require_lasting(job.watch.logging_dir, "--logging_dir");
   check_alone(options, job);
   for (const std::string& sentence : idle_settings(job)) print_notice(sentence);
   // Until there are workers, a request to save has nothing to save.

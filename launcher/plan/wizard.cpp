@@ -9,6 +9,7 @@
 #include "env/gpus.h"
 #include "env/machine.h"
 #include "env/text.h"
+#include "env/visible.h"
 #include "launcher/config/rendezvous_options.h"
 #include "runtime/spec/layout.h"
 
@@ -38,12 +39,13 @@ std::string read_answer() {
 template <class Convert>
 auto ask(const std::string& question, const std::string& usual, Convert convert) {
   for (;;) {
-    fmt::print(stderr, "{}{}: ", question, usual.empty() ? "" : fmt::format(" [{}]", usual));
+    fmt::print(stderr, "{}{}: ", visible(question),
+               usual.empty() ? "" : fmt::format(" [{}]", usual));
     const std::string answer = read_answer();
     try {
       return convert(Setting{answer.empty() ? usual : answer, "answer"});
     } catch (const Refusal& refusal) {
-      fmt::print(stderr, "  {}\n", refusal.what());
+      fmt::print(stderr, "  {}\n", visible(refusal.what()));
     }
   }
 }

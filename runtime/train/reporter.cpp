@@ -10,6 +10,7 @@
 #include "env/machine.h"
 #include "env/text.h"
 #include "env/version.h"
+#include "env/visible.h"
 #include "env/words.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/spec/adapter_shape.h"
@@ -86,7 +87,7 @@ std::string describe_targets(const Examples& examples, const DataSpec& data) {
 
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
   // fmt::print would throw on a full disk.
-  std::fputs(fmt::format("  {:<10} {}\n", label, text).c_str(), stream);
+  std::fputs(fmt::format("  {:<10} {}\n", label, visible(text)).c_str(), stream);
 }
 
 }  // namespace
