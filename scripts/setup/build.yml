@@ -25,3 +25,7 @@ dependencies:
   - openssl=3
   - libhwloc=2
   - xxhash=0.8
+  - zlib=1.3
+  - zstd=1.5
+  - bzip2=1.0
+  - lz4-c=1.10
