@@ -1,5 +1,6 @@
 #include "runtime/spec/adapter_origin.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
@@ -7,6 +8,7 @@
 #include "env/file.h"
 #include "env/text.h"
 #include "runtime/spec/adapter_files.h"
+#include "runtime/spec/random.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
@@ -19,6 +21,7 @@ constexpr size_t manifest_limit_bytes = size_t{1} << 30;
 // long as the config has a task_type.
 constexpr const char* notes_key = "auto_mapping";
 constexpr const char* quantization_key = "quantization_config";
+constexpr const char* sample_key = "base_weights_sample";
 constexpr std::array bits_names{"load_in_4bit", "load_in_8bit"};
 constexpr std::array quantization_names{"load_in_4bit", "load_in_8bit", "bnb_4bit_quant_type",
                                         "bnb_4bit_use_double_quant"};
@@ -53,6 +56,31 @@ Json notes_on(Quantization kind, bool is_nested) {
     settings["bnb_4bit_use_double_quant"] = is_nested;
   }
   return {{quantization_key, settings}};
+}
+
+// A folder has no commit, so a hash of the middle of each tensor stands for its weights.
+std::string sample_of(const fs::path& base) {
+  constexpr int64_t sample_elements = 256;
+  RandomKey hash;
+  for (const auto& [name, stored] : read_weight_headers(base)) {
+    if (!stored.dtype || stored.shape.size() != 2) continue;
+    const int64_t total = element_count(stored.shape);
+    const int64_t count = std::min(total / 2, sample_elements);
+    std::string bytes(count * element_bytes(*stored.dtype), '\0');
+    if (count > 0) read_stored_elements(stored, total / 2, count, bytes.data());
+    hash = hash.fold(bytes);
+  }
+  return fmt::format("{:016x}", hash.bits(0));
+}
+
+void check_sample(const Json& recorded, const std::string& base, const std::string& source) {
+  std::error_code absent;
+  if (!recorded.is_string() || !fs::is_directory(base, absent)) return;
+  if (recorded == sample_of(base)) return;
+  refuse(
+      "{}: its base {} holds other weights than it was trained on; restore them, or name the base "
+      "to use with --model_name_or_path",
+      source, base);
 }
 
 void adopt_quantization(JobSettings& settings, const Json& recorded, const std::string& source) {
@@ -91,10 +119,12 @@ std::string adapter_config_text(const fs::path& folder) {
 void record_origin(Json& config, const AdapterSpec& adapter, const std::string& base,
                    const std::string& commit) {
   std::error_code absent;
+  const bool is_folder = fs::is_directory(base, absent);
   config["base_model_name_or_path"] =
-      fs::is_directory(base, absent) ? fs::absolute(base).lexically_normal().string() : base;
+      is_folder ? fs::absolute(base).lexically_normal().string() : base;
   config["revision"] = commit.empty() ? Json() : Json(commit);
   config[notes_key] = notes_on(adapter.quantization, adapter.is_nested);
+  if (is_folder) config[notes_key][sample_key] = sample_of(base);
 }
 
 void adopt_origin(JobSettings& settings, const Json& config, const std::string& source) {
@@ -103,6 +133,7 @@ void adopt_origin(JobSettings& settings, const Json& config, const std::string& 
     if (!base.is_string() || base.get<std::string>().empty()) {
       refuse("{}: has no base_model_name_or_path; name the base with --model_name_or_path", source);
     }
+    check_sample(member(member(config, notes_key), sample_key), base, source);
     settings.set("model_name_or_path", {base, source});
   }
   const Json revision = member(config, "revision");

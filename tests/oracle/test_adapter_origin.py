@@ -68,6 +68,20 @@ def test_an_adapter_that_does_not_record_its_quantisation_still_merges_rightly(t
     assert merged_loss(job, tmp_path / "bare", "--load_in_4bit") == reported
 
 
+def test_a_base_folder_that_was_overwritten_is_not_taken_for_the_base(tmp_path):
+    job = Job(tmp_path, use_peft=True, max_steps=1)
+    run = job.run()
+    make_model(job.model, max_shard_size="10KB")
+    (job.model / "model.safetensors").unlink(missing_ok=True)
+    export("--merge", run.folder, tmp_path / "same")
+
+    make_model(job.model, seed=1)
+    message = "holds other weights than it was trained on"
+    assert message in export("--merge", run.folder, tmp_path / "other", status=2)
+    assert message in job.refusal(model_name_or_path=run.folder)
+    export("--merge", run.folder, tmp_path / "other", "--model_name_or_path", job.model)
+
+
 def test_an_adapter_keeps_to_its_bases_commit_when_the_branch_moves(tmp_path):
     def files(seed):
         folder = make_model(tmp_path / f"model{seed}", seed=seed)
