@@ -9,6 +9,7 @@
 #include "apps/prepare/model_changes.h"
 #include "apps/prepare/model_source.h"
 #include "apps/prepare/quick_start.h"
+#include "apps/prepare/stop_tokens.h"
 #include "env/text.h"
 #include "runtime/data/cached_examples.h"
 #include "runtime/data/held_out.h"
@@ -107,7 +108,9 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   add_hub_data(data, job);
   inputs.data_name = train.name;
 
-  RowEncoding encoding(inputs.model_folder, changes.vocab_size, job.data);
+  RowEncoding encoding(
+      inputs.model_folder, changes.vocab_size, job.data,
+      job.adapter.is_used ? stop_tokens_of(source.folder()) : std::vector<int32_t>());
   inputs.train_examples = tokenize(train, encoding, job);
   if (!eval.files.empty()) inputs.eval_examples = tokenize(eval, encoding, job);
   if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);

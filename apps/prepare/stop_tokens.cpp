@@ -121,6 +121,16 @@ bool template_uses_end_token(const fs::path& folder, const TokenizerFiles& files
 
 }  // namespace
 
+std::vector<int32_t> stop_tokens_of(const fs::path& folder) {
+  const bool has_own = fs::exists(folder / "generation_config.json");
+  std::vector<int32_t> stops;
+  for (const Value& id :
+       ids_in(read_or_empty(folder / (has_own ? "generation_config.json" : "config.json")))) {
+    if (id.is_whole()) stops.push_back(static_cast<int32_t>(id.as_integer()));
+  }
+  return stops;
+}
+
 Companions name_tokens(const fs::path& folder, int64_t vocab_size, const JobSpec& job) {
   const TokenizerFiles files(folder, {});
   const auto id_of = [&](const char* setting, const std::string& token) {

@@ -9,6 +9,9 @@
 
 namespace xlaunch {
 
+// The tokens at which transformers stops generating with the model in `folder`.
+std::vector<int32_t> stop_tokens_of(const std::filesystem::path& folder);
+
 // The files of the model in `folder` that the settings eos_token and pad_token change. Refuses a
 // token that its tokenizer lacks, or for which a vocabulary of `vocab_size` has no row.
 Companions name_tokens(const std::filesystem::path& folder, int64_t vocab_size, const JobSpec& job);

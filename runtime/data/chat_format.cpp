@@ -138,12 +138,13 @@ class Marker {
   std::string marks_;
 };
 
-// A model that never saw a token after its answer would not learn to stop.
+// A model that never saw a stop token after its answer would not learn to stop.
 void end_last_answer(MarkedText& marked, const Transcript& transcript, const std::string& token) {
   if (transcript.answers.empty()) return;
-  const size_t end = transcript.answers.back().span.end;
-  const std::string_view text = marked.text;
-  if (!strip_blanks(text.substr(end)).empty() || text.substr(0, end).ends_with(token)) return;
+  const bool is_last = transcript.answers.back().index + 1 == transcript.rendering.turns.size();
+  const std::string_view text = strip_blanks(marked.text, Side::right);
+  const size_t end = text.size();
+  if (!is_last || text.ends_with(token)) return;
   marked.text.replace(end, std::string::npos, token);
   marked.marks.replace(end, std::string::npos, token.size(), 1);
 }
@@ -151,10 +152,22 @@ void end_last_answer(MarkedText& marked, const Transcript& transcript, const std
 }  // namespace
 
 ChatFormat::ChatFormat(ChatTemplate usual, std::optional<ChatTemplate> for_tools,
-                       std::vector<std::string> end_tokens)
+                       std::vector<std::string> end_tokens, std::vector<std::string> fixed_stops)
     : usual_(std::move(usual)),
       for_tools_(std::move(for_tools)),
-      end_tokens_(std::move(end_tokens)) {}
+      end_tokens_(std::move(end_tokens)),
+      fixed_stops_(std::move(fixed_stops)) {}
+
+const std::string* ChatFormat::missing_stop(const ChatTemplate& chat_template) const {
+  const std::string& ending = chat_template.ending();
+  if (fixed_stops_.empty()) {
+    return ending.empty() && !end_tokens_.empty() ? &end_tokens_.back() : nullptr;
+  }
+  const auto is_written = [&](const std::string& stop) {
+    return ending.find(stop) != std::string::npos;
+  };
+  return std::ranges::any_of(fixed_stops_, is_written) ? nullptr : &fixed_stops_.front();
+}
 
 void ChatFormat::check_shape(const ChatTemplate& chat_template, const Conversation& chat) const {
   const size_t shape = std::hash<std::string>()(shape_of(chat));
@@ -181,8 +194,8 @@ std::vector<MarkedText> ChatFormat::render(const Conversation& chat) const {
   for (Transcript& transcript : transcripts) {
     std::string marks = Marker(chat, transcript, first, end_tokens_).mark();
     texts.push_back({std::move(transcript.rendering.text), std::move(marks)});
-    if (chat_template.ending().empty() && !end_tokens_.empty()) {
-      end_last_answer(texts.back(), transcript, end_tokens_.back());
+    if (const std::string* stop = missing_stop(chat_template)) {
+      end_last_answer(texts.back(), transcript, *stop);
     }
     first = transcript.rendering.turns.size();
   }

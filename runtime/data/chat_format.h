@@ -20,9 +20,10 @@ struct MarkedText {
 class ChatFormat {
  public:
   // `for_tools`, if any, renders the conversations that have tools. Generation stops at any of the
-  // `end_tokens`, of which the tokenizer's own comes last.
+  // `end_tokens`, of which the tokenizer's own comes last. If there are `fixed_stops`, it stops
+  // only at those.
   ChatFormat(ChatTemplate usual, std::optional<ChatTemplate> for_tools,
-             std::vector<std::string> end_tokens);
+             std::vector<std::string> end_tokens, std::vector<std::string> fixed_stops);
 
   const ChatTemplate& usual_template() const { return usual_; }
   const ChatTemplate& template_for_tools() const { return for_tools_ ? *for_tools_ : usual_; }
@@ -33,11 +34,14 @@ class ChatFormat {
   std::vector<MarkedText> render(const Conversation& chat) const;
 
  private:
+  // The token that must follow a last answer because the template writes no stop there, if any.
+  const std::string* missing_stop(const ChatTemplate& chat_template) const;
   void check_shape(const ChatTemplate& chat_template, const Conversation& chat) const;
 
   ChatTemplate usual_;
   std::optional<ChatTemplate> for_tools_;
   std::vector<std::string> end_tokens_;
+  std::vector<std::string> fixed_stops_;
   mutable std::mutex mutex_;
   mutable std::unordered_set<size_t> checked_shapes_;  // their hashes
 };

@@ -123,10 +123,12 @@ class RowEncoding::Encoder {
   std::optional<int32_t> end_id_;
 };
 
-RowEncoding::RowEncoding(fs::path model_folder, int64_t vocab_size, DataSpec spec)
+RowEncoding::RowEncoding(fs::path model_folder, int64_t vocab_size, DataSpec spec,
+                         std::vector<int32_t> fixed_stops)
     : folder_(std::move(model_folder)),
       vocab_size_(vocab_size),
       spec_(std::move(spec)),
+      fixed_stops_(std::move(fixed_stops)),
       column_templates_(spec_.column_templates) {}
 
 EncodeRow RowEncoding::make_encoder() {
@@ -142,6 +144,8 @@ void RowEncoding::add_to(Digest& key) const {
   for (const auto& choice : {spec_.completion_only_loss, spec_.assistant_only_loss}) {
     key.add(choice ? int64_t{*choice} : -1);
   }
+  key.add(std::ssize(fixed_stops_));
+  for (const int64_t id : fixed_stops_) key.add(id);
   key.add(std::ssize(spec_.ignored_columns));
   for (const std::string& column : spec_.ignored_columns) key.add(column);
   if (const auto chosen = choose_chat_template(spec_.chat_template)) key.add(chosen->source);
@@ -161,7 +165,8 @@ const TokenizerFiles& RowEncoding::files() {
 
 const ChatFormat& RowEncoding::chat_format() {
   const std::scoped_lock lock(loading_);
-  if (!chat_format_) chat_format_ = blaming_no_row([&] { return files().make_chat_format(); });
+  if (!chat_format_)
+    chat_format_ = blaming_no_row([&] { return files().make_chat_format(fixed_stops_); });
   return *chat_format_;
 }
 

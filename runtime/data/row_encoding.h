@@ -16,7 +16,10 @@ namespace xlaunch {
 // row first needs them, since rows of ids need neither.
 class RowEncoding {
  public:
-  RowEncoding(std::filesystem::path model_folder, int64_t vocab_size, DataSpec spec);
+  // `fixed_stops`, if any, are the only tokens at which the result can be made to stop: an adapter
+  // is served with its base's generation config.
+  RowEncoding(std::filesystem::path model_folder, int64_t vocab_size, DataSpec spec,
+              std::vector<int32_t> fixed_stops = {});
 
   const DataSpec& spec() const { return spec_; }
 
@@ -34,6 +37,7 @@ class RowEncoding {
   std::filesystem::path folder_;
   int64_t vocab_size_;
   DataSpec spec_;
+  std::vector<int32_t> fixed_stops_;
   ColumnTemplates column_templates_;
   std::recursive_mutex loading_;
   std::unique_ptr<TokenizerFiles> files_;

@@ -108,7 +108,8 @@ int32_t TokenizerFiles::end_id() const {
   return *id;
 }
 
-std::unique_ptr<ChatFormat> TokenizerFiles::make_chat_format() const {
+std::unique_ptr<ChatFormat> TokenizerFiles::make_chat_format(
+    const std::vector<int32_t>& fixed_stops) const {
   if (!has_chat_template()) {
     refuse("{}: has no chat template, which conversations need; name one with --chat_template",
            folder_.string());
@@ -116,10 +117,14 @@ std::unique_ptr<ChatFormat> TokenizerFiles::make_chat_format() const {
   const auto parse = [&](const ChatTemplateChoice& choice) {
     return ChatTemplate(choice.source, choice.name, special_tokens_);
   };
+  std::vector<std::string> stops;
+  for (const int32_t id : fixed_stops) {
+    if (!tokenizer_.spelling(id).empty()) stops.emplace_back(tokenizer_.spelling(id));
+  }
   return std::make_unique<ChatFormat>(
       parse(usual_template_),
       tool_template_.source.empty() ? std::nullopt : std::optional(parse(tool_template_)),
-      end_tokens_);
+      end_tokens_, std::move(stops));
 }
 
 }  // namespace xlaunch

@@ -27,7 +27,7 @@ class TokenizerFiles {
   const tokenizer::Served& served() const { return served_; }
   // Each refuses a model that has none.
   int32_t end_id() const;
-  std::unique_ptr<ChatFormat> make_chat_format() const;
+  std::unique_ptr<ChatFormat> make_chat_format(const std::vector<int32_t>& fixed_stops = {}) const;
 
   bool has_chat_template() const { return !usual_template_.source.empty(); }
 

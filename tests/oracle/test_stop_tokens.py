@@ -51,6 +51,7 @@ def test_an_adapter_and_its_merged_model_stop(tmp_path):
     run = Job(tmp_path, CHATS, base, lora_target_modules="all-linear", **TUNE).run()
     adapted = peft.AutoPeftModelForCausalLM.from_pretrained(run.folder)
     # PEFT generates by the base's config unless it is given another.
+    assert answer(adapted, run.folder) == "3<|im_end|><|endoftext|>"
     own = transformers.GenerationConfig.from_pretrained(run.folder)
     assert answer(adapted, run.folder, generation_config=own) == "3<|im_end|>"
     merged = tmp_path / "merged"
