@@ -13,8 +13,7 @@
 
 namespace xlaunch {
 
-// The workers' store as c10d's back ends want it. c10d's own TCPStore lets anyone in. Only
-// network.cpp includes this.
+// The workers' store as c10d's back ends want it. c10d's own TCPStore lets anyone in.
 class GuardedStore final : public c10d::Store {
  public:
   using Value = std::vector<uint8_t>;

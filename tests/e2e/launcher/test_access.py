@@ -13,7 +13,7 @@ import pytest
 from benchmarks.processes import descendants
 from support.launching import Etcd, free_port, wait_until
 from support.network import Network
-from support.product import XLAUNCH
+from support.product import XLAUNCH, require
 from support.training import Job, assert_same_curve
 
 REMEDIES = ("~/.xlaunch/job_token", "XLAUNCH_JOB_TOKEN", "--open_to_anyone")
@@ -104,8 +104,7 @@ def test_a_home_token_that_protects_nothing_is_refused(lab, text, mode, owner, e
     token = lab.write(".xlaunch/job_token", text)
     token.chmod(mode)
     if owner:
-        if os.geteuid() != 0:
-            pytest.skip("needs root")
+        require(os.geteuid() == 0, "needs root, to give a file away")
         os.chown(token, owner, owner)
     assert f"{token} {expected}" in lab.run("--nnodes=2", "true", status=2).err
 
