@@ -66,8 +66,10 @@ fs::path tokenize(const Data& data, RowEncoding& encoding, const JobSpec& job) {
   const ExampleCounts counts = examples.counts();
   const bool learns_all = counts.target_tokens == examples.total_tokens() - examples.size();
   if (job.data.assistant_only_loss == false && !job.data.completion_only_loss && !learns_all) {
-    notice("{}: {} leaves the prompts unlearnt; add --completion_only_loss false to learn them",
-           data.name, job.settings.describe("assistant_only_loss"));
+    notice(
+        "{}: in rows with a completion, {} leaves the prompts unlearnt; "
+        "add --completion_only_loss false to learn them",
+        data.name, job.settings.describe("assistant_only_loss"));
   }
   return path;
 }

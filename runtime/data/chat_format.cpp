@@ -108,7 +108,17 @@ class Marker {
 
   // A token often begins with the space before its word, so that space goes with the passage.
   void unmark_passages(const Message& message, Span within) {
+    size_t offset = 0;
     for (const Passage& passage : message.passages) {
+      // A short passage could be found in what the template writes before the text.
+      if (offset == 0 || offset == message.reasoning.size()) {
+        const std::string& whole =
+            offset < message.reasoning.size() ? message.reasoning : message.content;
+        const size_t at = jinja::find_text(rendering_.part(within), strip_blanks(whole));
+        if (at != std::string_view::npos)
+          within.begin += strip_blanks(rendering_.part(within).substr(0, at), Side::right).size();
+      }
+      offset += passage.text.size();
       const Span found = find(passage.text, within, message);
       const size_t before =
           strip_blanks(rendering_.part({within.begin, found.begin}), Side::right).size();
@@ -139,14 +149,23 @@ class Marker {
 };
 
 // A model that never saw a stop token after its answer would not learn to stop.
-void end_last_answer(MarkedText& marked, const Transcript& transcript, const std::string& token) {
-  if (transcript.answers.empty()) return;
-  const bool is_last = transcript.answers.back().index + 1 == transcript.rendering.turns.size();
-  const std::string_view text = strip_blanks(marked.text, Side::right);
+void end_last_answer(MarkedText& marked, const std::string& token) {
+  const std::string_view learnt =
+      std::string_view(marked.text).substr(0, marked.marks.rfind(1) + 1);
+  const std::string_view text = strip_blanks(learnt, Side::right);
   const size_t end = text.size();
-  if (!is_last || text.ends_with(token)) return;
+  if (text.ends_with(token)) return;
   marked.text.replace(end, std::string::npos, token);
   marked.marks.replace(end, std::string::npos, token.size(), 1);
+}
+
+// Whether the last thing that a transcript teaches is an answer.
+bool ends_in_answer(const Conversation& chat, const Transcript& transcript) {
+  if (transcript.answers.empty()) return false;
+  for (size_t i = transcript.answers.back().index + 1; i < transcript.rendering.turns.size(); ++i) {
+    if (chat.is_learnt(i)) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -194,8 +213,12 @@ std::vector<MarkedText> ChatFormat::render(const Conversation& chat) const {
   for (Transcript& transcript : transcripts) {
     std::string marks = Marker(chat, transcript, first, end_tokens_).mark();
     texts.push_back({std::move(transcript.rendering.text), std::move(marks)});
-    if (const std::string* stop = missing_stop(chat_template)) {
-      end_last_answer(texts.back(), transcript, *stop);
+    if (ends_in_answer(chat, transcript)) {
+      const std::string& ending = chat_template.ending();
+      const bool calls = !chat.messages[transcript.answers.back().index].calls.empty();
+      if (calls && chat_template.forgets_to_end_one_call()) end_last_answer(texts.back(), ending);
+      if (const std::string* stop = missing_stop(chat_template))
+        end_last_answer(texts.back(), *stop);
     }
     first = transcript.rendering.turns.size();
   }

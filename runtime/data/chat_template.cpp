@@ -54,7 +54,9 @@ std::optional<std::string> take_reasoning(std::string& content, bool may_lack_op
   std::string_view inner = strip_blanks(std::string_view(content).substr(0, close), Side::left);
   if (inner.starts_with(reasoning_opens)) {
     inner.remove_prefix(reasoning_opens.size());
-  } else if (!may_lack_opening || inner.find(reasoning_opens) != npos) {
+  } else if (!may_lack_opening || inner.find(reasoning_opens) != npos || inner.ends_with(' ') ||
+             inner.ends_with('`')) {
+    // The text only speaks of the tags.
     return std::nullopt;
   }
   std::string reasoning(inner);
@@ -111,6 +113,9 @@ Value ChatTemplate::message_for_template(const Message& message,
   if (!reasoning.empty()) {
     const Value text = Value::string(std::move(reasoning));
     for (const char* name : {"reasoning_content", "thinking", "reasoning"}) add(name, text);
+  } else if (reasoning_ == Reasoning::in_field && message.content.find(reasoning_closes) != npos) {
+    // Without the field, Qwen's templates would divide the content at the tag themselves.
+    add("reasoning_content", Value::string(""));
   }
   if (!message.calls.empty()) {
     Value::List calls;
@@ -130,7 +135,7 @@ Script ChatTemplate::script_of(const Conversation& chat) const {
     const Value& made = script.messages.emplace_back(
         message_for_template(message, script.unwritten_reasoning.emplace_back()));
     script.index_of_message.emplace(&made.as_dict(), script.messages.size() - 1);
-    reasons |= made.find("reasoning_content") != nullptr;
+    reasons |= made.find("thinking") != nullptr;
   }
   // Some templates let the model reason only on request. The row's own choice comes first.
   if (reasons)
@@ -220,10 +225,27 @@ void ChatTemplate::study_calls() {
       // A template that prints the arguments bare would write a dict as Python does, not as JSON.
       if (!holds_sought(text) || text.find("{'key'") != npos) continue;
       call_ending_ = after_sought(text);
-      return;
+      return study_turns_with_calls();
     }
   }
   takes_null_beside_calls_ = takes_arguments_as_text_ = false;
+}
+
+void ChatTemplate::study_turns_with_calls() {
+  // DeepSeek-R1's template ends a turn only after a second call.
+  Message twice = call_with("it");
+  twice.calls.push_back(call_with(sought).calls.front());
+  const std::string text = try_messages({question(), twice});
+  if (holds_sought(text) && !call_ending_.ends_with(ending_) &&
+      after_sought(text).ends_with(ending_)) {
+    forgets_to_end_one_call_ = true;
+    call_ending_ = after_sought(text);
+  }
+  Message said = call_with("it");
+  said.content = sought;
+  const Message result{.role = "tool", .content = "Done.", .fields = call_id("tool_call_id")};
+  reasons_beside_calls_ = holds_sought(try_messages({question(), said})) &&
+                          !holds_sought(try_messages({question(), said, result, answer("Yes.")}));
 }
 
 void ChatTemplate::study_roles() {

@@ -12,9 +12,6 @@
 
 namespace xlaunch {
 
-inline constexpr std::string_view reasoning_opens = "<think>";
-inline constexpr std::string_view reasoning_closes = "</think>";
-
 // A conversation in the form that one template reads.
 struct Script {
   Value::List messages;
@@ -54,6 +51,10 @@ class ChatTemplate {
   const std::string& ending() const { return ending_; }
   const std::string& call_ending() const { return call_ending_; }
 
+  bool forgets_to_end_one_call() const { return forgets_to_end_one_call_; }
+  // Whether content beside a call is written as reasoning, and so is left out of later prompts.
+  bool reasons_beside_calls() const { return reasons_beside_calls_; }
+
   Script script_of(const Conversation& chat) const;
   // As transformers' apply_chat_template renders the first `messages` messages.
   Rendering render(const Script& script, size_t messages, bool add_generation_prompt) const;
@@ -72,6 +73,7 @@ class ChatTemplate {
   void study_an_exchange();
   void study_reasoning();
   void study_calls();
+  void study_turns_with_calls();
   void study_roles();
 
   std::string source_;
@@ -84,6 +86,8 @@ class ChatTemplate {
   Reasoning reasoning_ = Reasoning::unknown;
   bool takes_arguments_as_text_ = false;
   bool takes_null_beside_calls_ = false;
+  bool reasons_beside_calls_ = false;
+  bool forgets_to_end_one_call_ = false;
   std::map<std::string, std::string> renamed_roles_;
 };
 

@@ -65,7 +65,7 @@ bool is_empty_cell(const Value& cell) {
 }
 
 void refuse_media(const Value& row) {
-  for (const char* name : {"images", "image", "videos", "video", "audios", "audio"}) {
+  for (const char* name : {"images", "image", "videos", "video", "audios", "audio", "image_path"}) {
     const Value* cell = find_column(row, {name});
     if (cell == nullptr || cell->is_number() || is_empty_cell(*cell)) continue;
     refuse(
@@ -120,6 +120,10 @@ ColumnTemplates::ColumnTemplates(const std::map<std::string, std::string>& sourc
   const auto has = [&](const char* column) { return sources.contains(column); };
   const bool makes_rows =
       has("text") || (has("prompt") && has("completion")) || (has("user") && has("assistant"));
+  drops_labels_ = (has("completion") || has("assistant")) &&
+                  std::ranges::none_of(sources | std::views::values, [](const std::string& source) {
+                    return to_lower(source).find("label") != std::string::npos;
+                  });
   const auto keys = sources | std::views::keys;
   if (!sources.empty() && !makes_rows) {
     refuse("column_templates has only {}; {}", fmt::join(keys, " and "), remedy);

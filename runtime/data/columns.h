@@ -55,11 +55,14 @@ class ColumnTemplates {
  public:
   explicit ColumnTemplates(const std::map<std::string, std::string>& sources);
 
+  // Whether the templates make an answer without looking at a row's label.
+  bool drops_labels() const { return drops_labels_; }
   // The row itself if there are no templates.
   Value apply(const Value& row) const;
 
  private:
   std::vector<std::pair<std::string, jinja::Template>> templates_;
+  bool drops_labels_ = false;
 };
 
 }  // namespace xlaunch

@@ -5,6 +5,7 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "runtime/data/columns.h"
+#include "runtime/data/json_value.h"
 #include "runtime/data/other_columns.h"
 
 namespace xlaunch {
@@ -19,6 +20,15 @@ std::string alpaca_prompt(std::string_view instruction, std::string_view input) 
       "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n",
       input.empty() ? "" : ", paired with an input that provides further context", instruction,
       input.empty() ? "" : fmt::format("### Input:\n{}\n\n", input));
+}
+
+// A table holds a list of messages as JSON text.
+bool holds_messages(const Value& cell) {
+  if (!cell.is(Type::string)) return cell.is(Type::list);
+  const std::string_view text = trim(cell.as_string());
+  const bool has_role = text.find(R"("role")") != std::string_view::npos;
+  return text.ends_with("}]") && has_role &&
+         (text.starts_with(R"([{"role")") || text.starts_with(R"([{"content")"));
 }
 
 class RowReader {
@@ -87,7 +97,7 @@ class RowReader {
 
   void append(Conversation& chat, const char* role, const Value& cell) const {
     const std::string& name = columns_.name_of(cell);
-    if (cell.is(Type::list)) return append_messages(chat.messages, cell, name);
+    if (holds_messages(cell)) return append_messages(chat.messages, cell, name);
     chat.messages.push_back({.role = role, .content = text_of(cell), .place = name});
   }
 
@@ -111,11 +121,16 @@ class RowReader {
     if (const Value* documents = columns_.take({"documents"})) {
       add_list("documents", list_of_cell(*documents, "documents"));
     }
-    if (const Value* more = columns_.take({"chat_template_kwargs"})) {
-      if (!more->is(Type::dict)) {
-        refuse("chat_template_kwargs is {}; it must be an object", describe_type(*more));
+    if (const Value* cell = columns_.take({"chat_template_kwargs"})) {
+      const Value more = cell->is(Type::string)
+                             ? parse_json_value(cell->as_string(), "chat_template_kwargs")
+                             : *cell;
+      if (!more.is(Type::dict)) {
+        refuse("chat_template_kwargs is {}; it must be an object", describe_type(more));
       }
-      std::ranges::copy(more->as_dict(), std::back_inserter(chat.variables));
+      // Parquet gives every row the keys of all rows.
+      std::ranges::copy_if(more.as_dict(), std::back_inserter(chat.variables),
+                           [](const auto& entry) { return !entry.second.is_missing(); });
     }
   }
 
@@ -143,7 +158,7 @@ class RowReader {
   }
 
   Content read_completion() {
-    if (!question_->is(Type::list) && !answer_->is(Type::list)) {
+    if (!holds_messages(*question_) && !answer_->is(Type::list)) {
       return plain_completion(text_of(*question_));
     }
     Conversation chat;

@@ -1,6 +1,7 @@
 #include "runtime/data/held_out.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <unordered_map>
 #include <unordered_set>
@@ -12,7 +13,7 @@ namespace xlaunch {
 namespace {
 
 // Raise it with any change that holds out other examples.
-constexpr int64_t split_version = 2;
+constexpr int64_t split_version = 3;
 
 std::string_view tokens_of(const Examples& examples, int64_t example) {
   const auto ids = examples.input_ids(example);
@@ -21,6 +22,20 @@ std::string_view tokens_of(const Examples& examples, int64_t example) {
 
 bool has_targets(const Examples& examples, int64_t example) {
   return std::ranges::any_of(examples.labels(example).subspan(1), is_target);
+}
+
+// For each answer, which is a run of learnt tokens, a hash of all tokens up to its end.
+std::vector<uint64_t> answers_of(const Examples& examples, int64_t example) {
+  const auto ids = examples.input_ids(example);
+  const auto labels = examples.labels(example);
+  std::vector<uint64_t> answers;
+  uint64_t hash = 0;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    hash = std::rotl((hash + static_cast<uint64_t>(ids[i]) + 1) * 0x9E3779B97F4A7C15, 31);
+    const bool ends_run = i + 1 == ids.size() || !is_target(labels[i + 1]);
+    if (i > 0 && is_target(labels[i]) && ends_run) answers.push_back(hash);
+  }
+  return answers;
 }
 
 // Sets of examples that must stay on one side. Each is named by its first example.
@@ -55,21 +70,43 @@ class Groups {
 
 enum class Sharing { whole_row, any_example };
 
+using Hashed = std::vector<std::pair<uint64_t, int64_t>>;
+
 // Examples with nothing to learn add nothing to a loss, so they are no copies of each other.
-Groups group(const Examples& all, Sharing sharing) {
-  std::vector<std::pair<uint64_t, int64_t>> hashed;
+Hashed hash_rows(const Examples& all) {
+  Hashed hashed;
   for (int64_t first = 0, end = 0; first < all.size(); first = end) {
     Digest digest;
     bool learns = false;
     do {
       digest.add(tokens_of(all, end));
       learns |= has_targets(all, end);
-    } while (++end < all.size() && sharing == Sharing::whole_row &&
-             all.origin(end).continues_row != 0);
+    } while (++end < all.size() && all.origin(end).continues_row != 0);
     if (learns) hashed.emplace_back(digest.number(), first);
   }
+  return hashed;
+}
+
+// An example shares a hash with its copies, and with longer chats that begin with it.
+Hashed hash_examples(const Examples& all) {
+  std::unordered_set<uint64_t> last_answers;
+  for (int64_t i = 0; i < all.size(); ++i) {
+    const std::vector<uint64_t> answers = answers_of(all, i);
+    if (!answers.empty()) last_answers.insert(answers.back());
+  }
+  Hashed hashed;
+  for (int64_t i = 0; i < all.size(); ++i) {
+    for (const uint64_t answer : answers_of(all, i)) {
+      if (last_answers.contains(answer)) hashed.emplace_back(answer, i);
+    }
+  }
+  return hashed;
+}
+
+Groups group(const Examples& all, Sharing sharing) {
   Groups groups(all);
-  groups.join_equal(std::move(hashed));
+  groups.join_equal(hash_rows(all));
+  if (sharing == Sharing::any_example) groups.join_equal(hash_examples(all));
   return groups;
 }
 
@@ -143,19 +180,30 @@ std::optional<HeldOut> hold_out(const fs::path& examples, double fraction) try {
 }
 
 int64_t count_overlap(const Examples& train, const Examples& held_out) {
-  std::unordered_map<std::string_view, int64_t> copies;
-  std::unordered_set<size_t> lengths;
+  struct Use {
+    bool is_trained = false;
+    bool ends_training_example = false;
+  };
+  std::unordered_map<uint64_t, Use> uses;
   for (int64_t i = 0; i < held_out.size(); ++i) {
-    if (!has_targets(held_out, i)) continue;
-    ++copies[tokens_of(held_out, i)];
-    lengths.insert(tokens_of(held_out, i).size());
+    for (const uint64_t answer : answers_of(held_out, i)) uses.try_emplace(answer);
+  }
+  for (int64_t i = 0; i < train.size(); ++i) {
+    const std::vector<uint64_t> answers = answers_of(train, i);
+    for (const uint64_t answer : answers) {
+      const auto found = uses.find(answer);
+      if (found == uses.end()) continue;
+      found->second.is_trained = true;
+      found->second.ends_training_example |= answer == answers.back();
+    }
   }
   int64_t overlap = 0;
-  for (int64_t i = 0; i < train.size(); ++i) {
-    const std::string_view tokens = tokens_of(train, i);
-    if (!lengths.contains(tokens.size())) continue;
-    const auto found = copies.find(tokens);
-    if (found != copies.end() && has_targets(train, i)) overlap += std::exchange(found->second, 0);
+  for (int64_t i = 0; i < held_out.size(); ++i) {
+    const std::vector<uint64_t> answers = answers_of(held_out, i);
+    overlap += std::ranges::any_of(answers, [&](uint64_t answer) {
+      return answer == answers.back() ? uses[answer].is_trained
+                                      : uses[answer].ends_training_example;
+    });
   }
   return overlap;
 }

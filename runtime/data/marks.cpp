@@ -34,6 +34,14 @@ std::optional<bool> read_mark(const Value& object) {
     }
     mark = mark.value_or(true) && *truth;
   }
+  // These only ever exclude.
+  for (const auto& [name, excluding] : {std::pair{"mask", true},
+                                        {"masked", true},
+                                        {"loss_mask", false},
+                                        {"step_loss_mask", false}}) {
+    const Value* cell = find_column(object, {name});
+    if (cell != nullptr && truth_of(*cell) == excluding) mark = false;
+  }
   return mark;
 }
 

@@ -17,6 +17,21 @@ using Passages = std::vector<Passage>;
 // The role of a message whose content is a tool call, which becomes part of an assistant's turn.
 constexpr const char* call_role = "tool_call";
 
+const std::initializer_list<std::string_view> reasoning_names{"reasoning_content", "thinking",
+                                                              "reasoning", "thought"};
+
+bool is_typed_part(const Value& item) {
+  const Value* type = item.find("type");
+  return type != nullptr && type->is(Type::string) &&
+         (type->as_string().ends_with("text") || type->as_string().starts_with("image"));
+}
+
+// What a tool returned, as opposed to text in parts.
+bool is_structured(const Value& content) {
+  return content.is(Type::dict) ||
+         (content.is(Type::list) && std::ranges::none_of(content.as_list(), is_typed_part));
+}
+
 std::string standard_role(const std::string& given) {
   static const std::map<std::string, std::string> roles{
       {"system", "system"},     {"developer", "developer"},    {"user", "user"},
@@ -45,8 +60,10 @@ class MessageReader {
     const Value* content = fields_.take({"content", "value"});
     const Value* calls = fields_.take({"tool_calls"});
     const Value* older_call = fields_.take({"function_call"});
-    const Value* reasoning = fields_.take({"reasoning_content", "thinking", "reasoning"});
-    if (content == nullptr) content = fields_.take({"refusal"});
+    const Value* reasoning = fields_.take(reasoning_names);
+    if (content == nullptr || is_empty_cell(*content)) {
+      if (const Value* refusal = fields_.take({"refusal"})) content = refusal;
+    }
     if (role == nullptr || (!content && !calls && !older_call && !reasoning)) {
       refuse("has {}; it needs role and content", describe_columns(fields_.row()));
     }
@@ -70,12 +87,24 @@ class MessageReader {
   void read_content(const Value& content) {
     const bool is_result = message_.role == "tool" || message_.role == "function";
     if (message_.role == call_role) {
-      append_calls(message_.calls, content, "the content");
-    } else if (is_result && content.is(Type::dict)) {
+      read_calls(content);
+    } else if (is_result && is_structured(content)) {
       content_.push_back({jinja::to_json(content)});
     } else {
       read_text(content, content_);
     }
+  }
+
+  // LLaMA-Factory lets reasoning between tags come first.
+  void read_calls(const Value& content) {
+    const std::string_view text = content.is(Type::string) ? trim(content.as_string()) : "";
+    const size_t close =
+        text.starts_with(reasoning_opens) ? text.find(reasoning_closes) : std::string_view::npos;
+    if (close == std::string_view::npos)
+      return append_calls(message_.calls, content, "the content");
+    const size_t end = close + reasoning_closes.size();
+    content_.push_back({std::string(text.substr(0, end))});
+    append_calls(message_.calls, Value::string(std::string(text.substr(end))), "the content");
   }
 
   void read_text(const Value& cell, Passages& text) {
@@ -129,7 +158,7 @@ class MessageReader {
   void keep_other_fields() {
     refuse_media(fields_.row());
     // Some data sets hold the same reasoning under each of the names that templates read.
-    while (const Value* again = fields_.take({"reasoning_content", "thinking", "reasoning"})) {
+    while (const Value* again = fields_.take(reasoning_names)) {
       const std::string text = text_of_cell(*again, fields_.name_of(*again));
       if (message_.reasoning.empty()) message_.reasoning = text;
       if (!text.empty() && text != message_.reasoning) {
@@ -153,7 +182,7 @@ void append_message(std::vector<Message>& messages, Message message, bool is_fir
     message.role = "assistant";
     Message* turn = is_first_of_column ? nullptr : &messages.back();
     if (turn != nullptr && turn->is_assistant() && message.reasoning.empty() &&
-        turn->mark.value_or(true) == message.mark.value_or(true)) {
+        message.content.empty() && turn->mark.value_or(true) == message.mark.value_or(true)) {
       std::ranges::move(message.calls, std::back_inserter(turn->calls));
       return;
     }

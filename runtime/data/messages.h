@@ -11,6 +11,9 @@
 
 namespace xlaunch {
 
+inline constexpr std::string_view reasoning_opens = "<think>";
+inline constexpr std::string_view reasoning_closes = "</think>";
+
 // One message of a conversation, whichever tool wrote it.
 struct Message {
   std::string role;

@@ -7,8 +7,10 @@
 // and are passed over. These functions refuse the ones that change what the row means.
 namespace xlaunch {
 
-// Rows that compare answers, or that give an answer as one to avoid.
+// Rows that compare answers.
 void refuse_preferences(const Value& row);
+// Rows that give their answer as one to avoid.
+void refuse_bad_answer(const Value& row);
 
 // Columns that were not taken although their name says that they are content, unless `content`
 // holds their text already.

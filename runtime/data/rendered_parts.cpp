@@ -32,6 +32,8 @@ class Finder {
 
   // Its strings. Templates spell numbers and the other constants in their own ways.
   bool holds(const Value& value) {
+    // Looking for each string in vain, because it is escaped, would take quadratic time.
+    if (advance_to(output_, jinja::to_json(value))) return true;
     if (value.is(Type::string)) return holds(value.as_string());
     if (value.is(Type::list)) {
       return std::ranges::all_of(value.as_list(), [&](const Value& item) { return holds(item); });
@@ -86,18 +88,37 @@ std::optional<std::string> missing_call(Finder& finder, const Message& message) 
   return std::nullopt;
 }
 
+// Most other fields are notes, but those of these names hold content that few templates know.
+std::optional<std::string> missing_field(Finder& finder, const Message& message,
+                                         std::initializer_list<std::string_view> names) {
+  for (const auto& [key, field] : message.fields) {
+    const std::string& name = key.as_string();
+    if (std::ranges::count(names, name) == 0 || finder.holds(field)) continue;
+    // Every template's answers are final ones.
+    if (name == "channel" && jinja::to_text(field) == "final") continue;
+    return fmt::format("the {} of {}", name, message.place);
+  }
+  return std::nullopt;
+}
+
 std::string content_of(const Message& message) {
   return fmt::format("the content of {} (role {})", message.place, message.role);
 }
 
-std::optional<std::string> missing_from_context(Finder& finder, const Message& message) {
-  // Beside a call, some templates take the content for reasoning.
-  if (!message.calls.empty()) return missing_call(finder, message);
+std::optional<std::string> missing_from_context(const ChatTemplate& chat_template, Finder& finder,
+                                                const Message& message) {
+  if (!message.calls.empty() && chat_template.reasons_beside_calls()) {
+    return missing_call(finder, message);
+  }
   std::string_view text = message.content;
   if (const size_t at = text.rfind(reasoning_closes); at != npos && message.is_assistant()) {
     text.remove_prefix(at + reasoning_closes.size());
   }
-  return finder.holds(text) ? std::nullopt : std::optional(content_of(message));
+  if (!finder.holds(text)) return content_of(message);
+  if (auto call = missing_call(finder, message)) return call;
+  return missing_field(
+      finder, message,
+      {"functions", "tools", "function_calls", "tool_responses", "context", "documents"});
 }
 
 [[noreturn]] void refuse_dropped(const ChatTemplate& chat_template, const std::string& part) {
@@ -151,7 +172,10 @@ std::optional<std::string> missing_from_answer(const ChatTemplate& chat_template
   const auto [reasoning, rest] = halves_of(message);
   if (!finder.holds(reasoning)) return fmt::format("the reasoning in {}", message.place);
   if (!finder.holds(rest)) return content_of(message);
-  return missing_call(finder, message);
+  if (auto call = missing_call(finder, message)) return call;
+  return missing_field(finder, message,
+                       {"function_calls", "refusal", "tool_plan", "channel", "thoughts",
+                        "reasoning_details", "thinking_blocks"});
 }
 
 void require_answer(const ChatTemplate& chat_template, const Message& message,
@@ -169,9 +193,9 @@ void require_context(const ChatTemplate& chat_template, const Conversation& chat
     if (message.is_assistant() && chat.is_learnt(i)) continue;
     if (const auto turn = rendering.turns[i]) {
       Finder in_turn(chat_template, rendering.part(*turn));
-      if (!missing_from_context(in_turn, message)) continue;
+      if (!missing_from_context(chat_template, in_turn, message)) continue;
     }
-    if (const auto part = missing_from_context(anywhere, message)) {
+    if (const auto part = missing_from_context(chat_template, anywhere, message)) {
       refuse_dropped(chat_template, *part);
     }
   }

@@ -4,6 +4,7 @@
 
 #include "runtime/data/content.h"
 #include "runtime/data/cutting.h"
+#include "runtime/data/other_columns.h"
 #include "runtime/data/token_rows.h"
 #include "runtime/data/tokenizer/encoder.h"
 
@@ -46,10 +47,12 @@ class RowEncoding::Encoder {
   explicit Encoder(RowEncoding& shared) : shared_(shared), spec_(shared.spec_) {}
 
   std::vector<Example> encode(const Value& given) {
-    const Value row =
-        shared_.column_templates_.apply(without_columns(given, spec_.ignored_columns));
+    const Value kept = without_columns(given, spec_.ignored_columns);
+    if (shared_.column_templates_.drops_labels()) refuse_bad_answer(kept);
+    const Value row = shared_.column_templates_.apply(kept);
     const Value* ids = spec_.text_column.empty() ? row.find("input_ids") : nullptr;
     if (ids != nullptr && !ids->is_missing()) {
+      refuse_bad_answer(row);
       return cut_examples(alone(read_token_row(row, shared_.vocab_size_, spec_)), spec_.max_length);
     }
     if (files_ == nullptr) files_ = &shared_.files();

@@ -64,9 +64,7 @@ ServedTurn join(Rendering context, std::string_view inserted, const Rendering& t
 ServedTurn serve_without_prompt(const ChatTemplate& chat_template, const Script& script,
                                 size_t index, Rendering through, std::optional<Span> turn) {
   if (!turn) refuse_hidden_answer(chat_template, index);
-  const std::string header = chat_template.header().value_or("");
-  const size_t at = through.part(*turn).find(header);
-  turn->begin += at != npos ? at + header.size() : shared_whole_tags(header, through.part(*turn));
+  turn = answer_in_pass(chat_template, through, *turn);
   const std::string& reasoning = script.unwritten_reasoning[index];
   through.text.insert(turn->begin, reasoning);
   return {std::move(through), {turn->begin, turn->end + reasoning.size()}};
@@ -97,7 +95,7 @@ ServedTurn serve(const ChatTemplate& chat_template, const Conversation& chat, co
     written.begin = turn->begin + shared;
     has_own_opening = shared >= strip_blanks(cue, Side::right).size();
     const bool closes_reasoning = !has_own_opening && open_at == prompt->text.size();
-    if (closes_reasoning && script.messages[index].find("reasoning_content") != nullptr) {
+    if (closes_reasoning && script.messages[index].find("thinking") != nullptr) {
       refuse(
           "{} has reasoning, but the prompt from {} leaves no room for any; check "
           "enable_thinking in chat_template_kwargs, or remove the reasoning",
@@ -128,6 +126,13 @@ std::string_view without_empty_reasoning(std::string_view answer) {
 
 Span without_trailing_blanks(const Rendering& rendering, Span span) {
   return {span.begin, span.begin + strip_blanks(rendering.part(span), Side::right).size()};
+}
+
+Span answer_in_pass(const ChatTemplate& chat_template, const Rendering& rendering, Span pass) {
+  const std::string header = chat_template.header().value_or("");
+  const size_t at = rendering.part(pass).find(header);
+  pass.begin += at != npos ? at + header.size() : shared_whole_tags(header, rendering.part(pass));
+  return without_trailing_blanks(rendering, pass);
 }
 
 ServedTurn serve_turn(const ChatTemplate& chat_template, const Conversation& chat,

@@ -19,6 +19,10 @@ ServedTurn serve_turn(const ChatTemplate& chat_template, const Conversation& cha
 // an empty pair of reasoning tags.
 std::optional<jinja::Span> find_served_turn(const Rendering& longer, const ServedTurn& turn);
 
+// What a loop's pass wrote after the header of an assistant's turn.
+jinja::Span answer_in_pass(const ChatTemplate& chat_template, const Rendering& rendering,
+                           jinja::Span pass);
+
 jinja::Span without_trailing_blanks(const Rendering& rendering, jinja::Span span);
 
 }  // namespace xlaunch

@@ -49,7 +49,10 @@ class Arranger {
 
   std::vector<Transcript> arrange() {
     begin_transcript(template_.render(script_, chat_.messages.size(), false));
-    for (size_t i = turns_.size(); i-- > 0;) place(turns_[i]);
+    for (size_t i = turns_.size(); i-- > 0;) {
+      const Span span = place(turns_[i]);
+      transcripts_.back().answers.push_back({turns_[i], span});
+    }
     if (is_whole_of_no_use()) transcripts_.erase(transcripts_.begin());
     std::ranges::reverse(transcripts_);
     for (Transcript& transcript : transcripts_) {
@@ -112,7 +115,8 @@ class Arranger {
                                std::string(rendering.part({answer.end, turn->end}))};
   }
 
-  ServedTurn serve(size_t index) {
+  // Empty for a turn that the template takes only as a part of more messages, such as a greeting.
+  std::optional<ServedTurn> serve(size_t index) {
     const Rendering& whole = transcripts_.front().rendering;
     if (++served_ > few_turns && (turns_.size() > most_turns_apart ||
                                   turns_.size() * whole.text.size() > most_bytes_apart)) {
@@ -121,25 +125,33 @@ class Arranger {
           "and 256 MiB of text; divide the conversation",
           template_.name(), turns_.size(), most_turns_apart);
     }
-    const bool is_last = index + 1 == chat_.messages.size();
-    return serve_turn(template_, chat_, script_, index,
-                      is_last ? whole : template_.render(script_, index + 1, false));
+    Rendering through;
+    try {
+      through =
+          index + 1 == chat_.messages.size() ? whole : template_.render(script_, index + 1, false);
+    } catch (const Refusal&) {
+      if (!transcripts_.back().rendering.turns[index]) throw;
+      return std::nullopt;
+    }
+    return serve_turn(template_, chat_, script_, index, std::move(through));
   }
 
-  void place(size_t index) {
-    std::optional<Span> span = find_by_kind(index);
-    if (!span) {
-      ServedTurn turn = serve(index);
-      require_answer(template_, chat_.messages[index], turn.rendering.part(turn.answer));
-      span = find_served_turn(transcripts_.back().rendering, turn);
-      if (span) {
-        note_frame(index, *span);
-      } else {
-        span = turn.answer;
-        begin_transcript(std::move(turn.rendering));
-      }
+  Span place(size_t index) {
+    if (const std::optional<Span> span = find_by_kind(index)) return *span;
+    const Rendering& at_hand = transcripts_.back().rendering;
+    std::optional<ServedTurn> turn = serve(index);
+    if (!turn) {
+      const Span span = answer_in_pass(template_, at_hand, *at_hand.turns[index]);
+      require_answer(template_, chat_.messages[index], at_hand.part(span));
+      return span;
     }
-    transcripts_.back().answers.push_back({index, *span});
+    require_answer(template_, chat_.messages[index], turn->rendering.part(turn->answer));
+    if (const std::optional<Span> span = find_served_turn(at_hand, *turn)) {
+      note_frame(index, *span);
+      return *span;
+    }
+    begin_transcript(std::move(turn->rendering));
+    return turn->answer;
   }
 
   // Messages after the last learnt turn are the prompt of nothing.

@@ -36,11 +36,12 @@ DataSplit last_split_named(const fs::path& path, const std::set<std::string>& ig
     const bool ends_held_out = word == "out" && is_in(before, "held hold");
     before = word;
     if (ignored.contains(word)) continue;
-    if (is_in(word, "train training")) {
+    if (is_in(word, "train training trainset")) {
       split = DataSplit::train;
-    } else if (ends_held_out || is_in(word, "validation valid dev val heldout holdout")) {
+    } else if (ends_held_out ||
+               is_in(word, "validation valid dev val heldout holdout devset valset")) {
       split = DataSplit::validation;
-    } else if (is_in(word, "test testing eval evaluation")) {
+    } else if (is_in(word, "test testing eval evaluation testset evalset testdata")) {
       split = DataSplit::test;
     }
   }

@@ -108,8 +108,8 @@ struct Likeness {
   bool has_only_words = true;
 };
 
-// The index of the header among a file's first lines. Taking a row for it costs no row unnoticed,
-// since the columns that the job needs are then missing.
+// The index of the header among a file's first lines. A row may hold a word such as "text" too, so
+// a later line wins only if it is wider than the first, or has several usual names.
 size_t find_header(std::vector<Likeness> lines) {
   // What follows an open quote lies within a cell.
   lines.erase(std::ranges::find_if(lines, &Likeness::leaves_quote_open), lines.end());
@@ -119,8 +119,9 @@ size_t find_header(std::vector<Likeness> lines) {
   const bool could_be_header = first.filled > 1 && first.has_only_names && first.has_only_words;
   for (size_t i = 1; i < lines.size(); ++i) {
     const Likeness& line = lines[i];
-    const bool is_wide_enough = line.filled > 1 ? !could_be_header || line.filled > first.filled
-                                                : line.names_whole_row && first.filled == 1;
+    const bool is_wide_enough =
+        line.filled > 1 ? line.filled > first.filled || (!could_be_header && line.usual_columns > 1)
+                        : line.names_whole_row && first.filled == 1;
     if (is_wide_enough && line.has_only_names && line.usual_columns > first.usual_columns) return i;
   }
   if (first.usual_columns > 0) return 0;
@@ -186,7 +187,10 @@ class TableRows final : public LineRows {
     Value::Dict entries;
     for (size_t i = 0; i < cells.size(); ++i) {
       if (columns_[i].as_string().empty()) continue;
-      entries.emplace_back(columns_[i], Value::string(std::move(cells[i])));
+      // A table cannot tell empty from absent. Empty text is at least a row with nothing to learn.
+      const bool is_absent = cells[i].empty() && to_lower(columns_[i].as_string()) != "text";
+      entries.emplace_back(columns_[i],
+                           is_absent ? Value::none() : Value::string(std::move(cells[i])));
     }
     return Value::dict(std::move(entries));
   }

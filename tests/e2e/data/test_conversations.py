@@ -114,7 +114,14 @@ def test_each_spelling_of_a_call_gives_the_same_example(work, template):
         (None, [answer(tool_calls=[call({})])], "tool_calls[0] of messages[1]"),
         (GPT_OSS, [answer(tool_calls=[call({}), call({})])], "tool_calls[1] of messages[1]"),
         (LLAMA, [answer("add", tool_calls=[call({})])], "the content of messages[1]"),
-        (QWEN3, [answer("Well. <think>add</think>4")], "the content of messages[1]"),
+        (R1, [answer("Well. <think>add</think>4")], "the content of messages[1]"),
+        (QWEN2, [answer(function_calls="add(a=2)")], "the function_calls of messages[1]"),
+        (GPT_OSS, [answer("add", channel="analysis")], "the channel of messages[1]"),
+        (
+            LLAMA,
+            [answer("PIN", tool_calls=[call({})], weight=0), answer("4")],
+            "the content of messages[1]",
+        ),
         (GPT_OSS, [{"role": "system", "content": "2"}, answer("4")], "the content of messages[1]"),
         (None, {"tools": [{"name": "add"}]}, "tools[0]"),
         (QWEN2, {"documents": [{"title": "T", "text": "Sums."}]}, "documents[0]"),
@@ -176,3 +183,43 @@ def test_a_long_conversation_is_one_example_or_past_the_limit_refused(work):
     assert len(learnt(texts(work, QWEN2, messages))) == 10000
     error = work.refusal("preview", *work.job([{"messages": messages[:1200]}]), *under(GPT_OSS))
     assert "each of these 600 turns rendered apart, and the limit for that is 512" in error
+
+
+@pytest.mark.parametrize(
+    ("template", "message", "written"),
+    [
+        (QWEN2, answer("", refusal="No."), "No.<|im_end|>"),
+        (QWEN3, answer("4", thought="add"), "<think>\nadd\n</think>\n\n4<|im_end|>"),
+        (
+            QWEN3,
+            answer("End with </think>."),
+            "<think>\n\n</think>\n\nEnd with </think>.<|im_end|>",
+        ),
+        (R1, answer(tool_calls=[call({})]), f"<｜tool▁call▁end｜>{END}"),
+        (
+            QWEN3,
+            {"from": "function_call", "value": '<think>add</think>{"name": "f"}'},
+            'add\n</think>\n\n<tool_call>\n{"name": "f", "arguments": {}}\n</tool_call><|im_end|>',
+        ),
+        (QWEN3, answer([{"text": "in", "weight": 0}, {"text": " Oslo"}]), " Oslo<|im_end|>"),
+    ],
+)
+def test_rarer_answers(work, template, message, written):
+    assert learnt(texts(work, template, [*QUESTION, message]))[-1].endswith(written)
+
+
+def test_a_tools_result_that_is_a_list_is_written_as_json(work):
+    for result in [1, 2], ["Oslo", "Bergen"], [{"title": "Doc", "content": "body"}]:
+        messages = [*QUESTION, answer(tool_calls=[call({})]), {"role": "tool", "content": result}]
+        assert json.dumps(result) in texts(work, QWEN2, [*messages, answer("4")])[0]
+
+
+def test_a_greeting_is_learnt_though_the_template_takes_no_chat_without_a_question(work):
+    messages = [{"role": "system", "content": "S"}, answer("Hi!"), *chat("Q", "A")]
+    assert learnt(texts(work, QWEN3_5, messages))[0] == "Hi!<|im_end|>"
+
+
+def test_an_adapter_learns_its_bases_stop_after_the_last_learnt_answer(work):
+    assert learnt(texts(work, QWEN2, chat("Q", "A", "Thanks"), "--use_peft")) == [
+        "A<|im_end|><|end|>"
+    ]

@@ -114,6 +114,8 @@ def test_a_recipe_may_hold_the_template_itself(work):
         ({"messages": chat("Q"), "response": "A"}, "response"),
         ({"messages": [{"role": "system", "content": "T"}], "system": "S"}, "system"),
         ({"prompt": "Q", "text": "A"}, "prompt"),
+        ({"text": "Q", "answer": "A"}, "answer"),
+        ({"messages": chat("Q", "A", "Q"), "response": "B"}, "response"),
     ],
 )
 def test_a_column_that_is_plainly_content_is_never_dropped_unasked(work, row, column):
@@ -122,14 +124,51 @@ def test_a_column_that_is_plainly_content_is_never_dropped_unasked(work, row, co
     assert error.endswith(f"--ignore_columns {column}\n")
 
 
+@pytest.mark.parametrize(
+    ("row", "flags"),
+    [
+        (MESSAGES | {"label": False}, []),
+        (MESSAGES | {"weight": 0}, []),
+        ({"prompt": "Q", "completion": "A", "label": 0}, []),
+        ({"input_ids": [1, 2], "label": False}, []),
+        ({"q": "Q", "label": False}, ['--column_templates={"user": "{{ q }}", "assistant": "A"}']),
+    ],
+)
+def test_an_answer_to_avoid_is_never_learnt(work, row, flags):
+    assert "with an answer to avoid" in work.refusal("preview", *work.job([row]), *flags)
+
+
+def test_a_tables_cells_mean_what_they_would_in_json(work):
+    prompt, completion = (json.dumps([m]).replace('"', '""') for m in chat("Q", "A"))
+    table = f'prompt,completion,text,label\n"{prompt}","{completion}",,\n,,T,false\n'
+    assert work.texts(work.write("a.csv", table)) == [QA, "«T<|end|>»"]
+    unanswered = work.write("b.csv", "prompt,completion\nQ,\n")
+    assert '"completion" (null)' in work.refusal("preview", *work.job(unanswered))
+    table = work.write("c.csv", "Sample ID,kind,content\ns1,code,a\ns2,text,b\n")
+    assert work.texts(table, "--dataset_text_field=content") == ["«a<|end|>»", "«b<|end|>»"]
+
+
+def test_a_chat_and_its_beginning_stay_on_one_side(work):
+    long = [chat(f"Q{i}", f"A{i}", "More?", "No.") for i in range(10)]
+    rows = [{"messages": messages} for whole in long for messages in (whole[:2], whole)]
+    questions = [text[:10] for text in work.texts(rows, "--eval_fraction=0.4")]
+    assert len(questions) == 12
+    assert all(questions.count(question) == 2 for question in questions)
+    held_out = ["--eval_data_path", work.write("short.jsonl", rows[:6:2])]
+    work.run("--cpu", "train", *work.job(rows[1::2]), *held_out, "--max_steps=1", "--output_dir=o")
+    assert json.loads((work.folder / "o/summary.json").read_text())["held_out_overlap"] == 3
+
+
 def test_notes_copies_and_ignored_columns_change_nothing(work):
     rows = [
         MESSAGES | {"id": 3, "source": "web", "label": 0, "images": [], "context": " "},
         MESSAGES | {"prompt": "Q?", "answer": "a", "reasoning": "A", "label": True},
         MESSAGES | {"chosen": MESSAGES["messages"], "rejected": chat("Q", "B")},
         MESSAGES | {"Image": "cat.png"},
+        {"instruction": "Q", "output": "A", "prompt": "### Task: Q", "context": None},
+        MESSAGES | {"context": "2048", "rejected": "0"},
     ]
-    assert work.texts(rows, "--ignore_columns", "image") == [QA] * 4
+    assert work.texts(rows, "--ignore_columns", "image") == [QA] * 6
     assert "rows.jsonl:4: has image" in work.refusal("preview", *work.job(rows))
 
 
