@@ -44,10 +44,10 @@ requirements:
     - openssl 3.*
     - libhwloc 2.*
     - xxhash 0.8.*
-    - zlib
-    - zstd
-    - bzip2
-    - lz4-c
+    - zlib 1.3.*
+    - zstd 1.5.*
+    - bzip2 1.0.*
+    - lz4-c 1.10.*
     - libarrow
   ignore_run_exports:
     from_package:

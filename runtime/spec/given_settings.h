@@ -37,7 +37,7 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
 void store_given(const SettingRow& row, const JobSettings::Value& value);
 
 // Gives `settings` what None means in the tool whose setting `row` is. Call it once all other
-// values are set. Refuses a null that means nothing there.
+// values are set.
 void apply_null(const Given& given, const SettingRow& row, JobSettings& settings);
 
 }  // namespace xlaunch

@@ -2,12 +2,13 @@
 
 #include <fmt/format.h>
 
+#include "runtime/spec/adapter_settings.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
 
 std::vector<std::string> idle_settings(const JobSpec& job) {
-  std::vector<std::string> sentences;
+  std::vector<std::string> sentences = adapter_remarks(job);
   const auto unless = [&](bool is_used, std::initializer_list<const char*> names,
                           const char* cause) {
     for (const char* name : names) {

@@ -109,7 +109,8 @@ def test_case_2_shares_its_work_among_ranks_and_shows_each(desk):
     model, flags = inputs(desk, "2-qlora")
     # Short rows beside a long one make few micro-batches, which keeps 250 updates quick.
     notes = [row["text"] for row in read_rows(SAMPLES / "notes.jsonl")]
-    rows = [{"text": note[:9]} for note in notes] * 32
+    # Copies of a row would not be held out, so each has a number.
+    rows = [{"text": f"{note[:7]}{i:02}"} for i in range(32) for note in notes]
     rows[-2:] = [{"text": " ".join(notes)}] * 2
     job = (flags, "--data_path", write_rows(desk.folder / "notes.jsonl", rows), EVERY_STEP)
     # On a V100 the plan and the workers turn bf16 into this.

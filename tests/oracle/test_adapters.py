@@ -219,11 +219,12 @@ def test_an_adapter_over_resized_embeddings_merges_and_goes_on(tmp_path, kind, t
         assert "run `xlaunch export --merge`" in job.refusal(model_name_or_path=start)
 
 
-@pytest.mark.parametrize(("targets", "count"), [(r".*\.1\.mlp.*", 3), ("q_proj,mlp", 2)])
-def test_targets_that_also_match_blocks_still_load_in_peft(tmp_path, targets, count):
-    run = Job(tmp_path, max_steps=1).run(lora_target_modules=targets)
+def test_a_pattern_that_also_matches_blocks_loads_in_peft_and_a_blocks_name_is_refused(tmp_path):
+    job = Job(tmp_path, max_steps=1)
+    assert "names mlp" in job.refusal(lora_target_modules="q_proj,mlp")
+    run = job.run(lora_target_modules=r".*\.1\.mlp.*")
     loaded = adapter_weights(peft.AutoPeftModelForCausalLM.from_pretrained(run.folder))
-    assert len(loaded) == 2 * count
+    assert len(loaded) == 2 * 3
     torch.testing.assert_close(loaded, run.adapter)
 
 

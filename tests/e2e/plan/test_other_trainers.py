@@ -54,7 +54,6 @@ def test_a_setting_is_done(planner, text, expected):
         ("label_names: [answer]", "label_names"),
         ("bf16_full_eval: true\nfp16: true", "needs --mixed_precision bf16"),
         ("dtype: int8", "is no value for dtype"),
-        ("learning_rate: null", "job.yaml:1: learning_rate has no value"),
         ("dataset_mixture: {datasets: [{id: a}]}", 'unknown setting "dataset_mixture"'),
         ("lerning_rate: null", "did you mean learning_rate?"),
     ],

@@ -58,7 +58,7 @@ def test_the_banner_the_plan_and_a_dry_run(job):
     assert json.dumps(TEXT)[1:-1] in json.dumps(plan)
     assert SHOWN in printed(job, "--dry_run", "--role", TEXT, "echo", TEXT)
     assert f"run{SHOWN}" in printed(job, "--cpu", "--num_processes=2", "train", *settings, status=2)
-    assert "größe" in printed(job, "top", run.folder)
+    assert "größe" in printed(job, "top", run.folder, variables={"COLUMNS": "300"})
 
 
 def test_the_rows_of_a_preview(job, tmp_path):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from support.preparing import Workspace
 from support.training import Job, make_model, make_rows, write_rows
 
 
@@ -44,3 +45,9 @@ def test_the_banner_shows_the_adapter_and_what_is_learnt(tmp_path, packing):
     whole = [{"input_ids": row["input_ids"]} for row in job.rows]
     banner = job.run(data_path=write_rows(tmp_path / "whole.jsonl", whole)).stderr
     assert re.search("learns +all tokens", banner)
+
+
+def test_an_adapters_setting_without_an_adapter_is_told_even_when_quiet(tmp_path):
+    work = Workspace(tmp_path)
+    job = [*work.job([{"text": "ab"}]), "--use_peft=false", "--lora_r=4", "--output_dir=o"]
+    assert "has no effect without use_peft" in work.run("--cpu", "-q", "train", *job).stderr

@@ -65,7 +65,7 @@ TEST_CASE("a recipe's faults are refused with their line") {
   CHECK_REFUSED(recipe("seed: 1\nmax_step: 2"),
                 "job.yaml:2: unknown setting \"max_step\"; did you mean max_steps?");
   CHECK_REFUSED(recipe("seed: 1\nseed: 2"), "job.yaml:2: seed is given twice");
-  CHECK_REFUSED(recipe("seed: null"), "job.yaml:1: seed has no value");
+  CHECK(recipe("seed: null").settings.find("seed") == nullptr);
   CHECK_REFUSED(recipe("seed: [1"), "broken YAML");
   CHECK_REFUSED(recipe("seed: [[1]]"), "nested too deeply");
   CHECK_REFUSED(recipe("- seed"), "is not a recipe");
