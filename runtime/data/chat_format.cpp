@@ -149,10 +149,11 @@ class Marker {
 };
 
 // A model that never saw a stop token after its answer would not learn to stop.
-void end_last_answer(MarkedText& marked, const std::string& token) {
-  const std::string_view learnt =
-      std::string_view(marked.text).substr(0, marked.marks.rfind(1) + 1);
-  const std::string_view text = strip_blanks(learnt, Side::right);
+void end_last_answer(MarkedText& marked, Span answer, const std::string& token) {
+  // An empty answer has no marks.
+  const size_t learnt = std::max(marked.marks.rfind(1) + 1, answer.end);
+  const std::string_view text =
+      strip_blanks(std::string_view(marked.text).substr(0, learnt), Side::right);
   const size_t end = text.size();
   if (text.ends_with(token)) return;
   marked.text.replace(end, std::string::npos, token);
@@ -214,11 +215,13 @@ std::vector<MarkedText> ChatFormat::render(const Conversation& chat) const {
     std::string marks = Marker(chat, transcript, first, end_tokens_).mark();
     texts.push_back({std::move(transcript.rendering.text), std::move(marks)});
     if (ends_in_answer(chat, transcript)) {
-      const std::string& ending = chat_template.ending();
-      const bool calls = !chat.messages[transcript.answers.back().index].calls.empty();
-      if (calls && chat_template.forgets_to_end_one_call()) end_last_answer(texts.back(), ending);
-      if (const std::string* stop = missing_stop(chat_template))
-        end_last_answer(texts.back(), *stop);
+      const auto [index, answer] = transcript.answers.back();
+      if (!chat.messages[index].calls.empty() && chat_template.forgets_to_end_one_call()) {
+        end_last_answer(texts.back(), answer, chat_template.ending());
+      }
+      if (const std::string* stop = missing_stop(chat_template)) {
+        end_last_answer(texts.back(), answer, *stop);
+      }
     }
     first = transcript.rendering.turns.size();
   }
