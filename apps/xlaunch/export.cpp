@@ -9,8 +9,10 @@
 #include "launcher/cluster/ray_folder.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/process/spawn.h"
+#include "runtime/folder/commands.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
+#include "runtime/folder/whole_model.h"
 #include "runtime/spec/adapter_files.h"
 
 namespace xlaunch {
@@ -73,6 +75,19 @@ int run_export(const Settings& flags, const Arguments& arguments) try {
     refuse("export: {}; see `xlaunch export --help`", error.what());
   }
   require_lasting(folder, "the folder");
+  if (is_ahead_of_script(checkpoint)) {
+    if (!holds_whole_model(folder)) {
+      refuse(
+          "{} went to a later command of this job before its restart, so the weights for {} are "
+          "gone; give each command an --output_dir of its own",
+          checkpoint, folder);
+    }
+    notice(
+        "nothing is exported: {} went to a later command of this job before its restart, so {} "
+        "stays as it is",
+        checkpoint, folder);
+    return 0;
+  }
   const std::string worker = sibling_executable("xlaunch-worker");
   const std::string base_folder = merge ? prepare_merge(checkpoint, base) : "";
   ::execl(worker.c_str(), worker.c_str(), "export", checkpoint.c_str(), folder.c_str(),

@@ -4,7 +4,9 @@
 
 #include "apps/xlaunch/commands.h"
 #include "env/error.h"
+#include "launcher/plan/stored_settings.h"
 #include "launcher/process/spawn.h"
+#include "runtime/spec/given_settings.h"
 #include "runtime/spec/settings.h"
 
 namespace xlaunch {
@@ -17,7 +19,11 @@ int run_fetch(const Settings& flags, const Arguments& arguments) {
 }  // namespace
 
 int run_prepare_step(const char* step, Settings flags, const Arguments& arguments) {
-  const JobSettings settings = JobSettings::from_arguments(take_launch_flags(arguments, flags));
+  Objections objections;
+  std::vector<std::string> nulls;
+  JobSettings settings = read_job_settings(take_launch_flags(arguments, flags), objections, &nulls);
+  objections.refuse_if_any();
+  adopt_stored_settings(settings, nulls);
   if (!flags.empty()) {
     notice("{} has no effect here: no worker starts", flags.begin()->second.source);
   }

@@ -84,7 +84,9 @@ void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& optio
 
 int run_train(const Settings& flags, const Arguments& arguments) try {
   const Submission submission(flags, arguments);
-  JobRequest request = submission.read();
+  std::optional<JobRequest> submitted = submission.read();
+  if (!submitted) return 0;
+  JobRequest& request = *submitted;
   const LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
   const JobSpec job = make_job_spec(settings);

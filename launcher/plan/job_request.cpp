@@ -8,7 +8,7 @@
 #include "env/gpus.h"
 #include "env/text.h"
 #include "launcher/plan/job_settings.h"
-#include "launcher/plan/stored_job.h"
+#include "launcher/plan/stored_settings.h"
 #include "launcher/process/spawn.h"
 #include "runtime/spec/adapter_targets.h"
 #include "runtime/spec/given_settings.h"
@@ -66,11 +66,12 @@ void check_gpu_count(const LaunchOptions& launch) {
 JobRequest JobRequest::read(Settings flags, const Arguments& arguments) {
   Objections objections;
   JobRequest request;
-  request.given = read_job_settings(take_launch_flags(arguments, flags), objections);
+  std::vector<std::string> nulls;
+  request.given = read_job_settings(take_launch_flags(arguments, flags), objections, &nulls);
   if (!objections.attempt([&] { request.launch = resolve_launch_options(flags); })) {
     objections.refuse_if_any();
   }
-  adopt_stored_settings(request.given);
+  adopt_stored_settings(request.given, nulls);
   request.assumed_device = request.given.take("assume_device");
   request.assumed_host_memory = request.given.take("assume_host_memory");
   request.settings = resolve_job_settings(request.given, request.launch, std::move(objections));

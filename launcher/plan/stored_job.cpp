@@ -6,8 +6,8 @@
 
 #include "env/error.h"
 #include "env/text.h"
-#include "runtime/folder/earlier_run.h"
-#include "runtime/folder/owner.h"
+#include "launcher/plan/stored_settings.h"
+#include "runtime/folder/commands.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -15,55 +15,6 @@ namespace {
 
 constexpr std::chrono::days note_lifetime{90};
 constexpr size_t note_limit_bytes = 8192;
-
-// The named settings alone, with the table's defaults and spellings.
-OutputSpec output_of(const JobSettings& settings) {
-  JobSettings own;
-  for (const char* name : {"output_dir", "resume_from_checkpoint", "overwrite_output_dir"}) {
-    if (const JobSettings::Value* value = settings.find(name)) own.set(name, *value);
-  }
-  return make_job_spec(own).output;
-}
-
-// The settings of a run, and the file that they are from.
-struct Stored {
-  SettingTexts settings;
-  fs::path source;
-  fs::path working_folder;
-};
-
-std::optional<Stored> find_stored(const OutputSpec& output) {
-  const bool is_auto = output.resume == "auto";
-  const fs::path run = is_auto ? fs::path(output.folder) : fs::path(output.resume) / "..";
-  settle_if_idle(run);
-  const fs::path logs = logs_of_saved_run(run);
-  const auto record = RunRecord::read(logs);
-  if (is_auto && record)
-    return Stored{record->settings, logs / record_file, record->working_folder};
-  std::vector<fs::path> checkpoints;
-  if (is_auto) {
-    for (const int64_t step : checkpoint_steps(run))
-      checkpoints.push_back(checkpoint_path(run, step));
-  } else {
-    checkpoints.emplace_back(output.resume);
-  }
-  for (const fs::path& checkpoint : checkpoints) {
-    if (const auto saved = SavedRun::read(checkpoint)) {
-      return Stored{saved->settings, checkpoint, record ? record->working_folder : ""};
-    }
-  }
-  return std::nullopt;
-}
-
-// A path that was relative to another working folder. A Hub id or a template's name is no file.
-std::string rebased(const std::string& name, const std::string& text, const fs::path& from) {
-  const bool may_be_path = name.ends_with("_path") || name.ends_with("_dir") ||
-                           name == "chat_template" || name == "dataset_name";
-  std::error_code absent;
-  if (!may_be_path || from.empty() || text.empty() || fs::equivalent(from, ".", absent))
-    return text;
-  return fs::exists(from / text, absent) ? (from / text).string() : text;
-}
 
 // FNV-1a, which unlike std::hash is the same in every build.
 std::string digest_of(std::string_view text) {
@@ -102,32 +53,45 @@ bool is_earlier_start(const RunRecord& record, bool has_ended, const LaunchOptio
     return !has_lasting_id && is_same_command && !has_ended;
   }
   const bool is_older = record.earlier_starts < launch.earlier_starts;
-  return has_ended ? is_same_command && is_older : is_same_command || is_older;
+  if (record.command.empty()) return is_older && !has_ended;
+  return is_same_command && (is_older || !has_ended);
+}
+
+// Whether a later command of the script took the folder over in an earlier start, and has yet to be
+// run again. Doing this one again would destroy what that one has saved.
+bool is_overtaken(const fs::path& folder, const RunRecord& record, const LaunchOptions& launch,
+                  const std::string& digest) {
+  if (record.launch_id != launch.launch_id || record.command == digest ||
+      record.earlier_starts >= launch.earlier_starts) {
+    return false;
+  }
+  EarlierCommands earlier = EarlierCommands::read(folder, launch.launch_id);
+  if (!earlier.has_ended.contains(digest)) return false;
+  earlier.passed_over_in = launch.earlier_starts;
+  if (!launch.dry_run) earlier.write(folder);
+  if (!earlier.has_ended.at(digest)) {
+    refuse(
+        "this command had not finished when a later one of the same job took {} over; give each "
+        "an --output_dir of its own",
+        folder.string());
+  }
+  notice(
+      "nothing is left to train: this command finished before the job's restart; {} has since "
+      "gone to a later command, and holds that one's run",
+      folder.string());
+  return true;
+}
+
+// Empty unless the job starts from weights that a later command of the script has replaced.
+std::string find_replaced_input(const JobSettings& settings) {
+  for (const char* name : {"model_name_or_path", "adapter_name_or_path"}) {
+    const JobSettings::Value* input = settings.find(name);
+    if (input != nullptr && is_ahead_of_script(input->text)) return input->text;
+  }
+  return "";
 }
 
 }  // namespace
-
-void adopt_stored_settings(JobSettings& given) {
-  for (const char* name : {"model_name_or_path", "data_path", "dataset_name"}) {
-    if (given.find(name) != nullptr) return;
-  }
-  const OutputSpec output = output_of(given);
-  if (output.resume.empty()) return;
-  const std::optional<Stored> stored = find_stored(output);
-  if (!stored) {
-    refuse("{}: {} holds no {} to take the settings from; name {}, or the model and the data",
-           given.describe("resume_from_checkpoint"),
-           output.resume == "auto" ? output.folder : output.resume,
-           output.resume == "auto" ? "run" : "checkpoint",
-           output.resume == "auto" ? "the run's --output_dir" : "another");
-  }
-  notice("going on with the settings in {}", stored->source.string());
-  for (const auto& [name, text] : stored->settings) {
-    // That was leave to change the examples once.
-    if (name == "ignore_data_skip") continue;
-    given.suggest(name, {rebased(name, text, stored->working_folder), stored->source});
-  }
-}
 
 Submission::Submission(Settings flags, Arguments arguments)
     : flags_(std::move(flags)), arguments_(take_launch_flags(arguments, flags_)) {
@@ -136,7 +100,7 @@ Submission::Submission(Settings flags, Arguments arguments)
       fmt::format("{}\n{}", fs::current_path(removed).string(), fmt::join(arguments_, "\n")));
 }
 
-JobRequest Submission::read() const {
+std::optional<JobRequest> Submission::read() const {
   std::optional<JobRequest> request;
   try {
     request = JobRequest::read(flags_, arguments_);
@@ -144,17 +108,17 @@ JobRequest Submission::read() const {
     // The recipe may be gone by now, or broken.
     if (!get_variable("SLURM_RESTART_COUNT")) throw;
     request = JobRequest{resolve_launch_options(flags_)};
-    if (!restore(*request)) throw;
-    return std::move(*request);
+    const Start start = restore(*request);
+    if (start == Start::first) throw;
+    return start == Start::needless ? std::nullopt : std::move(request);
   }
-  restore(*request);
-  return std::move(*request);
+  return restore(*request) == Start::needless ? std::nullopt : std::move(request);
 }
 
-bool Submission::restore(JobRequest& request) const {
+Submission::Start Submission::restore(JobRequest& request) const {
   LaunchOptions& launch = request.launch;
-  if (launch.earlier_starts == 0) return false;
-  const OutputSpec now = output_of(request.settings);
+  if (launch.earlier_starts == 0) return Start::first;
+  const OutputSpec now = make_job_spec(folder_settings(request.settings)).output;
   const fs::path note = note_path(launch, digest_);
   const std::optional<std::string> noted = read_note(note);
   const std::string folder = noted.value_or(now.folder);
@@ -167,9 +131,20 @@ bool Submission::restore(JobRequest& request) const {
         "an --output_dir of its own",
         folder);
   }
-  if (!record || !is_earlier_start(*record, Ending::read(folder).has_value(), launch, digest_)) {
-    return false;
+  if (record && is_overtaken(folder, *record, launch, digest_)) return Start::needless;
+  const bool has_ended = Ending::read(folder).has_value();
+  const bool is_restart = record && is_earlier_start(*record, has_ended, launch, digest_);
+  if (const std::string input = find_replaced_input(request.settings); !input.empty()) {
+    if (!is_restart || !has_ended) {
+      refuse(
+          "{} has gone to a later command of this job since this one first started from it; give "
+          "each command an --output_dir of its own",
+          input);
+    }
+    notice("nothing is left to train: the run in {} finished before the job's restart", folder);
+    return Start::needless;
   }
+  if (!is_restart) return Start::first;
   launch.launch_id = record->launch_id;
 
   const std::string source = fs::path(folder) / record_file;
@@ -197,7 +172,7 @@ bool Submission::restore(JobRequest& request) const {
   }
   request.given = first;
   request.settings = std::move(first);
-  return true;
+  return Start::again;
 }
 
 // Without the note a restart still finds the folder that its settings name.

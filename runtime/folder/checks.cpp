@@ -99,7 +99,8 @@ std::optional<fs::path> find_earlier_work(const fs::path& output) {
     return checkpoint_path(output, steps.front());
   }
   for (const char* name : {summary_file, metrics_file}) {
-    if (fs::exists(output / name) && !fs::is_empty(output / name)) return output / name;
+    // A link to a device has no size, and holds no work.
+    if (std::error_code error; !fs::is_empty(output / name, error) && !error) return output / name;
   }
   if (fs::exists(output / record_file) && !RunRecord::read(output)) return output / record_file;
   return std::nullopt;

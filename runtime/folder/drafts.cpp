@@ -6,6 +6,7 @@
 
 #include "env/error.h"
 #include "runtime/folder/earlier_run.h"
+#include "runtime/folder/superseded.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/spec/weight_files.h"
 
@@ -212,10 +213,7 @@ void settle(const fs::path& folder) {
   if (!is_unsettled(folder)) return;
   sync_folder(folder);
   std::vector<fs::path> removed;
-  if (is_being_replaced(folder)) {
-    removed.push_back(hidden(folder / "checkpoint-replaced", removed_suffix));
-    drop_replaced_run(folder, removed.back());
-  }
+  if (is_being_replaced(folder)) make_outgoing(folder, logs_of_saved_run(folder));
   for (const std::string_view suffix : {carried_suffix, ready_suffix}) {
     for (const fs::path& checkpoint : awaited_checkpoints(folder, suffix)) {
       removed.push_back(retire(checkpoint));

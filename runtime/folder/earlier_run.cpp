@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "env/error.h"
+#include "runtime/folder/superseded.h"
 #include "runtime/spec/output_folder.h"
 #include "runtime/telemetry/history.h"
 
@@ -66,18 +67,6 @@ void restore_replaced_run(const fs::path& output) {
   fs::remove_all(moving);
 }
 
-void drop_replaced_run(const fs::path& output, const fs::path& bin) {
-  const fs::path replaced = output / replaced_folder;
-  const std::vector<int64_t> steps = checkpoint_steps(output);
-  for (const int64_t step : steps) {
-    fs::rename(checkpoint_path(output, step), checkpoint_path(replaced, step));
-  }
-  fs::remove_all(bin);
-  fs::rename(replaced, bin);
-  notice("the new run in {} has saved, so the earlier run's logs{} are removed", output.string(),
-         steps.empty() ? "" : fmt::format(" and its checkpoints up to step {}", steps.front()));
-}
-
 void remove_logs(const fs::path& output) {
   for (const fs::path& name : logs_in(output)) fs::remove(output / name);
 }
@@ -86,17 +75,9 @@ std::optional<fs::path> supersede_after(const fs::path& output, int64_t step, bo
   std::vector<int64_t> later = checkpoint_steps(output);
   std::erase_if(later, [&](int64_t other) { return other <= step; });
   if (later.empty() && !with_model) return std::nullopt;
-  fs::path folder;
-  for (int number = 1; folder.empty() || !fs::create_directory(folder); ++number) {
-    folder = output / ("superseded-" + std::to_string(number));
-  }
-  // The run goes on in these files, and cuts the metrics back.
-  for (const char* name : {record_file, summary_file, metrics_file}) {
-    if (fs::is_regular_file(output / name)) fs::copy_file(output / name, folder / name);
-  }
-  for (const fs::path& file : with_model ? model_files_in(output) : std::vector<fs::path>()) {
-    link_or_copy(file, folder / file.lexically_relative(output));
-  }
+  fs::path folder = next_superseded(output);
+  copy_logs(output, folder);
+  if (with_model) link_model(output, folder);
   for (const int64_t other : later) {
     fs::rename(checkpoint_path(output, other), checkpoint_path(folder, other));
   }

@@ -27,8 +27,6 @@ void set_run_aside(const fs::path& output);
 bool is_half_set_aside(const fs::path& output);
 // Gives the folder back to the old run. The logs of the new one, which has saved nothing, go.
 void restore_replaced_run(const fs::path& output);
-// Moves the old run's logs and checkpoints to `bin`, and says so.
-void drop_replaced_run(const fs::path& output, const fs::path& bin);
 void remove_logs(const fs::path& output);
 
 // Moves the checkpoints after `step` into a new folder within `output`, where they are neither

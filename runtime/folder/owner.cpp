@@ -8,9 +8,11 @@
 #include <thread>
 
 #include "env/error.h"
+#include "runtime/folder/commands.h"
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
+#include "runtime/folder/superseded.h"
 #include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
@@ -72,6 +74,7 @@ void FolderOwner::claim() {
   }
   settle(path_);
   remove_leftovers(path_);
+  keep_outgoing_run(path_);
 }
 
 bool FolderOwner::is_held() const try {
@@ -106,6 +109,7 @@ void FolderOwner::renew() {
 }
 
 RunRecord FolderOwner::begin_run(RunRecord record) {
+  note_earlier_command(path_, record);
   restore_replaced_run(path_);
   if (holds_weights(path_)) {
     set_run_aside(path_);
@@ -117,6 +121,7 @@ RunRecord FolderOwner::begin_run(RunRecord record) {
 }
 
 RunRecord FolderOwner::continue_run(RunRecord record, int64_t step, bool goes_back) {
+  note_earlier_command(path_, record);
   if (!is_being_replaced(path_)) {
     const std::optional<FinalModel> model = find_final_model(path_);
     const bool leaves_model = goes_back && model && model->run_step > step;

@@ -8,6 +8,7 @@
 #include "runtime/spec/adapter_files.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/objections.h"
+#include "runtime/spec/output_folder.h"
 
 namespace xlaunch {
 
@@ -60,7 +61,12 @@ void check_adapter_names(const ModelConfig& config, const JobSpec& job) {
   const auto object = [&](const char* setting, const std::vector<std::string>& names,
                           const std::string& choices) {
     const JobSettings::Value* given = job.settings.find(setting);
-    if (given == nullptr || given->source.ends_with(adapter_config_file)) return;
+    // What is stored has been trained as it is.
+    const auto is_source = [&](const char* file) { return given->source.ends_with(file); };
+    if (given == nullptr || is_source(adapter_config_file) || is_source(record_file) ||
+        is_source(manifest_file)) {
+      return;
+    }
     for (const std::string& name : names) {
       const auto close = closest_word(name, ends);
       objections.add(fmt::format(

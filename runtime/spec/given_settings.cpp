@@ -121,7 +121,8 @@ void store_given(const SettingRow& row, const JobSettings::Value& value) {
          row.field.expected);
 }
 
-JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections) {
+JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections,
+                              std::vector<std::string>* nulls) {
   const std::vector<Given> all = read_arguments(arguments);
   JobSettings settings;
   for (auto given = all.begin(); given != all.end(); ++given) {
@@ -141,6 +142,7 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
   for (const Given& given : all) {
     const SettingRow* row = given.is_null ? find_row(given.name) : nullptr;
     if (row != nullptr) objections.attempt([&] { apply_null(given, *row, settings); });
+    if (row != nullptr && nulls != nullptr) nulls->emplace_back(row->names.front());
   }
   check_values(settings, objections);
   return settings;

@@ -31,7 +31,9 @@ bool is_known_setting(std::string_view name);
 std::vector<Given> read_recipe(const std::filesystem::path& path);
 
 // As JobSettings::from_arguments, but a setting that cannot be honoured goes to `objections`.
-JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections);
+// `nulls` gets the names of the settings that the recipe gives as null.
+JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections,
+                              std::vector<std::string>* nulls = nullptr);
 
 // Stores the value in the row's field, or refuses it.
 void store_given(const SettingRow& row, const JobSettings::Value& value);

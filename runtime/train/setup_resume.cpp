@@ -2,10 +2,14 @@
 
 #include <fmt/ranges.h>
 
+#include "env/text.h"
+#include "runtime/checkpoint/export.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
+#include "runtime/folder/superseded.h"
+#include "runtime/folder/whole_model.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
@@ -21,6 +25,29 @@ void announce_changed_settings(const RunState& saved, const RunState& now) {
 bool lies_in(const fs::path& checkpoint, const fs::path& output) {
   std::error_code absent;
   return fs::equivalent(checkpoint / "..", output, absent);
+}
+
+// The best step of the run that saved `checkpoint`, if that run kept its best and the held-out
+// examples are no longer those that chose it.
+std::optional<int64_t> find_former_best(const Checkpoint& checkpoint, const RunState& now) {
+  const auto saved = RunState::parse(checkpoint.manifest().driver_state);
+  if (!saved || !saved->evaluations.best_loss ||
+      saved->held_out_fingerprint == now.held_out_fingerprint) {
+    return std::nullopt;
+  }
+  const auto strategy = saved->settings.find("save_strategy");
+  const bool saved_best =
+      strategy != saved->settings.end() && to_lower(trim(strategy->second)) == "best";
+  const auto run = SavedRun::read(checkpoint.folder());
+  if (!saved_best && !(run && run->best_step)) return std::nullopt;
+  return saved->evaluations.best_step;
+}
+
+void write_model_again(const fs::path& output, int64_t step) {
+  notice("the model in {} is missing or damaged, so it is written again", output.string());
+  ModelDraft draft(output);
+  export_checkpoint(checkpoint_path(output, step), draft.path(), std::nullopt, /*overwrite=*/false);
+  draft.publish();
 }
 
 }  // namespace
@@ -105,7 +132,7 @@ void Setup::find_best(Agent::Core& agent, Evaluations& evaluations) {
     }
     const auto model =
         lies_in(checkpoint->folder(), output) ? find_final_model(output) : std::nullopt;
-    if (model && model->step == evaluations.best_step) return output;
+    if (model && model->step == evaluations.best_step && holds_whole_model(output)) return output;
     notice("the best step so far, {}, has no checkpoint; the best is chosen from here on",
            evaluations.best_step);
     return "";
@@ -137,10 +164,17 @@ void Setup::look_for_ending() {
   if (!is_restart_ && !resumes_in_place(job)) return;
   const bool takes_newest = is_restart_ || job.output.resume == "auto";
 
+  // Only of the checkpoints that have been checked.
+  const auto has_checkpoint_of = [&](int64_t wanted) {
+    const bool is_best =
+        keeps_best() && state.evaluations.best_loss && state.evaluations.best_step == wanted;
+    return checkpoint && (wanted == step || is_best) && fs::exists(checkpoint_path(output, wanted));
+  };
   // The ending of a run that is the one asked for, and has gone as far as is asked.
   const auto find_ending = [&]() -> std::optional<Ending> {
     auto ending = Ending::read(output);
-    if (!ending || !holds_model(output) || is_being_replaced(output)) return std::nullopt;
+    if (!ending || is_being_replaced(output)) return std::nullopt;
+    if (!holds_whole_model(output) && !has_checkpoint_of(ending->model.step)) return std::nullopt;
     const int64_t last = ending->model.run_step;
     if (step > last || (!takes_newest && step < last)) return std::nullopt;
     if (!checkpoint) {
@@ -166,6 +200,7 @@ void Setup::look_for_ending() {
                       output.string());
                return "";
              }
+             if (!holds_whole_model(output)) write_model_again(output, ending->model.step);
              notice("nothing is left to train: the run in {} {} at step {}, and stays as it is; {}",
                     output.string(), ending->spent_patience ? "stopped early" : "finished",
                     ending->model.run_step,
@@ -201,6 +236,10 @@ RunRecord Setup::commit(Heartbeat& heartbeat) const {
                        [&] { heartbeat.enter(Phase::loading, 0); });
     }
     const bool is_own = checkpoint && lies_in(checkpoint->folder(), output);
+    if (const auto best =
+            is_own && !is_restart_ ? find_former_best(*checkpoint, state) : std::nullopt) {
+      keep_former_best(output, *best);
+    }
     const bool is_auto = job.output.resume == "auto";
     const auto model = find_final_model(output);
     const bool ends_sooner = model && total_steps < model->run_step;

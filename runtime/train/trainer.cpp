@@ -1,12 +1,14 @@
 #include "runtime/train/trainer.h"
 
 #include <cmath>
+#include <future>
 #include <limits>
 #include <numeric>
 
 #include "env/gpu_errors.h"
 #include "env/machine.h"
 #include "runtime/folder/result.h"
+#include "runtime/folder/superseded.h"
 #include "runtime/spec/schedule.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"
@@ -164,12 +166,19 @@ class Trainer {
       checkpoints_.confirm();
     }
     if (update.applied) sound_rows_ = rows;
+    if (update.applied && !learner_.saver().published().empty()) drop_earlier_run();
     reporter_->progress(learner_.step(), update.loss, tokens);
     if (!learner_.is_healthy()) {
       reporter_->say(
           fmt::format("step {} was skipped: its loss or gradient is not finite", learner_.step()));
     }
     return tokens;
+  }
+
+  // For when this run's weights are saved and have proved sound. Deleting takes long.
+  void drop_earlier_run() {
+    if (dropping_.valid() || !setup_.lock().owner().is_held()) return;
+    dropping_ = std::async(std::launch::async, drop_outgoing_run, setup_.output);
   }
 
   void log(Metrics metrics) {
@@ -252,6 +261,8 @@ class Trainer {
   // False if it is interrupted.
   bool finish() {
     const Evaluations& evaluations = state_.evaluations;
+    // Ruined weights can give a finite loss, but no gradient.
+    const bool ends_sound = learner_.is_healthy();
     if (!learner_.require_health(sound_rows_.empty()
                                      ? std::nullopt
                                      : std::optional(work_on(sound_rows_, std::nullopt)))) {
@@ -295,6 +306,8 @@ class Trainer {
     }
     checkpoints_.confirm();
     checkpoints_.finish();
+    if (ends_sound) drop_earlier_run();
+    if (dropping_.valid()) dropping_.wait();
     conclude(outcome);
     return true;
   }
@@ -372,6 +385,7 @@ class Trainer {
   Checkpoints checkpoints_;
   std::optional<Reporter> reporter_;
   std::optional<Monitor> monitor_;
+  std::future<void> dropping_;
   bool is_save_owed_ = false;
   // Of the last update that was applied.
   std::vector<int64_t> sound_rows_;

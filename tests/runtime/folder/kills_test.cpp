@@ -110,7 +110,13 @@ TEST_CASE("a kill while one run replaces another leaves one of them whole") {
                       {"checkpoint-2/shard", "new 2"},
                       {"metrics.jsonl", "new"},
                       {"model.safetensors", "old"},
-                      {"notes.txt", "the user's"}};
+                      {"notes.txt", "the user's"},
+                      {"superseded-1/checkpoint-2/shard", "old 2"},
+                      {"superseded-1/checkpoint-4/shard", "old 4"},
+                      {"superseded-1/history/samples.jsonl", "old"},
+                      {"superseded-1/metrics.jsonl", "old"},
+                      {"superseded-1/model.safetensors", "old"},
+                      {"superseded-1/summary.json", "old"}};
   bool has_seen_new = false;
   kill_at_every_step(
       old_run,

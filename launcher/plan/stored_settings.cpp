@@ -1,0 +1,182 @@
+#include "launcher/plan/stored_settings.h"
+
+#include "env/error.h"
+#include "env/text.h"
+#include "runtime/folder/earlier_run.h"
+#include "runtime/folder/owner.h"
+#include "runtime/spec/output_folder.h"
+#include "runtime/spec/setting.h"
+
+namespace xlaunch {
+namespace {
+
+// The settings of a run, and the file that they are from.
+struct Stored {
+  SettingTexts settings;
+  fs::path source;
+  // Where its relative paths began, if that is known and is not the working folder.
+  fs::path working_folder;
+  // Whether the working folder is a copy of that one, with the run at the same place in both.
+  bool is_copy = false;
+};
+
+Stored locate(Stored stored, const fs::path& run, const std::optional<RunRecord>& record) {
+  std::error_code absent;
+  if (!record || fs::equivalent(record->working_folder, ".", absent)) return stored;
+  stored.working_folder = record->working_folder;
+  const fs::path twin = stored.working_folder / fs::relative(run, absent);
+  const auto original = RunRecord::read(logs_of_saved_run(twin));
+  stored.is_copy = original && original->working_folder == record->working_folder &&
+                   !fs::equivalent(twin, run, absent);
+  return stored;
+}
+
+std::optional<Stored> find_stored(const OutputSpec& output) {
+  const bool is_auto = output.resume == "auto";
+  const fs::path run = is_auto ? fs::path(output.folder) : fs::path(output.resume) / "..";
+  settle_if_idle(run);
+  const fs::path logs = logs_of_saved_run(run);
+  const auto record = RunRecord::read(logs);
+  if (is_auto && record) return locate({record->settings, logs / record_file}, run, record);
+  std::vector<fs::path> checkpoints;
+  if (is_auto) {
+    for (const int64_t step : checkpoint_steps(run)) {
+      checkpoints.push_back(checkpoint_path(run, step));
+    }
+  } else {
+    checkpoints.emplace_back(output.resume);
+  }
+  for (const fs::path& checkpoint : checkpoints) {
+    if (const auto saved = SavedRun::read(checkpoint)) {
+      return locate({saved->settings, checkpoint / manifest_file}, run, record);
+    }
+  }
+  return std::nullopt;
+}
+
+// A path that was relative to another working folder. A Hub id or a template's name is no file.
+std::string rebased(const std::string& name, const std::string& text, const Stored& stored) {
+  constexpr std::string_view wildcards = "*?[{";
+  const fs::path& from = stored.working_folder;
+  const bool may_be_path = name.ends_with("_path") || name.ends_with("_dir") ||
+                           name == "chat_template" || name == "dataset_name";
+  if (!may_be_path || from.empty() || text.empty() || text.starts_with('/')) return text;
+  std::error_code absent;
+  const size_t wildcard = text.find_first_of(wildcards);
+  const bool is_glob = name.ends_with("data_path") && wildcard != std::string::npos &&
+                       !fs::exists(from / text, absent);
+  // Of a glob, only the folders before its first wildcard can be looked for.
+  const fs::path fixed = is_glob ? text.substr(0, text.rfind('/', wildcard) + 1) : text;
+  if (!fs::exists(from / fixed, absent) || (stored.is_copy && fs::exists("." / fixed, absent))) {
+    return text;
+  }
+  if (!is_glob) return from / text;
+  std::string pattern;
+  for (const char c : from.string()) {
+    if (c == '\\' || wildcards.find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return fs::path(pattern) / text;
+}
+
+// A stored setting that would beat a given one, or be refused beside it.
+struct Rivalry {
+  const char* given;
+  std::vector<const char*> stored;
+};
+
+const std::vector<Rivalry>& rivalries() {
+  static const std::vector<Rivalry> table{
+      {"num_train_epochs", {"max_steps"}},
+      {"warmup_ratio", {"warmup_steps"}},
+      {"warmup_steps", {"warmup_ratio"}},
+      {"save_steps", {"save_strategy"}},
+      {"eval_steps", {"eval_strategy"}},
+      {"logging_steps", {"logging_strategy"}},
+      {"eval_data_path", {"eval_fraction", "dataset_test_split"}},
+      {"eval_fraction", {"eval_data_path", "dataset_test_split"}},
+      {"dataset_test_split", {"eval_data_path", "eval_fraction"}},
+      {"data_path",
+       {"dataset_name", "dataset_config", "dataset_revision", "dataset_train_split",
+        "dataset_test_split"}},
+      {"dataset_name", {"data_path"}},
+      {"mixed_precision", {"bf16", "fp16"}}};
+  return table;
+}
+
+// One word for all the spellings of a type.
+std::string_view type_in(const SettingTexts& settings, const char* name) {
+  const auto found = settings.find(name);
+  if (found == settings.end()) return "";
+  const std::string word = to_lower(trim(found->second));
+  if (word == "auto" || word == "none") return "";
+  if (word.ends_with("bf16") || word.ends_with("bfloat16")) return "bf16";
+  return word.ends_with("16") || word.ends_with("half") ? "fp16" : "fp32";
+}
+
+void displace_precision(const JobSettings& given, SettingTexts& stored) {
+  // What a stored stand-in has set is stored beside it, and is set again from the new one.
+  const auto drop_derived = [&](const char* name, const char* stand_in) {
+    const std::string_view type = type_in(stored, stand_in);
+    if (given.find(stand_in) != nullptr && !type.empty() && type == type_in(stored, name)) {
+      stored.erase(name);
+    }
+  };
+  drop_derived("mixed_precision", "dtype");
+  drop_derived("mixed_precision", "bnb_4bit_compute_dtype");
+  drop_derived("save_dtype", "dtype");
+  if (given.find("bnb_4bit_compute_dtype") != nullptr &&
+      type_in(stored, "mixed_precision") == type_in(stored, "dtype")) {
+    stored.erase("mixed_precision");
+  }
+  for (const auto& [name, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
+    const JobSettings::Value* value = given.find(name);
+    if (value == nullptr) continue;
+    const bool is_on = parse_boolean(value->text) == true;
+    if (is_on) stored.erase(other);
+    if (is_on != (type_in(stored, "mixed_precision") == name)) stored.erase("mixed_precision");
+  }
+}
+
+}  // namespace
+
+JobSettings folder_settings(const JobSettings& settings) {
+  JobSettings own;
+  for (const char* name : {"output_dir", "resume_from_checkpoint", "overwrite_output_dir"}) {
+    if (const JobSettings::Value* value = settings.find(name)) own.set(name, *value);
+  }
+  return own;
+}
+
+void adopt_stored_settings(JobSettings& given, const std::vector<std::string>& nulls) {
+  const auto has = [&](const char* name) { return given.find(name) != nullptr; };
+  const bool has_model = has("model_name_or_path");
+  const bool has_data = has("data_path") || has("dataset_name");
+  if ((has_model && has_data) || !has("resume_from_checkpoint")) return;
+  const OutputSpec output = make_job_spec(folder_settings(given)).output;
+  if (output.resume.empty()) return;
+  std::optional<Stored> stored = find_stored(output);
+  if (!stored && (has_model || has_data)) return;
+  if (!stored) {
+    refuse("{}: {} holds no {} to take the settings from; name {}, or the model and the data",
+           given.describe("resume_from_checkpoint"),
+           output.resume == "auto" ? output.folder : output.resume,
+           output.resume == "auto" ? "run" : "checkpoint",
+           output.resume == "auto" ? "the run's --output_dir" : "another");
+  }
+  notice("going on with the settings in {}", stored->source.string());
+  SettingTexts& settings = stored->settings;
+  // That was leave to change the examples once.
+  settings.erase("ignore_data_skip");
+  displace_precision(given, settings);
+  for (const std::string& name : nulls) settings.erase(name);
+  for (const Rivalry& rivalry : rivalries()) {
+    if (!has(rivalry.given)) continue;
+    for (const char* name : rivalry.stored) settings.erase(name);
+  }
+  for (const auto& [name, text] : settings) {
+    given.suggest(name, {rebased(name, text, *stored), stored->source});
+  }
+}
+
+}  // namespace xlaunch

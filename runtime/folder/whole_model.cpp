@@ -1,0 +1,16 @@
+#include "runtime/folder/whole_model.h"
+
+#include "env/file.h"
+#include "runtime/spec/adapter_files.h"
+#include "runtime/spec/weight_files.h"
+
+namespace xlaunch {
+
+bool holds_whole_model(const fs::path& folder) try {
+  if (fs::exists(folder / adapter_config_file)) return !read_adapter_header(folder).empty();
+  return fs::exists(folder / "config.json") && !read_weight_headers(folder).empty();
+} catch (const std::runtime_error&) {
+  return false;
+}
+
+}  // namespace xlaunch
