@@ -53,8 +53,9 @@ Data data_of(std::string name, const Files& files, NamedBy named_by) {
   Data data{std::move(name)};
   for (const DataFile& file : files) {
     // A file that is named itself is judged by its first bytes.
-    if (named_by != NamedBy::file && !kind_of(file.path).is_readable())
+    if (named_by != NamedBy::file && !kind_of(file.path).is_readable()) {
       refuse_unreadable(file.path);
+    }
     data.files.push_back(file.path);
   }
   return data;

@@ -148,8 +148,9 @@ SshJob SshJob::plan(Settings flags, const Arguments& command) {
   const Setting* timeout = find_setting(flags, "shutdown_timeout");
   SshJob job{.shutdown_timeout =
                  timeout != nullptr ? timeout->to_seconds() : LaunchOptions().shutdown_timeout};
-  if (timeout == nullptr && command.front() == "train")
+  if (timeout == nullptr && command.front() == "train") {
     job.shutdown_timeout = Supervisor::longest_save;
+  }
 
   const std::string remote =
       fmt::format("exec {} {}", quote_for_shell(own_executable().string()), ssh_node_command);

@@ -123,8 +123,9 @@ std::optional<std::string> read_token(const Settings& settings, bool has_peers) 
   const Setting* file = find_setting(settings, "job_token_file");
   if (is_switched_on(settings, "open_to_anyone")) {
     const Setting& open = settings.at("open_to_anyone");
-    if (file != nullptr)
+    if (file != nullptr) {
       refuse("{} and {} exclude each other; give one", open.source, file->source);
+    }
     if (!has_peers) notice("{} is not used: a job of one node meets nobody", open.source);
     if (has_peers && get_variable(job_token_variable)) {
       notice("{} overrides {}", open.source, job_token_variable);

@@ -93,7 +93,7 @@ std::string find_replaced_input(const JobSettings& settings) {
 
 }  // namespace
 
-Submission::Submission(Settings flags, Arguments arguments)
+Submission::Submission(Settings flags, const Arguments& arguments)
     : flags_(std::move(flags)), arguments_(take_launch_flags(arguments, flags_)) {
   std::error_code removed;
   digest_ = digest_of(
@@ -156,15 +156,17 @@ Submission::Start Submission::restore(JobRequest& request) const {
   if (const std::string& resume = has_both ? record->resume : now.resume; !resume.empty()) {
     first.set("resume_from_checkpoint", {resume, source});
   }
-  if (has_both ? record->overwrite : now.overwrite)
+  if (has_both ? record->overwrite : now.overwrite) {
     first.set("overwrite_output_dir", {"true", source});
+  }
 
   const JobSpec edited{.settings = request.settings};
   std::vector<std::string> changes;
   if (!request.settings.given().empty() && !make_job_spec(first).is_quick_start()) {
     changes = changed_settings(record->settings, RunRecord::settings_of(edited));
-    if (folder != now.folder)
+    if (folder != now.folder) {
       changes.push_back(fmt::format("output_dir {} -> {}", folder, now.folder));
+    }
   }
   if (!changes.empty() || request.settings.given().empty()) {
     notice("this is a restart, so the job runs as first given in {}{}{}", source,

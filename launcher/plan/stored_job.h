@@ -11,7 +11,7 @@ namespace xlaunch {
 class Submission {
  public:
   // `flags` stood before the command's name, and `arguments` after it.
-  Submission(Settings flags, Arguments arguments);
+  Submission(Settings flags, const Arguments& arguments);
 
   // The job as it is given now or, after a restart by the scheduler, as it was first given.
   // Empty, which it says, if the restart leaves this command nothing to do.

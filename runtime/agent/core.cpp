@@ -89,8 +89,9 @@ Agent::Core::Core(const AgentOptions& options)
     const double lacks_nvlink = gpu::has_nvlink(env_.local_world_size) ? 0 : 1;
     has_nvlink_ = control_->reduce_numbers({lacks_nvlink}, Reduction::max)[0] == 0;
     // NCCL would listen on the first interface that leads elsewhere.
-    if (control_->reduce_numbers({env_.node_count - 1.0}, Reduction::max)[0] == 0)
+    if (control_->reduce_numbers({env_.node_count - 1.0}, Reduction::max)[0] == 0) {
       ::setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+    }
     options_.backend = gpu::nccl();
     require_peer_to_peer();
   }

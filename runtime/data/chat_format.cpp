@@ -115,8 +115,9 @@ class Marker {
         const std::string& whole =
             offset < message.reasoning.size() ? message.reasoning : message.content;
         const size_t at = jinja::find_text(rendering_.part(within), strip_blanks(whole));
-        if (at != std::string_view::npos)
+        if (at != std::string_view::npos) {
           within.begin += strip_blanks(rendering_.part(within).substr(0, at), Side::right).size();
+        }
       }
       offset += passage.text.size();
       const Span found = find(passage.text, within, message);

@@ -138,8 +138,9 @@ Script ChatTemplate::script_of(const Conversation& chat) const {
     reasons |= made.find("thinking") != nullptr;
   }
   // Some templates let the model reason only on request. The row's own choice comes first.
-  if (reasons)
+  if (reasons) {
     script.variables.emplace_back(Value::string("enable_thinking"), Value::boolean(true));
+  }
   return script;
 }
 

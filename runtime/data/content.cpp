@@ -76,8 +76,9 @@ class RowReader {
   using Names = std::initializer_list<std::string_view>;
 
   bool take_pair(Names question, Names answer) {
-    if (!find_column(columns_.row(), question) || !find_column(columns_.row(), answer))
+    if (!find_column(columns_.row(), question) || !find_column(columns_.row(), answer)) {
       return false;
+    }
     question_ = columns_.take(question);
     answer_ = columns_.take(answer);
     return true;

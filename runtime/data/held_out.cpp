@@ -81,7 +81,8 @@ Hashed hash_rows(const Examples& all) {
     do {
       digest.add(tokens_of(all, end));
       learns |= has_targets(all, end);
-    } while (++end < all.size() && all.origin(end).continues_row != 0);
+      ++end;
+    } while (end < all.size() && all.origin(end).continues_row != 0);
     if (learns) hashed.emplace_back(digest.number(), first);
   }
   return hashed;

@@ -100,8 +100,9 @@ class MessageReader {
     const std::string_view text = content.is(Type::string) ? trim(content.as_string()) : "";
     const size_t close =
         text.starts_with(reasoning_opens) ? text.find(reasoning_closes) : std::string_view::npos;
-    if (close == std::string_view::npos)
+    if (close == std::string_view::npos) {
       return append_calls(message_.calls, content, "the content");
+    }
     const size_t end = close + reasoning_closes.size();
     content_.push_back({std::string(text.substr(0, end))});
     append_calls(message_.calls, Value::string(std::string(text.substr(end))), "the content");

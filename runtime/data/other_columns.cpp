@@ -87,8 +87,9 @@ void refuse_bad_answer(const Value& row) {
     if (cell == nullptr || truth_of(*cell) != false) continue;
     // Except in KTO's own form, a label of 0 is a class.
     if (name == "label" && to_lower(trim(jinja::to_text(*cell))) != "false" &&
-        !find_column(row, {"completion"}))
+        !find_column(row, {"completion"})) {
       continue;
+    }
     refuse(
         "{0} is false, which makes this preference data with an answer to avoid, and xlaunch "
         "trains only on answers to imitate; --skip_bad_rows leaves such rows out, and "

@@ -239,8 +239,9 @@ std::string shape_of(const Conversation& chat) {
     for (const auto& field : message.fields) shape += "," + field.first.as_string();
     shape += ';';
   }
-  for (const auto& [name, value] : chat.variables)
+  for (const auto& [name, value] : chat.variables) {
     shape += name.as_string() + jinja::to_json(value);
+  }
   return shape;
 }
 

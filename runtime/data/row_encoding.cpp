@@ -168,8 +168,9 @@ const TokenizerFiles& RowEncoding::files() {
 
 const ChatFormat& RowEncoding::chat_format() {
   const std::scoped_lock lock(loading_);
-  if (!chat_format_)
+  if (!chat_format_) {
     chat_format_ = blaming_no_row([&] { return files().make_chat_format(fixed_stops_); });
+  }
   return *chat_format_;
 }
 

@@ -145,8 +145,10 @@ void settle_if_idle(const fs::path& folder) {
   if (!is_unsettled(folder)) return;
   std::optional<FileLock> lock;
   try {
-    if (fs::exists(folder / lock_file) && !(lock = FileLock::try_acquire(folder / lock_file)))
-      return;
+    if (fs::exists(folder / lock_file)) {
+      lock = FileLock::try_acquire(folder / lock_file);
+      if (!lock) return;
+    }
   } catch (const std::system_error& error) {
     if (!lacks_locks(error)) throw;
     // An owner cannot be seen, but it would have been done by now.

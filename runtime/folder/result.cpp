@@ -30,7 +30,7 @@ std::optional<FinalModel> find_final_model(const fs::path& run) {
 Result find_result(const fs::path& run, const std::function<bool(const fs::path&)>& is_whole) {
   const std::vector<int64_t> steps = checkpoint_steps(run);
   const auto whole = [&](int64_t step) -> std::optional<fs::path> {
-    const fs::path checkpoint = checkpoint_path(run, step);
+    fs::path checkpoint = checkpoint_path(run, step);
     if (std::ranges::count(steps, step) == 0 || !is_whole(checkpoint)) return std::nullopt;
     return checkpoint;
   };

@@ -224,9 +224,8 @@ Names in_main_format(const Names& paths, LeftOut& left_out) {
   Names kept;
   for (const std::string& path : paths) {
     const FileKind kind = kind_of(path);
-    if (kind.format == main && kind.is_readable()) {
-      kept.push_back(path);
-    } else if (stems.contains(stem_of(path)) || !series.contains(series_of(path))) {
+    const bool is_main = kind.format == main && kind.is_readable();
+    if (!is_main && (stems.contains(stem_of(path)) || !series.contains(series_of(path)))) {
       left_out.add("of another format than the split's other files", path);
     } else if (kind.is_readable()) {
       kept.push_back(path);

@@ -83,8 +83,8 @@ std::vector<Given> keys_of(const Given& mapping) {
   std::string name = with_underscores(mapping.name);
   if (name == "activation_checkpointing_kwargs") name = "gradient_checkpointing_kwargs";
   for (const auto& [key, value] : json.items()) {
-    keys.push_back(
-        {name + "." + key, {value.is_string() ? value.get<std::string>() : value.dump(), source}});
+    keys.push_back({fmt::format("{}.{}", name, key),
+                    {value.is_string() ? value.get<std::string>() : value.dump(), source}});
   }
   return keys;
 }

@@ -101,13 +101,15 @@ class WorkerStoreServer::State {
   void drop_oldest_stranger() {
     if (strangers_.empty()) return;
     ErrorCode ignored;
-    if (const ClientPointer oldest = strangers_.front().lock()) oldest->socket.close(ignored);
+    if (const ClientPointer oldest = strangers_.front().lock()) {
+      std::ignore = oldest->socket.close(ignored);
+    }
     strangers_.pop_front();
   }
 
   void greet(const ClientPointer& client) {
     ErrorCode ignored;
-    client->socket.set_option(Tcp::no_delay(true), ignored);
+    std::ignore = client->socket.set_option(Tcp::no_delay(true), ignored);
     ::fcntl(client->socket.native_handle(), F_SETFD, FD_CLOEXEC);
     strangers_.remove_if([](const auto& stranger) { return stranger.expired(); });
     if (strangers_.size() >= room_) drop_oldest_stranger();

@@ -96,7 +96,8 @@ class Search {
   void add_match(const fs::path& match) {
     fs::path folder = root_;
     for (const fs::path& name : relative(match).parent_path()) {
-      if (is_result(folder /= name)) return leave_out(results_reason, folder);
+      folder /= name;
+      if (is_result(folder)) return leave_out(results_reason, folder);
     }
     add(match.has_filename() ? match : match.parent_path(), /*is_matched=*/true);
   }

@@ -69,8 +69,9 @@ FileKind kind_of(const fs::path& file) {
 
 bool describes_data(const fs::path& file) {
   const std::string name = to_lower(file.filename().native());
-  if (is_in(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json"))
+  if (is_in(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json")) {
     return true;
+  }
   const Format format = kind_of(file).format;
   if (format != Format::text && format != Format::unknown) return false;
   const std::vector<std::string> words = words_of(name);
@@ -100,8 +101,9 @@ std::vector<DataSplit> splits_of_files(const std::vector<fs::path>& files,
                                        const std::set<std::string>& ignored) {
   std::vector<DataSplit> splits;
   splits.reserve(files.size());
-  for (const fs::path& file : files)
+  for (const fs::path& file : files) {
     splits.push_back(last_split_named(file.parent_path(), ignored));
+  }
   const bool folders_tell_apart =
       std::ranges::any_of(splits, is_held_out) && !std::ranges::all_of(splits, is_held_out);
   for (size_t i = 0; i < files.size(); ++i) {

@@ -48,7 +48,7 @@ bool says(const Value& found, const Value& wanted) {
   return text_of(found) == text_of(wanted);
 }
 
-const Value& checked_token(const Value& token) {
+Value checked_token(const Value& token) {
   Component(token, "added token").text("content");
   return token;
 }

@@ -23,7 +23,8 @@ int steps_left = -1;
 
 template <class... Arguments>
 int take_step(const char* name, Arguments... arguments) {
-  if (steps_left >= 0 && steps_left-- == 0) ::_exit(killed_status);
+  if (steps_left == 0) ::_exit(killed_status);
+  if (steps_left > 0) --steps_left;
   return reinterpret_cast<int (*)(Arguments...)>(::dlsym(RTLD_NEXT, name))(arguments...);
 }
 
