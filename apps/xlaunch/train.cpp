@@ -12,6 +12,7 @@
 #include "launcher/watch/job_notes.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/record.h"
+#include "runtime/spec/adapter_settings.h"
 #include "runtime/spec/batches.h"
 #include "runtime/spec/idle_settings.h"
 #include "runtime/spec/quick_start.h"
@@ -97,6 +98,10 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   require_lasting(job.watch.logging_dir, "--logging_dir");
   check_alone(options, job);
   for (const std::string& sentence : idle_settings(job)) print_notice(sentence);
+  // These are among the plan's warnings, which -q hides, but they are about what is trained.
+  if (options.logs.quiet) {
+    for (const std::string& sentence : adapter_remarks(job)) print_notice(sentence);
+  }
   // Until there are workers, a request to save has nothing to save.
   for (const int signal : {SIGUSR1, SIGUSR2}) {
     if (!options.stop_signals.contains(signal)) std::signal(signal, SIG_IGN);

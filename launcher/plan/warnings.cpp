@@ -5,6 +5,7 @@
 #include "env/error.h"
 #include "env/text.h"
 #include "launcher/plan/plan.h"
+#include "runtime/spec/adapter_settings.h"
 #include "runtime/spec/adapter_shape.h"
 #include "runtime/spec/slice.h"
 
@@ -111,7 +112,7 @@ std::vector<std::string> warnings_about(const Plan& plan) {
   const Situation& situation = plan.situation;
   const JobSpec& job = situation.job;
   const Layout& layout = plan.chosen.layout;
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings = adapter_remarks(job);
   if (situation.idle_gpus > 0) {
     warnings.push_back(
         fmt::format("{} of the {} visible GPUs stay idle; use all with --num_processes {}, or name "

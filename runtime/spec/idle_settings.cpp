@@ -2,13 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "runtime/spec/adapter_settings.h"
 #include "runtime/spec/setting.h"
 
 namespace xlaunch {
 
 std::vector<std::string> idle_settings(const JobSpec& job) {
-  std::vector<std::string> sentences = adapter_remarks(job);
+  std::vector<std::string> sentences;
   const auto unless = [&](bool is_used, std::initializer_list<const char*> names,
                           const char* cause) {
     for (const char* name : names) {
