@@ -163,11 +163,8 @@ void end_last_answer(MarkedText& marked, Span answer, const std::string& token) 
 
 // Whether the last thing that a transcript teaches is an answer.
 bool ends_in_answer(const Conversation& chat, const Transcript& transcript) {
-  if (transcript.answers.empty()) return false;
-  for (size_t i = transcript.answers.back().index + 1; i < transcript.rendering.turns.size(); ++i) {
-    if (chat.is_learnt(i)) return false;
-  }
-  return true;
+  return !transcript.answers.empty() &&
+         !chat.learns_any(transcript.answers.back().index + 1, transcript.rendering.turns.size());
 }
 
 }  // namespace

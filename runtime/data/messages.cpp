@@ -234,6 +234,13 @@ bool Conversation::is_learnt(size_t index) const {
   return message.mark.value_or(!learnt_from || (message.is_assistant() && index >= *learnt_from));
 }
 
+bool Conversation::learns_any(size_t first, size_t end) const {
+  for (size_t i = first; i < end; ++i) {
+    if (is_learnt(i)) return true;
+  }
+  return false;
+}
+
 const Value* Conversation::variable(std::string_view name) const {
   for (const auto& [key, value] : variables) {
     if (key.as_string() == name) return &value;

@@ -44,6 +44,7 @@ struct Conversation {
   Value::Dict variables;
 
   bool is_learnt(size_t index) const;
+  bool learns_any(size_t first, size_t end) const;
   const Value* variable(std::string_view name) const;
 };
 

@@ -156,11 +156,8 @@ class Arranger {
 
   // Messages after the last learnt turn are the prompt of nothing.
   bool is_whole_of_no_use() const {
-    if (turns_.empty() || !transcripts_.front().answers.empty()) return false;
-    for (size_t i = turns_.back() + 1; i < chat_.messages.size(); ++i) {
-      if (chat_.is_learnt(i)) return false;
-    }
-    return true;
+    return !turns_.empty() && transcripts_.front().answers.empty() &&
+           !chat_.learns_any(turns_.back() + 1, chat_.messages.size());
   }
 
   const ChatTemplate& template_;
