@@ -18,7 +18,7 @@ add_subdirectory(runtime)
 add_subdirectory(launcher)
 add_subdirectory(apps)
 if(PROJECT_IS_TOP_LEVEL)
-  add_subdirectory(packaging)
+  add_subdirectory(scripts/packaging)
 endif()
 
 if(XLAUNCH_TESTS)

@@ -3,7 +3,7 @@ find_package(yaml-cpp REQUIRED)
 # Only the header: the library is loaded when it is needed.
 find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 
-xlaunch_layer(launcher FOLDERS . cluster config monitor output process rendezvous supervisor
+xlaunch_layer(launcher FOLDERS os options supervisor monitor output rendezvous cluster host
               PUBLIC xlaunch_env PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})
 add_subdirectory(plan)

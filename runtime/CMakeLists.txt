@@ -1,4 +1,4 @@
-add_subdirectory(spec)
+add_subdirectory(job)
 add_subdirectory(telemetry)
 add_subdirectory(folder)
 if(NOT XLAUNCH_RUNTIME)
@@ -21,16 +21,12 @@ function(xlaunch_torch_layer name)
 endfunction()
 
 xlaunch_torch_layer(comm xlaunch_env xlaunch_store)
-xlaunch_torch_layer(agent xlaunch_comm xlaunch_gpu xlaunch_spec)
-xlaunch_torch_layer(nn xlaunch_kernels xlaunch_spec)
-xlaunch_torch_layer(models xlaunch_nn)
-xlaunch_torch_layer(optim xlaunch_kernels xlaunch_spec)
-xlaunch_torch_layer(parallel xlaunch_nn xlaunch_comm xlaunch_telemetry)
-xlaunch_torch_layer(checkpoint xlaunch_parallel xlaunch_folder)
-xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_models xlaunch_optim)
-
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-target_link_libraries(xlaunch_checkpoint PRIVATE PkgConfig::xxhash)
+xlaunch_torch_layer(agent xlaunch_comm xlaunch_gpu xlaunch_job)
+xlaunch_torch_layer(blocks xlaunch_kernels xlaunch_job)
+xlaunch_torch_layer(optim xlaunch_kernels xlaunch_job)
+xlaunch_torch_layer(engine xlaunch_kernels xlaunch_job xlaunch_comm xlaunch_telemetry)
+xlaunch_torch_layer(checkpoint xlaunch_engine xlaunch_folder)
+xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_blocks xlaunch_optim)
 
 # What a program of one's own links; runtime/include holds its headers.
 add_library(xlaunch::runtime ALIAS xlaunch_train)

@@ -20,14 +20,14 @@ endfunction()
 xlaunch_tests(env FOLDERS env)
 add_subdirectory(docs)
 add_subdirectory(launcher)
-xlaunch_tests(spec FOLDERS runtime/spec LIBRARIES xlaunch_spec)
+xlaunch_tests(job FOLDERS runtime/job LIBRARIES xlaunch_job)
 xlaunch_tests(telemetry FOLDERS runtime/telemetry LIBRARIES xlaunch_telemetry)
 xlaunch_tests(folder FOLDERS runtime/folder LIBRARIES xlaunch_folder ${CMAKE_DL_LIBS})
 
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
-  xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint runtime/parallel
-                LIBRARIES xlaunch_checkpoint)
+  xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint runtime/engine
+                runtime/optim LIBRARIES xlaunch_train)
   if(XLAUNCH_SANITIZE)
     xlaunch_tests(threads FOLDERS runtime/comm LIBRARIES xlaunch_comm)
   endif()

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "apps/parquet/rows.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {

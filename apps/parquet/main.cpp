@@ -5,7 +5,7 @@
 #include <iostream>
 
 #include "apps/parquet/rows.h"
-#include "env/error.h"
+#include "env/base/error.h"
 
 int main(int argc, char** argv) {
   using namespace xlaunch;

@@ -1,5 +1,5 @@
 #include "apps/parquet/rows.h"
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch {
 

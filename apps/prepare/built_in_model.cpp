@@ -3,13 +3,13 @@
 #include <array>
 
 #include "apps/prepare/quick_start.h"
-#include "env/file.h"
-#include "runtime/data/cache.h"
-#include "runtime/data/jinja/printing.h"
-#include "runtime/data/tokenizer/byte_level.h"
-#include "runtime/data/tokenizer_files.h"
-#include "runtime/spec/model_files.h"
-#include "runtime/spec/random.h"
+#include "env/base/file.h"
+#include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/data/encoding/cache.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/tensors/random.h"
+#include "runtime/text/jinja/printing.h"
+#include "runtime/text/tokenizer/byte_level.h"
 
 namespace xlaunch {
 namespace {

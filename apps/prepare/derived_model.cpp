@@ -6,9 +6,9 @@
 #include <set>
 
 #include "apps/prepare/stored_elements.h"
-#include "env/file.h"
-#include "runtime/data/cache.h"
-#include "runtime/data/digest.h"
+#include "env/base/file.h"
+#include "runtime/data/encoding/cache.h"
+#include "runtime/data/examples/digest.h"
 
 namespace xlaunch {
 namespace {

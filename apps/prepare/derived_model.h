@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
 
 namespace xlaunch {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "runtime/data/tokenizer_files.h"
-#include "runtime/data/turn_ends.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/data/chat/turn_ends.h"
 
 namespace xlaunch {
 

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/job/settings/job_spec.h"
 
 // What follows from the chat_template setting. Each function does nothing if it is not set.
 namespace xlaunch {

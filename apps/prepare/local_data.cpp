@@ -5,7 +5,7 @@
 
 #include "apps/prepare/job_data.h"
 #include "apps/prepare/model_source.h"
-#include "runtime/data/cache.h"
+#include "runtime/data/encoding/cache.h"
 #include "runtime/data/rows/data_files.h"
 
 namespace xlaunch {

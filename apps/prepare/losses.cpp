@@ -1,6 +1,6 @@
 #include "apps/prepare/losses.h"
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch {
 

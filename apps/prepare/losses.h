@@ -2,9 +2,9 @@
 
 #include <string_view>
 
-#include "runtime/data/examples.h"
-#include "runtime/spec/cut.h"
-#include "runtime/spec/job_spec.h"
+#include "runtime/data/examples/examples.h"
+#include "runtime/job/plan/cut.h"
+#include "runtime/job/settings/job_spec.h"
 
 // What tokenizing left of the data named `name`.
 namespace xlaunch {

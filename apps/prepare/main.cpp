@@ -8,8 +8,8 @@
 #include "apps/prepare/model_source.h"
 #include "apps/prepare/prepare.h"
 #include "apps/prepare/preview.h"
-#include "env/error.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -6,13 +6,13 @@
 #include "apps/prepare/derived_model.h"
 #include "apps/prepare/stop_tokens.h"
 #include "apps/prepare/untrained_tokens.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/json.h"
-#include "runtime/spec/adapter_base.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/trained_tokens.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/json.h"
+#include "runtime/job/adapter/adapter_base.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
 
 namespace xlaunch {
 namespace {

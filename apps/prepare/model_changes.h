@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "apps/prepare/special_tokens.h"
-#include "runtime/spec/inputs.h"
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/inputs.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

@@ -1,10 +1,10 @@
 #include "apps/prepare/model_source.h"
 
 #include "runtime/data/rows/data_files.h"
-#include "runtime/spec/adapter_origin.h"
-#include "runtime/spec/chat_templates.h"
-#include "runtime/spec/model_files.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/job/adapter/adapter_origin.h"
+#include "runtime/job/model/chat_templates.h"
+#include "runtime/job/model/model_files.h"
 
 namespace xlaunch {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "runtime/hub/repository.h"
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

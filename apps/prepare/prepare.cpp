@@ -10,11 +10,11 @@
 #include "apps/prepare/model_source.h"
 #include "apps/prepare/quick_start.h"
 #include "apps/prepare/stop_tokens.h"
-#include "env/text.h"
-#include "runtime/data/cached_examples.h"
-#include "runtime/data/held_out.h"
-#include "runtime/data/json_value.h"
-#include "runtime/spec/model_files.h"
+#include "env/base/text.h"
+#include "runtime/data/encoding/cached_examples.h"
+#include "runtime/data/encoding/held_out.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/text/json_value.h"
 
 namespace xlaunch {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/spec/inputs.h"
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/inputs.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

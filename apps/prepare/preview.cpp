@@ -9,11 +9,11 @@
 #include <memory>
 
 #include "apps/prepare/losses.h"
-#include "env/color.h"
-#include "env/error.h"
-#include "env/text.h"
-#include "env/visible.h"
-#include "runtime/data/tokenizer_files.h"
+#include "env/base/color.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "runtime/data/chat/tokenizer_files.h"
 
 namespace xlaunch {
 namespace {

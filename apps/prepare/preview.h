@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/data/examples.h"
+#include "runtime/data/examples/examples.h"
 
 namespace xlaunch {
 

@@ -1,8 +1,8 @@
 #include "apps/prepare/quick_start.h"
 
-#include "env/file.h"
-#include "runtime/data/cache.h"
-#include "runtime/data/digest.h"
+#include "env/base/file.h"
+#include "runtime/data/encoding/cache.h"
+#include "runtime/data/examples/digest.h"
 
 namespace xlaunch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/spec/data_spec.h"
+#include "runtime/job/settings/data_spec.h"
 
 namespace xlaunch {
 

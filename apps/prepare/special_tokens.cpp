@@ -4,13 +4,13 @@
 #include <map>
 #include <set>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "runtime/data/json_edit.h"
-#include "runtime/data/json_value.h"
-#include "runtime/data/tokenizer/added_list.h"
-#include "runtime/data/tokenizer_files.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/text/json_edit.h"
+#include "runtime/text/json_value.h"
+#include "runtime/text/tokenizer/added_list.h"
 
 namespace xlaunch {
 namespace {

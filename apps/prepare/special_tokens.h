@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/data_spec.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/job/settings/data_spec.h"
 
 namespace xlaunch {
 

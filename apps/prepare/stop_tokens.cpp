@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "runtime/data/json_edit.h"
-#include "runtime/data/tokenizer/added_list.h"
-#include "runtime/data/turn_ends.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "runtime/data/chat/turn_ends.h"
+#include "runtime/text/json_edit.h"
+#include "runtime/text/tokenizer/added_list.h"
 
 namespace xlaunch {
 namespace {

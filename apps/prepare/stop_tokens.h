@@ -3,9 +3,9 @@
 #include <filesystem>
 
 #include "apps/prepare/token_use.h"
-#include "runtime/data/tokenizer_files.h"
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "runtime/spec/dtype.h"
+#include "runtime/tensors/dtype.h"
 
 namespace xlaunch {
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/data/examples.h"
+#include "runtime/data/examples/examples.h"
 
 namespace xlaunch {
 

@@ -8,8 +8,8 @@
 
 #include "apps/prepare/special_tokens.h"
 #include "apps/prepare/stored_elements.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/trained_tokens.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
 
 namespace xlaunch {
 namespace {

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "apps/prepare/token_use.h"
-#include "runtime/data/tokenizer/tokenizer.h"
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/text/tokenizer/tokenizer.h"
 
 namespace xlaunch {
 

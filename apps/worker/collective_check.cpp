@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <limits>
 
-#include "env/error.h"
-#include "env/machine.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/machine.h"
 #include "runtime/train/mesh_groups.h"
 
 namespace xlaunch {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 #include "xlaunch/agent.h"
 
 namespace xlaunch {

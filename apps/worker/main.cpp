@@ -9,15 +9,15 @@
 
 #include "apps/worker/collective_check.h"
 #include "apps/worker/plugin.h"
-#include "env/cuda.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "env/machine/cuda.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
-#include "runtime/spec/adapter_files.h"
+#include "runtime/job/adapter/adapter_files.h"
 #include "runtime/train/trainer.h"
 
 namespace xlaunch {

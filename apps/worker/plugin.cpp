@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/agent/core.h"
 #include "xlaunch/plugin.h"
 

@@ -1,7 +1,7 @@
 #include "apps/xlaunch/arguments.h"
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 

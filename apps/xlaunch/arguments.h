@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "launcher/config/flags.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 

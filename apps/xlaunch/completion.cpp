@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/text.h"
-#include "env/visible.h"
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/setting.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "launcher/config/flags.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 

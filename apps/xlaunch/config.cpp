@@ -1,7 +1,7 @@
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/visible.h"
-#include "launcher/config/accelerate_file.h"
+#include "env/base/error.h"
+#include "env/base/visible.h"
+#include "launcher/options/accelerate_file.h"
 #include "launcher/plan/wizard.h"
 
 namespace xlaunch {

@@ -3,16 +3,16 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "apps/xlaunch/installation.h"
-#include "env/cuda.h"
-#include "env/error.h"
+#include "env/base/error.h"
+#include "env/base/version.h"
+#include "env/base/visible.h"
+#include "env/machine/cuda.h"
 #include "env/report/report.h"
 #include "env/report/sections.h"
-#include "env/version.h"
-#include "env/visible.h"
-#include "launcher/config/program.h"
+#include "launcher/options/program.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/job_settings.h"
-#include "launcher/process/spawn.h"
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 namespace {

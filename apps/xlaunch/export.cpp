@@ -4,16 +4,16 @@
 #include <cstdlib>
 
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/file.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 #include "launcher/cluster/ray_folder.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/job_request.h"
-#include "launcher/process/spawn.h"
 #include "runtime/folder/commands.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/whole_model.h"
-#include "runtime/spec/adapter_files.h"
+#include "runtime/job/adapter/adapter_files.h"
 
 namespace xlaunch {
 namespace {

@@ -3,11 +3,11 @@
 #include <cstdlib>
 
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
+#include "env/base/error.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/stored_settings.h"
-#include "launcher/process/spawn.h"
-#include "runtime/spec/given_settings.h"
-#include "runtime/spec/settings.h"
+#include "runtime/job/settings/given_settings.h"
+#include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 namespace {

@@ -1,9 +1,9 @@
 #include "apps/xlaunch/help.h"
 
-#include "env/error.h"
-#include "env/text.h"
-#include "env/visible.h"
-#include "runtime/spec/settings.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 namespace {

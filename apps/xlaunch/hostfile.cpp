@@ -1,5 +1,5 @@
 #include "apps/xlaunch/commands.h"
-#include "env/visible.h"
+#include "env/base/visible.h"
 #include "launcher/cluster/ssh_job.h"
 
 namespace xlaunch {

@@ -1,11 +1,11 @@
 #include "apps/xlaunch/installation.h"
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "launcher/config/executable.h"
-#include "launcher/config/setting.h"
-#include "launcher/process/spawn.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "launcher/options/executable.h"
+#include "launcher/options/setting.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

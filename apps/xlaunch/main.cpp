@@ -9,12 +9,12 @@
 #include "apps/xlaunch/completion.h"
 #include "apps/xlaunch/help.h"
 #include "apps/xlaunch/installation.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/version.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/version.h"
+#include "env/base/visible.h"
 #include "launcher/cluster/ssh_node.h"
-#include "launcher/config/executable.h"
+#include "launcher/options/executable.h"
 
 namespace xlaunch {
 namespace {

@@ -1,15 +1,15 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/gpus.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/visible.h"
+#include "env/machine/gpus.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
-#include "runtime/spec/chat_templates.h"
-#include "runtime/spec/idle_settings.h"
-#include "runtime/spec/quick_start.h"
-#include "runtime/spec/stand_in_settings.h"
+#include "runtime/job/model/chat_templates.h"
+#include "runtime/job/settings/idle_settings.h"
+#include "runtime/job/settings/quick_start.h"
+#include "runtime/job/settings/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

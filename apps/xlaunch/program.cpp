@@ -1,6 +1,6 @@
 #include "apps/xlaunch/commands.h"
 #include "launcher/cluster/slurm.h"
-#include "launcher/launch.h"
+#include "launcher/host/launch.h"
 
 namespace xlaunch {
 

@@ -1,9 +1,9 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/program.h"
-#include "launcher/process/spawn.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/program.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

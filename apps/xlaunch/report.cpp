@@ -4,9 +4,9 @@
 
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/visible.h"
 #include "launcher/cluster/ray_folder.h"
 #include "launcher/watch/run_reader.h"
 #include "runtime/telemetry/run_files.h"

@@ -2,11 +2,11 @@
 
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 namespace {

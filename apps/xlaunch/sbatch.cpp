@@ -5,14 +5,14 @@
 #include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "apps/xlaunch/installation.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/visible.h"
 #include "launcher/cluster/batch_job.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/config/executable.h"
+#include "launcher/options/executable.h"
 #include "launcher/plan/batch_plan.h"
-#include "runtime/spec/quick_start.h"
+#include "runtime/job/settings/quick_start.h"
 
 namespace xlaunch {
 namespace {

@@ -1,9 +1,9 @@
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
+#include "env/base/error.h"
 #include "launcher/cluster/slurm.h"
-#include "launcher/launch.h"
+#include "launcher/host/launch.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/job_request.h"
-#include "launcher/process/spawn.h"
 
 namespace xlaunch {
 namespace {

@@ -1,22 +1,22 @@
 #include <csignal>
 
 #include "apps/xlaunch/commands.h"
-#include "env/error.h"
-#include "env/file.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 #include "launcher/cluster/ray_folder.h"
 #include "launcher/cluster/slurm.h"
-#include "launcher/launch.h"
+#include "launcher/host/launch.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/stored_job.h"
-#include "launcher/process/spawn.h"
 #include "launcher/watch/job_notes.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/record.h"
-#include "runtime/spec/adapter_settings.h"
-#include "runtime/spec/batches.h"
-#include "runtime/spec/idle_settings.h"
-#include "runtime/spec/quick_start.h"
-#include "runtime/spec/stand_in_settings.h"
+#include "runtime/job/plan/batches.h"
+#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/idle_settings.h"
+#include "runtime/job/settings/quick_start.h"
+#include "runtime/job/settings/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/gpus.h"
+#include "env/base/error.h"
+#include "env/machine/gpus.h"
 #include "env/report/sections.h"
 
 namespace xlaunch {

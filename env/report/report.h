@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "env/json.h"
+#include "env/base/json.h"
 
 namespace xlaunch {
 

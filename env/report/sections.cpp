@@ -14,13 +14,13 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "env/cgroup.h"
-#include "env/devices.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/machine.h"
-#include "env/probe.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "env/machine/cgroup.h"
+#include "env/machine/devices.h"
+#include "env/machine/machine.h"
+#include "env/machine/probe.h"
 
 namespace xlaunch {
 namespace {

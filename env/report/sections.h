@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "env/json.h"
+#include "env/base/json.h"
 
 namespace xlaunch {
 

@@ -5,13 +5,13 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/worker/job_token.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/config/executable.h"
-#include "launcher/config/options.h"
-#include "launcher/process/spawn.h"
+#include "launcher/options/executable.h"
+#include "launcher/options/options.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

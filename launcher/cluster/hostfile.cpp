@@ -6,10 +6,10 @@
 #include <set>
 #include <sstream>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/config/rendezvous_options.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

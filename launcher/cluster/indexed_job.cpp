@@ -2,8 +2,8 @@
 
 #include <netdb.h>
 
-#include "env/error.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/machine/machine.h"
 #include "launcher/cluster/tasks.h"
 
 namespace xlaunch {

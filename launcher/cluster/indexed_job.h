@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/config/setting.h"
+#include "launcher/options/setting.h"
 
 namespace xlaunch {
 

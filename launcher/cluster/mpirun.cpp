@@ -8,10 +8,10 @@
 #include <cstdint>
 #include <cstring>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/cluster/tasks.h"
-#include "launcher/process/spawn.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

@@ -3,12 +3,12 @@
 #include <fmt/ranges.h>
 #include <sys/socket.h>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/text.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "env/worker/job_token.h"
 #include "launcher/cluster/tasks.h"
-#include "launcher/process/recipe.h"
+#include "launcher/host/recipe.h"
 #include "launcher/rendezvous/socket.h"
 
 namespace xlaunch {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launcher/config/options.h"
-#include "launcher/config/program.h"
+#include "launcher/options/options.h"
+#include "launcher/options/program.h"
 
 namespace xlaunch {
 

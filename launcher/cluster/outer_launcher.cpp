@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "launcher/cluster/tasks.h"
 
 namespace xlaunch {

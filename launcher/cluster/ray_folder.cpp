@@ -1,8 +1,8 @@
 #include "launcher/cluster/ray_folder.h"
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 

@@ -2,10 +2,10 @@
 
 #include <sstream>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/executable.h"
-#include "launcher/process/children.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/executable.h"
+#include "launcher/os/children.h"
 
 namespace xlaunch {
 namespace {

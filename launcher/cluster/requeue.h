@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "launcher/config/flags.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 

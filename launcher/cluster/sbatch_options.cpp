@@ -4,10 +4,10 @@
 #include <cctype>
 #include <map>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "env/words.h"
-#include "launcher/config/rendezvous_options.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/config/flags.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 

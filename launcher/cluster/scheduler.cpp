@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "env/devices.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/devices.h"
 #include "launcher/cluster/indexed_job.h"
 #include "launcher/cluster/slurm.h"
-#include "launcher/config/rendezvous_options.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "launcher/cluster/tasks.h"
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "env/visible.h"
+#include "env/base/visible.h"
 
 namespace xlaunch {
 

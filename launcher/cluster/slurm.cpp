@@ -6,9 +6,9 @@
 #include <limits>
 #include <numeric>
 
-#include "env/devices.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/devices.h"
 #include "launcher/cluster/slurm_lists.h"
 #include "launcher/rendezvous/socket.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/cluster/tasks.h"
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 
 namespace xlaunch {
 

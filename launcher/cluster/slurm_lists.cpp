@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "launcher/config/rendezvous_options.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/config/setting.h"
+#include "launcher/options/setting.h"
 
 namespace xlaunch {
 

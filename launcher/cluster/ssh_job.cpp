@@ -6,14 +6,14 @@
 #include <limits>
 #include <sstream>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/worker/job_token.h"
 #include "launcher/cluster/hostfile.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/config/executable.h"
-#include "launcher/config/rendezvous_options.h"
-#include "launcher/process/spawn.h"
+#include "launcher/options/executable.h"
+#include "launcher/options/rendezvous_options.h"
+#include "launcher/os/spawn.h"
 #include "launcher/rendezvous/socket.h"
 #include "launcher/supervisor/supervisor.h"
 

@@ -7,11 +7,11 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "env/devices.h"
-#include "env/error.h"
-#include "env/machine.h"
-#include "env/version.h"
-#include "launcher/process/children.h"
+#include "env/base/error.h"
+#include "env/base/version.h"
+#include "env/machine/devices.h"
+#include "env/machine/machine.h"
+#include "launcher/os/children.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/config/flags.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <list>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/cluster/ssh_job.h"
+#include "launcher/os/children.h"
+#include "launcher/os/guardian.h"
 #include "launcher/output/relay.h"
-#include "launcher/process/children.h"
-#include "launcher/process/guardian.h"
 
 namespace xlaunch {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/rendezvous_options.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

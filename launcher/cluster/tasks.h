@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "env/worker_env.h"
-#include "launcher/config/setting.h"
+#include "env/worker/worker_env.h"
+#include "launcher/options/setting.h"
 
 namespace xlaunch {
 

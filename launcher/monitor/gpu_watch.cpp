@@ -7,8 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include "env/gpus.h"
-#include "env/text.h"
+#include "env/base/text.h"
+#include "env/machine/gpus.h"
 
 namespace xlaunch {
 namespace {

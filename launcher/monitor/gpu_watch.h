@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "env/nvml.h"
-#include "launcher/process/loop.h"
+#include "env/machine/nvml.h"
+#include "launcher/os/loop.h"
 
 namespace xlaunch {
 

@@ -9,10 +9,10 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "env/error.h"
-#include "env/json.h"
-#include "env/text.h"
-#include "env/visible.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -7,8 +7,8 @@
 #include <array>
 #include <cstddef>
 
-#include "env/file.h"
-#include "env/heartbeat_file.h"
+#include "env/base/file.h"
+#include "env/worker/heartbeat_file.h"
 
 namespace xlaunch {
 

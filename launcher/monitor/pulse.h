@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "env/heartbeat.h"
+#include "env/worker/heartbeat.h"
 
 namespace xlaunch {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "env/heartbeat_file.h"
-#include "env/text.h"
+#include "env/base/text.h"
+#include "env/worker/heartbeat_file.h"
 
 namespace xlaunch {
 namespace {

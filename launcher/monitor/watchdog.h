@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/config/options.h"
 #include "launcher/monitor/pulse.h"
+#include "launcher/options/options.h"
 
 namespace xlaunch {
 

@@ -6,7 +6,7 @@
 
 #include <ranges>
 
-#include "env/visible.h"
+#include "env/base/visible.h"
 
 namespace xlaunch {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/program.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/program.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 #include "launcher/output/relay.h"
 #include "launcher/supervisor/job.h"
 

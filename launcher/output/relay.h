@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/os/loop.h"
 #include "launcher/output/console.h"
-#include "launcher/process/loop.h"
 
 namespace xlaunch {
 

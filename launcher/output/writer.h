@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "env/file.h"
-#include "launcher/config/setting.h"
+#include "env/base/file.h"
+#include "env/base/seconds.h"
 
 namespace xlaunch {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/plan/job_request.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "launcher/plan/plan.h"
-#include "runtime/spec/fitting.h"
+#include "runtime/job/plan/fitting.h"
 
 namespace xlaunch {
 

@@ -2,14 +2,14 @@
 
 #include <limits>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 #include "launcher/cluster/scheduler.h"
-#include "launcher/config/merge.h"
-#include "launcher/config/rendezvous_options.h"
+#include "launcher/options/merge.h"
+#include "launcher/options/rendezvous_options.h"
 #include "runtime/folder/checks.h"
-#include "runtime/spec/quick_start.h"
+#include "runtime/job/settings/quick_start.h"
 
 namespace xlaunch {
 namespace {

@@ -4,10 +4,10 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/json.h"
-#include "env/pasted_text.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
+#include "env/base/pasted_text.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 namespace {

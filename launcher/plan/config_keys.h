@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/config/setting.h"
-#include "runtime/spec/objections.h"
+#include "launcher/options/setting.h"
+#include "runtime/job/settings/objections.h"
 
 namespace xlaunch {
 

@@ -1,10 +1,10 @@
 // Reads a DeepSpeed config, and the part of one that accelerate's settings hold.
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/plan/deepspeed_keys.h"
 #include "launcher/plan/readers.h"
-#include "runtime/spec/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "launcher/plan/deepspeed_keys.h"
 
-#include "env/text.h"
-#include "runtime/spec/setting.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "launcher/plan/deepspeed_keys.h"
-#include "runtime/spec/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/plan/readers.h"
-#include "runtime/spec/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -7,11 +7,11 @@
 #include <limits>
 #include <set>
 
-#include "env/error.h"
-#include "env/gpus.h"
-#include "env/machine.h"
-#include "env/text.h"
-#include "runtime/spec/setting.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/gpus.h"
+#include "env/machine/machine.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/memory_plan.h"
+#include "runtime/job/plan/memory_plan.h"
 
 namespace xlaunch {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <set>
 
-#include "env/cuda.h"
-#include "env/error.h"
-#include "env/gpus.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/cuda.h"
+#include "env/machine/gpus.h"
+#include "launcher/os/spawn.h"
 #include "launcher/plan/job_settings.h"
 #include "launcher/plan/stored_settings.h"
-#include "launcher/process/spawn.h"
-#include "runtime/spec/adapter_targets.h"
-#include "runtime/spec/given_settings.h"
-#include "runtime/spec/stand_in_settings.h"
+#include "runtime/job/adapter/adapter_targets.h"
+#include "runtime/job/settings/given_settings.h"
+#include "runtime/job/settings/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "launcher/config/flags.h"
-#include "launcher/config/options.h"
+#include "launcher/options/flags.h"
+#include "launcher/options/options.h"
 #include "launcher/plan/plan.h"
 
 namespace xlaunch {

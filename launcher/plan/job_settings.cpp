@@ -1,11 +1,11 @@
 #include "launcher/plan/job_settings.h"
 
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/accelerate_env.h"
-#include "launcher/config/accelerate_file.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/accelerate_env.h"
+#include "launcher/options/accelerate_file.h"
 #include "launcher/plan/readers.h"
-#include "runtime/spec/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

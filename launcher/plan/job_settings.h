@@ -1,8 +1,8 @@
 #pragma once
 
-#include "launcher/config/options.h"
-#include "runtime/spec/objections.h"
-#include "runtime/spec/settings.h"
+#include "launcher/options/options.h"
+#include "runtime/job/settings/objections.h"
+#include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 

@@ -1,8 +1,8 @@
 #include "launcher/plan/layered_settings.h"
 
-#include "env/error.h"
-#include "env/text.h"
-#include "runtime/spec/setting.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "launcher/plan/config_keys.h"
-#include "runtime/spec/settings.h"
+#include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/batches.h"
-#include "runtime/spec/fitting.h"
-#include "runtime/spec/footprint.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/plan/batches.h"
+#include "runtime/job/plan/fitting.h"
+#include "runtime/job/plan/footprint.h"
 
 namespace xlaunch {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "launcher/plan/hardware.h"
 #include "launcher/plan/saved_progress.h"
-#include "runtime/spec/spare_memory.h"
+#include "runtime/job/plan/spare_memory.h"
 
 namespace xlaunch {
 

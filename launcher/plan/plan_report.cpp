@@ -3,11 +3,11 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/json.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
 #include "launcher/plan/advice.h"
-#include "runtime/spec/adapter_shape.h"
+#include "runtime/job/adapter/adapter_shape.h"
 
 namespace xlaunch {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
-#include "runtime/spec/output_folder.h"
+#include "env/base/json.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 namespace {

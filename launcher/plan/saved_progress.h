@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "runtime/spec/batches.h"
+#include "runtime/job/plan/batches.h"
 
 namespace xlaunch {
 

@@ -4,11 +4,11 @@
 
 #include <chrono>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/plan/stored_settings.h"
 #include "runtime/folder/commands.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 namespace {

@@ -1,11 +1,11 @@
 #include "launcher/plan/stored_settings.h"
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
-#include "runtime/spec/output_folder.h"
-#include "runtime/spec/setting.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/settings.h"
+#include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 

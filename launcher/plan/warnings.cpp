@@ -2,12 +2,12 @@
 #include <cmath>
 #include <filesystem>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "launcher/plan/plan.h"
-#include "runtime/spec/adapter_settings.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/slice.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch {
 namespace {

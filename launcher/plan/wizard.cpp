@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "env/devices.h"
-#include "env/error.h"
-#include "env/file.h"
-#include "env/gpus.h"
-#include "env/machine.h"
-#include "env/text.h"
-#include "env/visible.h"
-#include "launcher/config/rendezvous_options.h"
-#include "runtime/spec/layout.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
+#include "env/machine/devices.h"
+#include "env/machine/gpus.h"
+#include "env/machine/machine.h"
+#include "launcher/options/rendezvous_options.h"
+#include "runtime/job/plan/layout.h"
 
 namespace xlaunch {
 namespace {

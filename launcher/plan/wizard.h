@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

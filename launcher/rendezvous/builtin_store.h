@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 #include "launcher/rendezvous/key_table.h"
 #include "launcher/rendezvous/store.h"
 

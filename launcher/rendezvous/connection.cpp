@@ -10,7 +10,7 @@
 #include <future>
 #include <thread>
 
-#include "launcher/process/spawn.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

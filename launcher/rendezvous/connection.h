@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "env/message.h"
-#include "launcher/config/options.h"
-#include "launcher/process/loop.h"
+#include "env/base/message.h"
+#include "launcher/options/options.h"
+#include "launcher/os/loop.h"
 #include "launcher/rendezvous/socket.h"
 
 namespace xlaunch {

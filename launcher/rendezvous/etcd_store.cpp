@@ -7,11 +7,11 @@
 #include <list>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/json.h"
-#include "env/message.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
+#include "env/base/message.h"
+#include "env/base/text.h"
+#include "env/worker/job_token.h"
 #include "launcher/rendezvous/http.h"
 
 namespace xlaunch {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 #include "launcher/rendezvous/store.h"
 
 namespace xlaunch {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "env/message.h"
+#include "env/base/message.h"
 #include "launcher/rendezvous/connection.h"
 
 // The protocol of the built-in store.

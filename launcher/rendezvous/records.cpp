@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/json.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
 
 namespace xlaunch {
 

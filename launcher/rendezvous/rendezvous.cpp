@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/text.h"
-#include "launcher/config/rendezvous_options.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/worker/job_token.h"
+#include "launcher/options/rendezvous_options.h"
 #include "launcher/rendezvous/records.h"
 #include "launcher/rendezvous/terms.h"
 

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "env/file.h"
-#include "env/machine.h"
-#include "env/words.h"
+#include "env/base/file.h"
+#include "env/base/words.h"
+#include "env/machine/machine.h"
 
 namespace xlaunch {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/process/loop.h"
+#include "launcher/os/loop.h"
 
 namespace xlaunch {
 

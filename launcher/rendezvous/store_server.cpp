@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "env/job_token.h"
-#include "launcher/config/rendezvous_options.h"
+#include "env/worker/job_token.h"
+#include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
 namespace {

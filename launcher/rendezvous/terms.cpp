@@ -4,9 +4,9 @@
 
 #include <set>
 
-#include "env/message.h"
-#include "env/text.h"
-#include "env/version.h"
+#include "env/base/message.h"
+#include "env/base/text.h"
+#include "env/base/version.h"
 
 namespace xlaunch {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "launcher/config/options.h"
-#include "launcher/config/program.h"
+#include "launcher/options/options.h"
+#include "launcher/options/program.h"
 
 namespace xlaunch {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "launcher/config/rendezvous_options.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/options/rendezvous_options.h"
 #include "launcher/rendezvous/builtin_store.h"
 #include "launcher/rendezvous/etcd_store.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "launcher/config/options.h"
+#include "launcher/options/options.h"
 #include "launcher/rendezvous/key_table.h"
 #include "launcher/rendezvous/store.h"
 #include "launcher/rendezvous/store_server.h"

@@ -7,9 +7,9 @@
 #include <csignal>
 #include <utility>
 
-#include "env/cuda.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/cuda.h"
 #include "launcher/supervisor/ranking.h"
 
 namespace xlaunch {

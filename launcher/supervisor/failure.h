@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/process/spawn.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 

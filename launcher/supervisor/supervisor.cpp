@@ -6,7 +6,7 @@
 #include <csignal>
 #include <utility>
 
-#include "env/text.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 namespace {

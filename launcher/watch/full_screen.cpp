@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdio>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch {
 

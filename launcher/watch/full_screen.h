@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

@@ -4,8 +4,8 @@
 #include <thread>
 #include <utility>
 
-#include "env/error.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/machine/machine.h"
 #include "runtime/telemetry/history.h"
 
 namespace xlaunch {

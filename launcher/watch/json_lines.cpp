@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 

@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/file.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 #include "launcher/watch/metrics_line.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {

@@ -6,7 +6,7 @@
 #include <array>
 #include <bit>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "launcher/watch/wording.h"
 
 namespace xlaunch {

@@ -6,8 +6,8 @@
 #include <bit>
 #include <cmath>
 
-#include "env/text.h"
-#include "env/visible.h"
+#include "env/base/text.h"
+#include "env/base/visible.h"
 
 namespace xlaunch {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "env/words.h"
+#include "env/base/words.h"
 #include "runtime/telemetry/records.h"
 
 // How `top` and `report` put figures and foreign text. What is not finite is "-".

@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "env/error.h"
-#include "env/gpu_errors.h"
+#include "env/base/error.h"
+#include "env/machine/gpu_errors.h"
 #include "runtime/agent/core.h"
 
 namespace xlaunch {

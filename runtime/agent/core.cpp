@@ -13,15 +13,15 @@
 #include <numeric>
 #include <thread>
 
-#include "env/cuda.h"
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/machine/cuda.h"
 #include "runtime/comm/first_transfer.h"
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/spec/platform.h"
-#include "runtime/spec/switch_variable.h"
+#include "runtime/job/plan/platform.h"
+#include "runtime/job/settings/switch_variable.h"
 
 namespace xlaunch {
 

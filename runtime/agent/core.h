@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "env/heartbeat.h"
-#include "env/worker_env.h"
+#include "env/worker/heartbeat.h"
+#include "env/worker/worker_env.h"
 #include "runtime/comm/device_watch.h"
 #include "runtime/comm/group.h"
 #include "runtime/comm/network.h"

@@ -2,7 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 
-#include "env/arena.h"
+#include "env/worker/arena.h"
 
 namespace xlaunch {
 

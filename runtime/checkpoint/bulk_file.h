@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

@@ -4,10 +4,10 @@
 
 #include <sstream>
 
-#include "env/file.h"
-#include "runtime/checkpoint/checksum.h"
+#include "env/base/file.h"
 #include "runtime/folder/earlier_run.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/checksum.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

@@ -6,10 +6,10 @@
 #include <optional>
 #include <string>
 
-#include "env/heartbeat.h"
-#include "runtime/checkpoint/manifest.h"
+#include "env/worker/heartbeat.h"
 #include "runtime/checkpoint/slice_reader.h"
 #include "runtime/comm/group.h"
+#include "runtime/formats/manifest.h"
 
 namespace xlaunch {
 

@@ -2,13 +2,13 @@
 
 #include <ATen/ops/empty.h>
 
-#include "env/progress.h"
-#include "env/text.h"
+#include "env/base/progress.h"
+#include "env/base/text.h"
 #include "runtime/checkpoint/model_writer.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_origin.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_origin.h"
 
 namespace xlaunch {
 

@@ -5,11 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "env/heartbeat.h"
+#include "env/worker/heartbeat.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/engine/unit.h"
 #include "runtime/folder/checks.h"
-#include "runtime/parallel/unit.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
 
 namespace xlaunch {
 

@@ -6,15 +6,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
-#include "env/progress.h"
+#include "env/base/json.h"
+#include "env/base/progress.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/model_writer.h"
+#include "runtime/job/adapter/adapter_base.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
 #include "runtime/kernels/quantize.h"
-#include "runtime/spec/adapter_base.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 

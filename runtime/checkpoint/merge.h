@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "runtime/spec/adapter_spec.h"
-#include "runtime/spec/dtype.h"
+#include "runtime/job/settings/adapter_spec.h"
+#include "runtime/tensors/dtype.h"
 
 namespace xlaunch {
 

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/json.h"
-#include "env/text.h"
-#include "runtime/nn/parameter.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_shape.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/stage/parameter.h"
 
 namespace xlaunch {
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "env/file.h"
+#include "env/base/file.h"
 #include "runtime/folder/drafts.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
 
 namespace xlaunch {
 

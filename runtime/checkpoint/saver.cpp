@@ -1,11 +1,11 @@
 #include "runtime/checkpoint/saver.h"
 
-#include "env/file.h"
-#include "env/machine.h"
-#include "runtime/checkpoint/checksum.h"
+#include "env/base/file.h"
+#include "env/machine/machine.h"
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/owner.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/checksum.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

@@ -7,10 +7,10 @@
 #include <memory>
 #include <vector>
 
-#include "env/heartbeat.h"
+#include "env/worker/heartbeat.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/comm/group.h"
-#include "runtime/spec/model_files.h"
+#include "runtime/job/model/model_files.h"
 
 namespace xlaunch {
 

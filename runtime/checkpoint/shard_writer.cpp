@@ -5,8 +5,8 @@
 
 #include "runtime/checkpoint/bulk_file.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/checkpoint/checksum.h"
 #include "runtime/comm/streams.h"
+#include "runtime/formats/checksum.h"
 
 namespace xlaunch {
 

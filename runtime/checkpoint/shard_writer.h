@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/parallel/host_link.h"
+#include "runtime/engine/host_link.h"
+#include "runtime/formats/manifest.h"
 
 namespace xlaunch {
 

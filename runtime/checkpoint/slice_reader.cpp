@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "runtime/nn/parameter.h"
-#include "runtime/spec/weight_files.h"
+#include "env/base/error.h"
+#include "runtime/formats/weight_files.h"
+#include "runtime/stage/parameter.h"
 
 namespace xlaunch {
 

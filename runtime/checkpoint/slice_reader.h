@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/safetensors.h"
-#include "runtime/spec/slice.h"
+#include "runtime/formats/safetensors.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch {
 

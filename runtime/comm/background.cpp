@@ -10,7 +10,7 @@
 #include <optional>
 #include <thread>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 
 namespace xlaunch {
 

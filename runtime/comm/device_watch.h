@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include "env/heartbeat.h"
+#include "env/worker/heartbeat.h"
 
 namespace xlaunch {
 

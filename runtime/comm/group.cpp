@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "env/error.h"
-#include "env/span.h"
+#include "env/base/error.h"
+#include "env/worker/span.h"
 
 namespace xlaunch {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "env/heartbeat.h"
+#include "env/worker/heartbeat.h"
 #include "runtime/comm/transport.h"
 
 namespace xlaunch {

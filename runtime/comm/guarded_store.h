@@ -6,7 +6,7 @@
 #include <torch/csrc/distributed/c10d/Store.hpp>
 #include <vector>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "runtime/store/client.h"
 #include "runtime/store/server.h"
 #include "runtime/store/socket.h"

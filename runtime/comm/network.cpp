@@ -7,11 +7,11 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "env/error.h"
-#include "env/gpu_errors.h"
-#include "env/job_token.h"
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
+#include "env/machine/gpu_errors.h"
+#include "env/worker/job_token.h"
 #include "runtime/comm/device_watch.h"
 #include "runtime/comm/guarded_store.h"
 #include "runtime/store/listeners.h"

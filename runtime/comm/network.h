@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "env/worker_env.h"
+#include "env/worker/worker_env.h"
 #include "runtime/comm/transport.h"
 #include "xlaunch/backend.h"
 

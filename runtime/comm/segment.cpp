@@ -10,9 +10,9 @@
 #include <climits>
 #include <random>
 
-#include "env/error.h"
-#include "env/span.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/worker/span.h"
 #include "runtime/comm/transport.h"
 
 namespace xlaunch {

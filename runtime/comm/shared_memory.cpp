@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/comm/background.h"
 #include "runtime/comm/segment.h"
-#include "runtime/spec/slice.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch {
 

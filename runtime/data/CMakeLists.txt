@@ -3,6 +3,6 @@ find_package(BZip2 REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
                   libutf8proc libxxhash oniguruma zlib libzstd liblz4)
 
-xlaunch_layer(data FOLDERS . jinja rows tokenizer
-              PUBLIC xlaunch_spec
+xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer rows examples chat encoding
+              PUBLIC xlaunch_job
               PRIVATE simdjson::simdjson BZip2::BZip2 PkgConfig::data_libraries)

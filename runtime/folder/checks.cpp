@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/output_folder.h"
-#include "runtime/spec/setting.h"
-#include "runtime/spec/weight_files.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/formats/weight_files.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
-#include "env/text.h"
-#include "runtime/spec/output_folder.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "env/file.h"
+#include "env/base/file.h"
 #include "runtime/folder/record.h"
 
 namespace xlaunch {

@@ -4,11 +4,11 @@
 #include <random>
 #include <sstream>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/superseded.h"
-#include "runtime/spec/output_folder.h"
-#include "runtime/spec/weight_files.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/formats/weight_files.h"
 
 namespace xlaunch {
 

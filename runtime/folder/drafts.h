@@ -5,7 +5,7 @@
 #include <functional>
 #include <optional>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

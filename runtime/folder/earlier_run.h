@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

@@ -7,13 +7,13 @@
 #include <system_error>
 #include <thread>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/folder/commands.h"
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/superseded.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

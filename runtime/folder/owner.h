@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "env/file.h"
+#include "env/base/file.h"
 #include "runtime/folder/record.h"
 
 namespace xlaunch {

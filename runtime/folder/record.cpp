@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "runtime/spec/output_folder.h"
-#include "runtime/spec/setting.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

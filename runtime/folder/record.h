@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

@@ -1,8 +1,8 @@
 #include "runtime/folder/superseded.h"
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/folder/earlier_run.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

@@ -1,8 +1,8 @@
 #include "runtime/folder/whole_model.h"
 
-#include "env/file.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/weight_files.h"
+#include "env/base/file.h"
+#include "runtime/formats/weight_files.h"
+#include "runtime/job/adapter/adapter_files.h"
 
 namespace xlaunch {
 

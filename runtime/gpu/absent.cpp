@@ -1,4 +1,4 @@
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/gpu/gpu.h"
 
 namespace xlaunch::gpu {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "env/text.h"
+#include "env/base/text.h"
 
 namespace xlaunch::gpu {
 

@@ -9,10 +9,10 @@
 #include <ranges>
 #include <set>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
 #include "runtime/data/rows/file_names.h"
 
 namespace xlaunch::hub {

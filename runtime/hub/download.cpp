@@ -7,9 +7,9 @@
 #include <thread>
 #include <vector>
 
-#include "env/file.h"
-#include "env/progress.h"
-#include "env/text.h"
+#include "env/base/file.h"
+#include "env/base/progress.h"
+#include "env/base/text.h"
 #include "runtime/hub/hub_error.h"
 
 namespace xlaunch::hub {

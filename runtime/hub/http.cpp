@@ -7,10 +7,10 @@
 #include <ctime>
 #include <exception>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "env/version.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/version.h"
+#include "env/base/words.h"
 
 namespace xlaunch::hub {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch::hub {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 
 namespace xlaunch::hub {
 namespace {

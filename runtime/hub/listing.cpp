@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
 
 namespace xlaunch::hub {
 namespace {

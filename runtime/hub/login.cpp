@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 #include "runtime/hub/http.h"
 
 namespace xlaunch::hub {

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/listing.h"
 #include "runtime/hub/login.h"

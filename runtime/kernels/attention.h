@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/spec/random.h"
+#include "runtime/tensors/random.h"
 
 namespace xlaunch::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/spec/random.h"
+#include "runtime/tensors/random.h"
 
 namespace xlaunch::kernels {
 

@@ -14,7 +14,7 @@
 
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/documents.h"
-#include "runtime/spec/slice.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch::kernels {
 

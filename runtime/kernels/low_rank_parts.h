@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "runtime/spec/random.h"
+#include "runtime/tensors/random.h"
 
 namespace xlaunch::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/spec/random.h"
+#include "runtime/tensors/random.h"
 
 namespace xlaunch::kernels {
 

@@ -9,7 +9,7 @@
 
 #include "runtime/kernels/cpu/quantize.h"
 #include "runtime/kernels/cpu/threads.h"
-#include "runtime/spec/slice.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch::kernels {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "runtime/spec/quantized_row.h"
+#include "runtime/tensors/quantized_row.h"
 
 namespace xlaunch::kernels {
 

@@ -7,7 +7,7 @@
 
 #include <array>
 
-#include "env/gpu_errors.h"
+#include "env/machine/gpu_errors.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/dropout.h"
 #include "runtime/kernels/gelu.h"

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "runtime/kernels/optimizer.h"
-#include "runtime/nn/parameter.h"
+#include "runtime/stage/parameter.h"
 
 namespace xlaunch {
 

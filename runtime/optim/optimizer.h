@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/random.h"
-#include "runtime/spec/unit_layout.h"
+#include "runtime/job/plan/unit_layout.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/tensors/random.h"
 
 namespace xlaunch {
 

@@ -9,8 +9,8 @@
 #include <array>
 #include <cerrno>
 
-#include "env/error.h"
-#include "env/job_token.h"
+#include "env/base/error.h"
+#include "env/worker/job_token.h"
 #include "runtime/store/protocol.h"
 #include "runtime/store/socket.h"
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "env/file.h"
-#include "env/message.h"
+#include "env/base/file.h"
+#include "env/base/message.h"
 
 namespace xlaunch {
 

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <string>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 namespace {

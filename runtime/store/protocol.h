@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string_view>
 
-// The store through which a job's workers find each other, in the messages of env/message.h. Each
-// side proves that it holds the workers' key before anything else is said.
+// The store through which a job's workers find each other, in the messages of env/base/message.h.
+// Each side proves that it holds the workers' key before anything else is said.
 //
 //   server: xlaunch-workers VERSION NONCE
 //   client: hello NONCE PROOF

@@ -16,9 +16,9 @@
 #include <set>
 #include <thread>
 
-#include "env/error.h"
-#include "env/job_token.h"
-#include "env/message.h"
+#include "env/base/error.h"
+#include "env/base/message.h"
+#include "env/worker/job_token.h"
 #include "runtime/store/protocol.h"
 
 namespace xlaunch {

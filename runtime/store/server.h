@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

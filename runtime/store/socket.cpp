@@ -10,9 +10,9 @@
 #include <memory>
 #include <thread>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "env/machine.h"
+#include "env/machine/machine.h"
 #include "runtime/telemetry/run_files.h"
 #include "runtime/telemetry/tensorboard.h"
 #include "runtime/telemetry/trace.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "env/file.h"
+#include "env/base/file.h"
 #include "runtime/telemetry/records.h"
 
 namespace xlaunch {

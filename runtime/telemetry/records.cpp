@@ -5,7 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "env/json.h"
+#include "env/base/json.h"
 #include "runtime/telemetry/sample.h"
 
 // The lines of a run's history. Times are in seconds since the epoch.

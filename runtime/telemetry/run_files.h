@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

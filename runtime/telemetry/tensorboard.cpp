@@ -9,8 +9,8 @@
 #include <bit>
 #include <cstdlib>
 
-#include "env/error.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/machine/machine.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

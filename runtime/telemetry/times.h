@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 
 namespace xlaunch {
 

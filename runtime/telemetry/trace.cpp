@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "env/json.h"
+#include "env/base/json.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 
 namespace xlaunch {
 

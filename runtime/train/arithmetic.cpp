@@ -5,15 +5,15 @@
 #include <chrono>
 #include <set>
 
-#include "env/cuda.h"
-#include "env/error.h"
+#include "env/base/error.h"
+#include "env/machine/cuda.h"
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
+#include "runtime/job/plan/batches.h"
+#include "runtime/job/settings/switch_variable.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/table.h"
-#include "runtime/nn/parameter.h"
-#include "runtime/spec/batches.h"
-#include "runtime/spec/switch_variable.h"
+#include "runtime/stage/parameter.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {

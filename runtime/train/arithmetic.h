@@ -2,7 +2,7 @@
 
 #include <c10/core/Device.h>
 
-#include "runtime/spec/job_spec.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 

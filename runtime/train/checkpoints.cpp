@@ -1,8 +1,8 @@
 #include "runtime/train/checkpoints.h"
 
-#include "env/file.h"
+#include "env/base/file.h"
 #include "runtime/folder/drafts.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 

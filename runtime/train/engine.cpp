@@ -5,9 +5,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
+#include "env/base/json.h"
 #include "runtime/folder/earlier_run.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/folder_lock.h"
 #include "runtime/train/user_model.h"

@@ -7,8 +7,8 @@
 #include <random>
 #include <thread>
 
-#include "env/error.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/machine/machine.h"
 
 namespace xlaunch {
 

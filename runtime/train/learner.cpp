@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/optimizer.h"
 #include "runtime/kernels/transfer.h"
 #include "runtime/train/arithmetic.h"

@@ -11,9 +11,9 @@
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/saver.h"
 #include "runtime/comm/stop_vote.h"
+#include "runtime/engine/stage_loop.h"
+#include "runtime/optim/loss_scale.h"
 #include "runtime/optim/optimizer.h"
-#include "runtime/parallel/stage_loop.h"
-#include "runtime/spec/loss_scale.h"
 
 namespace xlaunch {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/agent/core.h"
-#include "runtime/parallel/mesh.h"
+#include "runtime/engine/mesh.h"
 
 namespace xlaunch {
 

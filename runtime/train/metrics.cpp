@@ -6,10 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "env/error.h"
-#include "env/json.h"
+#include "env/base/error.h"
+#include "env/base/json.h"
 #include "runtime/folder/owner.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {

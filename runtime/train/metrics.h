@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

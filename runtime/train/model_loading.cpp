@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
 #include "runtime/kernels/quantize.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 

@@ -1,6 +1,6 @@
 #include "runtime/train/monitor.h"
 
-#include "runtime/parallel/stream_clock.h"
+#include "runtime/engine/stream_clock.h"
 
 namespace xlaunch {
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "env/machine.h"
-#include "env/text.h"
+#include "env/base/text.h"
+#include "env/machine/machine.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/spec/fitting.h"
+#include "runtime/job/plan/fitting.h"
 
 namespace xlaunch {
 

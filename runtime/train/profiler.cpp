@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/machine/machine.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {

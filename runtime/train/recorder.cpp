@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "env/machine.h"
-#include "env/text.h"
+#include "env/base/text.h"
+#include "env/machine/machine.h"
 #include "runtime/telemetry/run_files.h"
 #include "runtime/train/setup.h"
 

@@ -6,16 +6,16 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
-#include "env/machine.h"
-#include "env/text.h"
-#include "env/version.h"
-#include "env/visible.h"
-#include "env/words.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
+#include "env/base/version.h"
+#include "env/base/visible.h"
+#include "env/base/words.h"
+#include "env/machine/machine.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/job/plan/cut.h"
 #include "runtime/kernels/cudnn_attention.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/cut.h"
-#include "runtime/spec/trained_tokens.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "env/progress.h"
+#include "env/base/progress.h"
 #include "runtime/checkpoint/saver.h"
 #include "runtime/telemetry/sample.h"
 #include "runtime/train/metrics.h"

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "env/json.h"
+#include "env/base/json.h"
 
 namespace xlaunch {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/spec/batches.h"
+#include "runtime/job/plan/batches.h"
 #include "runtime/train/metrics.h"
 
 namespace xlaunch {

@@ -2,14 +2,14 @@
 
 #include <fmt/ranges.h>
 
-#include "env/machine.h"
-#include "env/text.h"
-#include "runtime/checkpoint/checksum.h"
-#include "runtime/spec/adapter_files.h"
-#include "runtime/spec/adapter_shape.h"
-#include "runtime/spec/batches.h"
-#include "runtime/spec/spare_memory.h"
-#include "runtime/spec/trained_tokens.h"
+#include "env/base/text.h"
+#include "env/machine/machine.h"
+#include "runtime/formats/checksum.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/job/plan/batches.h"
+#include "runtime/job/plan/spare_memory.h"
 
 namespace xlaunch {
 

@@ -7,12 +7,12 @@
 
 #include "runtime/agent/core.h"
 #include "runtime/checkpoint/checkpoint.h"
-#include "runtime/data/examples.h"
+#include "runtime/data/examples/examples.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/spec/inputs.h"
-#include "runtime/spec/memory_plan.h"
-#include "runtime/spec/model_files.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/job/model/model_files.h"
+#include "runtime/job/plan/memory_plan.h"
+#include "runtime/job/settings/inputs.h"
 #include "runtime/train/folder_lock.h"
 #include "runtime/train/run_state.h"
 

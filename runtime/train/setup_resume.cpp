@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/drafts.h"

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "env/span.h"
+#include "env/worker/span.h"
+#include "runtime/job/plan/batches.h"
 #include "runtime/kernels/transfer.h"
-#include "runtime/spec/batches.h"
 
 namespace xlaunch {
 

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/data/examples.h"
-#include "runtime/models/language_model.h"
+#include "runtime/blocks/language_model.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/train/learner.h"
 
 namespace xlaunch {

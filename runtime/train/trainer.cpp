@@ -5,11 +5,11 @@
 #include <limits>
 #include <numeric>
 
-#include "env/gpu_errors.h"
-#include "env/machine.h"
+#include "env/machine/gpu_errors.h"
+#include "env/machine/machine.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/superseded.h"
-#include "runtime/spec/schedule.h"
+#include "runtime/job/settings/schedule.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/model_loading.h"

@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "launcher/config/flags.h"
-#include "runtime/spec/foreign_settings.h"
-#include "runtime/spec/job_spec.h"
-#include "runtime/spec/setting.h"
+#include "launcher/options/flags.h"
+#include "runtime/job/settings/foreign_settings.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

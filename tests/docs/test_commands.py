@@ -95,7 +95,7 @@ def check_xlaunch(desk, words):
 def check_without_running(desk, line):
     words = shlex.split(line, comments=True)
     for word in words:
-        if word.startswith(("scripts/", "configs/", "tests/", "packaging/")):
+        if word.startswith(("scripts/", "configs/", "tests/")):
             assert (ROOT / word).exists(), line
     if words[0].startswith("scripts/"):
         assert all(flag in (ROOT / words[0]).read_text() for flag in flags_in(words)), line

@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
-#include "runtime/models/language_model.h"
-#include "runtime/spec/adapter_shape.h"
+#include "runtime/blocks/language_model.h"
+#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/train/learner.h"
 #include "tests/emulated_gpu/counter.h"
 #include "tests/emulated_gpu/stand_ins.h"

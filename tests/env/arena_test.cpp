@@ -1,4 +1,4 @@
-#include "env/arena.h"
+#include "env/worker/arena.h"
 
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>

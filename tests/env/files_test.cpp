@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
-#include "env/file.h"
-#include "env/json.h"
-#include "env/text.h"
+#include "env/base/file.h"
+#include "env/base/json.h"
+#include "env/base/text.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 

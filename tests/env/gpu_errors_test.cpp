@@ -1,4 +1,4 @@
-#include "env/gpu_errors.h"
+#include "env/machine/gpu_errors.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

@@ -3,10 +3,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 
-#include "env/cgroup.h"
-#include "env/devices.h"
-#include "env/gpus.h"
-#include "env/worker_env.h"
+#include "env/machine/cgroup.h"
+#include "env/machine/devices.h"
+#include "env/machine/gpus.h"
+#include "env/worker/worker_env.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 

@@ -1,8 +1,8 @@
 // The input is a checkpoint's manifest.json, which gets the right checksum.
 
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/formats/manifest.h"
 
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/formats/checksum.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {

@@ -1,6 +1,6 @@
 // The input is a pytorch_model.bin, in either of torch.save's formats.
 
-#include "runtime/spec/pickled_weights.h"
+#include "runtime/formats/pickled_weights.h"
 #include "tests/fuzz/stored_tensors.h"
 
 namespace xlaunch::test {

@@ -1,7 +1,7 @@
 // Stands in for libFuzzer in the ordinary build: runs a target once on each file of a folder.
 
-#include "env/error.h"
-#include "env/file.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 #include "tests/fuzz/target.h"
 
 int main(int argc, char** argv) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/spec/weight_files.h"
+#include "runtime/formats/weight_files.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch::test {

@@ -1,9 +1,9 @@
 // The input is a template, which is rendered over a conversation and values of every type.
 
-#include "runtime/data/jinja/template.h"
+#include "runtime/text/jinja/template.h"
 
-#include "env/text.h"
-#include "runtime/data/json_value.h"
+#include "env/base/text.h"
+#include "runtime/text/json_value.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {

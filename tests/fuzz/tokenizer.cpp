@@ -1,8 +1,8 @@
 // The input is a line of text to encode, and then a tokenizer.json.
 
-#include "env/text.h"
-#include "runtime/data/examples.h"
-#include "runtime/data/tokenizer/encoder.h"
+#include "env/base/text.h"
+#include "runtime/data/examples/encoder.h"
+#include "runtime/data/examples/examples.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "env/text.h"
+#include "env/base/text.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/fused_attention.h"

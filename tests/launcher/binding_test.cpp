@@ -1,4 +1,4 @@
-#include "launcher/process/binding.h"
+#include "launcher/host/binding.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "launcher/process/kernel_topology.h"
+#include "launcher/host/kernel_topology.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch::test {

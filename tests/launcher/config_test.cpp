@@ -1,8 +1,8 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "launcher/config/accelerate_file.h"
-#include "launcher/config/options.h"
-#include "launcher/config/program.h"
+#include "launcher/options/accelerate_file.h"
+#include "launcher/options/options.h"
+#include "launcher/options/program.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
 
-#include "env/heartbeat_file.h"
+#include "env/worker/heartbeat_file.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch {

@@ -5,14 +5,14 @@
 #include <ATen/ops/tensor.h>
 #include <c10/core/GradMode.h>
 
-#include "env/file.h"
+#include "env/base/file.h"
+#include "runtime/blocks/language_model.h"
+#include "runtime/blocks/layers.h"
 #include "runtime/checkpoint/slice_reader.h"
+#include "runtime/engine/stage_loop.h"
+#include "runtime/job/model/model_files.h"
 #include "runtime/kernels/matmul.h"
-#include "runtime/models/language_model.h"
-#include "runtime/nn/layers.h"
 #include "runtime/optim/optimizer.h"
-#include "runtime/parallel/stage_loop.h"
-#include "runtime/spec/model_files.h"
 
 int main(int argc, char** argv) {
   using namespace xlaunch;

@@ -153,7 +153,9 @@ def test_the_packages_use_the_versions_that_are_tested():
             yaml.safe_load((ROOT / f"scripts/setup/{name}.yml").read_text())["dependencies"]
         )
 
-    needs = yaml.safe_load((ROOT / "packaging/conda/recipe.yaml").read_text())["requirements"]
+    needs = yaml.safe_load((ROOT / "scripts/packaging/conda/recipe.yaml").read_text())[
+        "requirements"
+    ]
     build, recipe = environment("build"), pins(needs["build"] + needs["host"])
     for package in (recipe, environment("portable")):
         assert all(build.get(name, version) == version for name, version in package.items())

@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_exception.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 // Checks that `expression` throws a Refusal whose message holds `text`.
 #define CHECK_REFUSED(expression, text)                \

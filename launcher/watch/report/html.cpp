@@ -1,6 +1,6 @@
 #include "launcher/watch/report/html.h"
 
-#include "env/version.h"
+#include "env/base/version.h"
 #include "launcher/watch/report/style.h"
 #include "launcher/watch/wording.h"
 #include "runtime/telemetry/run_files.h"

@@ -1,8 +1,8 @@
 #include "launcher/watch/report/report.h"
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/machine.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/machine/machine.h"
 #include "launcher/watch/report/sections.h"
 #include "launcher/watch/run_reader.h"
 

@@ -9,7 +9,7 @@
 #include <new>
 #include <span>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch {
 

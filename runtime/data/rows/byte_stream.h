@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "env/file.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 

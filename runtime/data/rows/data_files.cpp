@@ -6,12 +6,12 @@
 #include <array>
 #include <cstring>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
 #include "runtime/data/rows/byte_stream.h"
 #include "runtime/data/rows/glob.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
 namespace {

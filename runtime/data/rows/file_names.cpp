@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cctype>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
 
 namespace xlaunch {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "env/error.h"
-#include "env/file.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 
 namespace xlaunch {
 namespace {

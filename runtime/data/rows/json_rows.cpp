@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "runtime/data/json_value.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/data/rows/row_file.h"
 #include "runtime/data/rows/text_stream.h"
+#include "runtime/text/json_value.h"
 
 namespace xlaunch {
 namespace {

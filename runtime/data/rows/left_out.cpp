@@ -5,7 +5,7 @@
 #include <ranges>
 #include <set>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch {
 

@@ -15,11 +15,11 @@
 #include <csignal>
 #include <mutex>
 
-#include "env/error.h"
-#include "env/file.h"
-#include "runtime/data/json_value.h"
+#include "env/base/error.h"
+#include "env/base/file.h"
 #include "runtime/data/rows/row_file.h"
 #include "runtime/data/rows/text_stream.h"
+#include "runtime/text/json_value.h"
 
 namespace xlaunch {
 namespace {

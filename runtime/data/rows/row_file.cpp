@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 

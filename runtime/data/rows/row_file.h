@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/data/value.h"
+#include "runtime/text/value.h"
 
 namespace xlaunch {
 

@@ -4,9 +4,9 @@
 #include <set>
 #include <vector>
 
-#include "env/error.h"
-#include "env/text.h"
-#include "env/words.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/base/words.h"
 #include "runtime/data/rows/line_rows.h"
 
 namespace xlaunch {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 
 namespace xlaunch {
 namespace {

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "env/error.h"
-#include "env/text.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/gpu/segments.h"
 #include "runtime/kernels/cuda/context.h"

@@ -2,7 +2,7 @@
 
 #include <hwy/targets.h>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 namespace xlaunch::kernels::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "runtime/kernels/optimizer_step.h"
-#include "runtime/spec/random.h"
+#include "runtime/tensors/random.h"
 
 // The vectorised kernels, on plain memory. They mean what their namesakes in runtime/kernels mean,
 // and trust their arguments. No result depends on the number of threads.

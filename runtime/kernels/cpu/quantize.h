@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "runtime/kernels/cpu/kernels.h"
-#include "runtime/spec/quantized_row.h"
+#include "runtime/tensors/quantized_row.h"
 
 namespace xlaunch::kernels::cpu {
 

@@ -2,7 +2,7 @@
 
 #include "runtime/kernels/cpu/kernels.h"
 #include "runtime/kernels/low_rank_parts.h"
-#include "runtime/spec/quantized_row.h"
+#include "runtime/tensors/quantized_row.h"
 
 // The namesakes of runtime/kernels/cpu, on device memory and the current stream. They load 16 bytes
 // at a time if every pointer and row allows that, and else one element.

@@ -11,7 +11,7 @@
 #include "runtime/kernels/cuda/context.h"
 #include "runtime/kernels/cuda/kernels.h"
 #include "runtime/kernels/elements.h"
-#include "runtime/spec/slice.h"
+#include "runtime/tensors/slice.h"
 
 // A thread works on a pack of N neighbouring elements, in fp32.
 namespace xlaunch::kernels::cuda {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "env/error.h"
-#include "env/span.h"
+#include "env/base/error.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"

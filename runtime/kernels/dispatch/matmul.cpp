@@ -3,7 +3,7 @@
 #include <ATen/cpu/Utils.h>
 #include <ATen/ops/empty.h>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"

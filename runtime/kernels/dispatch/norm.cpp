@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "env/span.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"

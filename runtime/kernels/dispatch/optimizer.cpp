@@ -1,7 +1,7 @@
 #include "runtime/kernels/optimizer.h"
 
-#include "env/error.h"
-#include "env/span.h"
+#include "env/base/error.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/twin.h"

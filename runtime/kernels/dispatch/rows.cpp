@@ -1,7 +1,7 @@
 #include <ATen/ops/empty.h>
 
-#include "env/error.h"
-#include "env/span.h"
+#include "env/base/error.h"
+#include "env/worker/span.h"
 #include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/dropout.h"

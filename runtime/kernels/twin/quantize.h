@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "runtime/spec/quantized_row.h"
+#include "runtime/tensors/quantized_row.h"
 
 namespace xlaunch::kernels::twin {
 

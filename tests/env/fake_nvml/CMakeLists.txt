@@ -1,5 +1,5 @@
 # The launcher as a CUDA build has it. This definition of built_with_cuda() keeps env's out.
-add_executable(xlaunch-cuda $<TARGET_OBJECTS:xlaunch> ${PROJECT_SOURCE_DIR}/env/cuda.cpp)
+add_executable(xlaunch-cuda $<TARGET_OBJECTS:xlaunch> ${PROJECT_SOURCE_DIR}/env/machine/cuda.cpp)
 target_compile_definitions(xlaunch-cuda PRIVATE XLAUNCH_CUDA=1)
 target_link_libraries(xlaunch-cuda PRIVATE xlaunch_plan xlaunch_watch xlaunch_report)
 set_target_properties(xlaunch-cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -1,11 +1,11 @@
-// Holds env/nvml_abi.h against NVIDIA's header. It compiles only if the two agree.
+// Holds env/machine/nvml_abi.h against NVIDIA's header. It compiles only if the two agree.
 
 #include <nvml.h>
 
 #include <cstddef>
 #include <type_traits>
 
-#include "env/nvml_abi.h"
+#include "env/machine/nvml_abi.h"
 
 namespace xlaunch::nvml {
 namespace {

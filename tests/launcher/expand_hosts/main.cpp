@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "env/error.h"
+#include "env/base/error.h"
 #include "launcher/cluster/slurm_lists.h"
 
 int main(int argc, char** argv) {

@@ -10,12 +10,12 @@
 #include <csignal>
 #include <thread>
 
-#include "env/error.h"
-#include "env/heartbeat.h"
-#include "env/text.h"
-#include "env/worker_env.h"
-#include "launcher/launch.h"
-#include "launcher/process/spawn.h"
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "env/worker/heartbeat.h"
+#include "env/worker/worker_env.h"
+#include "launcher/host/launch.h"
+#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

@@ -1,13 +1,13 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty.h>
 
-#include "env/file.h"
-#include "runtime/checkpoint/checksum.h"
+#include "env/base/file.h"
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/slice_reader.h"
 #include "runtime/folder/drafts.h"
-#include "runtime/spec/output_folder.h"
-#include "tests/runtime/parallel/late_device.h"
+#include "runtime/formats/checksum.h"
+#include "runtime/formats/output_folder.h"
+#include "tests/runtime/engine/late_device.h"
 #include "tests/support/scratch.h"
 
 // LibTorch has a CHECK of its own.

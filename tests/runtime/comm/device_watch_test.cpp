@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "env/file.h"
-#include "env/heartbeat_file.h"
+#include "env/base/file.h"
+#include "env/worker/heartbeat_file.h"
 #include "tests/support/scratch.h"
 
 // LibTorch has a CHECK of its own.

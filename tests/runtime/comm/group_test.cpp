@@ -12,8 +12,8 @@
 #include <csignal>
 #include <future>
 
-#include "env/error.h"
-#include "env/job_token.h"
+#include "env/base/error.h"
+#include "env/worker/job_token.h"
 #include "runtime/comm/first_transfer.h"
 #include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/network.h"

@@ -7,7 +7,7 @@
 #include <random>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "env/error.h"
+#include "env/base/error.h"
 
 // LibTorch has a CHECK of its own.
 #undef CHECK

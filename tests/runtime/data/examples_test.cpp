@@ -1,12 +1,12 @@
-#include "runtime/data/examples.h"
+#include "runtime/data/examples/examples.h"
 
 #include <algorithm>
 #include <atomic>
 #include <thread>
 #include <vector>
 
-#include "runtime/data/cache.h"
-#include "runtime/data/examples_writer.h"
+#include "runtime/data/encoding/cache.h"
+#include "runtime/data/examples/examples_writer.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 

@@ -1,10 +1,10 @@
-#include "runtime/data/held_out.h"
+#include "runtime/data/encoding/held_out.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 #include <set>
 
-#include "runtime/data/examples_writer.h"
+#include "runtime/data/examples/examples_writer.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch {

@@ -1,7 +1,7 @@
 #include <random>
 
-#include "runtime/data/jinja/strings.h"
-#include "runtime/data/jinja/template.h"
+#include "runtime/text/jinja/strings.h"
+#include "runtime/text/jinja/template.h"
 #include "tests/support/refusal.h"
 
 namespace xlaunch::jinja {

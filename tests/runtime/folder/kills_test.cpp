@@ -12,7 +12,7 @@
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
-#include "runtime/spec/output_folder.h"
+#include "runtime/formats/output_folder.h"
 #include "tests/support/scratch.h"
 
 namespace {

@@ -1,9 +1,0 @@
-#include "env/cuda.h"
-
-namespace xlaunch {
-
-bool built_with_cuda() {
-  return XLAUNCH_CUDA != 0;
-}
-
-}  // namespace xlaunch

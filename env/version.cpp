@@ -1,9 +1,0 @@
-#include "env/version.h"
-
-namespace xlaunch {
-
-std::string_view version() {
-  return XLAUNCH_VERSION;
-}
-
-}  // namespace xlaunch

@@ -1,0 +1,213 @@
+#include "launcher/host/host.h"
+
+#include <csignal>
+
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "launcher/monitor/post_mortem.h"
+#include "launcher/os/tree.h"
+#include "runtime/telemetry/run_files.h"
+
+namespace xlaunch {
+namespace {
+
+constexpr Seconds flush_slice{0.05};
+// After a failure, a reader that takes nothing for this long is not waited for.
+constexpr Seconds reader_patience{2};
+
+std::string count_of(int count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string banner(const Placement& placement, int workers) {
+  if (placement.node_count == 1) {
+    return fmt::format("starting {} on 1 node, world size {}", count_of(workers, "worker"),
+                       workers);
+  }
+  return fmt::format("starting {} on node {} of {}, world size {}; ranks here begin at {}",
+                     count_of(workers, "worker"), placement.node_rank, placement.node_count,
+                     placement.world_size, placement.first_rank);
+}
+
+}  // namespace
+
+Host::Host(const Setup& setup, Descriptor lifeline)
+    : setup_(setup),
+      supervisor_({.workers = setup.options.local_workers,
+                   .native = setup.rendezvous.rules.native,
+                   .shutdown_timeout = setup.options.shutdown_timeout,
+                   .waits_for_saves = setup.rendezvous.rules.native &&
+                                      !setup.options.given.contains("shutdown_timeout") &&
+                                      !get_variable("TORCH_ELASTIC_SHUTDOWN_TIMEOUT")}),
+      signals_(loop_, std::move(lifeline), setup.signals,
+               {[this](int signal) { on_signal(signal); }, [this] { abandon(); }}),
+      rendezvous_(loop_, setup.rendezvous,
+                  {[this](const Event& event) { on_rendezvous(event); },
+                   [this](const std::string& text) { console_.announce(text); }}),
+      gpus_(loop_, setup.gpus, [this](const std::string& text) { console_.announce(text); }) {}
+
+int Host::run() {
+  try {
+    loop_.run();
+  } catch (...) {
+    console_.flush(reader_patience);
+    throw;
+  }
+  return status_.value_or(1);
+}
+
+void Host::on_rendezvous(const Event& event) {
+  if (setup_.listener && std::holds_alternative<event::Directed>(event)) {
+    setup_.listener(*rendezvous_.job(), rendezvous_.leads());
+  }
+  dispatch({event});
+}
+
+void Host::dispatch(const std::vector<Event>& events) {
+  if (status_) return;
+  events_.insert(events_.end(), events.begin(), events.end());
+  if (std::exchange(is_dispatching_, true)) return;
+  for (; !events_.empty(); events_.pop_front()) {
+    if (std::holds_alternative<event::Vacated>(events_.front())) {
+      monitor_timer_.cancel();
+      workers_.reset();
+    }
+    for (const Action& action : supervisor_.on(events_.front(), steady_now())) {
+      std::visit([this](const auto& alternative) { perform(alternative); }, action);
+    }
+  }
+  is_dispatching_ = false;
+}
+
+void Host::perform(const action::Spawn& spawn) {
+  gpus_.check([this, placement = spawn.placement](const std::string& faults) {
+    if (faults.empty()) return start_workers(placement);
+    if (setup_.rendezvous.rules.native) return reject_gpus(placement, faults);
+    // A user's program may have no need of them.
+    console_.announce(faults + "; starting anyway");
+    start_workers(placement);
+  });
+}
+
+void Host::reject_gpus(const Placement& placement, const std::string& faults) {
+  const std::string message = faults + "; see `xlaunch env`, and choose others with --gpu_ids";
+  const Coordinator::Rules& rules = setup_.rendezvous.rules;
+  if (rules.max_nodes > 1 && !rules.fixed_ranks && !rendezvous_.hosts_store()) {
+    // An elastic job can go on without this node, or with a spare.
+    console_.announce("leaving the job: " + message);
+    return perform(action::Finish{1});
+  }
+  end_unstarted({.kind = Failure::Kind::unstartable,
+                 .rank = placement.first_rank,
+                 .host = setup_.workers.logs.host,
+                 .exit = {.code = 1},
+                 .message = message});
+}
+
+void Host::end_unstarted(const Failure& end) {
+  std::vector<Event> events(setup_.options.local_workers, event::Exited{.end = end});
+  events.emplace_back(event::Vacated{});
+  dispatch(events);
+}
+
+void Host::start_workers(const Placement& placement) {
+  const bool is_plain = setup_.options.rendezvous.standalone();
+  if (!setup_.options.logs.quiet &&
+      !(is_plain && (placement.attempt > 0 || setup_.rendezvous.rules.native))) {
+    console_.announce(banner(placement, setup_.options.local_workers));
+  }
+  Variables variables;
+  if (setup_.listener) variables[job_id_variable] = rendezvous_.job()->id;
+  if (std::string name = rendezvous_.gloo_interface(); !name.empty() && placement.node_count > 1) {
+    variables["GLOO_SOCKET_IFNAME"] = std::move(name);
+  }
+  const auto unstartable =
+      workers_.emplace(loop_, console_, setup_.workers, placement).start(variables);
+  dispatch(unstartable);
+  if (!unstartable.empty()) dispatch(workers_->reap());
+  monitor_timer_.start(setup_.options.health.monitor_interval,
+                       [this, now = steady_now()] { observe(now); });
+}
+
+void Host::perform(const action::Signal& signal) {
+  if (gpus_.cancel()) end_unstarted({.exit = {.signal = signal.signal}});
+  if (workers_) workers_->signal(signal);
+}
+
+void Host::perform(const action::SetTimer& timer) {
+  supervisor_timer_.start(timer.delay, [this] { dispatch({event::TimerFired{}}); });
+}
+
+void Host::perform(const action::Publish& publish) {
+  rendezvous_.publish(publish.report);
+}
+
+void Host::perform(const action::Announce& announce) {
+  console_.announce(announce.text);
+}
+
+void Host::perform(const action::Finish& finish) {
+  status_ = finish.status;
+  gpus_.announce_errors();
+  monitor_timer_.cancel();
+  supervisor_timer_.cancel();
+  leave_error_file();
+  rendezvous_.close([this] { flush(steady_now(), console_.written_bytes()); });
+}
+
+void Host::on_signal(int signal) {
+  if (signal == SIGCHLD) {
+    if (workers_) dispatch(workers_->reap());
+  } else if (setup_.options.stop_signals.contains(signal)) {
+    if (status_) {
+      console_.flush(flush_slice);
+      return loop_.stop();
+    }
+    dispatch({event::Interrupted{signal}});
+  } else if (const auto spared = workers_ ? workers_->forward(signal) : std::vector<int>();
+             !spared.empty()) {
+    console_.announce(fmt::format("{} was not passed to {}: with no handler it would be fatal",
+                                  signal_name(signal), list_numbers("rank", spared)));
+  }
+}
+
+// The launcher has been killed. Leaving the store spares the other nodes the wait for its time-out.
+void Host::abandon() {
+  if (status_) return loop_.stop();
+  status_ = 128 + SIGKILL;
+  gpus_.cancel();
+  monitor_timer_.cancel();
+  kill_descendants();
+  rendezvous_.close([this] { loop_.stop(); });
+}
+
+void Host::observe(TimePoint last_time) {
+  const TimePoint now = steady_now();
+  monitor_timer_.start(setup_.options.health.monitor_interval, [this, now] { observe(now); });
+  console_.announce_errors();
+  gpus_.announce_errors();
+  dispatch(workers_->observe(now - last_time));
+}
+
+// In slices, so that a signal can still end the wait for a slow reader.
+void Host::flush(TimePoint last_progress, uint64_t written_bytes) {
+  if (console_.flush(flush_slice)) return loop_.stop();
+  if (console_.written_bytes() != written_bytes) last_progress = steady_now();
+  if (status_ != 0 && steady_now() - last_progress > reader_patience) return loop_.stop();
+  monitor_timer_.start(Seconds(0), [this, last_progress, written = console_.written_bytes()] {
+    flush(last_progress, written);
+  });
+}
+
+void Host::leave_error_file() {
+  const auto path = get_variable("TORCHELASTIC_ERROR_FILE");
+  const auto& job = rendezvous_.job();
+  if (!path || status_ == 0 || !job || !job->failure) return;
+  try {
+    write_error_file(*path, *job->failure);
+  } catch (const std::exception& error) {
+    console_.announce(fmt::format("TORCHELASTIC_ERROR_FILE: {}", error.what()));
+  }
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <set>
+
+#include "launcher/host/launch.h"
+#include "launcher/host/workers.h"
+#include "launcher/monitor/gpu_watch.h"
+#include "launcher/os/guardian.h"
+#include "launcher/rendezvous/rendezvous.h"
+
+namespace xlaunch {
+
+// Turns what happens on this node into the supervisor's events, and carries out its actions. It
+// decides nothing.
+class Host {
+ public:
+  struct Setup {
+    const LaunchOptions& options;
+    Workers::Context workers;
+    Rendezvous::Request rendezvous;
+    // Those that are not among options.stop_signals are passed on to the workers.
+    std::set<int> signals;
+    // Those that have a worker.
+    std::vector<std::string> gpus;
+    JobListener listener;
+  };
+
+  Host(const Setup& setup, Descriptor lifeline);
+
+  // Returns the status to exit with.
+  int run();
+
+ private:
+  void on_rendezvous(const Event& event);
+  void dispatch(const std::vector<Event>& events);
+  void perform(const action::Spawn& spawn);
+  void perform(const action::Signal& signal);
+  void perform(const action::SetTimer& timer);
+  void perform(const action::Publish& publish);
+  void perform(const action::Announce& announce);
+  void perform(const action::Finish& finish);
+
+  void start_workers(const Placement& placement);
+  void reject_gpus(const Placement& placement, const std::string& faults);
+  // Ends an attempt for which no worker has been started, as if each had ended so.
+  void end_unstarted(const Failure& end);
+  void on_signal(int signal);
+  void abandon();
+  void observe(TimePoint last_time);
+  void flush(TimePoint last_progress, uint64_t written_bytes);
+  void leave_error_file();
+
+  const Setup& setup_;
+  Loop loop_;
+  Console console_;
+  Supervisor supervisor_;
+  SignalSource signals_;
+  Rendezvous rendezvous_;
+  GpuWatch gpus_;
+  std::optional<Workers> workers_;
+  Timer supervisor_timer_{loop_};
+  Timer monitor_timer_{loop_};
+  std::deque<Event> events_;
+  bool is_dispatching_ = false;
+  std::optional<int> status_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,235 @@
+#include "launcher/host/workers.h"
+
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "env/base/error.h"
+#include "env/base/progress.h"
+#include "env/machine/cuda.h"
+#include "env/worker/heartbeat_file.h"
+#include "launcher/monitor/post_mortem.h"
+#include "launcher/os/tree.h"
+
+namespace xlaunch {
+namespace {
+
+using Target = action::Signal::Target;
+
+bool has_children() {
+  siginfo_t child{};
+  return ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+// A stopped process acts on no signal but SIGKILL until it is continued.
+void send(pid_t target, int signal) {
+  ::kill(target, signal);
+  if (signal != SIGKILL) ::kill(target, SIGCONT);
+}
+
+bool blames_the_file(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return system != nullptr && std::string_view(error.what()).starts_with("cannot execute");
+}
+
+void blame_peer_to_peer(Failure& failure, const std::optional<std::string>& setting) {
+  failure.caused_by_peer = false;
+  if (failure.message.empty()) failure.message = "a first transfer between the GPUs failed";
+  if (!setting) {
+    failure.kind = Failure::Kind::broken_peer_to_peer;
+  } else if (setting == "1") {
+    failure.message += fmt::format(
+        "; that is with {}=1, so look for the cause with NCCL_DEBUG=INFO", peer_to_peer_variable);
+  } else {
+    failure.message += fmt::format("; your {}={} is left as it is, and 1 may help",
+                                   peer_to_peer_variable, *setting);
+  }
+}
+
+}  // namespace
+
+Workers::Workers(Loop& loop, Console& console, const Context& context, const Placement& placement)
+    : loop_(loop),
+      console_(console),
+      context_(context),
+      placement_(placement),
+      logs_(context.logs, placement, console),
+      workers_(context.logs.options.local_workers),
+      watchdog_(context.logs.options.health, context.logs.options.local_workers) {
+  int local_rank = 0;
+  for (Worker& worker : workers_) worker.local_rank = local_rank++;
+}
+
+Workers::~Workers() {
+  for (Worker& worker : workers_) {
+    if (worker.output) worker.output->close();
+    if (worker.errors) worker.errors->close();
+  }
+}
+
+std::vector<Event> Workers::start(const Variables& extra_variables) {
+  std::vector<Event> events;
+  for (Worker& worker : workers_) {
+    try {
+      start(worker, extra_variables);
+    } catch (const std::exception& error) {
+      Failure failure = identify(worker);
+      failure.kind = Failure::Kind::unstartable;
+      failure.exit.code = blames_the_file(error) ? refusal_status : 1;
+      failure.message = error.what();
+      if (blames_the_file(error)) failure.message += "; check its #! line, or name its interpreter";
+      events.emplace_back(event::Exited{worker.local_rank, failure});
+    }
+  }
+  return events;
+}
+
+void Workers::start(Worker& worker, const Variables& extra_variables) {
+  auto [output_route, errors_route] = logs_.open_routes(worker.local_rank);
+  if (errors_route.log) worker.log_path = errors_route.log->name;
+  worker.heartbeat_file =
+      context_.heartbeat_folder / fmt::format("heartbeat_{}", worker.local_rank);
+  create_heartbeat_file(worker.heartbeat_file);
+
+  SpawnRequest request = context_.recipe.request(placement_, worker.local_rank);
+  request.environment.insert(extra_variables.begin(), extra_variables.end());
+  request.environment[heartbeat_file_variable] = worker.heartbeat_file;
+  request.environment["TORCHELASTIC_ERROR_FILE"] = logs_.error_file(worker.local_rank);
+  if (const auto columns = terminal_columns();
+      columns && errors_route.stream && !errors_route.log) {
+    request.environment[terminal_columns_variable] =
+        std::to_string(*columns - std::ssize(errors_route.prefix));
+  }
+
+  Pipe output = Pipe::open();
+  Pipe errors = Pipe::open();
+  request.output = output.write.get();
+  request.errors = errors.write.get();
+  worker.output.emplace(loop_, console_, std::move(output.read), std::move(output_route));
+  worker.errors.emplace(loop_, console_, std::move(errors.read), std::move(errors_route));
+  worker.pid = spawn(request);
+  worker.alive = true;
+}
+
+std::vector<Event> Workers::reap() {
+  std::vector<Event> events;
+  int wait_status = 0;
+  pid_t pid = 0;
+  while ((pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0) {
+    const auto worker =
+        std::ranges::find_if(workers_, [&](const Worker& w) { return w.alive && w.pid == pid; });
+    if (worker != workers_.end()) {
+      events.emplace_back(bury(*worker, Exit::from_wait_status(wait_status)));
+    }
+  }
+  if (pid < 0) events.emplace_back(event::Vacated{});
+  return events;
+}
+
+event::Exited Workers::bury(Worker& worker, Exit exit) {
+  worker.alive = false;
+  const Pulse pulse = read_pulse(worker.heartbeat_file);
+  event::Exited exited{worker.local_rank, identify(worker), pulse.step};
+  exited.end.exit = exit;
+  if (exit.status() == 0) return exited;
+
+  worker.output->drain();
+  worker.errors->drain();
+  examine(exited.end, pulse, logs_.error_file(worker.local_rank), worker.errors->tail());
+  // A wrapper script passes on the kernel's SIGKILL as its status.
+  if (exit.status() == 128 + SIGKILL && !has_killed_ && Cgroup().oom_kills() > oom_kills_) {
+    exited.end.kind = Failure::Kind::out_of_memory;
+    exited.end.caused_by_peer = false;
+  }
+  if (context_.logs.native && exit.code == broken_peer_to_peer_status) {
+    blame_peer_to_peer(exited.end, context_.recipe.peer_to_peer_setting(placement_));
+  }
+  return exited;
+}
+
+Failure Workers::identify(const Worker& worker) const {
+  return {.rank = placement_.first_rank + worker.local_rank,
+          .host = context_.logs.host,
+          .pid = worker.pid,
+          .log_path = worker.log_path};
+}
+
+std::vector<Event> Workers::observe(Seconds elapsed) {
+  std::vector<Watchdog::Sample> samples;
+  for (const Worker& worker : workers_) {
+    samples.push_back({.alive = worker.alive});
+    if (!worker.alive) continue;
+    samples.back() = {
+        .pulse = read_pulse(worker.heartbeat_file),
+        .stopped = std::ranges::any_of(through_wrappers(worker.pid), is_stopped),
+        .output_bytes = worker.output->received_bytes() + worker.errors->received_bytes(),
+        .held_back = worker.output->is_held_back() || worker.errors->is_held_back()};
+  }
+  Watchdog::Finding finding = watchdog_.observe(samples, elapsed);
+  for (int& rank : finding.waiting) rank += placement_.first_rank;
+  const bool is_saving = std::ranges::any_of(samples, [](const Watchdog::Sample& sample) {
+    return sample.pulse.phase == Phase::saving || sample.pulse.phase == Phase::finishing;
+  });
+  std::vector<Event> events = {event::Observed{finding.stall, finding.waiting, is_saving}};
+  if (const auto& hang = finding.hang) {
+    const Worker& worker = workers_.at(hang->local_rank);
+    Failure failure = identify(worker);
+    failure.kind = Failure::Kind::hung;
+    failure.exit.signal = hang->stopped ? SIGKILL : SIGABRT;
+    failure.message = hang->diagnosis;
+    failure.tail = last_lines(worker.errors->tail());
+    events.emplace_back(event::Hung{hang->local_rank, failure});
+  }
+  return events;
+}
+
+void Workers::signal(const action::Signal& order) {
+  if (order.signal == SIGKILL) has_killed_ = true;
+  if (order.target == Target::one_worker) {
+    return signal_group(workers_.at(order.local_rank), order.signal);
+  }
+  if (order.target == Target::workers) {
+    for (const Worker& worker : workers_) signal_group(worker, order.signal);
+    return;
+  }
+  if (!has_children()) return;
+  for (const Descendant& descendant : find_descendants()) {
+    const auto sent = signalled_groups_.find(descendant.group);
+    // A shell's background jobs ignore SIGINT, and so have not been asked to stop yet.
+    if (order.target == Target::everything || sent == signalled_groups_.end() ||
+        (order.signal == SIGTERM && ignores_signal(descendant.pid, sent->second))) {
+      send(descendant.pid, order.signal);
+    }
+  }
+}
+
+void Workers::signal_group(const Worker& worker, int signal) {
+  // The number of a process that has been reaped may be another's by now.
+  if (!worker.alive) return;
+  if (signal == SIGABRT) {
+    // The stack is all we want; a core file would be as large as the model.
+    const rlimit none{};
+    for (const pid_t pid : through_wrappers(worker.pid)) {
+      ::prlimit(pid, RLIMIT_CORE, &none, nullptr);
+    }
+  }
+  signalled_groups_[worker.pid] = signal;
+  send(-worker.pid, signal);
+}
+
+std::vector<int> Workers::forward(int signal) {
+  std::vector<int> spared;
+  for (const Worker& worker : workers_) {
+    if (!worker.alive) continue;
+    const std::vector<pid_t> handlers = find_handlers(worker.pid, signal);
+    for (const pid_t handler : handlers) ::kill(handler, signal);
+    if (handlers.empty() && !ignores_signal(worker.pid, signal)) {
+      spared.push_back(placement_.first_rank + worker.local_rank);
+    }
+  }
+  return spared;
+}
+
+}  // namespace xlaunch

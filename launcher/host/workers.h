@@ -1,0 +1,71 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "env/machine/cgroup.h"
+#include "launcher/host/recipe.h"
+#include "launcher/monitor/watchdog.h"
+#include "launcher/output/logs.h"
+#include "launcher/supervisor/supervisor.h"
+
+namespace xlaunch {
+
+// This node's processes in one attempt: starts them, signals them and says what became of them.
+class Workers {
+ public:
+  struct Context {
+    const WorkerRecipe& recipe;
+    AttemptLogs::Context logs;
+    fs::path heartbeat_folder;
+  };
+
+  Workers(Loop& loop, Console& console, const Context& context, const Placement& placement);
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  // Shows the last of their output.
+  ~Workers();
+
+  // Returns an event for each worker that could not be started.
+  std::vector<Event> start(const Variables& extra_variables);
+  // Reaps every child that has ended, and ends with event::Vacated if none is left.
+  std::vector<Event> reap();
+  // Reads the heartbeats. `elapsed` is the time since the last call.
+  std::vector<Event> observe(Seconds elapsed);
+
+  void signal(const action::Signal& order);
+  // Passes a signal to the workers that handle it, and returns the ranks that it would have killed.
+  std::vector<int> forward(int signal);
+
+ private:
+  struct Worker {
+    int local_rank = 0;
+    pid_t pid = 0;
+    bool alive = false;
+    fs::path heartbeat_file;
+    std::string log_path;
+    std::optional<Relay> output;
+    std::optional<Relay> errors;
+  };
+
+  void start(Worker& worker, const Variables& extra_variables);
+  void signal_group(const Worker& worker, int signal);
+  event::Exited bury(Worker& worker, Exit exit);
+  Failure identify(const Worker& worker) const;
+
+  Loop& loop_;
+  Console& console_;
+  const Context& context_;
+  Placement placement_;
+  AttemptLogs logs_;
+  std::deque<Worker> workers_;
+  Watchdog watchdog_;
+  // The last signal sent to each.
+  std::map<pid_t, int> signalled_groups_;
+  bool has_killed_ = false;
+  int64_t oom_kills_ = Cgroup().oom_kills();
+};
+
+}  // namespace xlaunch

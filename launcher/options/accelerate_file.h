@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+
+#include "launcher/options/setting.h"
+
+namespace xlaunch {
+
+// A key of a section that accelerate passes over is kept, by this prefix and "SECTION.KEY". Its
+// value is the remedy if it is a mistake, and else empty. `train` refuses a mistake. A script is
+// started all the same, as accelerate would start it.
+inline constexpr std::string_view unread_key_prefix = "unread ";
+
+// Where `accelerate config` saves its answers.
+std::filesystem::path default_accelerate_file();
+
+// Reads a file of any age as settings under their flags' names. `distributed_type` becomes the
+// switch of its mode, and stays too if it is a MULTI_ one; "deepspeed_config" lists the keys of
+// that section.
+Settings read_accelerate_file(const std::filesystem::path& path);
+
+}  // namespace xlaunch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "launcher/options/flags.h"
+
+namespace xlaunch {
+
+// What every worker runs.
+struct Program {
+  // The first is the executable's path.
+  Arguments argv;
+  // Added to each worker's environment.
+  Variables environment;
+  // Settings on which all nodes must agree, by the name that an error should show.
+  std::map<std::string, std::string> fingerprint;
+  // xlaunch's own worker: it resumes by itself, reports its failures, and rank 0 speaks for it.
+  bool native = false;
+  // A native worker trains on the GPU of its local rank.
+  bool on_gpus = false;
+};
+
+// The script, module or executable that `command` begins with. `given` says how to run it.
+Program resolve_program(const Arguments& command, const Settings& given);
+
+// Replaces $name, ${name} and $$ as Python's string.Template does, and leaves other text alone.
+std::string substitute(std::string_view text, const Variables& values);
+
+}  // namespace xlaunch

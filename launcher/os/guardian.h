@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "env/base/file.h"
+#include "launcher/os/loop.h"
+
+namespace xlaunch {
+
+// Holds back `signals` and SIGCHLD, and makes writing to a closed pipe an error like any other.
+void block_signals(const std::set<int>& signals);
+// A signalfd for the same.
+Descriptor open_signals(const std::set<int>& signals);
+
+// Splits the launcher in two, so that whichever half is killed, the other ends every descendant.
+// The caller stays behind as the guardian: it passes `signals` on and returns the other half's exit
+// status. The other half, in a session of its own, runs `body`, ends what is left, runs
+// `clean_up` and exits.
+int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor lifeline)>& body,
+                const Callback& clean_up);
+
+// The guarded half's view of its signals, whether they were sent to it or to the guardian.
+class SignalSource {
+ public:
+  struct Handlers {
+    // For one of the `signals`, or SIGCHLD.
+    std::function<void(int)> on_signal;
+    Callback on_guardian_death;
+  };
+
+  SignalSource(Loop& loop, Descriptor lifeline, const std::set<int>& signals, Handlers handlers);
+
+ private:
+  void read_lifeline();
+  void read_own();
+  void deliver(int signal, bool relayed);
+
+  struct Delivery {
+    bool relayed = false;
+    decltype(steady_now()) time;
+  };
+
+  Watch lifeline_;
+  Watch own_;
+  Handlers handlers_;
+  std::map<int, Delivery> last_;
+};
+
+// Whether the launcher was started with `signal` ignored, as nohup does.
+bool is_ignored(int signal);
+
+}  // namespace xlaunch

@@ -1,0 +1,132 @@
+#include "launcher/os/tree.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <chrono>
+#include <csignal>
+#include <map>
+#include <optional>
+#include <sstream>
+#include <thread>
+
+#include "env/base/file.h"
+#include "env/machine/devices.h"
+
+namespace xlaunch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kill_patience = 10s;
+constexpr size_t most_wrapped = 32;
+
+struct Status {
+  char state = 0;
+  pid_t parent = 0;
+  pid_t group = 0;
+  int threads = 0;
+};
+
+std::optional<Status> read_status(pid_t pid) {
+  const auto text = read_kernel_file(fmt::format("/proc/{}/stat", pid));
+  if (!text) return std::nullopt;
+  // The command's name stands in brackets, and may hold any character.
+  std::istringstream fields(text->substr(text->rfind(')') + 1));
+  Status status;
+  fields >> status.state >> status.parent >> status.group;
+  std::string skipped;
+  for (int field = 6; field < 20; ++field) fields >> skipped;
+  fields >> status.threads;
+  return fields ? std::optional(status) : std::nullopt;
+}
+
+// A process with several threads is a program in its own right, and no wrapper.
+void add_wrapped(pid_t pid, std::vector<pid_t>& found) {
+  if (read_status(pid).value_or(Status{}).threads != 1) return;
+  std::istringstream children(
+      read_kernel_file(fmt::format("/proc/{0}/task/{0}/children", pid)).value_or(""));
+  for (pid_t child = 0; found.size() < most_wrapped && children >> child;) found.push_back(child);
+}
+
+// True also where the kernel does not tell.
+bool is_in_mask(pid_t pid, std::initializer_list<std::string_view> labels, int signal) {
+  const std::string status = read_kernel_file(fmt::format("/proc/{}/status", pid)).value_or("");
+  return std::ranges::any_of(labels, [&](std::string_view label) {
+    const size_t found = status.find(label);
+    if (found == std::string::npos) return true;
+    const uint64_t mask = std::strtoull(status.c_str() + found + label.size(), nullptr, 16);
+    return (mask >> (signal - 1) & 1) != 0;
+  });
+}
+
+bool handles_signal(pid_t pid, int signal) {
+  if (is_in_mask(pid, {"SigCgt:", "SigBlk:"}, signal)) return true;
+  // While a thread is in sigwait(), the kernel shows the awaited signals as unblocked.
+  const std::string wait = read_kernel_file(fmt::format("/proc/{}/wchan", pid)).value_or("");
+  return wait.find("sigtimedwait") != std::string::npos;
+}
+
+}  // namespace
+
+std::vector<Descendant> find_descendants() {
+  std::multimap<pid_t, Descendant> by_parent;
+  std::error_code unreadable;
+  for (const auto& entry : fs::directory_iterator("/proc", unreadable)) {
+    const std::string name = entry.path().filename();
+    if (std::isdigit(static_cast<unsigned char>(name.front())) == 0) continue;
+    const pid_t pid = std::stoi(name);
+    if (const auto status = read_status(pid)) {
+      by_parent.emplace(status->parent, Descendant{pid, status->group});
+    }
+  }
+  std::vector<Descendant> found = {{::getpid()}};
+  for (size_t index = 0; index < found.size(); ++index) {
+    while (auto child = by_parent.extract(found[index].pid)) found.push_back(child.mapped());
+  }
+  found.erase(found.begin());
+  return found;
+}
+
+void kill_descendants() {
+  const auto deadline = std::chrono::steady_clock::now() + kill_patience;
+  while (std::chrono::steady_clock::now() < deadline) {
+    const pid_t reaped = ::waitpid(-1, nullptr, WNOHANG);
+    if (reaped < 0) return;
+    if (reaped > 0) continue;
+    for (const Descendant& descendant : find_descendants()) ::kill(descendant.pid, SIGKILL);
+    std::this_thread::sleep_for(2ms);
+  }
+}
+
+std::vector<pid_t> through_wrappers(pid_t pid) {
+  std::vector<pid_t> found = {pid};
+  for (size_t index = 0; index < found.size(); ++index) add_wrapped(found[index], found);
+  return found;
+}
+
+bool is_stopped(pid_t pid) {
+  return read_status(pid).value_or(Status{}).state == 'T';
+}
+
+bool ignores_signal(pid_t pid, int signal) {
+  return is_in_mask(pid, {"SigIgn:"}, signal);
+}
+
+std::vector<pid_t> find_handlers(pid_t pid, int signal) {
+  std::vector<pid_t> handlers;
+  std::vector<pid_t> found = {pid};
+  for (size_t index = 0; index < found.size(); ++index) {
+    if (handles_signal(found[index], signal)) {
+      handlers.push_back(found[index]);
+    } else {
+      add_wrapped(found[index], found);
+    }
+  }
+  return handlers;
+}
+
+}  // namespace xlaunch

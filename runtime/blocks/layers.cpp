@@ -1,0 +1,76 @@
+#include "runtime/blocks/layers.h"
+
+#include "runtime/blocks/autograd.h"
+#include "runtime/kernels/dropout.h"
+#include "runtime/kernels/gelu.h"
+#include "runtime/kernels/norm.h"
+#include "runtime/kernels/swiglu.h"
+
+namespace xlaunch {
+
+Norm::Norm(const ModelConfig& config, const Parameters& parameters, const std::string& name)
+    : is_rms_(config.norm == NormKind::rms),
+      weight_(parameters.by_name.at(name + ".weight")),
+      bias_(is_rms_ ? Parameter() : parameters.by_name.at(name + ".bias")),
+      epsilon_(config.norm_epsilon) {}
+
+Fork Norm::fork(const at::Tensor& x, const at::Tensor& addend) const {
+  kernels::NormedSum result{x.detach()};
+  if (!addend.defined()) {
+    result.normed = normalize(result.sum);
+  } else if (is_rms_) {
+    result = kernels::add_rms_norm(result.sum, addend.detach(), weight_.value, epsilon_);
+  } else {
+    result =
+        kernels::add_layer_norm(result.sum, addend.detach(), weight_.value, bias_.value, epsilon_);
+  }
+  // A norm that learns needs its backward pass even behind a frozen embedding.
+  const bool starts_graph = !x.requires_grad() && weight_.grad.defined();
+  const at::Tensor sum = result.sum;
+  const auto [normed, stream] = with_pair_backward(
+      {starts_graph ? x.detach().requires_grad_() : x, addend}, {result.normed, sum},
+      [this, sum](const TensorPair& grads) {
+        const at::Tensor dx =
+            grads.first.defined() ? backward(grads.first, sum, grads.second) : grads.second;
+        return TensorPair{dx, dx};
+      });
+  return {stream, {normed, [this, sum] { return normalize(sum); }}};
+}
+
+at::Tensor Norm::normalize(const at::Tensor& x) const {
+  return is_rms_ ? kernels::rms_norm(x, weight_.value, epsilon_)
+                 : kernels::layer_norm(x, weight_.value, bias_.value, epsilon_);
+}
+
+at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x,
+                          const at::Tensor& stream_grad) const {
+  return is_rms_
+             ? kernels::rms_norm_backward(dy, x, weight_.value, epsilon_, weight_.grad, stream_grad)
+             : kernels::layer_norm_backward(dy, x, weight_.value, epsilon_, weight_.grad,
+                                            bias_.grad, stream_grad);
+}
+
+Remakeable activate(MlpKind kind, const at::Tensor& up) {
+  const at::Tensor input = up.detach();
+  const bool is_gated = kind == MlpKind::swiglu;
+  const auto form = kind == MlpKind::gelu_erf ? kernels::Gelu::erf : kernels::Gelu::tanh;
+  const auto make = [=] { return is_gated ? kernels::swiglu(input) : kernels::gelu(input, form); };
+  const auto backward = [=](const at::Tensor& dy) {
+    return is_gated ? kernels::swiglu_backward(dy, input) : kernels::gelu_backward(dy, input, form);
+  };
+  return {with_backward(up, make(), backward), make};
+}
+
+at::Tensor Dropout::operator()(const at::Tensor& x, const TokenBatch& batch,
+                               const at::Tensor& addend) const {
+  if (!acts_on(batch)) return addend.defined() ? addend.add(x) : x;
+  const kernels::Dropout options{rate_, key_, batch.dropout_counters()};
+  const at::Tensor y =
+      kernels::dropout(x.detach(), options, addend.defined() ? addend.detach() : addend);
+  const auto backward = [options](const TensorPair& grads) {
+    return TensorPair{kernels::dropout(grads.first, options), grads.first};
+  };
+  return with_pair_backward({x, addend}, {y}, backward).first;
+}
+
+}  // namespace xlaunch

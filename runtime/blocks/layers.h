@@ -1,0 +1,59 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+
+#include "runtime/blocks/linear.h"
+#include "runtime/blocks/token_batch.h"
+#include "runtime/stage/parameter.h"
+
+namespace xlaunch {
+
+// The residual stream where a branch leaves it, and what that branch reads.
+struct Fork {
+  at::Tensor stream;
+  Remakeable normed;
+};
+
+// RMSNorm or LayerNorm, as the config says.
+class Norm {
+ public:
+  Norm(const ModelConfig& config, const Parameters& parameters, const std::string& name);
+
+  Remakeable operator()(const at::Tensor& x) const { return fork(x).normed; }
+  // The stream is x, plus `addend` if that is defined. Go on with it and not with x: then neither
+  // this sum nor that of the two gradients takes a pass of its own.
+  Fork fork(const at::Tensor& x, const at::Tensor& addend = {}) const;
+
+ private:
+  at::Tensor normalize(const at::Tensor& x) const;
+  at::Tensor backward(const at::Tensor& dy, const at::Tensor& x,
+                      const at::Tensor& stream_grad) const;
+
+  bool is_rms_;
+  Parameter weight_;
+  Parameter bias_;
+  float epsilon_;
+};
+
+// An MLP's activation, from its first projection.
+Remakeable activate(MlpKind kind, const at::Tensor& up);
+
+// Dropout of activations that every rank of the tensor axis holds whole. `site` names the place in
+// the model, so that each draws its own numbers.
+class Dropout {
+ public:
+  Dropout(float rate, const std::string& site) : rate_(rate), key_(RandomKey().fold(site)) {}
+
+  bool acts_on(const TokenBatch& batch) const { return rate_ > 0 && !batch.dropout_keys.empty(); }
+  // Adds `addend` afterwards, if it is defined.
+  at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
+                        const at::Tensor& addend = {}) const;
+
+ private:
+  float rate_;
+  RandomKey key_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,22 @@
+#include "runtime/blocks/token_batch.h"
+
+#include <ATen/ops/tensor.h>
+
+#include "runtime/kernels/transfer.h"
+
+namespace xlaunch {
+
+const at::Tensor& TokenBatch::dropout_counters() const {
+  if (made_counters.defined()) return made_counters;
+  std::vector<int64_t> counters;
+  for (size_t example = 0; example < dropout_keys.size(); ++example) {
+    const RandomKey key = dropout_keys[example].fold("tokens");
+    for (int64_t i = 0; i < offsets[example + 1] - offsets[example]; ++i) {
+      counters.push_back(static_cast<int64_t>(key.bits(i)));
+    }
+  }
+  made_counters = kernels::send(at::tensor(counters, at::kLong), ids.device());
+  return made_counters;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,130 @@
+#include "runtime/data/chat/tokenizer_files.h"
+
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/text.h"
+#include "runtime/text/json_value.h"
+#include "runtime/text/tokenizer/added_list.h"
+
+namespace xlaunch {
+namespace {
+
+using Type = Value::Type;
+
+const Value& field(const Value& json, std::string_view name) {
+  static const Value absent;
+  const Value* found = json.find(name);
+  return found != nullptr ? *found : absent;
+}
+
+tokenizer::Served load_tokenizer(const fs::path& folder) {
+  if (!fs::exists(folder / "tokenizer.json")) {
+    refuse(
+        "{}: has no tokenizer.json, which rows of text need; fetch it, write one with "
+        "transformers' "
+        "save_pretrained, or give rows of input_ids",
+        folder.string());
+  }
+  return tokenizer::Served(folder);
+}
+
+}  // namespace
+
+std::vector<std::string> TokenizerFiles::names() {
+  return {"tokenizer.json",    "tokenizer_config.json", "special_tokens_map.json",
+          chat_template_file,  "config.json",           "generation_config.json",
+          "added_tokens.json", tool_template_file};
+}
+
+TokenizerFiles::TokenizerFiles(const fs::path& folder, const std::string& chat_template)
+    : folder_(folder),
+      served_(load_tokenizer(folder)),
+      tokenizer_(tokenizer::Tokenizer::load(served_.tokenizer, folder / "tokenizer.json")) {
+  const Value& config = served_.config;
+  read_special_tokens(config);
+  read_token_ids(read_optional("config.json"));
+  read_token_ids(read_optional("generation_config.json"));
+  if (special_tokens_.contains("eos_token")) end_tokens_.push_back(special_tokens_["eos_token"]);
+  if (auto chosen = choose_chat_template(chat_template)) {
+    usual_template_ = std::move(*chosen);
+  } else {
+    usual_template_ = read_chat_template(chat_template_file, "default", config);
+    tool_template_ = read_chat_template(tool_template_file, "tool_use", config);
+  }
+}
+
+Value TokenizerFiles::read_optional(const char* name) const {
+  return fs::exists(folder_ / name) ? read_json_value(folder_ / name) : Value();
+}
+
+void TokenizerFiles::read_special_tokens(const Value& config) {
+  for (const char* role : tokenizer::token_roles) {
+    const std::string token = tokenizer::content_of(field(config, role));
+    if (!token.empty()) special_tokens_.emplace(role, token);
+  }
+}
+
+// The tokens at which the model stops. The first stands in if the tokenizer's files name none.
+void TokenizerFiles::read_token_ids(const Value& config) {
+  const Value& entry = field(config, "eos_token_id");
+  for (const Value& id : entry.is(Type::list) ? entry.as_list() : Value::List{entry}) {
+    if (!id.is(Type::integer)) continue;
+    const std::string token(tokenizer_.spelling(static_cast<int32_t>(id.as_integer())));
+    if (token.empty()) continue;
+    special_tokens_.emplace("eos_token", token);
+    end_tokens_.push_back(token);
+  }
+}
+
+// As in transformers, files replace all of the templates in tokenizer_config.json.
+ChatTemplateChoice TokenizerFiles::read_chat_template(const char* file, std::string_view name,
+                                                      const Value& config) const {
+  if (fs::exists(folder_ / file)) {
+    return {read_text(folder_ / file, chat_template_limit_bytes), folder_ / file};
+  }
+  ChatTemplateChoice choice{.name =
+                                (folder_ / "tokenizer_config.json").string() + " (chat_template)"};
+  if (fs::exists(folder_ / chat_template_file)) return choice;
+  const Value& entry = field(config, "chat_template");
+  if (entry.is(Type::string) && name == "default") choice.source = entry.as_string();
+  if (!entry.is(Type::list)) return choice;
+  for (const Value& named : entry.as_list()) {
+    const Value& its_name = field(named, "name");
+    const Value& source = field(named, "template");
+    if (its_name.is(Type::string) && its_name.as_string() == name && source.is(Type::string)) {
+      choice.source = source.as_string();
+    }
+  }
+  return choice;
+}
+
+int32_t TokenizerFiles::end_id() const {
+  const auto token = special_tokens_.find("eos_token");
+  const auto id = token != special_tokens_.end() ? tokenizer_.find(token->second) : std::nullopt;
+  if (!id) {
+    refuse("{}: names no end token that its tokenizer has; set eos_token in tokenizer_config.json",
+           folder_.string());
+  }
+  return *id;
+}
+
+std::unique_ptr<ChatFormat> TokenizerFiles::make_chat_format(
+    const std::vector<int32_t>& fixed_stops) const {
+  if (!has_chat_template()) {
+    refuse("{}: has no chat template, which conversations need; name one with --chat_template",
+           folder_.string());
+  }
+  const auto parse = [&](const ChatTemplateChoice& choice) {
+    return ChatTemplate(choice.source, choice.name, special_tokens_);
+  };
+  std::vector<std::string> stops;
+  for (const int32_t id : fixed_stops) {
+    if (!tokenizer_.spelling(id).empty()) stops.emplace_back(tokenizer_.spelling(id));
+  }
+  return std::make_unique<ChatFormat>(
+      parse(usual_template_),
+      tool_template_.source.empty() ? std::nullopt : std::optional(parse(tool_template_)),
+      end_tokens_, std::move(stops));
+}
+
+}  // namespace xlaunch

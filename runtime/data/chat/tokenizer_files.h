@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/data/chat/chat_format.h"
+#include "runtime/job/model/chat_templates.h"
+#include "runtime/text/tokenizer/served.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+
+namespace xlaunch {
+
+// What a model's folder says about text: its tokenizer, special tokens and chat template.
+class TokenizerFiles {
+ public:
+  // `chat_template` is that setting, which may replace the folder's templates.
+  TokenizerFiles(const std::filesystem::path& folder, const std::string& chat_template);
+
+  // Every file of the folder that the constructor may read.
+  static std::vector<std::string> names();
+
+  const tokenizer::Tokenizer& tokenizer() const { return tokenizer_; }
+  // The files that it was built from.
+  const tokenizer::Served& served() const { return served_; }
+  // Each refuses a model that has none.
+  int32_t end_id() const;
+  std::unique_ptr<ChatFormat> make_chat_format(const std::vector<int32_t>& fixed_stops = {}) const;
+
+  bool has_chat_template() const { return !usual_template_.source.empty(); }
+
+ private:
+  Value read_optional(const char* name) const;
+  void read_special_tokens(const Value& config);
+  void read_token_ids(const Value& config);
+  ChatTemplateChoice read_chat_template(const char* file, std::string_view name,
+                                        const Value& config) const;
+
+  std::filesystem::path folder_;
+  tokenizer::Served served_;
+  tokenizer::Tokenizer tokenizer_;
+  std::map<std::string, std::string> special_tokens_;
+  std::vector<std::string> end_tokens_;
+  ChatTemplateChoice usual_template_;
+  ChatTemplateChoice tool_template_;
+};
+
+}  // namespace xlaunch

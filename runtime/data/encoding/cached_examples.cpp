@@ -1,0 +1,58 @@
+#include "runtime/data/encoding/cached_examples.h"
+
+#include <algorithm>
+
+#include "runtime/data/encoding/cache.h"
+#include "runtime/data/examples/packing.h"
+#include "runtime/data/rows/file_names.h"
+
+namespace xlaunch {
+namespace {
+
+std::vector<fs::file_time_type> times_of_change(const std::vector<fs::path>& files) {
+  std::vector<fs::file_time_type> times;
+  times.reserve(files.size());
+  for (const fs::path& file : files) times.push_back(fs::last_write_time(file));
+  return times;
+}
+
+}  // namespace
+
+fs::path ensure_examples(const Digest& key, const std::function<void(ExamplesWriter&)>& fill) {
+  const auto make = [&](const fs::path& draft) {
+    ExamplesWriter writer(draft);
+    fill(writer);
+    writer.finish();
+  };
+  const auto check = [](const fs::path& found) { const Examples readable(found); };
+  return CacheEntry{cache_folder() / "examples" / key.hex(), make, check}.ensure();
+}
+
+fs::path cached_examples(const std::vector<fs::path>& files, RowEncoding& encoding) {
+  const auto times = times_of_change(files);
+  Digest key;
+  key.add(ExamplesHeader::current_version);
+  encoding.add_to(key);
+  for (const fs::path& file : files) {
+    key.add(static_cast<int64_t>(kind_of(file).format)).add_file(file);
+  }
+
+  return ensure_examples(key, [&](ExamplesWriter& writer) {
+    encode_files(
+        files, [&] { return encoding.make_encoder(); },
+        encoding.spec().skip_bad_rows ? BadRows::skip : BadRows::refuse, writer);
+    const size_t same = std::ranges::mismatch(times, times_of_change(files)).in1 - times.begin();
+    if (same < files.size()) {
+      refuse("{}: changed while it was read; wait until it is written", files[same].string());
+    }
+  });
+}
+
+fs::path packed_examples(const fs::path& examples, int64_t max_length) {
+  Digest key;
+  key.add(examples.filename().string()).add("packed").add(packing_version).add(max_length);
+  return ensure_examples(
+      key, [&](ExamplesWriter& writer) { pack_examples(Examples(examples), max_length, writer); });
+}
+
+}  // namespace xlaunch

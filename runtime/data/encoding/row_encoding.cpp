@@ -1,0 +1,177 @@
+#include "runtime/data/encoding/row_encoding.h"
+
+#include <algorithm>
+
+#include "runtime/data/chat/content.h"
+#include "runtime/data/chat/other_columns.h"
+#include "runtime/data/encoding/token_rows.h"
+#include "runtime/data/examples/cutting.h"
+#include "runtime/data/examples/encoder.h"
+
+namespace xlaunch {
+namespace {
+
+// Raise it with any change that gives the same input other examples.
+constexpr int64_t encoding_version = 2;
+
+template <class Load>
+decltype(auto) blaming_no_row(Load load) {
+  try {
+    return load();
+  } catch (const Refusal& cause) {
+    throw SetupRefusal(cause.what());
+  }
+}
+
+void append_token(Example& example, int32_t id, bool learnt) {
+  example.ids.push_back(id);
+  example.labels.push_back(learnt ? id : ignored_label);
+}
+
+// An empty row keeps its place, with a token that nothing is learnt from.
+Example never_empty(Example example) {
+  if (example.ids.empty()) append_token(example, 0, false);
+  return example;
+}
+
+std::vector<Example> alone(Example example) {
+  std::vector<Example> examples;
+  examples.push_back(never_empty(std::move(example)));
+  return examples;
+}
+
+}  // namespace
+
+class RowEncoding::Encoder {
+ public:
+  explicit Encoder(RowEncoding& shared) : shared_(shared), spec_(shared.spec_) {}
+
+  std::vector<Example> encode(const Value& given) {
+    const Value kept = without_columns(given, spec_.ignored_columns);
+    if (shared_.column_templates_.drops_labels()) refuse_bad_answer(kept);
+    const Value row = shared_.column_templates_.apply(kept);
+    const Value* ids = spec_.text_column.empty() ? row.find("input_ids") : nullptr;
+    if (ids != nullptr && !ids->is_missing()) {
+      refuse_bad_answer(row);
+      return cut_examples(alone(read_token_row(row, shared_.vocab_size_, spec_)), spec_.max_length);
+    }
+    if (files_ == nullptr) files_ = &shared_.files();
+    if (!tokenizer_) tokenizer_.emplace(files_->tokenizer());
+    return std::visit([this](const auto& content) { return examples_of(content); },
+                      read_content(row, spec_, files_->has_chat_template()));
+  }
+
+ private:
+  Example in_vocabulary(Example example) const {
+    const auto largest = std::ranges::max_element(example.ids);
+    if (largest != example.ids.end() && *largest >= shared_.vocab_size_) {
+      refuse(
+          "the token {:?} has id {}, outside the model's vocabulary of {}; use the tokenizer "
+          "that belongs to the model",
+          files_->tokenizer().spelling(*largest), *largest, shared_.vocab_size_);
+    }
+    return example;
+  }
+
+  // The template writes whatever start and end tokens the model expects.
+  std::vector<Example> examples_of(const Conversation& chat) {
+    if (chat.messages.empty()) return alone({});
+    if (chat_format_ == nullptr) chat_format_ = &shared_.chat_format();
+    std::vector<Example> examples;
+    for (const auto& [text, marks] : chat_format_->render(chat)) {
+      examples.push_back(never_empty(in_vocabulary(tokenizer_->encode(text, marks))));
+    }
+    return cut_examples(std::move(examples), spec_.max_length);
+  }
+
+  std::vector<Example> examples_of(const PlainText& plain) {
+    Example example = never_empty(in_vocabulary(tokenize(plain)));
+    if (plain.is_document) return split_document(std::move(example), spec_.max_length);
+    return cut_examples(alone(std::move(example)), spec_.max_length);
+  }
+
+  // Plain text gets the tokenizer's start token and an end token, unless it has them already.
+  Example tokenize(const PlainText& plain) {
+    std::string text;
+    std::string marks;
+    for (const Passage& passage : plain.passages) {
+      text += passage.text;
+      marks.append(passage.text.size(), passage.is_learnt ? 1 : 0);
+    }
+    if (text.empty()) return {};
+    Example example = tokenizer_->encode(text, marks);
+
+    const std::vector<int32_t>& start = files_->tokenizer().prefix();
+    if (std::ranges::mismatch(start, example.ids).in1 != start.end()) {
+      example.ids.insert(example.ids.begin(), start.begin(), start.end());
+      example.labels.insert(example.labels.begin(), start.begin(), start.end());
+      if (marks.front() == 0) std::fill_n(example.labels.begin(), start.size(), ignored_label);
+    }
+    // Text that ends in a passage not to be learnt does not say that the model should stop there.
+    if (!plain.passages.back().is_learnt) return example;
+    if (!end_id_) end_id_ = blaming_no_row([&] { return files_->end_id(); });
+    const auto is_ended = [&] { return !example.ids.empty() && example.labels.back() == end_id_; };
+    for (const int32_t id : files_->tokenizer().suffix()) {
+      if (!is_ended()) append_token(example, id, true);
+    }
+    if (!is_ended()) append_token(example, *end_id_, true);
+    return example;
+  }
+
+  RowEncoding& shared_;
+  const DataSpec& spec_;
+  const TokenizerFiles* files_ = nullptr;
+  const ChatFormat* chat_format_ = nullptr;
+  std::optional<tokenizer::Encoder> tokenizer_;
+  std::optional<int32_t> end_id_;
+};
+
+RowEncoding::RowEncoding(fs::path model_folder, int64_t vocab_size, DataSpec spec,
+                         std::vector<int32_t> fixed_stops)
+    : folder_(std::move(model_folder)),
+      vocab_size_(vocab_size),
+      spec_(std::move(spec)),
+      fixed_stops_(std::move(fixed_stops)),
+      column_templates_(spec_.column_templates) {}
+
+EncodeRow RowEncoding::make_encoder() {
+  return [encoder = std::make_shared<Encoder>(*this)](const Value& row) {
+    return encoder->encode(row);
+  };
+}
+
+void RowEncoding::add_to(Digest& key) const {
+  key.add(encoding_version).add(vocab_size_).add(spec_.max_length).add(spec_.text_column);
+  key.add(spec_.skip_bad_rows).add(std::ssize(spec_.column_templates));
+  for (const auto& [column, source] : spec_.column_templates) key.add(column).add(source);
+  for (const auto& choice : {spec_.completion_only_loss, spec_.assistant_only_loss}) {
+    key.add(choice ? int64_t{*choice} : -1);
+  }
+  key.add(std::ssize(fixed_stops_));
+  for (const int64_t id : fixed_stops_) key.add(id);
+  key.add(std::ssize(spec_.ignored_columns));
+  for (const std::string& column : spec_.ignored_columns) key.add(column);
+  if (const auto chosen = choose_chat_template(spec_.chat_template)) key.add(chosen->source);
+  for (const std::string& name : TokenizerFiles::names()) {
+    if (fs::exists(folder_ / name)) key.add(name).add_file(folder_ / name);
+  }
+}
+
+const TokenizerFiles& RowEncoding::files() {
+  const std::scoped_lock lock(loading_);
+  if (!files_) {
+    files_ = blaming_no_row(
+        [&] { return std::make_unique<TokenizerFiles>(folder_, spec_.chat_template); });
+  }
+  return *files_;
+}
+
+const ChatFormat& RowEncoding::chat_format() {
+  const std::scoped_lock lock(loading_);
+  if (!chat_format_) {
+    chat_format_ = blaming_no_row([&] { return files().make_chat_format(fixed_stops_); });
+  }
+  return *chat_format_;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+
+#include "runtime/data/chat/columns.h"
+#include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/data/encoding/encode_files.h"
+#include "runtime/job/settings/data_spec.h"
+
+namespace xlaunch {
+
+// All that turns a job's rows into examples. The tokenizer and the chat template are loaded when a
+// row first needs them, since rows of ids need neither.
+class RowEncoding {
+ public:
+  // `fixed_stops`, if any, are the only tokens at which the result can be made to stop: an adapter
+  // is served with its base's generation config.
+  RowEncoding(std::filesystem::path model_folder, int64_t vocab_size, DataSpec spec,
+              std::vector<int32_t> fixed_stops = {});
+
+  const DataSpec& spec() const { return spec_; }
+
+  // For one thread. It must not outlive this object.
+  EncodeRow make_encoder();
+  // Adds everything that the examples depend on, apart from the rows.
+  void add_to(Digest& key) const;
+
+ private:
+  class Encoder;
+
+  const TokenizerFiles& files();
+  const ChatFormat& chat_format();
+
+  std::filesystem::path folder_;
+  int64_t vocab_size_;
+  DataSpec spec_;
+  std::vector<int32_t> fixed_stops_;
+  ColumnTemplates column_templates_;
+  std::recursive_mutex loading_;
+  std::unique_ptr<TokenizerFiles> files_;
+  std::unique_ptr<ChatFormat> chat_format_;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "runtime/comm/group.h"
+#include "runtime/engine/flat_buffer.h"
+#include "runtime/engine/host_link.h"
+#include "runtime/job/plan/layout.h"
+
+namespace xlaunch {
+
+// A flat buffer of weights that the ranks of a group hold a shard each of, and gather to compute.
+// The policy decides how long the whole lives, and where the shard does. Gathering is collective.
+class ShardedWeights {
+ public:
+  // whole() has memory until the first release(), so that views of it can be made. The shard
+  // starts as zeros; it can have a `shard_type` of its own only if the whole is transient.
+  ShardedWeights(int64_t size, at::ScalarType type, at::ScalarType shard_type, Group& group,
+                 const ShardPolicy& policy, HostLink& link);
+
+  const at::Tensor& whole() const { return whole_.tensor(); }
+  const at::Tensor& shard() const { return shard_; }
+  // Says that shard() has been written to. The next gather brings the new weights.
+  void mark_changed() { is_current_ = false; }
+
+  // Starts bringing the whole weights, unless they are here or on their way.
+  void prefetch();
+  // A shard on the host travels only now, as that keeps the host busy: call it once the work that
+  // should run meanwhile is queued.
+  void send_from_host();
+  void gather();
+  void release();
+
+ private:
+  void await_arrival();
+
+  Group& group_;
+  HostLink& link_;
+  bool is_transient_;
+  bool is_offloaded_;
+  FlatBuffer whole_;
+  at::Tensor own_part_;
+  // own_part_ itself, unless the whole is transient.
+  at::Tensor shard_;
+  bool is_current_ = false;
+  // From when on the whole's memory may be written, while the shard has yet to be sent.
+  std::optional<c10::Event> acquired_;
+  std::optional<c10::Event> arrived_;
+  Pending gathering_;
+};
+
+}  // namespace xlaunch

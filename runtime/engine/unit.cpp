@@ -1,0 +1,141 @@
+#include "runtime/engine/unit.h"
+
+#include <ATen/ops/zeros.h>
+
+namespace xlaunch {
+
+Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+           HostLink& link, Parameters& parameters)
+    : mesh_(mesh),
+      policy_(policy),
+      link_(link),
+      layout_(shapes, mesh.shape, mesh.tensor.rank()),
+      slices_(layout_.slices_of_shard(mesh.shard.rank())),
+      weights_(layout_.size, scalar_type(policy.compute),
+               policy.master_is_weights() ? at::kFloat : scalar_type(policy.compute), mesh.shard,
+               policy, link),
+      gradients_(layout_.size, at::kFloat, link.device()),
+      own_gradients_(mesh.shard.own_part(gradients_.tensor())) {
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const PlacedParameter& placed = layout_.parameters[i];
+    const Shape shape = placed.padded_shape();
+    const auto view = [&](const at::Tensor& flat) {
+      return flat.narrow(0, placed.at, element_count(shape)).view(shape);
+    };
+    parameters.by_name[shapes[i].name] = {view(weights_.whole()), view(gradients_.tensor()),
+                                          shapes[i].split, placed.first_index, placed.spare_rows};
+  }
+  weights_.release();
+  if (policy.transient_gradients) gradients_.release();
+
+  const auto new_shard = [&] {
+    return at::zeros(
+        {layout_.shard_size},
+        at::TensorOptions(at::kFloat).device(policy.offload_optimizer ? at::kCPU : link.device()));
+  };
+  // Sharing follows the policy and never the devices, so that offload makes its copies on a CPU
+  // too.
+  if (policy.defers_shard_gradient()) {
+    shard_gradient_ = deferred_.emplace(layout_.shard_size, at::kFloat, link.device()).tensor();
+    deferred_->release();
+  } else {
+    shard_gradient_ = policy.offload_optimizer ? new_shard() : own_gradients_;
+  }
+  master_ = policy.master_is_weights() ? weights_.shard() : new_shard();
+}
+
+void Unit::reset_gradients() {
+  gradients_are_open_ = false;
+  has_earlier_sum_ = false;
+  if (deferred_) deferred_->release();
+}
+
+void Unit::open_gradients() {
+  if (gradients_are_open_) return;
+  gradients_.acquire();
+  gradients_.tensor().zero_();
+  gradients_are_open_ = true;
+}
+
+bool Unit::begin_reduce(bool is_last_micro_batch) {
+  if (!is_last_micro_batch && !policy_.transient_gradients) return false;
+  // Replicas meet once an update, over the sum of all its micro-batches.
+  replicas_are_next_ = is_last_micro_batch && mesh_.replicate.size() > 1;
+  gradients_are_open_ = false;
+  if (policy_.offload_optimizer) summed_ = link_.mark();
+  begin_sum(mesh_.shard, gradients_.tensor(), GradientSum::Into::own_part);
+  return true;
+}
+
+void Unit::begin_sum(Group& group, const at::Tensor& buffer, GradientSum::Into into) {
+  sum_.emplace(group, buffer, into, policy_.narrows_gradients);
+}
+
+bool Unit::continue_reduce() {
+  if (!sum_->is_in_last_round()) {
+    sum_->advance();
+    return false;
+  }
+  if (std::exchange(replicas_are_next_, false)) {
+    sum_->advance();
+    if (std::exchange(has_earlier_sum_, false)) own_gradients_.add_(earlier_sum_on_device());
+    begin_sum(mesh_.replicate, own_gradients_, GradientSum::Into::whole_buffer);
+    return false;
+  }
+  keep_reduced();
+  sum_.reset();
+  return true;
+}
+
+at::Tensor Unit::earlier_sum_on_device() {
+  if (!policy_.offload_optimizer) return shard_gradient_;
+  at::Tensor sum = own_gradients_.new_empty(own_gradients_.sizes());
+  link_.await(link_.upload(sum, shard_gradient_, link_.mark()));
+  return sum;
+}
+
+void Unit::keep_reduced() {
+  if (summed_) {
+    // Only the link waits for the reduction, so that the next stage's work goes on.
+    link_.download(shard_gradient_, own_gradients_, has_earlier_sum_, *summed_,
+                   [this] { sum_->advance(); });
+  } else {
+    sum_->advance();
+    if (deferred_) deferred_->acquire();
+    if (has_earlier_sum_) {
+      shard_gradient_.add_(own_gradients_);
+    } else if (!shard_gradient_.is_same(own_gradients_)) {
+      shard_gradient_.copy_(own_gradients_);
+    }
+  }
+  has_earlier_sum_ = true;
+  if (policy_.transient_gradients) gradients_.release();
+}
+
+at::Tensor Unit::gather_master() const {
+  at::Tensor whole = own_gradients_.new_empty({layout_.size});
+  mesh_.shard.own_part(whole).copy_(master_);
+  mesh_.shard.all_gather(whole).wait();
+  return whole;
+}
+
+void Unit::change_master(const std::function<void(const at::Tensor& mirror)>& change) {
+  if (policy_.master_is_weights()) {
+    change({});
+  } else if (policy_.offload_optimizer == policy_.offload_param) {
+    change(weights_.shard());
+  } else {
+    // Converted beside the master, so that only the narrow copy crosses between host and device.
+    const at::Tensor staged =
+        master_.new_zeros(master_.sizes(), master_.options().dtype(weights_.shard().dtype()));
+    change(staged);
+    if (policy_.offload_optimizer) {
+      link_.await(link_.upload(weights_.shard(), staged, link_.mark()));
+    } else {
+      link_.download(weights_.shard(), staged, /*adds=*/false, link_.mark());
+    }
+  }
+  weights_.mark_changed();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "env/base/error.h"
+#include "runtime/formats/safetensors.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+
+// A checkpoint that is incomplete or altered, as opposed to one that does not suit the job.
+class DamagedCheckpoint : public Refusal {
+ public:
+  DamagedCheckpoint(const std::filesystem::path& folder, std::string_view cause);
+
+  const std::string& cause() const { return cause_; }
+
+ private:
+  std::string cause_;
+};
+
+struct ManifestFile {
+  std::string name;
+  int64_t bytes = 0;
+  std::string checksum;
+  // A shard holds each of these once for the weights, and once for each of the optimizer's moments.
+  std::vector<Slice> slices;
+
+  std::string serialize() const;
+  static ManifestFile parse(const std::string& text);
+};
+
+// What a checkpoint holds. docs/formats.md describes the files.
+struct Manifest {
+  int64_t step = 0;
+
+  // Each with the dtype that it is exported in.
+  std::vector<TypedTensor> tensors;
+  std::vector<ManifestFile> files;
+  // JSON texts: the state of optimizer and loss scale, and that of whoever drives them.
+  std::string learner_state;
+  std::string driver_state;
+
+  // Throws DamagedCheckpoint, or a plain Refusal for a newer format.
+  static Manifest read(const std::filesystem::path& folder);
+  void write(const std::filesystem::path& folder) const;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,218 @@
+#include "runtime/job/adapter/adapter_files.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "env/base/error.h"
+#include "env/base/file.h"
+#include "env/base/json.h"
+#include "runtime/formats/pickled_weights.h"
+#include "runtime/job/adapter/adapter_origin.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/adapter/trained_tokens.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Keys of PEFT's, and the settings that they are.
+constexpr std::pair<const char*, const char*> settings_by_key[] = {
+    {"r", "lora_r"},
+    {"lora_alpha", "lora_alpha"},
+    {"lora_dropout", "lora_dropout"},
+    {"use_rslora", "use_rslora"},
+    {"target_modules", "lora_target_modules"},
+    {"modules_to_save", "lora_modules_to_save"}};
+
+// These say nothing about what the adapter computes, or only beside a key that is refused.
+constexpr std::string_view idle_keys[] = {
+    "auto_mapping", "base_model_name_or_path", "revision",       "inference_mode",
+    "peft_version", "fan_in_fan_out",          "layers_pattern", "megatron_core",
+    "eva_config",   "qalora_group_size",       "runtime_config", "loftq_config"};
+
+// Whether this is plain LoRA's value for the key. PEFT keeps adding variants, each off by default,
+// so a key that is not known here passes only if it is off.
+bool is_plain(const std::string& key, const Json& value) {
+  if (std::ranges::count(idle_keys, key) > 0 || value.is_null()) return true;
+  if (key == "trainable_token_indices") return true;  // read with the rows themselves
+  if (key == "peft_type") return value == "LORA";
+  if (key == "task_type") return value == "CAUSAL_LM";
+  if (key == "bias") return value == "none";
+  // The other ways to initialise change the base's weights too.
+  if (key == "init_lora_weights") {
+    return value.is_boolean() || value == "gaussian" || value == "eva" || value == "orthogonal";
+  }
+  return value == false || (value.is_structured() && value.empty());
+}
+
+std::string text_of(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+// A value that was given stays, and if it differs, that is announced.
+void put_beneath(JobSettings& settings, const char* name, JobSettings::Value value) {
+  const auto given = settings.take(name);
+  settings.set(name, std::move(value));
+  if (given) settings.set(name, *given);
+}
+
+bool holds_only_adapter(const fs::path& folder) {
+  std::error_code absent;
+  const auto has = [&](const char* name) { return fs::exists(folder / name, absent); };
+  return has(adapter_config_file) && std::ranges::none_of(weights_entry_files, has);
+}
+
+// The modules that were adapted, by the ends of their names if that takes in no others. The user's
+// own choice may also match a block or a norm, for which PEFT would refuse the adapter.
+std::vector<std::string> adapted_modules(const ModelConfig& config, const AdapterSpec& adapter) {
+  const auto list = [&](const AdapterSpec& spec) {
+    std::vector<std::string> modules;
+    for (const TensorShape& tensor : training_shape(config, spec).tensors()) {
+      if (!tensor.name.ends_with(up_suffix)) continue;
+      modules.push_back(module_of(module_of(tensor.name)).substr(peft_prefix.size()));
+    }
+    return modules;
+  };
+  const std::vector<std::string> modules = list(adapter);
+  AdapterSpec brief = adapter;
+  brief.targets = {};
+  std::vector<std::string>& ends = brief.targets.suffixes;
+  for (const std::string& module : modules) {
+    const std::string end = module.substr(module.rfind('.') + 1);
+    if (std::ranges::count(ends, end) == 0) ends.push_back(end);
+  }
+  return list(brief) == modules ? ends : modules;
+}
+
+StoredTensors read_all_tensors(const fs::path& folder) {
+  if (fs::exists(folder / adapter_weights_file)) {
+    return read_safetensors_header(folder / adapter_weights_file);
+  }
+  if (const fs::path pickled = folder / "adapter_model.bin"; fs::exists(pickled)) {
+    return find_pickled_tensors(MappedFile(pickled).bytes(), pickled);
+  }
+  refuse("{}: has no {}; {}", folder.string(), adapter_weights_file,
+         fs::exists(folder / "manifest.json")
+             ? "it is a checkpoint, for --resume_from_checkpoint or `xlaunch export`"
+             : "name a folder that PEFT's save_pretrained wrote");
+}
+
+}  // namespace
+
+void adopt_adapter_config(JobSettings& settings) {
+  const JobSettings::Value* model = settings.find("model_name_or_path");
+  if (model != nullptr && holds_only_adapter(model->text)) {
+    if (settings.find("adapter_name_or_path") != nullptr) {
+      refuse("{} is an adapter itself; name its base", settings.describe("model_name_or_path"));
+    }
+    settings.set("adapter_name_or_path", settings.take("model_name_or_path").value());
+  }
+  const JobSettings::Value* folder = settings.find("adapter_name_or_path");
+  if (folder == nullptr) return;
+  const fs::path path = fs::path(folder->text) / adapter_config_file;
+  if (std::error_code absent; !fs::exists(path, absent)) {
+    refuse("{}: there is no {}; name a PEFT adapter's folder, which `hf download` can fetch",
+           settings.describe("adapter_name_or_path"), path.string());
+  }
+
+  const Json config = read_adapter_config(folder->text);
+  for (const auto& [key, value] : config.items()) {
+    const auto* known = std::ranges::find_if(
+        settings_by_key, [&wanted = key](const auto& pair) { return wanted == pair.first; });
+    if (known != std::end(settings_by_key)) {
+      if (!value.is_null()) put_beneath(settings, known->second, {text_of(value), path});
+    } else if (!is_plain(key, value)) {
+      refuse("{}: {}={:.80} is not implemented; merge this adapter with PEFT, and use the result",
+             path.string(), key, value.dump());
+    }
+  }
+  adopt_origin(settings, config, path);
+}
+
+std::string make_adapter_config(const ModelConfig& config, const AdapterSpec& adapter,
+                                const std::string& base, const std::string& commit) {
+  const bool is_whole = adapter.alpha == std::floor(adapter.alpha);
+  Json json{
+      {"peft_type", "LORA"},
+      {"task_type", "CAUSAL_LM"},
+      {"r", adapter.rank},
+      {"lora_alpha", is_whole ? Json(static_cast<int64_t>(adapter.alpha)) : Json(adapter.alpha)},
+      {"lora_dropout", adapter.dropout},
+      {"use_rslora", adapter.is_rank_stabilized},
+      {"target_modules", adapted_modules(config, adapter)},
+      {"modules_to_save", adapter.saved.is_empty() ? Json() : Json(adapter.saved.suffixes)},
+      {"bias", "none"},
+      {"fan_in_fan_out", config.transposed_weights},
+      {"inference_mode", true}};
+  record_origin(json, adapter, base, commit);
+  if (!adapter.trained_tokens.empty()) {
+    for (const std::string& module : tables_with_token_rows(config, adapter)) {
+      json["trainable_token_indices"][module] = adapter.trained_tokens;
+    }
+  }
+  return json.dump(2) + "\n";
+}
+
+StoredTensors read_adapter_header(const fs::path& folder) {
+  StoredTensors stored = read_all_tensors(folder);
+  // PEFT stores a resized embedding that it trained twice more, and loads neither copy.
+  std::erase_if(stored, [](const auto& item) {
+    return item.first.ends_with(".original_module.weight") ||
+           item.first.ends_with(".modules_to_save.weight");
+  });
+  return stored;
+}
+
+void check_adapter_shapes(std::map<std::string, Shape> shapes, const ModelShape& model,
+                          const fs::path& folder) {
+  const std::string place = folder.string();
+  const char* remedy = "use the base, rank and modules that the adapter was made with";
+  std::erase_if(shapes, [](const auto& item) { return item.first.ends_with(token_rows_suffix); });
+  for (const TensorShape& wanted : model.tensors()) {
+    if (wanted.name.ends_with(token_rows_suffix)) continue;
+    const auto found = shapes.extract(wanted.name);
+    if (!found) refuse("{}: the adapter lacks {}; {}", place, wanted.name, remedy);
+    if (found.mapped() != wanted.shape) {
+      refuse("{}: {} has shape {} where {} is wanted; {}", place, wanted.name, found.mapped(),
+             wanted.shape, remedy);
+    }
+  }
+  if (!shapes.empty()) {
+    refuse("{}: the adapter also holds {}; {}", place, shapes.begin()->first, remedy);
+  }
+}
+
+StoredTensors open_adapter_weights(const fs::path& folder, const ModelShape& model) {
+  StoredTensors stored = read_adapter_header(folder);
+  const std::vector<TensorShape> tensors = model.tensors();
+  // PEFT adds a copy of a targeted head's frozen weights.
+  std::erase_if(stored, [&](const auto& item) {
+    return item.first.ends_with(".base_layer.weight") &&
+           std::ranges::count(tensors, item.first, &TensorShape::name) == 0;
+  });
+  for (const TensorShape& wanted : tensors) {
+    if (wanted.transposed && stored.contains(wanted.name)) transpose(stored.at(wanted.name));
+  }
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, tensor] : stored) {
+    if (!tensor.dtype) {
+      refuse("{}: {} is {:?}; use an adapter in F32, BF16 or F16", tensor.file.string(), name,
+             tensor.dtype_name);
+    }
+    shapes[name] = tensor.shape;
+  }
+  check_adapter_shapes(std::move(shapes), model, folder);
+  return stored;
+}
+
+void untie_for_adapter(ModelFiles& model, const AdapterSpec& adapter) {
+  if (!unties_head(model.config, adapter)) return;
+  const auto& names = model.config.names;
+  model.weights[names.head + ".weight"] = model.weights.at(names.embedding + ".weight");
+  model.config.tied_head = false;
+}
+
+}  // namespace xlaunch

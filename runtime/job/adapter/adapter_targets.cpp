@@ -1,0 +1,89 @@
+#include "runtime/job/adapter/adapter_targets.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "env/base/text.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/settings/objections.h"
+
+namespace xlaunch {
+
+namespace {
+
+std::vector<std::string> module_names(ModelConfig config) {
+  config.tied_head = false;
+  std::vector<std::string> modules;
+  for (const TensorShape& tensor : decoder_shape(config).tensors()) {
+    modules.push_back(module_of(tensor.name));
+  }
+  return modules;
+}
+
+// The plain words beside a bar of `pattern` that are part of no module's name. A pattern that
+// excludes names may well mention some that are not there.
+std::vector<std::string> unmatched_alternatives(const std::string& pattern,
+                                                const std::vector<std::string>& modules) {
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_";
+  std::vector<std::string> words;
+  if (pattern.find("(?!") != std::string::npos) return words;
+  const std::string text = " " + pattern + " ";
+  for (size_t end = 0, at = 0; (at = text.find_first_of(letters, end)) != std::string::npos;) {
+    end = text.find_first_not_of(letters, at);
+    const bool is_plain =
+        text[at - 1] != '\\' && std::string_view("?*{]-").find(text[end]) == std::string_view::npos;
+    if (!is_plain || (text[at - 1] != '|' && text[end] != '|')) continue;
+    const std::string word = text.substr(at, end - at);
+    const auto holds = [&](const std::string& name) {
+      return name.find(word) != std::string::npos;
+    };
+    if (std::ranges::none_of(modules, holds)) words.push_back(word);
+  }
+  return words;
+}
+
+}  // namespace
+
+void check_adapter_names(const ModelConfig& config, const JobSpec& job) {
+  const AdapterSpec& adapter = job.adapter;
+  if (!adapter.is_used) return;
+  const std::vector<std::string> modules = module_names(config);
+  std::vector<std::string> ends;
+  for (const std::string& module : modules) {
+    std::string end = module.substr(module.rfind('.') + 1);
+    if (std::ranges::count(ends, end) == 0) ends.push_back(std::move(end));
+  }
+
+  Objections objections;
+  const auto object = [&](const char* setting, const std::vector<std::string>& names,
+                          const std::string& choices) {
+    const JobSettings::Value* given = job.settings.find(setting);
+    // What is stored has been trained as it is.
+    const auto is_source = [&](const char* file) { return given->source.ends_with(file); };
+    if (given == nullptr || is_source(adapter_config_file) || is_source(record_file) ||
+        is_source(manifest_file)) {
+      return;
+    }
+    for (const std::string& name : names) {
+      const auto close = closest_word(name, ends);
+      objections.add(fmt::format(
+          "{}: {} names {}, and this {} model has no such {}; {}", given->source, setting, name,
+          config.model_type, close == name ? "projection" : "module",
+          close && close != name ? fmt::format("did you mean {}?", *close) : "use " + choices));
+    }
+  };
+  const std::string projections =
+      fmt::format("{} or {}", fmt::join(projection_names(config), ", "), all_linear);
+  object("lora_target_modules",
+         unmatched_names(config, {.is_used = true, .targets = adapter.targets}), projections);
+  object("lora_target_modules", unmatched_alternatives(adapter.targets.pattern, modules),
+         projections);
+  object("lora_modules_to_save", unmatched_names(config, {.is_used = true, .saved = adapter.saved}),
+         fmt::format("some of {}", fmt::join(ends, ", ")));
+  objections.refuse_if_any();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/formats/weight_files.h"
+#include "runtime/job/model/model_config.h"
+
+namespace xlaunch {
+
+// The files other than weights that make up a model, and that go with it into a result.
+const std::vector<std::string>& companion_files();
+
+// The chat templates that a folder holds beside its usual one, as paths within it.
+std::vector<std::string> named_template_files(const std::filesystem::path& folder);
+
+// Those of both lists that a folder has: their content, by name.
+using Companions = std::map<std::string, std::string>;
+Companions read_companions(const std::filesystem::path& folder);
+
+// Describes the same stored elements as the transposed matrix.
+void transpose(StoredTensor& matrix);
+
+// A model in a Hugging Face folder, checked but not loaded.
+struct ModelFiles {
+  std::filesystem::path folder;
+  ModelConfig config;
+  // Every tensor of the config's shape, each with a dtype.
+  StoredTensors weights;
+  // Tensors in the files that the config has no use for, and that a result will lack.
+  std::vector<std::string> unused;
+};
+
+// Refuses a missing or damaged file, and weights that do not match the config.
+ModelFiles open_model_files(const std::filesystem::path& folder);
+
+}  // namespace xlaunch

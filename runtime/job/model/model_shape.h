@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/job/model/model_config.h"
+#include "runtime/tensors/quantized_row.h"
+#include "runtime/tensors/shape.h"
+
+namespace xlaunch {
+
+// How tensor parallelism divides a parameter.
+enum class Split {
+  none,
+  outputs,  // dimension 0: each rank computes some of the outputs
+  inputs,   // dimension 1: each rank computes a term of a sum
+};
+
+// A tensor as files name it, whole.
+struct TensorShape {
+  std::string name;
+  Shape shape;  // a projection's is [outputs, inputs]
+  // Dimension 0 holds this many projections of equal size, and Split::outputs divides each of them.
+  int64_t sections = 1;
+  // A model's files hold the transpose of this matrix. Checkpoints do not.
+  bool transposed = false;
+};
+
+// What a layer computes with: one tensor, or several stacked along dimension 0 so that one product
+// serves them all.
+struct ParameterShape {
+  std::string name;
+  std::vector<TensorShape> tensors;
+  Split split = Split::none;
+  bool decays = true;
+  // Rows of zeros follow each rank's block, up to a multiple of this many.
+  int64_t row_multiple = 1;
+  // How a frozen matrix is held; `columns` is left for the layout to fill in.
+  RowFormat format;
+};
+
+// LoRA on a projection.
+struct LowRankShape {
+  // Which of the weight's tensors are adapted.
+  std::vector<size_t> parts;
+  float scale = 1;
+  float dropout = 0;
+};
+
+// A model without storage. The engine and the memory plan both work from this.
+struct ModelShape {
+  // A unit's parameters are gathered, reduced and released together.
+  std::vector<std::vector<ParameterShape>> units;
+  // The units that each stage uses, in forward order. Stages share a unit to tie weights.
+  std::vector<std::vector<size_t>> stages;
+
+  // The same two for parameters that are not trained, if there are any.
+  std::vector<std::vector<ParameterShape>> frozen_units;
+  std::vector<std::vector<size_t>> frozen_stages;
+  // By the projection's name. Their factors are among `units`.
+  std::map<std::string, LowRankShape> adapters;
+
+  // Those that are trained.
+  std::vector<TensorShape> tensors() const;
+  int64_t parameter_count() const;
+};
+
+// A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
+inline constexpr int64_t vocabulary_multiple = 64;
+
+// The embedding, a stage for each layer, and the final norm with the head.
+ModelShape decoder_shape(const ModelConfig& config);
+
+// A layer's activations on one of `tensor_size` ranks, in elements for each token.
+struct LayerActivations {
+  int64_t kept = 0;     // from the forward pass to the backward pass
+  int64_t passing = 0;  // besides, at the backward pass's fullest
+  int64_t cheap = 0;    // kept too, unless the backward pass computes them again
+};
+
+LayerActivations layer_activations(const ModelConfig& config, int64_t tensor_size);
+
+}  // namespace xlaunch

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/job/settings/job_spec.h"
+
+namespace xlaunch {
+
+// Examples per update. Refuses batch numbers that cannot all hold, saying where each came from.
+int64_t global_batch_size(const JobSpec& job, int64_t data_ranks);
+
+// The most tokens in one rank's micro-batch. Refuses a cap that the longest example exceeds.
+int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t data_ranks,
+                           int64_t longest_example);
+
+// How far training has come through the data. It does not depend on the layout.
+struct DataPosition {
+  int64_t epoch = 0;
+  int64_t row = 0;  // in this epoch's order
+};
+
+// Which rows make up each update. Every row counts once an epoch.
+class DataOrder {
+ public:
+  DataOrder(const JobSpec& job, int64_t rows, int64_t global_batch, DataPosition position);
+
+  // The next update's rows; fewer than the global batch at the end of an epoch.
+  std::vector<int64_t> peek() const;
+  void advance();
+
+  DataPosition position() const { return position_; }
+  double epochs_done() const;
+  // Updates from here until `epochs` passes are complete.
+  int64_t updates_until(double epochs) const;
+
+ private:
+  int64_t updates_in(int64_t rows) const;
+  void start_epoch(int64_t epoch);
+
+  bool shuffle_;
+  bool drop_last_;
+  uint64_t seed_;
+  int64_t global_batch_;
+  DataPosition position_;
+  std::vector<int64_t> order_;
+};
+
+// deal[micro-batch][rank] holds indices into the dealt lengths, in rising order; it may be empty.
+using Deal = std::vector<std::vector<std::vector<size_t>>>;
+
+// Deals examples so that ranks get about equally many tokens in equally many micro-batches, as few
+// as `token_cap` allows. The result depends on nothing but the arguments.
+Deal deal_examples(std::span<const int64_t> lengths, int64_t ranks, int64_t token_cap);
+
+}  // namespace xlaunch

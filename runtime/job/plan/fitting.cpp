@@ -1,0 +1,171 @@
+#include "runtime/job/plan/fitting.h"
+
+#include <algorithm>
+
+#include "env/base/error.h"
+
+namespace xlaunch {
+
+namespace {
+
+// The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
+// update. ZeRO-2 is as fast with one micro-batch, and reduces gradients once for each further one.
+// ZeRO-3 also gathers for each.
+std::vector<Strategy> strategies_to_try(const LayoutSpec& spec, const Demand& demand) {
+  using enum Strategy;
+  if (demand.earlier_choice) return {*demand.earlier_choice};
+  if (spec.offload_param) return {zero3};
+  if (make_layout(spec, zero1, demand.compute, demand.world_size).mesh.shard == 1) {
+    return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
+  }
+  return demand.accumulates ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
+}
+
+// The job's own wishes, with what `auto` added.
+LayoutSpec spec_in_force(const Misfit& job) {
+  LayoutSpec spec = job.given;
+  spec.strategy = job.chosen.strategy;
+  spec.recompute = job.chosen.policy.recompute;
+  spec.remake = true;
+  spec.offload_optimizer = job.chosen.policy.offload_optimizer;
+  spec.offload_param = job.chosen.policy.offload_param;
+  return spec;
+}
+
+// Each saves more memory than the one before, and takes longer. Where it is the host that is short,
+// they begin without offload.
+std::vector<LayoutSpec> leaner_specs(const Misfit& job) {
+  const bool can_offload = job.processor == Processor::gpu;
+  std::vector<LayoutSpec> specs;
+  for (int offloads = 0; offloads <= (can_offload ? 2 : 0); ++offloads) {
+    for (const bool recompute : {false, true}) {
+      for (const Strategy strategy : all_strategies) {
+        LayoutSpec spec = spec_in_force(job);
+        if (strategy < *spec.strategy) continue;
+        if (job.host_is_short) spec.offload_optimizer = spec.offload_param = false;
+        spec.strategy = strategy;
+        spec.recompute |= recompute;
+        spec.offload_optimizer |= offloads >= 1;
+        spec.offload_param |= offloads >= 2;
+        specs.push_back(spec);
+      }
+    }
+  }
+  return specs;
+}
+
+std::vector<std::string> flags_for(const LayoutSpec& spec, const LayoutSpec& given) {
+  std::vector<std::string> flags;
+  // `auto` chooses ddp only where there is nothing to shard, and then always tries it first.
+  if (spec.strategy != given.strategy.value_or(Strategy::ddp)) {
+    flags.push_back(fmt::format("--strategy {}", name_of(*spec.strategy)));
+  }
+  if (spec.recompute && !given.recompute) flags.emplace_back("--gradient_checkpointing");
+  for (const auto& [name, is_on] : {std::pair{"offload_optimizer", &LayoutSpec::offload_optimizer},
+                                    {"offload_param", &LayoutSpec::offload_param}}) {
+    if (spec.*is_on == given.*is_on) continue;
+    flags.push_back(fmt::format("--{} {}", name, spec.*is_on ? "cpu" : "none"));
+  }
+  return flags;
+}
+
+}  // namespace
+
+DType choose_precision(std::optional<DType> asked, Processor processor, bool has_bf16) {
+  if (has_bf16) return asked.value_or(DType::bf16);
+  if (processor == Processor::cpu) return asked.value_or(DType::fp32);
+  return asked == DType::fp32 ? DType::fp32 : DType::fp16;
+}
+
+Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand) {
+  check_tensor_size(model, job.layout.tensor);
+  LayoutSpec spec = job.layout;
+  if (spec.strategy) return make_layout(spec, *spec.strategy, demand.compute, demand.world_size);
+
+  Layout layout;
+  const auto finds_fit = [&] {
+    return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
+      layout = make_layout(spec, strategy, demand.compute, demand.world_size);
+      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.platform,
+                         demand.can_accumulate)
+                 .total() <= demand.available_bytes;
+    });
+  };
+  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
+  if (demand.platform.is_gpu()) {
+    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
+    savings.emplace_back("offload_param", &spec.offload_param);
+  }
+  if (finds_fit()) return layout;
+  for (const auto& [name, is_on] : savings) {
+    if (job.settings.find(name) != nullptr) continue;
+    *is_on = true;
+    if (finds_fit()) break;
+  }
+  return layout;
+}
+
+std::optional<Layout> try_layout(const ModelConfig& model, const LayoutSpec& spec, DType compute,
+                                 int64_t world_size) {
+  if (spec.offload_param && spec.strategy != Strategy::zero3) return std::nullopt;
+  try {
+    check_tensor_size(model, spec.tensor);
+    return make_layout(spec, *spec.strategy, compute, world_size);
+  } catch (const Refusal&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, int64_t world_size,
+                                  const Fits& fits, const Confirms& confirms) {
+  const LayoutSpec in_force = spec_in_force(job);
+  std::optional<std::vector<std::string>> best;
+  int best_offloads = 0;
+  for (const LayoutSpec& spec : leaner_specs(job)) {
+    const int offloads = (spec.offload_optimizer ? 1 : 0) + (spec.offload_param ? 1 : 0);
+    if (best && offloads > best_offloads) break;
+    const auto layout = try_layout(model, spec, job.chosen.policy.compute, world_size);
+    if (!layout) continue;
+    int64_t tokens = job.micro_batch_tokens;
+    while (!fits(*layout, tokens) && tokens > job.longest_example) {
+      tokens = std::max(tokens / 2, job.longest_example);
+    }
+    if (!fits(*layout, tokens)) continue;
+    // What `auto` added by itself, it adds again; a named strategy must bring it along.
+    const bool stays_auto = job.trusts_auto && spec.strategy == in_force.strategy;
+    auto flags = flags_for(spec, stays_auto ? in_force : job.given);
+    if (!job.given.remake.value_or(job.trusts_auto)) flags.emplace_back("--remake_activations");
+    if (tokens != job.micro_batch_tokens || !job.trusts_auto) {
+      flags.push_back(fmt::format("--micro_batch_tokens {}", tokens));
+    }
+    if ((best && flags.size() >= best->size()) || (confirms && !confirms(flags))) continue;
+    best = std::move(flags);
+    best_offloads = offloads;
+  }
+  return best;
+}
+
+std::vector<LighterTraining> lighter_trainings(const JobSpec& job) {
+  std::vector<LighterTraining> trainings;
+  LighterTraining next{"LoRA", {}, job.adapter};
+  if (!job.adapter.is_used) {
+    next.adapter.is_used = true;
+    next.flags.emplace_back("--use_peft");
+    if (job.adapter.targets.is_empty()) {
+      next.adapter.targets.pattern = all_linear;
+      next.flags.push_back(fmt::format("--lora_target_modules {}", all_linear));
+    }
+    trainings.push_back(next);
+  }
+  const Quantization held = job.adapter.quantization;
+  if (held == Quantization::int8) next.flags.emplace_back("--load_in_8bit false");
+  if (held == Quantization::int8 || held == Quantization::none) {
+    next.name = "QLoRA";
+    next.adapter.quantization = Quantization::nf4;
+    next.flags.emplace_back("--load_in_4bit");
+    trainings.push_back(next);
+  }
+  return trainings;
+}
+
+}  // namespace xlaunch

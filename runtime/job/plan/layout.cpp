@@ -1,0 +1,105 @@
+#include "runtime/job/plan/layout.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "env/base/error.h"
+
+namespace xlaunch {
+
+namespace {
+
+std::vector<int64_t> divisors(int64_t number) {
+  std::vector<int64_t> found;
+  for (int64_t i = 1; i <= number; ++i) {
+    if (number % i == 0) found.push_back(i);
+  }
+  return found;
+}
+
+[[noreturn]] void refuse_sizes(const LayoutSpec& spec, int64_t world_size) {
+  std::vector<std::string> given;
+  if (spec.replicate) given.push_back(fmt::format("dp_replicate_size {}", *spec.replicate));
+  if (spec.shard) given.push_back(fmt::format("dp_shard_size {}", *spec.shard));
+  if (spec.tensor > 1) given.push_back(fmt::format("tp_size {}", spec.tensor));
+  const int64_t product = spec.replicate.value_or(1) * spec.shard.value_or(1) * spec.tensor;
+  refuse(
+      "{} does not {} the world size of {}; use --num_processes {}, or sizes from {} that multiply "
+      "to {}",
+      fmt::join(given, " x "), spec.replicate && spec.shard ? "equal" : "divide", world_size,
+      product, fmt::join(divisors(world_size), ", "), world_size);
+}
+
+MeshShape make_mesh(const LayoutSpec& spec, Strategy strategy, int64_t world_size) {
+  MeshShape mesh{spec.replicate.value_or(1), spec.shard.value_or(1), spec.tensor};
+  if (strategy == Strategy::ddp && mesh.shard > 1) {
+    refuse("strategy ddp does not shard, but dp_shard_size is {}; use zero1, zero2 or zero3",
+           mesh.shard);
+  }
+  const int64_t left_over = world_size / mesh.world_size();
+  if (world_size % mesh.world_size() != 0 || (spec.replicate && spec.shard && left_over != 1)) {
+    refuse_sizes(spec, world_size);
+  }
+  const bool to_replicas = !spec.replicate && (spec.shard || strategy == Strategy::ddp);
+  (to_replicas ? mesh.replicate : mesh.shard) *= left_over;
+  if (strategy == Strategy::ddp && mesh.shard > 1) {
+    refuse(
+        "strategy ddp needs dp_replicate_size {} for {} ranks, not {}; use that, or zero1, zero2 "
+        "or zero3",
+        mesh.data_ranks(), world_size, mesh.replicate);
+  }
+  return mesh;
+}
+
+}  // namespace
+
+std::string_view name_of(Strategy strategy) {
+  return std::array{"ddp", "zero1", "zero2", "zero3"}.at(static_cast<size_t>(strategy));
+}
+
+Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int64_t world_size) {
+  const MeshShape mesh = make_mesh(spec, strategy, world_size);
+  // Releasing a buffer gains nothing when this rank's shard of it is all of it, on the same device.
+  const bool sharded = mesh.shard > 1;
+  return {
+      strategy,
+      mesh,
+      {.compute = compute,
+       .transient_gradients = strategy >= Strategy::zero2 && (sharded || spec.offload_optimizer),
+       .transient_weights = strategy == Strategy::zero3 && (sharded || spec.offload_param),
+       .offload_optimizer = spec.offload_optimizer,
+       .offload_param = spec.offload_param,
+       .recompute = spec.recompute,
+       .remake = spec.remake.value_or(true),
+       .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32}};
+}
+
+void check_tensor_size(const ModelConfig& model, int64_t tensor_size) {
+  if (model.kv_heads % tensor_size != 0) {
+    refuse("tp_size {} does not divide the model's {} key-value heads; use one of {}", tensor_size,
+           model.kv_heads, fmt::join(divisors(model.kv_heads), ", "));
+  }
+  if (const int64_t narrowest = std::min(model.vocab_size, model.intermediate_size);
+      tensor_size > narrowest) {
+    refuse("tp_size {} would leave a rank with none of the model; use at most {}", tensor_size,
+           narrowest);
+  }
+}
+
+std::string describe(const Layout& layout) {
+  const MeshShape& mesh = layout.mesh;
+  std::string text(name_of(layout.strategy));
+  if (mesh.tensor > 1 || (mesh.replicate > 1 && mesh.shard > 1)) {
+    text += fmt::format(" on {} replicate x {} shard x {} tensor", mesh.replicate, mesh.shard,
+                        mesh.tensor);
+  }
+  if (layout.policy.recompute) text += ", activation checkpointing";
+  if (layout.policy.offload_optimizer) text += ", optimizer on the host";
+  if (layout.policy.offload_param) text += ", weights on the host";
+  return text;
+}
+
+}  // namespace xlaunch

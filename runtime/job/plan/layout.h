@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "runtime/job/model/model_config.h"
+#include "runtime/job/settings/job_spec.h"
+
+namespace xlaunch {
+
+struct MeshPoint {
+  int64_t replicate = 0;
+  int64_t shard = 0;
+  int64_t tensor = 0;
+};
+
+// Ranks are numbered with the tensor axis fastest, so that the busiest groups share a node.
+struct MeshShape {
+  int64_t replicate = 1;
+  int64_t shard = 1;
+  int64_t tensor = 1;
+
+  int64_t world_size() const { return replicate * shard * tensor; }
+  // Ranks that read different examples.
+  int64_t data_ranks() const { return replicate * shard; }
+  MeshPoint point_of(int64_t rank) const {
+    return {rank / (shard * tensor), rank / tensor % shard, rank % tensor};
+  }
+  int64_t rank_at(MeshPoint at) const {
+    return (at.replicate * shard + at.shard) * tensor + at.tensor;
+  }
+};
+
+// How long a unit's buffers live, and where. The engine knows this and no strategy's name.
+struct ShardPolicy {
+  DType compute = DType::fp32;
+  // The whole gradient exists for one stage's backward pass, rather than for the update.
+  bool transient_gradients = false;
+  // The whole weights exist for one use, rather than for the run.
+  bool transient_weights = false;
+  bool offload_optimizer = false;
+  bool offload_param = false;
+  bool recompute = false;
+  // Whether the backward pass computes the outputs of norms and of the MLP's activation again.
+  bool remake = true;
+  // Whether gradients cross a network or PCIe in 16 bits.
+  bool narrows_gradients = false;
+
+  // Whether the optimizer updates the very shard that is gathered. That must lie on its side, and
+  // be in fp32 or else be rounded by the copy that begins each gather.
+  bool master_is_weights() const {
+    return offload_optimizer == offload_param &&
+           (compute == DType::fp32 || (transient_weights && !offload_param));
+  }
+  // Whether the shard's gradient has memory only from its first reduction to the update's end, and
+  // so can take that of the activations which the backward pass has done with.
+  bool defers_shard_gradient() const { return transient_gradients && !offload_optimizer; }
+};
+
+struct Layout {
+  Strategy strategy = Strategy::ddp;
+  MeshShape mesh;
+  ShardPolicy policy;
+};
+
+std::string_view name_of(Strategy strategy);
+
+// Refuses sizes that do not multiply to the world size, or that the strategy cannot use.
+Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int64_t world_size);
+
+// Refuses a size that would cut through a head, naming those that would not.
+void check_tensor_size(const ModelConfig& model, int64_t tensor_size);
+
+// "zero2 on 2 replicate x 2 shard x 1 tensor, activation checkpointing"
+std::string describe(const Layout& layout);
+
+}  // namespace xlaunch

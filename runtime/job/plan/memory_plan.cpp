@@ -1,0 +1,183 @@
+#include "runtime/job/plan/memory_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/plan/footprint.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr int64_t fp32_bytes = 4;
+// A worker that holds no tensors, as measured by scripts/benchmarks/planning.py.
+constexpr int64_t runtime_bytes = int64_t{150} << 20;
+// Allowances, not measurements: a CUDA context with its libraries' workspaces, and their host side.
+constexpr int64_t gpu_runtime_bytes = int64_t{1} << 30;
+constexpr int64_t gpu_host_bytes = int64_t{2} << 30;
+
+// NCCL keeps buffers for each channel of each communicator, and opens many more channels over
+// NVLink than over PCIe. Its users report 1 to 1.6 GB a communicator on eight NVLink cards, and its
+// makers that the need stops growing beyond a node or two. So these are allowances too. Exchanging
+// 16-bit gradients takes buffers for each peer besides.
+int64_t nccl_bytes(const Layout& layout, const Platform& platform) {
+  const auto of_axis = [&](int64_t ranks, bool is_narrow) {
+    const int64_t per_rank = int64_t{platform.has_nvlink ? 192 : 64} << 20;
+    return ranks == 1 ? 0
+                      : std::min<int64_t>(ranks, 8) * (per_rank + (is_narrow ? per_rank / 2 : 0));
+  };
+  return of_axis(layout.mesh.replicate, route_over_replicas(layout, platform).is_narrow) +
+         of_axis(layout.mesh.shard, route_over_shards(layout, platform).is_narrow) +
+         of_axis(layout.mesh.tensor, false);
+}
+
+int64_t moment_bytes(const OptimizerSpec& optimizer) {
+  if (optimizer.algorithm == Algorithm::adamw) return 2 * element_bytes(optimizer.moment_dtype);
+  return optimizer.momentum > 0 ? fp32_bytes : 0;
+}
+
+// What exists only for a while, at one of the moments when a rank may be fullest.
+struct Moment {
+  int64_t activations = 0;
+  int64_t buffers = 0;
+  // Of the shard's gradients, what the first micro-batch has yet to reach.
+  int64_t unreached = 0;
+};
+
+// The most that any of these stages takes of each.
+Footprint::Stage largest(std::span<const Footprint::Stage> stages) {
+  Footprint::Stage most;
+  for (const Footprint::Stage& stage : stages) {
+    most = {std::max(most.weights, stage.weights), std::max(most.gradients, stage.gradients)};
+  }
+  return most;
+}
+
+std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layout,
+                                    const Footprint& footprint, int64_t tokens,
+                                    const Platform& platform) {
+  const ShardPolicy& policy = layout.policy;
+  const int64_t split = layout.mesh.tensor;
+  const int64_t hidden = model.hidden_size;
+  const LayerActivations each = layer_activations(model, split);
+  const int64_t of_layer = each.kept + (policy.remake ? 0 : each.cheap);
+  const int64_t kept = policy.recompute ? model.layers * hidden
+                                        : model.layers * of_layer + footprint.adapter_activations;
+  const int64_t in_backward = (policy.recompute ? of_layer : 0) + each.passing;
+  const int64_t logits = std::min(tokens, head_chunk_tokens(platform.processor)) *
+                         round_up(divide_up(model.vocab_size, split), vocabulary_multiple);
+
+  // A unit's sum takes a stage for each round, and meanwhile may hold a 16-bit copy of its terms.
+  const GradientRoute shards = route_over_shards(layout, platform);
+  const GradientRoute replicas = route_over_replicas(layout, platform);
+  const int64_t summing = std::max<int64_t>(shards.rounds + replicas.rounds, 1);
+  const auto narrow_copy = [&](int64_t gradients) {
+    if (shards.is_narrow) return gradients / 2;
+    return replicas.is_narrow ? gradients / layout.mesh.shard / 2 : 0;
+  };
+
+  const auto moment = [&](int64_t activations, int64_t gathered, int64_t gradients) {
+    return Moment{
+        activations * element_bytes(policy.compute),
+        (policy.transient_weights ? gathered : 0) + (policy.transient_gradients ? gradients : 0)};
+  };
+  const Footprint::Stage& embedding = footprint.stages.front();
+  const Footprint::Stage layer = largest(std::span(footprint.stages).subspan(1, model.layers));
+  const Footprint::Stage& head = footprint.stages.back();
+  // A stage works while the next is gathered and those before are reduced. A tied head's
+  // gradient stays until the embedding has added its own.
+  const int64_t in_flight =
+      (footprint.shares_gradients ? layer.gradients : std::max(head.gradients, layer.gradients)) +
+      (summing - 1) * layer.gradients;
+  Moment in_layer =
+      moment(tokens * (kept + in_backward), 2 * layer.weights,
+             in_flight + layer.gradients + (footprint.shares_gradients ? head.gradients : 0));
+  const int64_t joined = policy.remake || policy.recompute ? 0 : footprint.joined_factors;
+  in_layer.buffers += footprint.expanded + narrow_copy(in_flight) + joined;
+  Moment in_embedding = moment(tokens * in_backward, embedding.weights + layer.weights,
+                               embedding.gradients + (summing + 1) * layer.gradients);
+  in_embedding.buffers += narrow_copy(embedding.gradients);
+  const Moment in_first_layer{
+      tokens * (kept / model.layers + in_backward) * element_bytes(policy.compute),
+      in_layer.buffers};
+  Moment in_head =
+      moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients);
+  in_head.buffers += joined;
+  in_head.unreached = footprint.trained * fp32_bytes / layout.mesh.shard;
+  in_layer.unreached =
+      in_head.unreached - (footprint.shares_gradients ? 0 : head.gradients / layout.mesh.shard);
+  return {in_head,
+          in_layer,
+          in_first_layer,
+          in_embedding,
+          // Saving the model gathers one unit's master weights, and joins its split tensors.
+          {.buffers = footprint.largest_unit * fp32_bytes * (split > 1 ? 1 + split : 1)}};
+}
+
+}  // namespace
+
+int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer) {
+  return fp32_bytes + moment_bytes(optimizer);
+}
+
+MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
+                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate) {
+  const ShardPolicy& policy = layout.policy;
+  const int64_t weight_bytes = element_bytes(policy.compute);
+  const Footprint footprint(training_shape(model, job.adapter), layout);
+  const int64_t whole = footprint.trained;
+  const int64_t shard = whole / layout.mesh.shard;
+
+  const bool on_gpu = platform.is_gpu();
+  MemoryPlan plan{
+      .runtime = on_gpu ? gpu_runtime_bytes + nccl_bytes(layout, platform) : runtime_bytes,
+      .host = on_gpu ? gpu_host_bytes : 0};
+  const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
+    (on_gpu && offloaded ? plan.host : part) += shard * bytes_each;
+  };
+  if (policy.transient_weights) {
+    add_shard(plan.weights, policy.offload_param,
+              policy.master_is_weights() ? fp32_bytes : weight_bytes);
+    (on_gpu && policy.offload_param ? plan.host : plan.weights) +=
+        footprint.frozen / layout.mesh.shard;
+  } else {
+    plan.weights += whole * weight_bytes + footprint.frozen;
+  }
+  if (!policy.transient_gradients) plan.gradients += whole * fp32_bytes;
+  if (policy.transient_gradients || policy.offload_optimizer) {
+    add_shard(plan.gradients, policy.offload_optimizer, fp32_bytes);
+  }
+  add_shard(plan.optimizer, policy.offload_optimizer,
+            (policy.master_is_weights() ? 0 : fp32_bytes) + moment_bytes(job.optimizer));
+
+  // The two peak at different moments, so buffers count for what they add to the activations' peak.
+  int64_t passing = 0;
+  // A GPU's allocator keeps blocks by size, so it is not trusted to hand one's memory to the other.
+  const bool borrows = policy.defers_shard_gradient() && !can_accumulate && !on_gpu;
+  for (const Moment& moment :
+       fullest_moments(model, layout, footprint, micro_batch_tokens, platform)) {
+    const int64_t activations = moment.activations - (borrows ? moment.unreached : 0);
+    plan.activations = std::max(plan.activations, activations);
+    passing = std::max(passing, activations + moment.buffers);
+  }
+  plan.buffers = passing - plan.activations;
+  return plan;
+}
+
+bool can_accumulate(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                    int64_t micro_batch_tokens) {
+  return divide_up(global_batch, data_ranks) * data.longest > micro_batch_tokens;
+}
+
+int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                                 int64_t micro_batch_tokens) {
+  const double mean_length = static_cast<double>(data.tokens) / static_cast<double>(data.examples);
+  return static_cast<int64_t>(std::ceil(mean_length * static_cast<double>(global_batch) /
+                                        static_cast<double>(micro_batch_tokens * data_ranks)));
+}
+
+}  // namespace xlaunch

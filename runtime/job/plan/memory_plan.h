@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/job/model/model_config.h"
+#include "runtime/job/plan/layout.h"
+#include "runtime/job/plan/platform.h"
+#include "runtime/job/settings/inputs.h"
+#include "runtime/job/settings/job_spec.h"
+
+namespace xlaunch {
+
+// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
+// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
+constexpr int64_t head_chunk_tokens(Processor processor) {
+  return processor == Processor::gpu ? 4096 : 256;
+}
+
+// The peak bytes of the fullest rank. On a CPU the device and the host are one memory, so
+// offloaded state stays in the device's parts.
+struct MemoryPlan {
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t optimizer = 0;  // master weights and moments
+  int64_t activations = 0;
+  int64_t buffers = 0;  // gathered layers, their whole gradients, and what ranks exchange through
+  int64_t runtime = 0;  // LibTorch's code and the allocator's slack; CUDA's and NCCL's own
+  int64_t host = 0;     // beside a GPU, and no part of the total
+
+  int64_t total() const {
+    return weights + gradients + optimizer + activations + buffers + runtime;
+  }
+};
+
+// A checkpoint holds this much for each parameter, as the optimizer does.
+int64_t state_bytes_per_parameter(const OptimizerSpec& optimizer);
+
+// Of `job`, it uses the optimizer and the adapter.
+MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
+                       int64_t micro_batch_tokens, const Platform& platform = {},
+                       bool can_accumulate = true);
+
+// Whether any update can need a second micro-batch, however long its examples happen to be.
+bool can_accumulate(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                    int64_t micro_batch_tokens);
+
+// About how many micro-batches a rank runs for an update.
+int64_t micro_batches_per_update(const DataSize& data, int64_t global_batch, int64_t data_ranks,
+                                 int64_t micro_batch_tokens);
+
+}  // namespace xlaunch

@@ -1,0 +1,86 @@
+#include "runtime/job/plan/unit_layout.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr int64_t alignment = 64;
+
+struct Block {
+  Slice slice;
+  Shape shape;
+  int64_t first_index = 0;
+};
+
+Block block_of(const TensorShape& tensor, Split split, int64_t rank, int64_t ranks) {
+  if (split == Split::none) {
+    return {{.name = tensor.name, .count = element_count(tensor.shape)}, tensor.shape};
+  }
+  const size_t dim = split == Split::outputs ? 0 : 1;
+  const int64_t sections = dim == 0 && ranks > 1 ? tensor.sections : 1;
+  const int64_t length = tensor.shape[dim] / sections;
+  const int64_t first = cut(length, rank, ranks);
+  Shape shape = tensor.shape;
+  shape[dim] = sections * (cut(length, rank + 1, ranks) - first);
+
+  Slice slice{.name = tensor.name, .count = element_count(shape)};
+  if (split == Split::outputs) {
+    slice.offset = first * (element_count(tensor.shape) / tensor.shape[0]);
+    if (sections > 1) {
+      slice.block_columns = slice.count / sections;
+      slice.whole_columns = element_count(tensor.shape) / sections;
+    }
+  } else {
+    slice.offset = first;
+    slice.block_columns = shape[1];
+    slice.whole_columns = tensor.shape[1];
+  }
+  return {slice, shape, first};
+}
+
+}  // namespace
+
+Shape PlacedParameter::padded_shape() const {
+  Shape padded = shape;
+  if (spare_rows > 0) padded.front() += spare_rows;
+  return padded;
+}
+
+UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
+                       int64_t tensor_rank) {
+  for (const ParameterShape& parameter : unit) {
+    size = round_up(size, alignment);
+    PlacedParameter& placed = parameters.emplace_back(PlacedParameter{.at = size});
+    for (const TensorShape& tensor : parameter.tensors) {
+      const Block block = block_of(tensor, parameter.split, tensor_rank, mesh.tensor);
+      if (&tensor == &parameter.tensors.front()) {
+        placed.shape = block.shape;
+        placed.first_index = block.first_index;
+      } else {
+        placed.shape[0] += block.shape[0];
+      }
+      blocks.push_back({block.slice, size, parameter.decays, parameter.split == Split::none});
+      size += block.slice.count;
+    }
+    if (parameter.row_multiple == 1) continue;
+    placed.spare_rows = round_up(placed.shape[0], parameter.row_multiple) - placed.shape[0];
+    size = placed.at + element_count(placed.padded_shape());
+  }
+  shard_size = round_up(divide_up(size, mesh.shard), mesh.replicate * alignment);
+  size = shard_size * mesh.shard;
+}
+
+std::vector<PlacedSlice> UnitLayout::slices_of_shard(int64_t shard_rank) const {
+  const int64_t start = shard_rank * shard_size;
+  std::vector<PlacedSlice> slices;
+  for (const PlacedSlice& block : blocks) {
+    const int64_t begin = std::max(block.at, start);
+    const int64_t end = std::min(block.at + block.slice.count, start + shard_size);
+    if (begin >= end) continue;
+    slices.push_back({block.slice.part(begin - block.at, end - block.at), begin - start,
+                      block.decays, block.is_replicated});
+  }
+  return slices;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/job/model/model_shape.h"
+#include "runtime/job/plan/layout.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+
+// A slice, and where it lies in a flat buffer.
+struct PlacedSlice {
+  Slice slice;
+  int64_t at = 0;
+  bool decays = false;
+  // Every rank of the tensor axis holds the same values, which must count only once.
+  bool is_replicated = false;
+};
+
+struct PlacedParameter {
+  int64_t at = 0;
+  Shape shape;  // this rank's block
+  // Where the block begins along the split dimension, if the parameter is one tensor.
+  int64_t first_index = 0;
+  // Rows of zeros after the block.
+  int64_t spare_rows = 0;
+
+  Shape padded_shape() const;
+};
+
+// One rank's arrangement of a unit: its blocks of the parameters in a flat buffer, padded so that
+// every parameter, every shard and each replica's share of a shard is aligned. Padding belongs to
+// no slice and stays zero.
+struct UnitLayout {
+  UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh, int64_t tensor_rank);
+
+  // The slices of one shard, placed relative to its start.
+  std::vector<PlacedSlice> slices_of_shard(int64_t shard_rank) const;
+
+  std::vector<PlacedParameter> parameters;
+  std::vector<PlacedSlice> blocks;  // one for each tensor, in order
+  int64_t size = 0;
+  int64_t shard_size = 0;
+};
+
+}  // namespace xlaunch

@@ -1,0 +1,235 @@
+#include "runtime/job/settings/adapter_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <set>
+
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/module_names.h"
+
+namespace xlaunch {
+
+namespace {
+
+// Giving one of these asks for LoRA.
+constexpr std::array lora_names{"lora_r",
+                                "lora_alpha",
+                                "lora_dropout",
+                                "lora_target_modules",
+                                "lora_modules_to_save",
+                                "trainable_token_indices",
+                                "adapter_name_or_path"};
+
+bool is_name_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_' || c == '.';
+}
+
+// Names as a shell, YAML, JSON or Python would list them. Nothing if the text is anything else.
+std::optional<std::vector<std::string>> parse_names(std::string_view text) {
+  if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+  std::vector<std::string> names(1);
+  for (const char c : text) {
+    if (is_name_character(c)) {
+      names.back() += c;
+    } else if (std::string_view(", \"'").find(c) != std::string_view::npos) {
+      names.emplace_back();
+    } else {
+      return std::nullopt;
+    }
+  }
+  std::erase(names, "");
+  if (names.size() == 1 && to_lower(names.front()) == "none") names.clear();
+  return names;
+}
+
+Field modules(ModuleChoice& target, bool takes_pattern) {
+  return {Field::Kind::list, takes_pattern ? "NAME...|PATTERN|all-linear" : "NAME...",
+          takes_pattern ? "modules' names, one regular expression, or all-linear"
+                        : "modules' names, such as embed_tokens lm_head",
+          [&target, takes_pattern](std::string_view text) {
+            text = trim(text);
+            if (auto names = parse_names(text)) {
+              target = {.suffixes = std::move(*names)};
+              return true;
+            }
+            const bool is_all = to_lower(text) == all_linear || text == R"(["all-linear"])";
+            target = {.pattern = is_all ? all_linear : std::string(text)};
+            return takes_pattern && is_pattern(target.pattern);
+          }};
+}
+
+Field token_ids(std::vector<int64_t>& target) {
+  return {Field::Kind::list, "ID...|none", "tokens' ids, such as 1 2, or none",
+          [&target](std::string_view text) {
+            const auto words = parse_names(trim(text));
+            if (!words) return false;
+            std::set<int64_t> ids;
+            for (const std::string& word : *words) ids.insert(parse_integer(word).value_or(-1));
+            target.assign(ids.begin(), ids.end());
+            return !ids.contains(-1);
+          }};
+}
+
+// Only checked here; resolve_adapter reads it.
+Field unbound_switch() {
+  return {Field::Kind::boolean, "", "true or false",
+          [](std::string_view text) { return parse_boolean(text).has_value(); }};
+}
+
+bool is_on(const JobSettings& settings, const char* name) {
+  const JobSettings::Value* value = settings.find(name);
+  return value != nullptr && parse_boolean(value->text) == true;
+}
+
+void check_kind(const JobSettings& settings) {
+  if (is_on(settings, "use_dora")) {
+    refuse("{} is not implemented; leave it out for plain LoRA", settings.describe("use_dora"));
+  }
+  const JobSettings::Value* task = settings.find("lora_task_type");
+  if (task != nullptr && to_lower(trim(task->text)) != "causal_lm") {
+    refuse("{} is not implemented; use CAUSAL_LM", settings.describe("lora_task_type"));
+  }
+}
+
+std::string optimizer_name(const JobSettings& settings) {
+  const JobSettings::Value* optim = settings.find("optim");
+  return optim != nullptr ? to_lower(trim(optim->text)) : "";
+}
+
+// bf16 is the nearest that there is to an optimizer with quantised moments.
+void resolve_moments(JobSpec& job) {
+  const std::string name = optimizer_name(job.settings);
+  const bool is_narrow = name.ends_with("_8bit") || name.ends_with("_4bit");
+  if (!is_narrow || job.settings.find("adam_moment_dtype") != nullptr) return;
+  job.settings.set("adam_moment_dtype", {"bf16", job.settings.describe("optim")});
+  job.optimizer.moment_dtype = DType::bf16;
+}
+
+}  // namespace
+
+double AdapterSpec::scale() const {
+  const auto divisor = static_cast<double>(rank);
+  return alpha / (is_rank_stabilized ? std::sqrt(divisor) : divisor);
+}
+
+SettingGroup adapter_settings(AdapterSpec& adapter) {
+  using namespace field;
+  return {
+      "Adapters",
+      {
+          {{"use_peft", "use_lora"},
+           boolean(adapter.is_used),
+           "",
+           "Freeze the model and train a LoRA adapter; on if any lora setting is given"},
+          {{"lora_r", "lora_rank"}, integer(adapter.rank, 1, 1 << 14), "8", "The adapter's rank"},
+          {{"lora_alpha"},
+           real(adapter.alpha, {.from = 1e-9, .below = 1e9}),
+           "8",
+           "The adapter's output is multiplied by lora_alpha / lora_r"},
+          {{"lora_dropout"},
+           real(adapter.dropout, {.below = 1}),
+           "0",
+           "Dropout on the adapter's input"},
+          {{"use_rslora"},
+           boolean(adapter.is_rank_stabilized),
+           "false",
+           "Divide lora_alpha by the square root of lora_r instead"},
+          {{"lora_target_modules", "target_modules"},
+           modules(adapter.targets, /*takes_pattern=*/true),
+           "",
+           "The projections to adapt; by default PEFT's for the family"},
+          {{"lora_modules_to_save", "modules_to_save"},
+           modules(adapter.saved, /*takes_pattern=*/false),
+           "",
+           "Modules to train whole and save with the adapter"},
+          {{"trainable_token_indices"},
+           token_ids(adapter.trained_tokens),
+           "",
+           "Tokens whose rows of the embedding and head are trained too; by default those that the "
+           "data uses and the base has not learnt"},
+          {{"adapter_name_or_path"},
+           text(adapter.path, "FOLDER"),
+           "",
+           "A PEFT adapter to train further"},
+          {{"use_dora"}, unbound_switch(), "false", "Only false: the adapters are plain LoRA"},
+          {{"lora_task_type"},
+           {Field::Kind::text, "TYPE", "CAUSAL_LM", [](std::string_view) { return true; }},
+           "CAUSAL_LM",
+           "Only CAUSAL_LM"},
+          {{"load_in_4bit"},
+           unbound_switch(),
+           "false",
+           "Hold frozen projections in 4 bits (QLoRA)"},
+          {{"load_in_8bit"}, unbound_switch(), "false", "Hold frozen projections in 8 bits"},
+          {{"bnb_4bit_quant_type"},
+           choice(adapter.quantization, {{"nf4", Quantization::nf4}, {"fp4", Quantization::fp4}}),
+           "nf4",
+           "The sixteen values of load_in_4bit"},
+          {{"bnb_4bit_use_double_quant", "use_bnb_nested_quant"},
+           boolean(adapter.is_nested),
+           "false",
+           "Quantise the 4-bit blocks' scales too"},
+      }};
+}
+
+void resolve_adapter(JobSpec& job) {
+  const JobSettings& settings = job.settings;
+  AdapterSpec& adapter = job.adapter;
+  if (settings.find("use_peft") == nullptr) {
+    adapter.is_used =
+        std::ranges::any_of(lora_names, [&](const char* name) { return settings.find(name); });
+  } else if (!adapter.is_used && !adapter.path.empty()) {
+    refuse("{} contradicts {}; keep one, or merge the adapter first with `xlaunch export --merge`",
+           settings.describe("use_peft"), settings.describe("adapter_name_or_path"));
+  }
+  if (adapter.is_used) check_kind(settings);
+  resolve_moments(job);
+
+  const bool in_4_bits = is_on(settings, "load_in_4bit");
+  const bool in_8_bits = is_on(settings, "load_in_8bit");
+  if (in_4_bits && in_8_bits) {
+    refuse("{} contradicts {}; keep one", settings.describe("load_in_4bit"),
+           settings.describe("load_in_8bit"));
+  }
+  if (!in_4_bits) {
+    adapter.quantization = in_8_bits ? Quantization::int8 : Quantization::none;
+    adapter.is_nested = false;
+  }
+  if (adapter.quantization != Quantization::none && !adapter.is_used) {
+    refuse("{} freezes the weights, which leaves nothing to train; add --use_peft, or leave it out",
+           settings.describe(in_4_bits ? "load_in_4bit" : "load_in_8bit"));
+  }
+}
+
+std::vector<std::string> adapter_remarks(const JobSpec& job) {
+  const JobSettings& settings = job.settings;
+  std::vector<std::string> sentences;
+  const auto needs = [&](const char* name, const char* other) {
+    const JobSettings::Value* value = settings.find(name);
+    if (value == nullptr || parse_boolean(value->text) == false) return;
+    sentences.push_back(fmt::format("{} has no effect without {}", settings.describe(name), other));
+  };
+  if (!job.adapter.is_used) {
+    for (const char* name : lora_names) needs(name, "use_peft");
+    for (const char* name : {"use_rslora", "use_dora", "lora_task_type"}) needs(name, "use_peft");
+  }
+  if (!is_on(settings, "load_in_4bit")) {
+    needs("bnb_4bit_quant_type", "load_in_4bit");
+    needs("bnb_4bit_compute_dtype", "load_in_4bit");
+    needs("bnb_4bit_use_double_quant", "load_in_4bit");
+  }
+
+  if (const std::string name = optimizer_name(settings); name.ends_with("bit")) {
+    sentences.push_back(fmt::format(
+        "{} runs as AdamW with {} moments{}", settings.describe("optim"),
+        name_of(job.optimizer.moment_dtype),
+        name.starts_with("paged") ? "; nothing is paged, since memory is planned before the run"
+                                  : ""));
+  }
+  return sentences;
+}
+
+}  // namespace xlaunch

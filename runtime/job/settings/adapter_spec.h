@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/tensors/quantized_row.h"
+
+namespace xlaunch {
+
+// Some of a model's modules, chosen as PEFT chooses them.
+struct ModuleChoice {
+  // Each is a module's whole name, or its end from a dot on.
+  std::vector<std::string> suffixes;
+  // Instead: a regular expression for the whole name, or all_linear.
+  std::string pattern;
+
+  bool is_empty() const { return suffixes.empty() && pattern.empty(); }
+};
+
+// Every projection but the head.
+inline constexpr const char* all_linear = "all-linear";
+
+// LoRA, and how the weights that it leaves frozen are held.
+struct AdapterSpec {
+  bool is_used = false;
+  int64_t rank = 0;
+  double alpha = 0;
+  double dropout = 0;
+  bool is_rank_stabilized = false;
+  ModuleChoice targets;  // empty: the family's usual ones
+  ModuleChoice saved;    // trained whole
+  // Tokens whose rows of the embedding and the head are trained too, in ascending order.
+  std::vector<int64_t> trained_tokens;
+  // A PEFT adapter's folder to go on from, if any.
+  std::string path;
+  Quantization quantization = Quantization::none;
+  bool is_nested = false;
+
+  // What the adapter's output is multiplied by.
+  double scale() const;
+};
+
+}  // namespace xlaunch

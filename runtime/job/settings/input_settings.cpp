@@ -1,0 +1,164 @@
+// The rows of the settings table that say what the model and the data are.
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "env/base/text.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/job/settings/setting.h"
+
+namespace xlaunch {
+namespace {
+
+Field optional_boolean(std::optional<bool>& target) {
+  return {Field::Kind::boolean, "", "true or false", [&target](std::string_view text) {
+            target = parse_boolean(text);
+            return target.has_value();
+          }};
+}
+
+// A JSON list of strings, or else words between spaces or commas, such as [PAD].
+Field tokens(std::vector<std::string>& target) {
+  return {Field::Kind::list, "TOKEN...", R"(tokens such as "<a>" "<b>", or a JSON list of them)",
+          [&target](std::string_view text) {
+            const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+            if (json.is_array()) {
+              for (const auto& item : json) target.push_back(item.is_string() ? item : "");
+              return std::ranges::count(target, "") == 0;
+            }
+            target.emplace_back();
+            for (const char c : text) {
+              if (c == ' ' || c == ',') target.emplace_back();
+              if (c != ' ' && c != ',') target.back() += c;
+            }
+            std::erase(target, "");
+            return true;
+          }};
+}
+
+Field columns(std::vector<std::string>& target) {
+  return {Field::Kind::list, "COLUMN...", "the names of columns", tokens(target).store};
+}
+
+Field length_or_none(int64_t& target) {
+  Field length = field::integer(target, 2, longest_example);
+  length.expected += ", or none";
+  length.store = [&target, number = length.store](std::string_view text) {
+    target = longest_example;
+    return to_lower(text) == "none" || to_lower(text) == "null" || number(text);
+  };
+  return length;
+}
+
+}  // namespace
+
+std::vector<SettingGroup> input_settings(JobSpec& job) {
+  using namespace field;
+  return {
+      {"Model",
+       {
+           {{"model_name_or_path"},
+            text(job.model.name_or_path, "ID|FOLDER"),
+            "",
+            "A model on the Hugging Face Hub, or a folder that holds one"},
+           {{"model_revision", "revision"},
+            text(job.model.revision, "NAME"),
+            "main",
+            "The Hub model's branch, tag or commit"},
+           {{"cache_dir"},
+            text(job.model.cache_dir, "FOLDER"),
+            "",
+            "Where Hub files are kept, instead of the standard cache"},
+           {{"local_files_only"},
+            boolean(job.model.local_files_only),
+            "false",
+            "Never contact the Hub, as with HF_HUB_OFFLINE=1"},
+           {{"add_special_tokens", "additional_special_tokens", "new_special_tokens"},
+            tokens(job.model.special_tokens),
+            "",
+            "Tokens to add to the tokenizer; the embeddings grow as needed"},
+           {{"special_tokens_path", "special_token_path"},
+            text(job.model.special_tokens_path, "FILE"),
+            "",
+            "The same from a file: a JSON list, or a .txt with one a line"},
+           {{"eos_token"},
+            text(job.model.eos_token, "TOKEN"),
+            "",
+            "The token that ends a text, instead of the tokenizer's; the result stops at both"},
+           {{"pad_token"},
+            text(job.model.pad_token, "TOKEN"),
+            "",
+            "The token with which the result's tokenizer pads; training pads nothing"},
+       }},
+      {"Data",
+       {
+           {{"data_path"}, text(job.data.path, "PATH"), "", "A data file, folder or glob"},
+           {{"dataset_name"},
+            text(job.data.dataset.name, "ID"),
+            "",
+            "A data set on the Hugging Face Hub, instead"},
+           {{"dataset_config", "dataset_config_name"},
+            text(job.data.dataset.config, "NAME"),
+            "",
+            "Which of its subsets, if it has several"},
+           {{"dataset_revision"},
+            text(job.data.dataset.revision, "NAME"),
+            "main",
+            "Its branch, tag or commit"},
+           {{"dataset_train_split", "dataset_split"},
+            text(job.data.dataset.train_split, "NAME"),
+            "train",
+            "Its split to train on; a+b joins two"},
+           {{"dataset_test_split"},
+            text(job.data.dataset.test_split, "NAME"),
+            "",
+            "Its split to hold out; test, if the job evaluates and names no other data for that"},
+           {{"eval_data_path"},
+            text(job.data.eval_path, "PATH"),
+            "",
+            "Held-out data, whose loss is reported"},
+           {{"eval_fraction", "val_size", "val_set_size"},
+            real(job.data.eval_fraction, {0, 1}),
+            "0",
+            "The share of the training rows to hold out instead"},
+           {{"max_length", "max_seq_length", "model_max_length"},
+            length_or_none(job.data.max_length),
+            "1024",
+            "Tokens per example, or none; plain text is split there, and anything else is cut"},
+           {{"packing"},
+            boolean(job.data.packing),
+            "false",
+            "Join examples into rows of up to max_length tokens, which batch sizes then count"},
+           {{"chat_template", "chat_template_path"},
+            text(job.data.chat_template, "FILE|TEXT|NAME"),
+            "",
+            "A Jinja template to use instead of the model's, and to save with the result"},
+           {{"dataset_text_field"},
+            text(job.data.text_column, "COLUMN"),
+            "",
+            "Train on this column as plain text, whatever else the rows hold"},
+           {{"ignore_columns"},
+            columns(job.data.ignored_columns),
+            "",
+            "Columns to leave out, though their names say that they are content"},
+           {{"column_templates"},
+            mapping(job.data.column_templates),
+            "",
+            R"(Make each row from templates over its columns: {"user": "{{ q }}", "assistant": ...})"},
+           {{"completion_only_loss"},
+            optional_boolean(job.data.completion_only_loss),
+            "",
+            "Learn only the completion; on for rows that have one"},
+           {{"assistant_only_loss"},
+            optional_boolean(job.data.assistant_only_loss),
+            "",
+            "Learn only the assistant's turns; on for conversations"},
+           {{"skip_bad_rows"},
+            boolean(job.data.skip_bad_rows),
+            "false",
+            "Leave out and count the rows that cannot be used, instead of stopping"},
+       }},
+  };
+}
+
+}  // namespace xlaunch

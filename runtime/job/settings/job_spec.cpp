@@ -1,0 +1,135 @@
+#include "runtime/job/settings/job_spec.h"
+
+#include <cmath>
+
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/given_settings.h"
+#include "runtime/job/settings/schedule.h"
+#include "runtime/job/settings/stand_in_settings.h"
+
+namespace xlaunch {
+
+namespace {
+
+using Unit = Interval::Unit;
+
+void store_values(JobSpec& job) {
+  for (const SettingGroup& group : settings_table(job)) {
+    for (const SettingRow& setting : group.settings) {
+      if (const JobSettings::Value* value = job.settings.find(setting.names.front())) {
+        store_given(setting, *value);
+      } else if (!setting.fallback.empty()) {
+        setting.field.store(setting.fallback);
+      }
+    }
+  }
+}
+
+void check_precision(JobSpec& job) {
+  const JobSettings& settings = job.settings;
+  const auto switched = [&](const char* name) -> std::optional<bool> {
+    const JobSettings::Value* value = settings.find(name);
+    return value != nullptr ? parse_boolean(value->text) : std::nullopt;
+  };
+  const auto conflict = [&](const char* first, const char* second) {
+    refuse("{} contradicts {}; keep one", settings.describe(first), settings.describe(second));
+  };
+  if (switched("bf16") == true && switched("fp16") == true) conflict("bf16", "fp16");
+  if (const JobSettings::Value* mixed = settings.find("mixed_precision")) {
+    for (const char* name : {"bf16", "fp16"}) {
+      if (switched(name) == true && to_lower(trim(mixed->text)) != name) {
+        conflict(name, "mixed_precision");
+      }
+    }
+  }
+  // Ruling out bf16 leaves nothing for the hardware to decide.
+  if (!job.precision && switched("bf16") == false) job.precision = DType::fp32;
+}
+
+// Settings that only matter beside another are refused without it, rather than ignored.
+void check_dependents(const JobSpec& job) {
+  const auto require = [&](bool met, std::initializer_list<const char*> names, const char* remedy) {
+    for (const char* name : names) {
+      if (!met && job.settings.find(name) != nullptr) {
+        refuse("{} needs {}; add that, or leave it out", job.settings.describe(name), remedy);
+      }
+    }
+  };
+  require(job.precision == DType::fp16,
+          {"loss_scale", "initial_scale_power", "loss_scale_window", "hysteresis",
+           "consecutive_hysteresis", "min_loss_scale"},
+          "--mixed_precision fp16");
+  require(job.optimizer.algorithm == Algorithm::sgd, {"sgd_momentum"}, "--optim sgd");
+  require(job.optimizer.algorithm == Algorithm::adamw, {"adam_moment_dtype"},
+          "--optim adamw_torch");
+  require(job.output.patience.has_value(), {"early_stopping_threshold"},
+          "--early_stopping_patience");
+  if (job.data.packing && job.data.max_length == longest_example) {
+    refuse("{} needs the length of a row; give --max_length a number",
+           job.settings.describe("packing"));
+  }
+  require(job.watch.profile || job.settings.find("profile") != nullptr,
+          {"profile_from", "profile_steps"}, "--profile");
+
+  const char* evaluation = "--eval_strategy steps or epoch";
+  const bool evaluates = job.output.evaluation.unit != Unit::never;
+  require(evaluates, {"early_stopping_patience"}, evaluation);
+  require(evaluates || !job.output.load_best, {"load_best_model_at_end"}, evaluation);
+  require(evaluates || job.output.saving.unit != Unit::best, {"save_strategy"}, evaluation);
+  require(
+      !job.layout.offload_param || job.layout.strategy.value_or(Strategy::zero3) == Strategy::zero3,
+      {"offload_param"}, "--strategy zero3");
+}
+
+void check_intervals(JobSpec& job) {
+  OutputSpec& output = job.output;
+  for (const auto& [name, interval] : {std::pair{"logging_steps", output.logging},
+                                       {"eval_steps", output.evaluation},
+                                       {"save_steps", output.saving}}) {
+    if (interval.steps > 1 && interval.steps != std::floor(interval.steps)) {
+      refuse("{}: use a whole number, or a fraction below 1", job.settings.describe(name));
+    }
+  }
+  if (job.settings.find("eval_steps") == nullptr) {
+    output.evaluation.steps = output.logging.steps > 0 ? output.logging.steps : 500;
+  } else if (job.settings.find("eval_strategy") == nullptr) {
+    output.evaluation.unit = Unit::steps;
+  }
+}
+
+void check_inputs(const JobSpec& job, DataNeed data) {
+  if (job.is_quick_start()) return;
+  if (job.model.name_or_path.empty()) {
+    refuse("{} needs a model; add --model_name_or_path with a Hub id or a folder",
+           job.settings.describe(job.data.path.empty() ? "dataset_name" : "data_path"));
+  }
+  if (!job.data.is_named() && data == DataNeed::required) {
+    refuse("{} needs data; add --data_path with a file of examples",
+           job.settings.describe("model_name_or_path"));
+  }
+}
+
+}  // namespace
+
+JobSpec make_job_spec(const JobSettings& settings, DataNeed data) {
+  JobSpec job;
+  job.settings = settings;
+  store_values(job);
+  check_precision(job);
+  resolve_adapter(job);
+  resolve_stand_ins(job);
+  check_intervals(job);
+  check_dependents(job);
+  check_inputs(job, data);
+  if (job.batch.max_steps <= 0 && job.batch.epochs == 0) {
+    refuse("{} leaves nothing to train; raise it or give --max_steps",
+           settings.describe("num_train_epochs"));
+  }
+  if (job.schedule.warmup_ratio > 1) refuse("{}: use at most 1", settings.describe("warmup_ratio"));
+  check_schedule(job.schedule);
+  return job;
+}
+
+}  // namespace xlaunch

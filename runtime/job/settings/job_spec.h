@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "runtime/job/settings/adapter_spec.h"
+#include "runtime/job/settings/data_spec.h"
+#include "runtime/job/settings/settings.h"
+#include "runtime/job/settings/watch_spec.h"
+#include "runtime/tensors/dtype.h"
+
+namespace xlaunch {
+
+enum class Strategy { ddp, zero1, zero2, zero3 };
+
+struct LayoutSpec {
+  std::optional<Strategy> strategy;  // empty: the fastest that fits
+  std::optional<int64_t> replicate;
+  std::optional<int64_t> shard;
+  int64_t tensor = 1;
+  bool offload_optimizer = false;
+  bool offload_param = false;
+  bool recompute = false;
+  std::optional<bool> remake;  // empty: only if memory is short
+  bool reduces_in_fp32 = false;
+  bool skip_memory_check = false;
+};
+
+struct BatchSpec {
+  int64_t per_device = 0;
+  int64_t accumulation = 0;
+  std::optional<int64_t> global;
+  std::optional<int64_t> micro_batch_tokens;
+  int64_t eval_per_device = 0;
+  double epochs = 0;
+  int64_t max_steps = 0;  // not positive: `epochs` decides
+  bool shuffle = true;
+  bool drop_last = false;
+  std::optional<int64_t> data_seed;
+};
+
+enum class Algorithm { adamw, sgd };
+
+struct OptimizerSpec {
+  Algorithm algorithm = Algorithm::adamw;
+  double beta1 = 0;
+  double beta2 = 0;
+  double epsilon = 0;
+  double momentum = 0;
+  double weight_decay = 0;
+  bool decay_all = false;  // norms and biases too
+  bool bias_correction = true;
+  double max_grad_norm = 0;  // not positive: no clipping
+  DType moment_dtype = DType::fp32;
+};
+
+struct ScheduleSpec {
+  double learning_rate = 0;
+  std::string type;
+  std::map<std::string, std::string> arguments;
+  double warmup_steps = 0;  // below 1: a fraction of all steps
+  double warmup_ratio = 0;
+};
+
+struct LossScaleSpec {
+  double fixed = 0;  // 0: dynamic
+  int64_t initial_power = 0;
+  int64_t window = 0;
+  int64_t hysteresis = 0;
+  bool consecutive_hysteresis = false;
+  double minimum = 0;
+};
+
+// When something recurs.
+struct Interval {
+  enum class Unit { never, steps, epoch, best };
+  Unit unit = Unit::never;
+  double steps = 0;  // below 1: a fraction of all steps
+};
+
+struct OutputSpec {
+  std::string folder;
+  bool overwrite = false;
+  std::optional<DType> dtype;  // empty: the input's
+  Interval logging;
+  bool log_first_step = false;
+  Interval evaluation;
+  double eval_delay = 0;  // in the unit of `evaluation`
+  Interval saving;
+  std::optional<int64_t> save_limit;
+  bool load_best = false;
+  std::optional<int64_t> patience;
+  double patience_threshold = 0;
+  std::string resume;  // empty, "auto" or a path
+  bool ignore_data_skip = false;
+};
+
+// A training job: defaults, recipe and flags, merged and validated. The settings table fills every
+// field and holds the defaults.
+struct JobSpec {
+  ModelSpec model;
+  DataSpec data;
+  AdapterSpec adapter;
+  LayoutSpec layout;
+  std::optional<DType> precision;  // empty: the fastest that the hardware has
+  bool tf32 = false;
+  bool portable_dropout = false;
+  BatchSpec batch;
+  OptimizerSpec optimizer;
+  ScheduleSpec schedule;
+  LossScaleSpec loss_scale;
+  OutputSpec output;
+  WatchSpec watch;
+  int64_t seed = 0;
+  bool use_cpu = false;
+  int64_t collective_timeout_seconds = 0;
+  // What the user gave, and where.
+  JobSettings settings;
+
+  bool is_quick_start() const { return model.name_or_path.empty() && !data.is_named(); }
+};
+
+// A plan can do without data, and training cannot.
+enum class DataNeed { required, optional };
+
+// Refuses a bad value or combination, naming where each part came from.
+JobSpec make_job_spec(const JobSettings& settings, DataNeed data = DataNeed::required);
+
+}  // namespace xlaunch

@@ -1,0 +1,105 @@
+// Reads a recipe: a YAML mapping of setting names to values.
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "env/base/error.h"
+#include "env/base/pasted_text.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/given_settings.h"
+
+namespace xlaunch {
+
+namespace {
+
+constexpr size_t recipe_limit_bytes = 64 << 10;
+constexpr size_t recipe_limit_keys = 500;
+constexpr std::string_view recipe_version = "1";
+
+// Turns a key's value into text. Depth and size are counted as aliases expand, so that they cannot
+// multiply a small file into a large one.
+class ValueReader {
+ public:
+  ValueReader(const std::string& place, const std::string& key) : place_(place), key_(key) {}
+
+  std::string text_of(const YAML::Node& node) {
+    if (node.IsScalar()) return node.Scalar();
+    const bool is_whole_config = key_ == "deepspeed" || key_.ends_with("_config");
+    return convert(node, is_whole_config ? 6 : 1)
+        .dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
+
+ private:
+  Json convert(const YAML::Node& node, int levels_left) {
+    bytes_ += 1 + (node.IsScalar() ? node.Scalar().size() : 0);
+    if (bytes_ > recipe_limit_bytes) {
+      refuse("{}: {} is longer than 64 KiB; shorten it", place_, key_);
+    }
+    if (node.IsNull()) return nullptr;
+    if (node.IsScalar()) return node.Scalar();
+    if (levels_left == 0) refuse("{}: {} is nested too deeply; give it plain values", place_, key_);
+    Json json = node.IsMap() ? Json::object() : Json::array();
+    for (const auto& item : node) {
+      if (!node.IsMap()) {
+        json.push_back(convert(item, levels_left - 1));
+      } else if (const Json name = convert(item.first, 0); name.is_string()) {
+        json[name.get<std::string>()] = convert(item.second, levels_left - 1);
+      }
+    }
+    return json;
+  }
+
+  const std::string& place_;
+  const std::string& key_;
+  size_t bytes_ = 0;
+};
+
+YAML::Node parse_mapping(const std::filesystem::path& path) {
+  std::vector<YAML::Node> documents;
+  const std::string text = unwrap_pasted(read_text(path, recipe_limit_bytes));
+  try {
+    documents = YAML::LoadAll(text);
+  } catch (const YAML::Exception& error) {
+    // Not replaced in silence, because a template in the recipe may mean one.
+    if (const size_t at = text.find("\u00a0"); at != std::string::npos) {
+      refuse("{}:{}: broken YAML, with a no-break space as web pages have; retype it as a space",
+             path.string(), 1 + std::ranges::count(text.substr(0, at), '\n'));
+    }
+    refuse("{}:{}:{}: broken YAML ({}); correct the file there", path.string(), error.mark.line + 1,
+           error.mark.column + 1, error.msg);
+  }
+  std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+  if (documents.size() != 1 || !documents.front().IsMap()) {
+    refuse("{}: is not a recipe; write one YAML document of `setting: value` lines", path.string());
+  }
+  return documents.front();
+}
+
+}  // namespace
+
+std::vector<Given> read_recipe(const std::filesystem::path& path) {
+  std::vector<Given> keys;
+  std::set<std::string> seen;
+  for (const auto& item : parse_mapping(path)) {
+    const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
+    const std::string& key = item.first.Scalar();
+    if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
+    if (seen.size() > recipe_limit_keys) {
+      refuse("{}: has more than {} keys; check that it is the right file", path.string(),
+             recipe_limit_keys);
+    }
+    const bool is_read = key == "recipe_version" || is_known_setting(key);
+    const std::string text = is_read ? ValueReader(place, key).text_of(item.second) : "";
+    if (key != "recipe_version") {
+      keys.push_back({key, {text, place}, item.second.IsNull()});
+    } else if (text != recipe_version) {
+      refuse("{}: recipe_version {:?} is not {}; upgrade xlaunch", place, text, recipe_version);
+    }
+  }
+  return keys;
+}
+
+}  // namespace xlaunch

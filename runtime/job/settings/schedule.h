@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "runtime/job/settings/job_spec.h"
+
+namespace xlaunch {
+
+// The learning rate of an update, from the number of updates applied before it.
+using Schedule = std::function<double(int64_t applied)>;
+
+std::vector<std::string_view> schedule_names();
+
+int64_t warmup_steps(const ScheduleSpec& spec, int64_t total_steps);
+
+Schedule make_schedule(const ScheduleSpec& spec, int64_t total_steps);
+
+// Refuses an argument that is missing, unknown or out of range.
+void check_schedule(const ScheduleSpec& spec);
+
+}  // namespace xlaunch

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/watch_spec.h"
+
+namespace xlaunch {
+
+// The rows of the settings table for the profile and TensorBoard.
+SettingGroup watch_settings(WatchSpec& watch);
+
+// A value of report_to, which may be a list in any of the Trainer's spellings.
+struct Loggers {
+  explicit Loggers(std::string_view text);
+
+  bool tensorboard = false;
+  // Those that xlaunch does not write to, between commas.
+  std::string others;
+};
+
+}  // namespace xlaunch

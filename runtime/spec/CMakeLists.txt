@@ -1,3 +1,0 @@
-find_package(yaml-cpp REQUIRED)
-
-xlaunch_layer(spec FOLDERS . families PUBLIC xlaunch_env PRIVATE yaml-cpp::yaml-cpp)

@@ -1,0 +1,167 @@
+#include "runtime/job/plan/layout.h"
+
+#include <catch2/generators/catch_generators.hpp>
+#include <map>
+#include <set>
+
+#include "runtime/job/plan/spare_memory.h"
+#include "runtime/job/plan/unit_layout.h"
+#include "tests/support/refusal.h"
+
+namespace xlaunch {
+
+namespace {
+
+const ModelConfig awkward{.vocab_size = 131,
+                          .hidden_size = 36,
+                          .intermediate_size = 53,
+                          .layers = 1,
+                          .heads = 12,
+                          .kv_heads = 6,
+                          .head_dim = 6,
+                          .qkv_bias = true,
+                          .attention_output_bias = true};
+
+std::array<int64_t, 3> sizes(const LayoutSpec& spec, Strategy strategy, int64_t world_size) {
+  const MeshShape mesh = make_layout(spec, strategy, DType::fp32, world_size).mesh;
+  return {mesh.replicate, mesh.shard, mesh.tensor};
+}
+
+}  // namespace
+
+TEST_CASE("ranks left over go to the data axis that was not given") {
+  using Sizes = std::array<int64_t, 3>;
+  CHECK(sizes({}, Strategy::ddp, 8) == Sizes{8, 1, 1});
+  CHECK(sizes({.tensor = 2}, Strategy::ddp, 8) == Sizes{4, 1, 2});
+  CHECK(sizes({.tensor = 2}, Strategy::zero3, 8) == Sizes{1, 4, 2});
+  CHECK(sizes({.shard = 2}, Strategy::zero2, 8) == Sizes{4, 2, 1});
+  CHECK(sizes({.replicate = 2}, Strategy::zero1, 8) == Sizes{2, 4, 1});
+  CHECK_REFUSED(sizes({.replicate = 2, .shard = 2}, Strategy::zero3, 8),
+                "does not equal the world size of 8");
+  CHECK_REFUSED(sizes({.replicate = 2}, Strategy::ddp, 8), "needs dp_replicate_size 8");
+}
+
+TEST_CASE("the shards of a mesh hold every element of every tensor once") {
+  const MeshShape mesh{.shard = GENERATE(1, 2, 3, 7), .tensor = GENERATE(1, 2, 3)};
+  const ModelShape model = decoder_shape(awkward);
+  std::map<std::string, std::vector<int>> holders;
+  for (const TensorShape& tensor : model.tensors()) {
+    holders[tensor.name].resize(element_count(tensor.shape));
+  }
+
+  for (int64_t rank = 0; rank < mesh.world_size(); ++rank) {
+    const MeshPoint point = mesh.point_of(rank);
+    REQUIRE(mesh.rank_at(point) == rank);
+    for (const auto& unit : model.units) {
+      for (const PlacedSlice& placed :
+           UnitLayout(unit, mesh, point.tensor).slices_of_shard(point.shard)) {
+        if (placed.is_replicated && point.tensor > 0) continue;
+        placed.slice.for_each_run([&](int64_t i, int64_t position, int64_t length) {
+          REQUIRE(placed.slice.count_before(position) == i);
+          REQUIRE(placed.slice.count_before(position + length) == i + length);
+          for (int64_t j = 0; j < length; ++j) ++holders[placed.slice.name].at(position + j);
+        });
+      }
+    }
+  }
+  for (const auto& [name, counts] : holders) {
+    INFO(name);
+    CHECK(counts == std::vector<int>(counts.size(), 1));
+  }
+}
+
+const ModelConfig tiny_llama{.vocab_size = 32000,
+                             .hidden_size = 2048,
+                             .intermediate_size = 5632,
+                             .layers = 22,
+                             .heads = 32,
+                             .kv_heads = 4,
+                             .head_dim = 64};
+
+TEST_CASE("spare memory goes to larger micro-batches, then to keeping activations") {
+  const Layout layout = make_layout({}, Strategy::ddp, DType::bf16, 1);
+  const Platform gpu{Processor::gpu};
+  const UpdateSize update{{.examples = 1000, .tokens = 512'000, .longest = 512}, 12};
+  const auto arranged = [&](int64_t bytes, const JobSettings& settings = {},
+                            std::optional<int64_t> earlier = std::nullopt) {
+    return use_spare_memory(make_job_spec(settings), tiny_llama, layout,
+                            {DType::bf16, 1, 512, true, bytes, gpu}, update, earlier);
+  };
+  const JobSpec job = make_job_spec({});
+  const auto needs = [&](const Arrangement& chosen) {
+    return plan_memory(tiny_llama, chosen.layout, job, chosen.micro_batch_tokens, gpu).total();
+  };
+
+  std::set<int64_t> rows;
+  for (int64_t bytes = needs({layout, 512}); bytes < int64_t{40} << 30; bytes += 1 << 27) {
+    const Arrangement chosen = arranged(bytes);
+    rows.insert(chosen.micro_batch_tokens / 512);
+    const bool spends = chosen.micro_batch_tokens > 512 || !chosen.layout.policy.remake;
+    CHECK(needs(chosen) <= (spends ? bytes * 85 / 100 : bytes));
+  }
+  CHECK(rows == std::set<int64_t>{1, 2, 3, 4, 6, 12});
+
+  constexpr int64_t plenty = int64_t{80} << 30;
+  CHECK_FALSE(arranged(plenty).layout.policy.remake);
+  CHECK(arranged(plenty, {}, 1024).micro_batch_tokens == 1024);
+  JobSettings fixed;
+  fixed.set("micro_batch_tokens", {"512", "the test"});
+  fixed.set("remake_activations", {"true", "the test"});
+  CHECK(arranged(plenty, fixed).micro_batch_tokens == 512);
+  CHECK(arranged(plenty, fixed).layout.policy.remake);
+}
+
+TEST_CASE("16-bit gradients are summed behind each shared link before they cross it") {
+  using Rounds = std::vector<int64_t>;
+  CHECK(exchange_rounds(4, 4, /*is_on_pcie=*/true) == Rounds{4});
+  CHECK(exchange_rounds(8, 8, /*is_on_pcie=*/true) == Rounds{4, 2});
+  CHECK(exchange_rounds(18, 6, /*is_on_pcie=*/true) == Rounds{3, 2, 3});
+  CHECK(exchange_rounds(7, 7, /*is_on_pcie=*/true) == Rounds{7});
+  CHECK(exchange_rounds(32, 8, /*is_on_pcie=*/false) == Rounds{8, 4});
+  CHECK(exchange_rounds(5, 1, /*is_on_pcie=*/false) == Rounds{5});
+}
+
+TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
+  const auto runtime_of = [](const LayoutSpec& spec, int64_t ranks, bool has_nvlink) {
+    return plan_memory(tiny_llama, make_layout(spec, Strategy::zero3, DType::bf16, ranks),
+                       make_job_spec({}), 512, {Processor::gpu, 8, has_nvlink})
+               .runtime >>
+           20;
+  };
+  CHECK(runtime_of({}, 1, false) == 1024);
+  CHECK(runtime_of({}, 2, false) == 1024 + 128 + 64);
+  CHECK(runtime_of({}, 8, true) == 1024 + 1536);
+  CHECK(runtime_of({}, 64, true) == 1024 + 1536 + 768);
+  CHECK(runtime_of({.replicate = 2, .tensor = 2}, 16, true) == 1024 + (384 + 192) + 768 + 384);
+}
+
+TEST_CASE("auto takes the fastest strategy that fits") {
+  REQUIRE(decoder_shape(tiny_llama).parameter_count() == 1'100'048'384);
+  const auto choice = [&](int64_t ranks, bool accumulates, double gibibytes) {
+    const Demand demand{DType::bf16, ranks, 128, accumulates,
+                        static_cast<int64_t>(gibibytes * 0x1p30)};
+    return choose_layout(make_job_spec({}), tiny_llama, demand).strategy;
+  };
+  CHECK(choice(1, true, 24) == Strategy::ddp);
+  CHECK(choice(2, true, 24) == Strategy::zero1);
+  CHECK(choice(2, false, 24) == Strategy::zero2);
+  CHECK(choice(2, true, 12) == Strategy::zero2);
+  CHECK(choice(2, true, 10.5) == Strategy::zero3);
+}
+
+TEST_CASE("once the plan has proved wrong, the flags also name what auto had chosen") {
+  const LayoutSpec chosen{.recompute = true};
+  Misfit job{.chosen = make_layout(chosen, Strategy::zero2, DType::bf16, 2),
+             .micro_batch_tokens = 4096,
+             .longest_example = 700,
+             .processor = Processor::gpu};
+  const Fits when_short = [](const Layout&, int64_t tokens) { return tokens < 1000; };
+  CHECK(fewest_flags(awkward, job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
+  job.trusts_auto = false;
+  CHECK(fewest_flags(awkward, job, 2, when_short) ==
+        Flags{"--strategy zero2", "--gradient_checkpointing", "--remake_activations",
+              "--micro_batch_tokens 700"});
+  CHECK_FALSE(fewest_flags(awkward, job, 2, [](const Layout&, int64_t) { return false; }));
+}
+
+}  // namespace xlaunch
