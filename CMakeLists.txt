@@ -5,6 +5,7 @@ project(xlaunch VERSION 0.1.0 LANGUAGES CXX)
 option(XLAUNCH_RUNTIME "Build the training runtime, which needs LibTorch" ON)
 option(XLAUNCH_CUDA "Train on NVIDIA GPUs, which needs nvcc and a LibTorch with CUDA" OFF)
 option(XLAUNCH_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(XLAUNCH_UNITY "Compile the sources of a folder in batches, which is much quicker" ON)
 set(XLAUNCH_SANITIZE "" CACHE STRING "address or thread, to build with that sanitizer")
 
 include(scripts/cmake/settings.cmake)

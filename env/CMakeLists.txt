@@ -2,6 +2,10 @@ find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 
+xlaunch_header(common LIBRARIES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+               HEADERS <algorithm> <chrono> <filesystem> <functional> <map> <optional> <ranges> <set>
+                       <thread> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+
 xlaunch_layer(env FOLDERS base machine worker
               PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
               PRIVATE Boost::headers ${CMAKE_DL_LIBS})

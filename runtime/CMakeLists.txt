@@ -32,6 +32,9 @@ xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_
 add_library(xlaunch::runtime ALIAS xlaunch_train)
 target_compile_features(xlaunch_train PUBLIC cxx_std_20)
 
+# libxlaunch.so exports what these two define, and nothing else.
+set_source_files_properties(agent/agent.cpp train/engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # LibTorch ships Gloo's process group but none of Gloo's headers. The group holds Gloo's types only
 # by pointer, so declarations are enough.
 set_source_files_properties(comm/network.cpp PROPERTIES

@@ -3,6 +3,7 @@ find_package(Catch2 3 REQUIRED)
 # Tests compile at -O0: they are many, and their time is spent in the libraries they call.
 xlaunch_layer(test_support FOLDERS support PUBLIC xlaunch_env Catch2::Catch2)
 target_compile_options(xlaunch_test_support PUBLIC -O0)
+set_target_properties(xlaunch_test_support PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 # xlaunch_tests(name FOLDERS ... LIBRARIES ...): tests/<name>-tests, one CTest test per case.
 include(Catch)
@@ -10,6 +11,7 @@ function(xlaunch_tests name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;LIBRARIES")
   xlaunch_sources(sources ${arg_FOLDERS})
   add_executable(${name}-tests ${sources})
+  xlaunch_batches(${name}-tests ${arg_FOLDERS})
   set_target_properties(${name}-tests PROPERTIES
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(${name}-tests PUBLIC xlaunch_test_support Catch2::Catch2WithMain

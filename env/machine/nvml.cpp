@@ -16,7 +16,7 @@ namespace {
 
 using namespace nvml;
 
-constexpr unsigned most_cpus = 8192;
+constexpr unsigned affinity_bits = 8192;
 
 // Loaded once and never unloaded. A function that an older driver lacks says so by its status.
 struct Library {
@@ -74,10 +74,10 @@ class Reader {
       gpu_.capability = 10 * major + minor;
     }
     constexpr unsigned word_bits = CHAR_BIT * sizeof(unsigned long);
-    std::array<unsigned long, most_cpus / word_bits> mask{};
-    if (!ask(nvml_.nvmlDeviceGetCpuAffinity, most_cpus / word_bits, mask.data())) return;
+    std::array<unsigned long, affinity_bits / word_bits> mask{};
+    if (!ask(nvml_.nvmlDeviceGetCpuAffinity, affinity_bits / word_bits, mask.data())) return;
     gpu_.near_cpus.clear();
-    for (unsigned cpu = 0; cpu < most_cpus; ++cpu) {
+    for (unsigned cpu = 0; cpu < affinity_bits; ++cpu) {
       if ((mask[cpu / word_bits] >> cpu % word_bits & 1) != 0) gpu_.near_cpus.push_back(cpu);
     }
   }

@@ -15,11 +15,11 @@
 namespace xlaunch {
 namespace {
 
-constexpr int unlimited = std::numeric_limits<int>::max();
+constexpr int no_limit = std::numeric_limits<int>::max();
 
 int count_in(const char* name) {
   const auto setting = find_variable(name);
-  return setting ? setting->to_int(0, unlimited) : 0;
+  return setting ? setting->to_int(0, no_limit) : 0;
 }
 
 // A shell that salloc or `srun --pty` opens belongs to a step too, but what is typed into it runs
@@ -68,7 +68,7 @@ std::optional<Tasks> find_srun_tasks() {
   tasks.place.run_id = fmt::format("slurm-{}.{}", job.value, step.value);
   // Neighbouring jobs, and the steps of one, may share a node.
   constexpr uint64_t ports_per_job = 61;
-  tasks.port = port_for(job.to_int(0, unlimited) * ports_per_job + step.to_int(0, unlimited),
+  tasks.port = port_for(job.to_int(0, no_limit) * ports_per_job + step.to_int(0, no_limit),
                         "from SLURM_JOB_ID");
   tasks.later_hosts.assign(hosts.begin() + 1, hosts.end());
   tasks.first_host = [list, name = hosts.front(), is_here = tasks.place.node_rank == 0] {
@@ -114,7 +114,7 @@ void name_idle_parts(const Tasks& tasks, const LaunchOptions& options) {
 void compare_with_allocation(const LaunchOptions& options) {
   const auto allocated = find_variable("SLURM_JOB_NUM_NODES");
   if (!allocated || !options.is_left_to_itself) return;
-  const int nodes = allocated->to_int(1, unlimited);
+  const int nodes = allocated->to_int(1, no_limit);
   if (options.rendezvous.min_nodes > nodes) {
     notice("WARNING: {} contradicts {}, so the job waits for nodes from elsewhere",
            options.given.at("nnodes").quoted(), allocated->quoted());

@@ -9,7 +9,7 @@
 namespace xlaunch {
 namespace {
 
-constexpr const char* by_default = "DeepSpeed's default";
+constexpr const char* optimizer_default = "DeepSpeed's default";
 
 // A section's type. Refuses a section that has other keys but not this one.
 std::optional<Key> take_type(ConfigKeys& keys, const std::string& section) {
@@ -57,7 +57,7 @@ void read_optimizer(ConfigKeys& keys, const std::optional<Key>& peak, LayeredSet
     settings.offer("learning_rate", rate);
   }
   if (!has_rate && !keys.has_section("scheduler.params.warmup_max_lr")) {
-    settings.offer_default("learning_rate", "1e-3", by_default);
+    settings.offer_default("learning_rate", "1e-3", optimizer_default);
   }
   settings.offer("weight_decay", keys.take("optimizer.params.weight_decay"));
   settings.offer("weight_decay_all", "true", *type);
@@ -75,7 +75,7 @@ void read_warmup(ConfigKeys& keys, LayeredSettings& settings) {
     return;
   }
   settings.offer("warmup_steps", steps);
-  if (!is_given) settings.offer_default("warmup_steps", "1000", by_default);
+  if (!is_given) settings.offer_default("warmup_steps", "1000", optimizer_default);
 }
 
 void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings) {

@@ -53,9 +53,9 @@ Wish wish_of(const Key& key, bool may_be_boolean) {
   return {*sharding, key};
 }
 
-class Reader {
+class FsdpReader {
  public:
-  explicit Reader(LayeredSettings& settings) : settings_(settings) {}
+  explicit FsdpReader(LayeredSettings& settings) : settings_(settings) {}
 
   // "full_shard auto_wrap", a recipe's list of such words, or just "true".
   void read_options(const Key& options) {
@@ -158,7 +158,7 @@ class Reader {
 }  // namespace
 
 void read_fsdp(FsdpSources sources, int local_workers, LayeredSettings& settings) {
-  Reader reader(settings);
+  FsdpReader reader(settings);
   if (sources.options) reader.read_options(*sources.options);
   reader.read_keys(std::move(sources.launch));
   if (sources.json) {

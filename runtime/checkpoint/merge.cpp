@@ -20,7 +20,7 @@ namespace xlaunch {
 
 namespace {
 
-constexpr int64_t chunk_elements = 1 << 20;
+constexpr int64_t merged_at_once = 1 << 20;
 
 // An adapter's tensors, wherever they are kept.
 struct Adapter {
@@ -71,9 +71,9 @@ class BaseTensor {
     format_.columns = element_count(shape) / rows_;
     if (format_.kind == Quantization::none) return;
     if (!quantizer_.emplace(format_, 0).needs_measuring()) return;
-    for (int64_t first = 0, count = element_count(shape); first < count; first += chunk_elements) {
+    for (int64_t first = 0, count = element_count(shape); first < count; first += merged_at_once) {
       quantizer_->measure(
-          read_rows(reader_, name_, 1, first, std::min(first + chunk_elements, count)).view(-1));
+          read_rows(reader_, name_, 1, first, std::min(first + merged_at_once, count)).view(-1));
     }
   }
 
@@ -196,7 +196,7 @@ void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::pa
              adapter.folder.string(), tensor.name);
     }
     BaseTensor stored(frozen, tensor.name, stored_shape, held);
-    const int64_t step = divide_up(chunk_elements, columns);
+    const int64_t step = divide_up(merged_at_once, columns);
     for (int64_t begin = 0; begin < rows; begin += step) {
       const int64_t end = std::min(begin + step, rows);
       const at::Tensor values = adapter.shapes.contains(own_name)

@@ -18,7 +18,7 @@ namespace xlaunch {
 namespace {
 
 constexpr int64_t part_limit_bytes = 5'000'000'000;
-constexpr int64_t chunk_elements = 1 << 18;
+constexpr int64_t written_at_once = 1 << 18;
 
 int64_t bytes_of(const TypedTensor& typed) {
   return element_count(typed.tensor.shape) * element_bytes(typed.dtype);
@@ -88,7 +88,7 @@ void ModelWriter::append(const at::Tensor& values) {
 
 void ModelWriter::write(const at::Tensor& values) {
   const auto& [tensor, dtype] = tensors_[tensor_];
-  for (const at::Tensor& chunk : values.split(chunk_elements)) {
+  for (const at::Tensor& chunk : values.split(written_at_once)) {
     const at::Tensor converted = chunk.to(scalar_type(dtype)).cpu();
     if (!std::isfinite(converted.abs().max().item<float>())) {
       fail("{} is not finite in {}; {}", tensor.name, name_of(dtype),

@@ -12,7 +12,7 @@ namespace xlaunch {
 
 namespace {
 
-constexpr int64_t chunk_elements = 1 << 20;
+constexpr int64_t read_at_once = 1 << 20;
 
 void read_elements(const StoredTensor& stored, int64_t first, const at::Tensor& values) {
   const bool converts = stored.dtype != DType::fp32;
@@ -34,8 +34,8 @@ void SliceReader::add(const Slice& slice, const StoredTensor& stored) {
 }
 
 void SliceReader::read(const Slice& wanted, const at::Tensor& values) const {
-  for (int64_t begin = 0; begin < wanted.count; begin += chunk_elements) {
-    const Slice part = wanted.part(begin, std::min(begin + chunk_elements, wanted.count));
+  for (int64_t begin = 0; begin < wanted.count; begin += read_at_once) {
+    const Slice part = wanted.part(begin, std::min(begin + read_at_once, wanted.count));
     const at::Tensor target = values.narrow(0, begin, part.count);
     const int64_t start = part.position(0);
     const bool is_direct = target.is_cpu() && target.scalar_type() == at::kFloat;

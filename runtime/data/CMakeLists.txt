@@ -6,3 +6,4 @@ pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
 xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer rows examples chat encoding
               PUBLIC xlaunch_job
               PRIVATE simdjson::simdjson BZip2::BZip2 PkgConfig::data_libraries)
+xlaunch_optimize(xlaunch_data)

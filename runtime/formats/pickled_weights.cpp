@@ -18,7 +18,7 @@ using Items = std::span<const Object* const>;
 using Storages = std::map<std::string_view, std::string_view>;
 
 constexpr std::string_view older_format_magic = "\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19";
-constexpr int64_t most_elements = int64_t{1} << 50;
+constexpr int64_t most_stored_elements = int64_t{1} << 50;
 constexpr size_t most_dimensions = 16;
 constexpr size_t longest_name = 1024;
 
@@ -57,23 +57,24 @@ struct Foreign {
                                   fmt::format("{:.80}.{:.80}", object.module, object.text))};
 }
 
-void require(bool condition) {
+void require_sound(bool condition) {
   if (!condition) throw Malformed("it describes a tensor wrongly");
 }
 
 Items items_of(const Object& object, size_t least, size_t most = SIZE_MAX) {
-  require(object.kind == Kind::sequence && object.items.size() >= least &&
-          object.items.size() <= most);
+  require_sound(object.kind == Kind::sequence && object.items.size() >= least &&
+                object.items.size() <= most);
   return object.items;
 }
 
 std::string_view text_of(const Object& object) {
-  require(object.kind == Kind::text && object.text.size() <= longest_name);
+  require_sound(object.kind == Kind::text && object.text.size() <= longest_name);
   return object.text;
 }
 
 int64_t size_of(const Object& object) {
-  require(object.kind == Kind::integer && object.number >= 0 && object.number <= most_elements);
+  require_sound(object.kind == Kind::integer && object.number >= 0 &&
+                object.number <= most_stored_elements);
   return object.number;
 }
 
@@ -84,7 +85,7 @@ Shape sizes_of(const Object& object) {
 }
 
 int64_t product(int64_t one, int64_t other) {
-  require(one == 0 || other <= most_elements / one);
+  require_sound(one == 0 || other <= most_stored_elements / one);
   return one * other;
 }
 
@@ -95,7 +96,7 @@ bool calls(const Object& object, std::string_view module, std::string_view name_
 
 // ("storage", type, key, device, elements), and in the older format a part of it or None.
 std::pair<std::string_view, const StorageType&> describe_storage(const Object& object) {
-  require(object.kind == Kind::persistent);
+  require_sound(object.kind == Kind::persistent);
   const Items id = items_of(*object.arguments, 5, 6);
   if (id.size() == 6 && id[5]->kind != Kind::other) throw Foreign{"a view of a storage"};
   const auto* type = std::ranges::find(storage_types, id[1]->text, &StorageType::name);
@@ -141,7 +142,7 @@ class StateDict {
     StoredTensor tensor{file_, std::string(type.dtype_name), type.dtype, sizes_of(*arguments[2]),
                         storage->second.data() - content_.data() + first * type.element_bytes};
     const Shape strides = sizes_of(*arguments[3]);
-    require(strides.size() == tensor.shape.size());
+    require_sound(strides.size() == tensor.shape.size());
 
     int64_t elements = 1;
     int64_t extent = 1;
@@ -152,7 +153,7 @@ class StateDict {
       extent += product(size - 1, strides[i]);
     }
     if (std::ranges::count(tensor.shape, 0) > 0) elements = extent = 0;
-    require(first + extent <= std::ssize(storage->second) / type.element_bytes);
+    require_sound(first + extent <= std::ssize(storage->second) / type.element_bytes);
     if (extent < elements) {
       tensor.dtype.reset();
       tensor.dtype_name = "an expanded view";
@@ -199,7 +200,7 @@ StoredTensors read_older_format(std::string_view content, const std::filesystem:
   for (const Object* key : items_of(keys.root(), 0)) {
     const auto width = element_bytes.find(text_of(*key));
     const uint64_t elements = input.number(8);
-    require(width != element_bytes.end() && elements <= most_elements);
+    require_sound(width != element_bytes.end() && elements <= most_stored_elements);
     storages[width->first] = input.take(elements * width->second);
   }
   return StateDict(content, file, std::move(storages)).read(state.root());

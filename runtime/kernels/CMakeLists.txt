@@ -3,6 +3,9 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # Only threads.cpp sees LibTorch here: at::parallel_for is inline, and serial without OpenMP.
 xlaunch_layer(kernels_cpu FOLDERS cpu PRIVATE xlaunch_env xlaunch_torch hwy::hwy OpenMP::OpenMP_CXX)
+xlaunch_optimize(xlaunch_kernels_cpu)
+# Highway has each source include itself once for every instruction set.
+set_target_properties(xlaunch_kernels_cpu PROPERTIES UNITY_BUILD OFF)
 # Left to fuse at will, the compiler could round a loop's tail differently from its body.
 target_compile_options(xlaunch_kernels_cpu PRIVATE -ffp-contract=off)
 # Beside the baseline this leaves AVX2, AVX-512 and NEON, the last two with and without bf16.

@@ -11,6 +11,7 @@
 #include "runtime/formats/output_folder.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/model/model_files.h"
+#include "runtime/job/model/model_shape.h"
 #include "runtime/job/plan/memory_plan.h"
 #include "runtime/job/settings/inputs.h"
 #include "runtime/train/folder_lock.h"

@@ -10,10 +10,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE RelWithDebInfo)
-  set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O2 -g1 -DNDEBUG")
+  # Most code only decides what the kernels do. xlaunch_optimize marks the code that computes.
+  set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O1 -g1 -DNDEBUG")
   set(CMAKE_CUDA_FLAGS_RELWITHDEBINFO "-O2 -DNDEBUG")
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
+# In a unity batch, GCC takes every source for a header, in which this would be a hazard.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 # RPATH rather than RUNPATH, so that a module's LD_LIBRARY_PATH cannot swap in another LibTorch.
 add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
 
@@ -36,6 +39,49 @@ function(xlaunch_sources result)
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
+# Compiles the target's sources in unity batches: several of one folder as a single source, so that
+# the templates they share are compiled once. An edit recompiles its batch, hence the small size.
+function(xlaunch_batches target)
+  set(most_in_batch 8)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${XLAUNCH_UNITY} UNITY_BUILD_MODE GROUP
+                                             UNITY_BUILD_RELOCATABLE ON)
+  foreach(folder ${ARGN})
+    xlaunch_sources(sources ${folder})
+    list(LENGTH sources count)
+    math(EXPR batches "(${count} + ${most_in_batch} - 1) / ${most_in_batch}")
+    cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR} ${folder})
+    set(index 0)
+    foreach(source ${sources})
+      math(EXPR batch "${index} * ${batches} / ${count} + 1")
+      string(MAKE_C_IDENTIFIER ${name}_${batch} group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+      math(EXPR index "${index} + 1")
+    endforeach()
+  endforeach()
+endfunction()
+
+# xlaunch_header(name HEADERS ... LIBRARIES ...): precompiles headers for xlaunch_use_header.
+function(xlaunch_header name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HEADERS;LIBRARIES")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+  add_library(xlaunch_${name}_header OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(xlaunch_${name}_header PRIVATE ${arg_LIBRARIES})
+  target_precompile_headers(xlaunch_${name}_header PRIVATE ${arg_HEADERS})
+endfunction()
+
+# The target's sources must keep the common flags, or the compiler cannot use the header.
+function(xlaunch_use_header target name)
+  target_compile_options(${target} PRIVATE -fPIC)
+  set_target_properties(${target} PROPERTIES PRECOMPILE_HEADERS_REUSE_FROM xlaunch_${name}_header)
+endfunction()
+
+# For a target whose own loops take the time. The precompiled headers have other flags.
+function(xlaunch_optimize target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:RelWithDebInfo>:-O2>)
+  set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # xlaunch_layer(name FOLDERS ... PUBLIC ... PRIVATE ...): the static library xlaunch_<name>.
 function(xlaunch_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;PUBLIC;PRIVATE")
@@ -43,6 +89,8 @@ function(xlaunch_layer name)
   add_library(xlaunch_${name} STATIC ${sources})
   target_include_directories(xlaunch_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(xlaunch_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  xlaunch_batches(xlaunch_${name} ${arg_FOLDERS})
+  xlaunch_use_header(xlaunch_${name} common)
 endfunction()
 
 # xlaunch_program(name FOLDER library...): bin/<name>.
@@ -50,6 +98,8 @@ function(xlaunch_program name folder)
   xlaunch_sources(sources ${folder})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  xlaunch_batches(${name} ${folder})
+  xlaunch_use_header(${name} common)
   add_dependencies(programs ${name})
 endfunction()
 

@@ -13,15 +13,10 @@ add_library(xlaunch_torch INTERFACE)
 target_link_libraries(xlaunch_torch INTERFACE ${TORCH_LIBRARIES})
 target_include_directories(xlaunch_torch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})
 
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/torch_header.cpp CONTENT "")
-add_library(xlaunch_torch_header OBJECT ${PROJECT_BINARY_DIR}/torch_header.cpp)
-target_link_libraries(xlaunch_torch_header PRIVATE xlaunch_torch xlaunch_env)
-target_precompile_headers(xlaunch_torch_header PRIVATE
-                          <ATen/core/Tensor.h> <fmt/format.h> <filesystem>)
+get_target_property(common xlaunch_common_header PRECOMPILE_HEADERS)
+xlaunch_header(torch LIBRARIES xlaunch_torch xlaunch_env HEADERS ${common} <ATen/core/Tensor.h>)
 
-# Links a target to LibTorch. Its sources must keep the common flags, or the header is not reused.
 function(xlaunch_use_torch target)
   target_link_libraries(${target} PUBLIC xlaunch_torch)
-  target_compile_options(${target} PRIVATE -fPIC)
-  target_precompile_headers(${target} REUSE_FROM xlaunch_torch_header)
+  xlaunch_use_header(${target} torch)
 endfunction()

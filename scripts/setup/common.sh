@@ -200,7 +200,7 @@ build_in() {
       run_logged "$folder/configure.log" "${activated[@]}" cmake --preset "$preset" -B "$folder" --fresh
       echo "$inputs" >"$folder/.configured"
     fi
-    "${activated[@]}" NINJA_STATUS='xlaunch: building %f/%t ' ninja -C "$folder" -j "$(build_jobs)" "$@" 2>&1 |
+    "${activated[@]}" NINJA_STATUS='xlaunch: building %f/%t, %W left: ' ninja -C "$folder" -j "$(build_jobs)" "$@" 2>&1 |
       show_build >&2
   ) || die "the build failed"
 }
@@ -211,6 +211,17 @@ build() {
   prefix=$(build_environment) || exit
   [[ ! -x $prefix/bin/nvcc ]] || preset=managed-cuda
   build_in build "$prefix" "$preset" "$@"
+}
+
+# Whether xlaunch's arguments need no training runtime. The words after a program are its own.
+only_launches() {
+  local word
+  for word; do
+    case $word in
+      train | plan | preview | fetch | export | test | env | config | sbatch | ray) return 1 ;;
+      -m | --module | --no[-_]python | *.py | *.sh) return 0 ;;
+    esac
+  done
 }
 
 # Filters Ninja's output: nothing for a build with no work, and one updating line on a terminal.

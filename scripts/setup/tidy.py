@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
-GCC_ONLY = ("-Winvalid-pch", "-fpch-preprocess", "-fno-gnu-unique")
+GCC_ONLY = ("-Winvalid-pch", "-fpch-preprocess", "-fno-gnu-unique", "-Wno-subobject-linkage")
 
 
 @cache
@@ -46,15 +46,24 @@ def clang_flags(command: str) -> list[str]:
     return flags + standard_includes(compiler)
 
 
+def sources_in(file: Path) -> list[Path]:
+    """The sources of a unity batch, or else the file itself. Each is checked alone."""
+    if file.parent.name != "Unity":
+        return [file]
+    names = QUOTED_INCLUDE.findall(file.read_text(encoding="utf-8"))
+    return [(ROOT / name).resolve() for name in names]
+
+
 def read_flags(folder: str) -> dict[Path, list[str]]:
     """The flags of each source that a build folder compiles."""
     database = ROOT / folder / "compile_commands.json"
     entries = json.loads(database.read_text(encoding="utf-8")) if database.exists() else []
     # The tests compile nvcc's sources as plain C++ too, and that is how they are checked.
     return {
-        Path(entry["file"]): clang_flags(entry["command"])
+        source: clang_flags(entry["command"])
         for entry in entries
         if Path(shlex.split(entry["command"])[0]).name != "nvcc"
+        for source in sources_in(Path(entry["file"]))
     }
 
 

@@ -1,4 +1,4 @@
-"""Which CUDA environment the set-up scripts choose."""
+"""Which environment the set-up scripts choose."""
 
 import os
 import subprocess
@@ -59,3 +59,19 @@ def test_an_overlay_replaces_only_the_packages_that_it_names(tmp_path):
         "libtorch=2.10.0=cuda129_mkl*"
     ]
     assert {"gxx=14", "cli11=2.7"} <= set(specs)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--nproc_per_node 2 train.py", True),
+        ("launch --config_file a.yaml main.py --mode train", True),
+        ("--no_python ./tool test", True),
+        ("--help", True),
+        ("train recipe.yaml", False),
+        ("--config_file a.yaml --num_processes 2 train --output_dir x.py", False),
+        ("plan", False),
+    ],
+)
+def test_only_a_command_of_the_runtime_builds_the_runtime(tmp_path, words, expected):
+    assert (call(tmp_path, f"only_launches {words}").returncode == 0) == expected

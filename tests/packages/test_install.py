@@ -157,6 +157,6 @@ def test_the_packages_use_the_versions_that_are_tested():
         "requirements"
     ]
     build, recipe = environment("build"), pins(needs["build"] + needs["host"])
-    for package in (recipe, environment("portable")):
+    for package in (recipe, environment("launcher")):
         assert all(build.get(name, version) == version for name, version in package.items())
     assert set(build) - set(recipe) == {"cxx-compiler", "gxx", "mold", "catch2"}

@@ -9,9 +9,9 @@
 namespace xlaunch {
 namespace {
 
+using jinja::npos;
 using jinja::Side;
 using jinja::strip_blanks;
-constexpr size_t npos = std::string_view::npos;
 
 // Text that no template holds, to be looked for in the output.
 constexpr const char* sought = "7304915268";

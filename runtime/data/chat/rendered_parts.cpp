@@ -11,9 +11,9 @@ namespace xlaunch {
 namespace {
 
 using jinja::find_text;
+using jinja::npos;
 using jinja::strip_blanks;
 using Type = Value::Type;
-constexpr size_t npos = std::string_view::npos;
 
 bool is_in_word(char c) {
   return static_cast<unsigned char>(c) >= 0x80 || c == '_' || std::isalnum(c) != 0;

@@ -12,10 +12,10 @@
 namespace xlaunch {
 namespace {
 
+using jinja::npos;
 using jinja::Side;
 using jinja::Span;
 using jinja::strip_blanks;
-constexpr size_t npos = std::string_view::npos;
 
 [[noreturn]] void refuse_hidden_answer(const ChatTemplate& chat_template, size_t index) {
   refuse(

@@ -24,7 +24,7 @@
 namespace xlaunch {
 namespace {
 
-constexpr size_t block_bytes = 64 << 10;
+constexpr size_t pipe_bytes = 64 << 10;
 
 // The running program, which ends with this object.
 class Decoder {
@@ -78,7 +78,7 @@ class Decoder {
  private:
   pid_t pid_ = 0;
   Descriptor socket_;
-  std::array<char, block_bytes> block_{};
+  std::array<char, pipe_bytes> block_{};
 };
 
 // The program takes far longer to start than to read a small file, so one that has finished a file

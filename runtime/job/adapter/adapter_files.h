@@ -5,6 +5,7 @@
 #include <string>
 
 #include "runtime/job/model/model_files.h"
+#include "runtime/job/model/model_shape.h"
 #include "runtime/job/settings/adapter_spec.h"
 #include "runtime/job/settings/settings.h"
 

@@ -30,12 +30,12 @@ Json member(const Json& object, const char* name) {
   return object.is_object() ? object.value(name, Json()) : Json();
 }
 
-std::string text_of(const Json& value) {
+std::string setting_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
 bool is_on(const Json& settings, const char* name) {
-  return parse_boolean(text_of(member(settings, name))) == true;
+  return parse_boolean(setting_text(member(settings, name))) == true;
 }
 
 Json settings_beside(const fs::path& folder) {
@@ -93,7 +93,7 @@ void adopt_quantization(JobSettings& settings, const Json& recorded, const std::
     return;
   }
   for (const char* name : quantization_names) {
-    if (recorded.contains(name)) settings.suggest(name, {text_of(recorded[name]), source});
+    if (recorded.contains(name)) settings.suggest(name, {setting_text(recorded[name]), source});
   }
 }
 
@@ -105,7 +105,7 @@ Json read_adapter_config(const fs::path& folder) {
   const Json settings = settings_beside(folder);
   Quantization kind = is_on(settings, "load_in_8bit") ? Quantization::int8 : Quantization::none;
   if (is_on(settings, "load_in_4bit")) {
-    const bool is_fp4 = to_lower(text_of(member(settings, "bnb_4bit_quant_type"))) == "fp4";
+    const bool is_fp4 = to_lower(setting_text(member(settings, "bnb_4bit_quant_type"))) == "fp4";
     kind = is_fp4 ? Quantization::fp4 : Quantization::nf4;
   }
   config[notes_key] = notes_on(kind, is_on(settings, "bnb_4bit_use_double_quant"));

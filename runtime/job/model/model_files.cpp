@@ -7,6 +7,7 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "runtime/job/model/chat_templates.h"
+#include "runtime/job/model/model_shape.h"
 
 namespace xlaunch {
 

@@ -18,16 +18,6 @@ enum class Split {
   inputs,   // dimension 1: each rank computes a term of a sum
 };
 
-// A tensor as files name it, whole.
-struct TensorShape {
-  std::string name;
-  Shape shape;  // a projection's is [outputs, inputs]
-  // Dimension 0 holds this many projections of equal size, and Split::outputs divides each of them.
-  int64_t sections = 1;
-  // A model's files hold the transpose of this matrix. Checkpoints do not.
-  bool transposed = false;
-};
-
 // What a layer computes with: one tensor, or several stacked along dimension 0 so that one product
 // serves them all.
 struct ParameterShape {

@@ -38,7 +38,7 @@ Field torch_type() {
           }};
 }
 
-Field unbound_switch() {
+Field stand_in_switch() {
   return {Field::Kind::boolean, "", "true or false",
           [](std::string_view text) { return parse_boolean(text).has_value(); }};
 }
@@ -94,14 +94,14 @@ SettingGroup stand_in_settings() {
                torch_type(),
                "auto",
                "With load_in_4bit, sets mixed_precision where that is not given"},
-              {{"bf16_full_eval"}, unbound_switch(), "false", "Needs mixed_precision bf16"},
-              {{"fp16_full_eval"}, unbound_switch(), "false", "Needs mixed_precision fp16"},
+              {{"bf16_full_eval"}, stand_in_switch(), "false", "Needs mixed_precision bf16"},
+              {{"fp16_full_eval"}, stand_in_switch(), "false", "Needs mixed_precision fp16"},
               {{"do_eval"},
-               unbound_switch(),
+               stand_in_switch(),
                "false",
                "Require held-out data; of a Hub data set, its test split unless other is named"},
               {{"trust_remote_code"},
-               unbound_switch(),
+               stand_in_switch(),
                "false",
                "No model's own code is run, so this is refused for a model that has any"},
           }};

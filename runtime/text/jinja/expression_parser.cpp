@@ -6,8 +6,6 @@
 namespace xlaunch::jinja {
 namespace {
 
-using Kind = Expression::Kind;
-
 void add(Expression& parent, Expression operand) {
   parent.height = std::max(parent.height, operand.height + 1);
   if (parent.height > nesting_limit) {
@@ -58,11 +56,12 @@ void ExpressionParser::unexpected(std::string_view wanted) const {
   error("expected {}, found {}", wanted, peek().kind == Token::Kind::end ? "the end" : peek().text);
 }
 
-Expression ExpressionParser::node(Kind kind, std::string name) const {
+Expression ExpressionParser::node(Expression::Kind kind, std::string name) const {
   return {.kind = kind, .name = std::move(name), .line = peek().line};
 }
 
-Expression ExpressionParser::wrap(Kind kind, Expression operand, std::string name) const {
+Expression ExpressionParser::wrap(Expression::Kind kind, Expression operand,
+                                  std::string name) const {
   Expression result = node(kind, std::move(name));
   add(result, std::move(operand));
   return result;
@@ -79,7 +78,7 @@ template <class Item>
 Expression ExpressionParser::sequence(Item item) {
   Expression first = item();
   if (!at(",")) return first;
-  Expression items = wrap(Kind::tuple, std::move(first));
+  Expression items = wrap(Expression::Kind::tuple, std::move(first));
   while (accept(",") && peek().kind != Token::Kind::end_tag && !at(")") && !at("in")) {
     add(items, item());
   }
@@ -106,9 +105,9 @@ Expression ExpressionParser::target() {
       expect(")");
       return inner;
     }
-    Expression name = node(Kind::variable, expect_name());
+    Expression name = node(Expression::Kind::variable, expect_name());
     if (constant(name.name)) error("cannot assign to {}", name.name);
-    return accept(".") ? wrap(Kind::attribute, std::move(name), expect_name()) : name;
+    return accept(".") ? wrap(Expression::Kind::attribute, std::move(name), expect_name()) : name;
   });
 }
 
@@ -117,8 +116,8 @@ std::vector<Expression> ExpressionParser::parameters() {
   expect("(");
   until(")", [&] {
     const std::string name = expect_name();
-    result.push_back(accept("=") ? wrap(Kind::keyword, expression(), name)
-                                 : node(Kind::variable, name));
+    result.push_back(accept("=") ? wrap(Expression::Kind::keyword, expression(), name)
+                                 : node(Expression::Kind::variable, name));
   });
   return result;
 }
@@ -127,7 +126,7 @@ Expression ExpressionParser::expression() {
   const Level level(depth_, nesting_limit);
   Expression result = disjunction();
   while (accept("if")) {
-    result = wrap(Kind::conditional, std::move(result));
+    result = wrap(Expression::Kind::conditional, std::move(result));
     add(result, disjunction());
     if (accept("else")) add(result, expression());
   }
@@ -137,7 +136,7 @@ Expression ExpressionParser::expression() {
 Expression ExpressionParser::disjunction() {
   Expression result = conjunction();
   while (accept("or")) {
-    result = wrap(Kind::disjunction, std::move(result));
+    result = wrap(Expression::Kind::disjunction, std::move(result));
     add(result, conjunction());
   }
   return result;
@@ -146,7 +145,7 @@ Expression ExpressionParser::disjunction() {
 Expression ExpressionParser::conjunction() {
   Expression result = negation();
   while (accept("and")) {
-    result = wrap(Kind::conjunction, std::move(result));
+    result = wrap(Expression::Kind::conjunction, std::move(result));
     add(result, negation());
   }
   return result;
@@ -155,7 +154,7 @@ Expression ExpressionParser::conjunction() {
 Expression ExpressionParser::negation() {
   if (!accept("not")) return comparison();
   const Level level(depth_, nesting_limit);
-  return wrap(Kind::negation, negation());
+  return wrap(Expression::Kind::negation, negation());
 }
 
 Expression ExpressionParser::comparison() {
@@ -175,9 +174,9 @@ Expression ExpressionParser::comparison() {
   Expression left = arithmetic(0);
   std::optional<Operator> op = accept_link();
   if (!op) return left;
-  Expression chain = wrap(Kind::comparison, std::move(left));
+  Expression chain = wrap(Expression::Kind::comparison, std::move(left));
   for (; op; op = accept_link()) {
-    jinja::add(chain, wrap(Kind::binary, arithmetic(0)));
+    jinja::add(chain, wrap(Expression::Kind::binary, arithmetic(0)));
     chain.operands.back().op = *op;
   }
   return chain;
@@ -195,7 +194,7 @@ Expression ExpressionParser::arithmetic(size_t level) {
   if (level == levels.size()) return unary(true);
   Expression result = arithmetic(level + 1);
   while (const auto op = accept_operator(levels[level])) {
-    result = wrap(Kind::binary, std::move(result));
+    result = wrap(Expression::Kind::binary, std::move(result));
     result.op = *op;
     add(result, arithmetic(level + 1));
   }
@@ -207,7 +206,7 @@ Expression ExpressionParser::unary(bool with_filters) {
   if (at("-") || at("+")) {
     const Level level(depth_, nesting_limit);
     const Operator op = next().text == "-" ? Operator::subtract : Operator::add;
-    result = wrap(Kind::unary, unary(false));
+    result = wrap(Expression::Kind::unary, unary(false));
     result.op = op;
   } else {
     result = postfix(primary());
@@ -216,10 +215,10 @@ Expression ExpressionParser::unary(bool with_filters) {
     if (accept("|")) {
       result = filter(std::move(result));
     } else if (accept("is")) {
-      result =
-          accept("not") ? wrap(Kind::negation, test(std::move(result))) : test(std::move(result));
+      result = accept("not") ? wrap(Expression::Kind::negation, test(std::move(result)))
+                             : test(std::move(result));
     } else if (at("(")) {
-      result = wrap(Kind::call, std::move(result));
+      result = wrap(Expression::Kind::call, std::move(result));
       arguments(result);
     } else {
       break;
@@ -229,14 +228,14 @@ Expression ExpressionParser::unary(bool with_filters) {
 }
 
 Expression ExpressionParser::filter(Expression subject) {
-  Expression result = wrap(Kind::builtin, std::move(subject), expect_name());
+  Expression result = wrap(Expression::Kind::builtin, std::move(subject), expect_name());
   result.builtin = find_filter(result.name);
   if (at("(")) arguments(result);
   return result;
 }
 
 Expression ExpressionParser::test(Expression subject) {
-  Expression result = wrap(Kind::builtin, std::move(subject), expect_name());
+  Expression result = wrap(Expression::Kind::builtin, std::move(subject), expect_name());
   result.builtin = find_test(result.name);
   const bool at_operand =
       peek().kind == Token::Kind::literal || at("[") || at("{") ||
@@ -253,15 +252,15 @@ Expression ExpressionParser::postfix(Expression subject) {
   for (;;) {
     if (at(".") && peek(1).value.is(Type::integer)) {
       next();
-      subject = wrap(Kind::subscript, std::move(subject));
+      subject = wrap(Expression::Kind::subscript, std::move(subject));
       add(subject, {.value = next().value});
     } else if (accept(".")) {
-      subject = wrap(Kind::attribute, std::move(subject), expect_name());
+      subject = wrap(Expression::Kind::attribute, std::move(subject), expect_name());
     } else if (accept("[")) {
       subject = subscript(std::move(subject));
       expect("]");
     } else if (at("(")) {
-      subject = wrap(Kind::call, std::move(subject));
+      subject = wrap(Expression::Kind::call, std::move(subject));
       arguments(subject);
     } else {
       return subject;
@@ -271,20 +270,20 @@ Expression ExpressionParser::postfix(Expression subject) {
 
 Expression ExpressionParser::subscript(Expression subject) {
   const Expression omitted{.value = Value::none()};
-  Expression result = wrap(Kind::subscript, std::move(subject));
+  Expression result = wrap(Expression::Kind::subscript, std::move(subject));
   add(result, at(":") ? omitted : tuple());
   if (!accept(":")) return result;
-  result.kind = Kind::slice;
+  result.kind = Expression::Kind::slice;
   add(result, at(":") || at("]") ? omitted : expression());
   add(result, accept(":") && !at("]") ? expression() : omitted);
   return result;
 }
 
 Expression ExpressionParser::primary() {
-  Expression result = node(Kind::literal);
+  Expression result = node(Expression::Kind::literal);
   if (peek().kind == Token::Kind::name) {
     const auto value = constant(peek().text);
-    result.kind = value ? Kind::literal : Kind::variable;
+    result.kind = value ? Expression::Kind::literal : Expression::Kind::variable;
     result.value = value.value_or(Value());
     result.name = next().text;
   } else if (peek().value.is(Type::string)) {
@@ -300,15 +299,15 @@ Expression ExpressionParser::primary() {
 }
 
 Expression ExpressionParser::collection() {
-  Expression result = node(Kind::tuple);
+  Expression result = node(Expression::Kind::tuple);
   if (accept("(")) {
     if (!at(")")) result = tuple();
     expect(")");
   } else if (accept("[")) {
-    result.kind = Kind::list;
+    result.kind = Expression::Kind::list;
     until("]", [&] { add(result, expression()); });
   } else if (accept("{")) {
-    result.kind = Kind::dict;
+    result.kind = Expression::Kind::dict;
     until("}", [&] {
       add(result, expression());
       expect(":");
@@ -324,12 +323,13 @@ void ExpressionParser::arguments(Expression& call) {
   expect("(");
   until(")", [&] {
     if (at("*") || at("**")) {
-      const Kind kind = next().text == "*" ? Kind::spread : Kind::spread_keywords;
+      const Expression::Kind kind =
+          next().text == "*" ? Expression::Kind::spread : Expression::Kind::spread_keywords;
       add(call, wrap(kind, expression()));
     } else if (at("=", 1)) {
       const std::string name = expect_name();
       next();
-      add(call, wrap(Kind::keyword, expression(), name));
+      add(call, wrap(Expression::Kind::keyword, expression(), name));
     } else {
       add(call, expression());
     }

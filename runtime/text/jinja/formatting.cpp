@@ -9,7 +9,6 @@
 namespace xlaunch::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
 constexpr std::string_view digits = "0123456789";
 
 // Removes and returns the leading characters that are among `allowed`.

@@ -11,9 +11,6 @@
 namespace xlaunch::jinja {
 namespace {
 
-using Kind = Token::Kind;
-constexpr size_t npos = std::string_view::npos;
-
 bool is_digit(char32_t code) {
   return code >= '0' && code <= '9';
 }
@@ -63,7 +60,7 @@ class Lexer {
       text_before(open);
       if (open != npos) tag();
     }
-    add(Kind::end);
+    add(Token::Kind::end);
     return std::move(tokens_);
   }
 
@@ -80,7 +77,7 @@ class Lexer {
     line_ += static_cast<int>(std::ranges::count(source_.substr(at_, at - at_), '\n'));
     at_ = at;
   }
-  void add(Kind kind, std::string_view text = {}, Value value = {}) {
+  void add(Token::Kind kind, std::string_view text = {}, Value value = {}) {
     tokens_.push_back({kind, std::string(text), std::move(value), line_});
   }
 
@@ -97,7 +94,7 @@ class Lexer {
         text = text.substr(0, line_start);
       }
     }
-    if (!text.empty()) add(Kind::text, text);
+    if (!text.empty()) add(Token::Kind::text, text);
     move_to(std::min(open, source_.size()));
   }
 
@@ -127,7 +124,7 @@ class Lexer {
     }
     move_to(at_ + 2 + is_one_of(at_ + 2, "-+"));
     if (kind == '#') return comment();
-    add(kind == '{' ? Kind::begin_print : Kind::begin_tag);
+    add(kind == '{' ? Token::Kind::begin_print : Token::Kind::begin_tag);
     tag_content(kind == '{' ? "}}" : "%}");
   }
 
@@ -152,7 +149,7 @@ class Lexer {
       move_to(after_blanks(at_));
       if (at_ == source_.size()) error("a tag lacks its {}", closer);
       if (const auto end = brackets <= 0 ? after_closer(at_, closer) : std::nullopt) {
-        add(Kind::end_tag, closer);
+        add(Token::Kind::end_tag, closer);
         return move_to(*end);
       }
       brackets += is_one_of(at_, "([{") - is_one_of(at_, ")]}");
@@ -168,7 +165,7 @@ class Lexer {
 
   void name_or_symbol() {
     size_t length = unicode::skip(rest(), 0, unicode::is_word);
-    const Kind kind = length > 0 ? Kind::name : Kind::symbol;
+    const Token::Kind kind = length > 0 ? Token::Kind::name : Token::Kind::symbol;
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
       if (rest().starts_with(pair)) length = 2;
     }
@@ -189,7 +186,7 @@ class Lexer {
         left.remove_prefix(1);
       }
     }
-    add(Kind::literal, "a string", Value::string(std::move(text)));
+    add(Token::Kind::literal, "a string", Value::string(std::move(text)));
     move_to(source_.size() - left.size() + 1);
   }
 
@@ -216,7 +213,7 @@ class Lexer {
     const std::string_view text = source_.substr(at_, end - at_);
     const auto value = end == whole_end ? parse_whole(text, base) : parse_decimal(text);
     if (!value) error("{} is not a number that fits in 64 bits", text);
-    add(Kind::literal, text, *value);
+    add(Token::Kind::literal, text, *value);
     at_ = end;
   }
 

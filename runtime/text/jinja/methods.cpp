@@ -12,7 +12,6 @@ namespace xlaunch::jinja {
 namespace {
 
 using C = const Call&;
-constexpr size_t npos = std::string_view::npos;
 
 std::string_view self(C call) {
   return call.subject.as_string();
@@ -105,7 +104,7 @@ Value zero_fill(C call) {
               pad(self(call).substr(sign), width, "0", Side::left));
 }
 
-Value title(C call) {
+Value title_method(C call) {
   const auto is_cased = [](char32_t code) {
     return unicode::is_upper(code) || unicode::is_lower(code);
   };
@@ -171,7 +170,7 @@ Builtins string_methods() {
        [](C c) { return string_list(split_lines(self(c), is_true(c[0]))); }},
       {"startswith", "prefix start end", has_affix<Side::left>},
       {"strip", "chars", strip_method<Side::both>},
-      {"title", "", title},
+      {"title", "", title_method},
       {"upper", "", find_filter("upper")->function},
       {"zfill", "width", zero_fill},
   };

@@ -11,8 +11,6 @@
 namespace xlaunch::jinja {
 namespace {
 
-constexpr size_t npos = std::string_view::npos;
-
 std::string real_text(double number) {
   if (std::isnan(number)) return "nan";
   std::string text = fmt::format("{}", number);

@@ -11,7 +11,6 @@ namespace xlaunch::jinja {
 namespace {
 
 using Parts = std::vector<std::string_view>;
-constexpr size_t npos = std::string_view::npos;
 
 template <class Test>
 std::string_view strip_if(std::string_view text, Side side, Test test) {

@@ -11,6 +11,8 @@
 // What Python does with strings, on UTF-8.
 namespace xlaunch::jinja {
 
+inline constexpr size_t npos = std::string_view::npos;
+
 enum class Side { left, right, both };
 
 bool is_blank(char32_t code);

@@ -15,3 +15,4 @@ dependencies:
   - libboost-devel=1.91
   - nlohmann_json=3.12
   - libhwloc=2
+  - xxhash=0.8
