@@ -26,6 +26,7 @@ NOT_RUN = {
 }
 # Lines that run with one more flag.
 RUN_WITH = {
+    r" (?=# press Ctrl-C near step 12)": (" --max_steps 12 ", "needs a reader to stop it"),
     r"(?<=^xlaunch sbatch) ": (" --dry_run ", "needs Slurm"),
     r"(?<=^xlaunch) (?=--config_file fsdp.yaml train )": (" --cpu ", "needs GPUs"),
 }
