@@ -12,7 +12,7 @@ namespace xlaunch {
 // cards then come from /proc. The calling process must have no other threads.
 GpuSurvey survey_gpus(Links links);
 
-// The same without links, asked once.
+// survey_gpus() without the links between cards, cached after the first call.
 const GpuSurvey& installed_gpus();
 
 // What an entry of CUDA_VISIBLE_DEVICES names: an index, a UUID or its unique beginning. A card in

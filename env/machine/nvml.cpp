@@ -39,7 +39,7 @@ struct Library {
     auto* function = find<const char*(Status)>("nvmlErrorString");
     if (function == nullptr) return fmt::format("error {}", unsigned{status});
     const std::string text = function(status);
-    // The toolkit's stand-in for linking answers with a banner of ten lines.
+    // The CUDA toolkit has a stub of this library for linking, whose error is a ten-line banner.
     return text.find("stub library") == std::string::npos
                ? text
                : "libnvidia-ml.so.1 is the CUDA toolkit's stub, so take its folder off "
@@ -120,7 +120,7 @@ class Reader {
     if (ask(nvml_.nvmlDeviceGetFieldValues, 1, &action) && action.status == success) {
       if (action.value == recover_by_reset) gpu_.fault = "needs a reset, says the driver";
       if (action.value == recover_by_reboot) gpu_.fault = "needs a reboot, says the driver";
-      // The other actions let work go on.
+      // The recovery actions with higher numbers let running work go on.
       if (action.value > recover_by_reboot) gpu_.weakness = "should be drained, says the driver";
     }
     if (unsigned mode = 0;

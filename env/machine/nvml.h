@@ -11,7 +11,7 @@ namespace xlaunch {
 // consumer cards withhold many, and that is no fault.
 
 struct GpuProcess {
-  // As the host numbers it, which a container may not.
+  // In the host's pid namespace, which may not be a container's.
   int pid = 0;
   int64_t used_bytes = -1;
 };
@@ -33,7 +33,8 @@ struct Gpu {
   std::vector<GpuProcess> processes;
   std::vector<int> near_cpus;
   int nvlinks = -1;
-  // Why no work can run on it, and what is amiss although work can; each follows its label.
+  // `fault` says why no work can run on it, and `weakness` what is wrong although work can. Each is
+  // empty, or completes a sentence that begins with label().
   std::string fault;
   std::string weakness;
 

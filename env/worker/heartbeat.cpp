@@ -67,7 +67,7 @@ Heartbeat::Heartbeat() {
 }
 
 Heartbeat::~Heartbeat() {
-  // What a program does after its training loop has no rhythm to judge it by.
+  // No beats come after the training loop, so enter the phase that has the long time limit.
   if (state_) enter(Phase::finishing, state_->record->step);
 }
 

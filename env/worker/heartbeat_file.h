@@ -26,8 +26,9 @@ struct HeartbeatRecord {
   std::array<char, 2016> failure;  // ends with a zero byte
   uint32_t device_state;
 
-  // A host may be in a wait while its own device is what holds everyone up, and a host that is
-  // blocked in any call at all may be held up by its device's peers. So the device decides.
+  // While a GPU has collectives queued, its state decides, because the host's says little. The host
+  // may be waiting on a collective that its own GPU has not reached, or be blocked in an unrelated
+  // call while its GPU waits for peers.
   bool waits_for_peers() const {
     const auto device = static_cast<DeviceState>(device_state);
     return device == DeviceState::detached ? open_waits > 0 : device == DeviceState::waiting;

@@ -48,7 +48,8 @@ bool write_private_file(const fs::path& path, std::string_view text) {
          ::fsync(file.get()) == 0;
 }
 
-// The file appears whole, and only the first maker's does. link(2) is atomic over NFS too.
+// Writes a draft and links it into place, so that the file appears whole and, of processes that
+// race, the first wins. link(2) is atomic over NFS too.
 void make_token_file(const fs::path& path) {
   const fs::path folder = path.parent_path();
   if (::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) refuse_home(folder, errno);

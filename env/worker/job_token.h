@@ -11,7 +11,7 @@
 namespace xlaunch {
 
 inline constexpr const char* job_token_variable = "XLAUNCH_JOB_TOKEN";
-// For a rank that has no xlaunch above it to leave the key in a file.
+// Carries the key to a rank that another launcher started, for which no key file was left.
 inline constexpr const char* worker_key_variable = "XLAUNCH_WORKER_KEY";
 
 // Why a node or a rank is turned away, for both sides to print.
@@ -34,7 +34,8 @@ std::string token_in_home();
 std::string worker_key_of(std::string_view token);
 // Leaves the key for the workers whose heartbeat files lie in `folder`, which must be private.
 void leave_worker_key(const std::filesystem::path& folder, std::string_view token);
-// In a worker: the key that its launcher left, or else that of the token which it would have had.
+// In a worker: the key that its launcher left. Without one, the key that follows from the token in
+// XLAUNCH_JOB_TOKEN or in the home folder.
 std::string find_worker_key();
 
 }  // namespace xlaunch

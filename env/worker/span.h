@@ -16,13 +16,13 @@ enum class Activity {
   waiting,
   data,
   offload,
-  // These two keep the time of whatever is inside them.
+  // Evaluation and saving also count the time of the spans inside them.
   evaluation,
   saving,
   other
 };
 
-// Its texts are literals.
+// Keeps only pointers to its names, so they must be string literals.
 struct SpanLabel {
   struct Argument {
     const char* name = nullptr;
@@ -50,7 +50,7 @@ class SpanSink {
 // one test of a thread-local pointer.
 class [[nodiscard]] Span {
  public:
-  // Hears of the spans that name an activity, and of all others.
+  // `accountant` receives the spans that name an activity, and `tracer` all others.
   static inline constinit thread_local SpanSink* accountant = nullptr;
   static inline constinit thread_local SpanSink* tracer = nullptr;
 

@@ -71,7 +71,8 @@ void export_final_model(const fs::path& run, const fs::path& folder, std::option
   copy_tensors(SliceReader(stored), std::move(tensors), dtype, run, folder);
 }
 
-// Checks every byte of the checkpoints that it takes. `opened` is the result's, if that has one.
+// Finds the run's result, passing over damaged checkpoints. If the result is a checkpoint, `opened`
+// receives it, with every byte checked.
 Result open_result(const fs::path& run, std::optional<Checkpoint>& opened) {
   settle_if_idle(run);
   const Result result = find_result(run, [&](const fs::path& checkpoint) {
@@ -142,7 +143,7 @@ void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
         write([&] { writer->append(whole); });
       }
     }
-    // However large the model, nobody waits for longer than one unit takes.
+    // The ranks meet after each unit, so that no wait grows with the model and times out.
     agree();
   }
   write([&] {

@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Half of this rank's share, so that a copy of its state never pushes the node to its limit.
+// Half of this rank's share of the free memory, so that copying its state never fills the node.
 int64_t room_for_copy(int local_ranks) {
   return available_memory_bytes() / local_ranks / 2;
 }

@@ -24,11 +24,12 @@ struct SaveTimes {
   std::chrono::duration<double> stalled{};
 };
 
-// Writes checkpoints behind training's back, one at a time, all ranks at once. A failure on any
+// Writes checkpoints on a background thread, one at a time, all ranks at once. A failure on any
 // rank is thrown on every rank by a later call, and leaves the older checkpoints as they were.
 class Saver {
  public:
-  // `background` is this object's alone. `local_ranks` share the node's free memory.
+  // Nothing else may use the group `background`. The node's free memory is divided among
+  // `local_ranks` ranks.
   Saver(Group& background, Heartbeat& heartbeat, int local_ranks);
 
   // Collective. Waits for the save before. The manifest's files are filled in here, with

@@ -14,7 +14,8 @@ namespace {
 
 // Small enough to be in the cache still when it is hashed.
 constexpr int64_t host_piece_elements = 1 << 18;
-// A piece fills the pinned buffers many times, so that one nearly always travels.
+// Many times the size of the pinned buffers, so that a copy from the device is nearly always in
+// flight.
 constexpr int64_t device_piece_elements = 1 << 25;
 constexpr int64_t pinned_buffer_bytes = 8 << 20;
 

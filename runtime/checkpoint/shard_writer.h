@@ -35,14 +35,14 @@ class ShardWriter {
   // For the writing thread. Returns when the file is durable.
   ManifestFile write(const std::filesystem::path& path);
 
-  // For the training thread: whether training's memory is no longer needed. Call it until it is.
-  // Of state on the host, it copies what is unwritten, if that is at most `room_bytes`.
+  // For the training thread, which calls it until it returns true: whether the writer has stopped
+  // reading training's memory. Unwritten state on the host is copied if it fits in `room_bytes`.
   bool try_detach(int64_t room_bytes);
   // Rises for as long as the save makes progress.
   int64_t moved_bytes() const { return moved_bytes_; }
 
  private:
-  // Undefined at the end. The piece before it is finished with.
+  // The next piece to write, or an undefined tensor at the end. Calling it releases the last piece.
   at::Tensor next_piece();
   at::Tensor fetch(const at::Tensor& piece);
 

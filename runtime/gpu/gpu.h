@@ -31,8 +31,9 @@ struct Card {
   int64_t available_bytes = 0;
   // What its tensors could take now, within any limit set on the allocator.
   int64_t tensor_limit_bytes = 0;
-  // The most that its tensors have reserved, and that plus what the card holds beside them now.
+  // The most memory that this process's tensors have reserved.
   int64_t peak_tensor_bytes = 0;
+  // peak_tensor_bytes, plus all else that the card holds now.
   int64_t peak_bytes = 0;
 };
 

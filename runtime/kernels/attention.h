@@ -54,7 +54,7 @@ Heads split_heads(const at::Tensor& qkv, const Attention& options);
 struct AttentionResult {
   at::Tensor output;     // [tokens, heads * head_dim]
   at::Tensor logsumexp;  // fp32 [heads, tokens]; only the backward pass reads it
-  // In place of that, what a fused kernel needs for its own backward pass.
+  // In place of `logsumexp`, what a fused kernel needs for its own backward pass.
   std::vector<at::Tensor> saved;
 };
 

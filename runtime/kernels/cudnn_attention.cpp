@@ -26,7 +26,7 @@ std::set<Shape>& chosen_shapes() {
   return shapes;
 }
 
-// Empty for what cuDNN is not asked to do.
+// Empty if this attention is of a kind that never goes to cuDNN.
 std::optional<Shape> shape_of(const Attention& options, at::ScalarType type) {
   const int64_t documents = std::ssize(options.offsets) - 1;
   if (documents < 1 || type == at::kFloat || options.head_dim % 8 != 0 || options.head_dim > 128 ||

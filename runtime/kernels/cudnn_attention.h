@@ -8,7 +8,8 @@
 
 // cuDNN's attention, which on Hopper and Blackwell can outrun flash attention. It compiles a plan
 // for every shape that it meets, and PyTorch keeps its route for uneven documents switched off. So
-// it takes only the shapes that it has won at the start, of documents that all have one length.
+// it is used only for documents that all have one length, in shapes for which it was faster in a
+// race at start-up.
 namespace xlaunch::kernels {
 
 // Runs `work`, and returns the seconds until the device has done it.

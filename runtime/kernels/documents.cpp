@@ -66,8 +66,9 @@ Documents::Documents(const std::vector<int64_t>& offsets, c10::Device device) : 
 
 const std::vector<DocumentRun>& Documents::runs() {
   if (!runs_.empty()) return runs_;
-  // A run may waste as much room as it uses, and this much more, which takes about as long as
-  // another call would. It never has more than twice the room of the whole micro-batch.
+  // The kernel pads each document of a run to the longest. A run may have as much padding as it has
+  // tokens, plus `cheap_tokens`, which cost about as much time as one more call would. With its
+  // padding, a run never exceeds twice the tokens of the whole micro-batch.
   constexpr int64_t cheap_tokens = 2048;
   std::vector<int32_t> own{0};
   int32_t first = 0;

@@ -7,8 +7,8 @@
 
 namespace xlaunch::kernels {
 
-// Consecutive documents that the memory-efficient kernel takes in one call. It reserves the longest
-// one's room for each of them, so very uneven ones go in several calls.
+// Consecutive documents that the memory-efficient kernel takes in one call. The kernel reserves as
+// much memory for each as for the longest, so documents of very uneven length go in several runs.
 class DocumentRun {
  public:
   DocumentRun(int64_t first_token, std::vector<int32_t> offsets, c10::Device device);
@@ -49,8 +49,8 @@ class Documents {
   const at::Tensor& bounds() const { return bounds_; }
   int64_t longest() const { return longest_; }
   const std::vector<DocumentRun>& runs();
-  // fp32 [tokens, 1, position_columns]: each position in three parts that 16 bits hold exactly,
-  // twice.
+  // fp32 [tokens, 1, position_columns]: each token's position as three terms that 16 bits hold
+  // exactly, and then the same three again. ALiBi multiplies them by the two parts of a slope.
   const at::Tensor& position_parts();
 
  private:

@@ -73,7 +73,7 @@ class Call {
 
   at::Tensor narrow(const at::Tensor& x) const { return x.narrow(2, 0, options_.head_dim); }
 
-  // Told that it is 1, flash attention would take a path that is meant for decoding.
+  // At least 2: given a longest document of 1, flash attention takes a path meant for decoding.
   int64_t longest() const { return std::max<int64_t>(documents.longest(), 2); }
 
   // The number of keys that a query sees, if that leaves any out.
@@ -112,7 +112,8 @@ class Call {
 
   // A bias matrix would grow with the square of the length, and neither kernel takes one with
   // several documents. But softmax ignores what depends on the query alone, which leaves slope
-  // times the key's position: a few more terms of the dot product. The slope is in two parts too.
+  // times the key's position: a few more terms of the dot product. For precision in 16 bits, the
+  // slope is split into a high and a low part, and the position into three.
   void fold_in_alibi() const {
     const at::Tensor slopes = options_.alibi_slopes.div(options_.score_scale());
     const at::Tensor high = slopes.to(queries.scalar_type()).to(at::kFloat);

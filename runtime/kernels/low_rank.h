@@ -10,7 +10,7 @@ namespace xlaunch::kernels {
 
 struct LowRank {
   LowRankParts parts;
-  // As in Dropout. Needed only with a rate above 0.
+  // Each token's random counter, as in Dropout. Needed only with a rate above 0.
   at::Tensor counters;
 };
 

@@ -44,15 +44,16 @@ struct KernelTable {
   decltype(&kernels::add_linear_weight_grad) add_linear_weight_grad = nullptr;
   decltype(&kernels::attention) attention = nullptr;
   decltype(&kernels::attention_backward) attention_backward = nullptr;
-  // Whether those two take dropout too. Their masks are their own, and depend on the layout.
+  // Whether the two attention entries also do dropout. Their masks are their own, and depend on the
+  // layout.
   bool attention_drops = false;
 };
 
 // There is one for the CPU, and one for the process's accelerator, which starts empty.
 KernelTable& kernels_of(c10::Device device);
 
-// The table of the device that holds `first` and each of the `others` that is defined. If they lie
-// apart it is empty, and the twin reports them.
+// The table of the device that holds `first` and each of the `others` that is defined. If they are
+// on different devices the table is empty, so that the twin runs and reports the error.
 template <class... Tensors>
 const KernelTable& kernels_for(const at::Tensor& first, const Tensors&... others) {
   static const KernelTable none;

@@ -118,7 +118,7 @@ Tensors try_cross_entropy(const Sample& sample) {
 Tensors try_optimizer(const Sample& sample) {
   Values values(sample);
   const int64_t count = sample.tokens * sample.width + 16;
-  // They begin and end within packs, and leave elements between them.
+  // The runs begin and end inside a CUDA thread's pack, and have gaps between them.
   const std::array runs{
       TensorRun{{0, 3}, 0.1, RandomKey(1), {7, 11, 24, 48}},
       TensorRun{{3, count / 2 - 4}, 0, RandomKey(2), {0, 0, 1, 1}},
@@ -228,9 +228,12 @@ Tensors try_attention(const Sample& sample) {
   return results;
 }
 
-// A fused kernel's masks are its own, so this returns three things that are 1 under any. The output
-// is linear in the values; so with the output itself as dy, <dy, output> is <their gradient, them>
-// if both passes drop the same weights. The same keys give the same masks. And dropout does act.
+// A fused kernel draws other masks than its twin, so their outputs cannot be compared. Instead this
+// returns three numbers that are 1 for any correct kernel:
+//   - dot(gradient of the values, values) / dot(dy, output), with the output as dy. The output is
+//     linear in the values, so the ratio is 1 if both passes drop the same weights.
+//   - Whether the same dropout keys give the same output again.
+//   - Whether the output differs from the one without dropout.
 Tensors try_attention_dropout(const Sample& sample) {
   const at::Tensor qkv = Values(sample).qkv().sub(0.5);
   Attention options = three_documents(sample);

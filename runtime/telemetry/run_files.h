@@ -25,10 +25,12 @@ inline constexpr std::string_view report_opening = R"(<!doctype html>
 <meta name="generator" content="xlaunch report">
 )";
 
-// Tells a report or a trace from a user's own file of that name.
+// Whether the file begins with `opening`. That tells xlaunch's report or trace from a user's own
+// file of the same name.
 bool has_opening(const fs::path& path, std::string_view opening);
 
-// All of it or nothing, since half a record on a full disk would hide those that follow.
+// Appends the whole record or nothing, since half a record on a full disk would hide those that
+// follow.
 void append_record(const File& file, std::string_view record);
 
 }  // namespace xlaunch

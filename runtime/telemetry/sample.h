@@ -22,7 +22,7 @@ struct RankSample {
   int64_t peak_host_bytes = 0;
   int64_t peak_device_bytes = 0;
 
-  // What the memory plan speaks of.
+  // The peak to compare with the memory plan: the GPU's, or on a CPU the host's.
   int64_t peak_bytes() const { return peak_device_bytes > 0 ? peak_device_bytes : peak_host_bytes; }
 };
 

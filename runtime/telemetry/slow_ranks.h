@@ -22,7 +22,7 @@ class SlowRankFinder {
   struct Standing {
     // A bit for each recent round in which it was behind.
     uint32_t behind = 0;
-    // In the rounds in which it was behind, since it last had none.
+    // The sum and count of its ratios in the rounds in which it was behind, since `behind` was 0.
     double ratio_sum = 0;
     int64_t ratios = 0;
     std::optional<int64_t> named_at;

@@ -86,7 +86,7 @@ void Timeline::settle() {
     const Mark& next = marks_.front();
     const std::optional<double> elapsed = device_ ? device_->take() : 0.0;
     if (!elapsed) return;
-    // No mark is reached before it is made, which ties a device's clock to the host's.
+    // The device cannot reach a mark before the host queues it. That bound aligns the two clocks.
     const double seconds = std::max(settled_seconds_ + *elapsed, next.host_seconds);
     times_[settled_activity_] += seconds - settled_seconds_;
     settled_seconds_ = seconds;

@@ -22,7 +22,7 @@ struct Trace {
     // The number of spans around it.
     size_t depth = 0;
     Stretch host;
-    // When its work was done, which on a CPU is the same.
+    // When the device did the span's work. On a CPU this equals `host`.
     Stretch device;
   };
 
@@ -31,13 +31,14 @@ struct Trace {
   bool has_device_times = false;
 };
 
-// A file in the Trace Event Format is these two around every rank's events, in the order of ranks.
+// A file in the Trace Event Format is this opening, each rank's events in turn, and the closing.
 inline constexpr std::string_view trace_opening =
     R"({"otherData":{"format_version":1},"displayTimeUnit":"ms","traceEvents":[)";
 inline constexpr std::string_view trace_closing = "\n]}\n";
 std::string trace_events(const Trace& trace, int64_t rank, const std::string& host);
 
-// A table of where the time went, by the spans' names. Time inside another span counts for that.
+// A table of where the time went, by the spans' names. A span's time leaves out that of the
+// spans inside it.
 std::string summarize(const Trace& trace, int64_t updates);
 
 }  // namespace xlaunch

@@ -22,7 +22,7 @@ constexpr int64_t backward_keys = 128;
 // A head's rows are short and far apart, so the processor does not fetch them ahead by itself.
 using Prefetches = std::array<Prefetch, 4>;
 
-// Of the block of up to `count` rows from `first`, in a head of the group.
+// A prefetch of up to `count` rows of `head`, from row `first` of the group's document.
 template <class T>
 Prefetch prefetch_rows(const Group& group, View<T> head, int64_t first, int64_t count) {
   if (first >= group.length) return {};
@@ -56,7 +56,7 @@ Workspace& workspace() {
 }
 
 // Turns a query's scores into `count` weights that are not yet normalised, and returns their sum.
-// Both begin at `key`.
+// The scores and the weights both begin at key number `key`.
 template <class Op>
 float weigh(const Group& group, int64_t head, int64_t query, int64_t key, float* scores,
             int64_t count, Op* weights) {

@@ -34,13 +34,13 @@ struct Product {
 
 void multiply(const Product& product);
 
-// Pointers without a type hold that of the matrix beside them.
+// Below, a void pointer has the element type of the Matrix that is passed with it.
 
 struct Norm {
   int64_t width = 0;
   const void* weight = nullptr;
   float epsilon = 0;
-  // These two make it a LayerNorm. The backward pass does not read the bias.
+  // `centers` and `bias` make it a LayerNorm. The backward pass does not read the bias.
   bool centers = false;
   const void* bias = nullptr;
 };

@@ -23,7 +23,8 @@ HWY_INLINE auto load_as_low_halves(const T* from, Extent extent) {
   }
 }
 
-// The step that begins at `row`, with a column in each lane. `is_whole` if it has all its rows.
+// Loads the step of depth that begins at `row`, with a column in each lane. A step of bf16 spans
+// two rows; without `is_whole` the second is missing, and counts as zeros.
 template <class Op, class T, class Extent>
 HWY_INLINE Vector load_columns(const T* row, int64_t stride, bool is_whole, Extent extent) {
   if constexpr (step_depth<Op> == 1) {

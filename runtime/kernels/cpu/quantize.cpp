@@ -131,7 +131,7 @@ void encode_4_bits(const float* values, const RowFormat& format, const float* sc
     for_each_vector(end - begin, [&](int64_t i, auto extent) XLAUNCH_INLINE {
       const Vector share = load(values + begin + i, extent) * inverse;
       auto code = hn::Zero(integers);
-      // A true mask is -1.
+      // Counts the bounds below `share`: a true mask is -1, so subtracting it adds one.
       for (const float bound : bounds) {
         code -= hn::VecFromMask(integers, hn::RebindMask(integers, share > splat(bound)));
       }

@@ -15,9 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 
-// Of a source that is [depth, rows]. It holds two bands of strips, as [strip][step][row of the
-// strip]. While one is multiplied the next is packed, a few steps after each strip, from lines that
-// the strip's tiles prefetched.
+// The strips of a transposed operand, whose source is [depth, rows]. It holds two bands of strips,
+// each as [strip][step][row of the strip]. While one band is multiplied the next is packed, a few
+// steps after each strip, from the cache lines that the strip's tiles prefetched.
 template <class Op, class T>
 class TransposedStrips {
  public:
@@ -50,7 +50,7 @@ class TransposedStrips {
   static constexpr int64_t moved_words = 8;
   static constexpr int64_t staged_steps = 16;
 
-  // Of a band. It is empty unless both sizes are positive.
+  // A rectangle of a band. It is empty unless both sizes are positive.
   struct Piece {
     int64_t row, rows;
     int64_t k, depth;
@@ -106,7 +106,7 @@ class TransposedStrips {
   Op* data_;
 };
 
-// Of an operand whose rows are contiguous.
+// The strips of an operand whose rows are contiguous.
 template <class Op>
 struct PlainStrips {
   Left<Op> from(int64_t row) const { return left.from(row); }

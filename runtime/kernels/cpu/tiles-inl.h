@@ -21,8 +21,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace xlaunch::kernels::cpu::HWY_NAMESPACE {
 
-// SSE2 is too slow to train with either way. It takes pairs so that every x86 machine tests their
-// layouts.
+// Whether bf16 is multiplied in pairs, as the native instruction does, rather than through fp32.
+// SSE2, which is too slow for training anyway, emulates pairs so that any x86 machine tests them.
 inline constexpr bool multiplies_pairs = HWY_NATIVE_DOT_BF16 || HWY_TARGET == HWY_SSE2;
 
 // The type in which values of type T are multiplied.

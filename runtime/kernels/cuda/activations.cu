@@ -1,4 +1,4 @@
-// Kernels in which every pack stands alone.
+// Element-wise kernels: each thread handles one pack of elements, and needs no other thread.
 
 #include "runtime/kernels/cuda/packs.cuh"
 
@@ -34,7 +34,7 @@ __global__ void swiglu_backward_kernel(const T* dy, const T* gate_up, int width,
   store(d_gate_up + at + width, value);
 }
 
-// Given `dy`, the backward pass.
+// The forward pass, or the backward pass if `dy` is not null.
 template <class T, int N>
 __global__ void gelu_kernel(const T* dy, const T* x, int width, bool by_tanh, T* result) {
   if (own_pack() * N >= width) return;

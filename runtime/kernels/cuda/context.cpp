@@ -20,7 +20,7 @@ int processor_count() {
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
-  // Left standing, the error would be blamed on the next kernel: the twin that takes over.
+  // Clears the error. It would otherwise be blamed on the next kernel, the twin that takes over.
   std::ignore = cudaGetLastError();
   TORCH_CHECK(false, "CUDA error: ", cudaGetErrorString(status));
 }

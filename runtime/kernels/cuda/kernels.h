@@ -32,7 +32,7 @@ void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsu
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
                             float scale);
 
-// As FactorTerms.
+// FactorTerms, of runtime/kernels/low_rank.h, on plain memory.
 struct Factor {
   float* grad = nullptr;
   Matrix wide;

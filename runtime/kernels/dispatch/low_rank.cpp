@@ -12,16 +12,18 @@ namespace xlaunch::kernels {
 
 namespace {
 
-// The kernels use no tensor cores, and a block passes over all tokens. That costs nothing while the
-// host's launches are the limit; beyond that, cuBLAS's products hide their own. Under dropout the
-// kernels also save several passes over memory, which at low ranks pays for any number of tokens.
+// Whether the LoRA kernels should run, rather than the twin's cuBLAS products. The kernels take
+// fewer launches but use no tensor cores, so they win only on work so small that launching is the
+// bottleneck. Under dropout they also save several passes over memory, which at low ranks pays for
+// any number of tokens.
 bool is_light(int64_t tokens, const LowRankParts& parts) {
   constexpr int64_t low_rank = 16;
   return tokens * std::max(parts.rank, low_rank) <= 1 << 17 ||
          (parts.dropout > 0 && parts.rank <= low_rank);
 }
 
-// Whether `wide` is a plain matrix that a kernel should take, and `narrow` is absent or its inner.
+// Whether `wide` is a plain matrix that a kernel should take, and `narrow` is absent or is
+// [tokens, parts * rank] for the same tokens.
 bool suits(const at::Tensor& wide, const at::Tensor& narrow, const LowRank& adapter) {
   const LowRankParts& parts = adapter.parts;
   return is_plain(wide) && is_light(wide.size(0), parts) &&
@@ -44,8 +46,8 @@ cuda::Factor plain(const FactorTerms& terms) {
   return {terms.grad.data_ptr<float>(), matrix(terms.wide), terms.narrow.data_ptr()};
 }
 
-// The CPU's products take no slices, and are quicker with few rows than with few columns. So one
-// makes the transposed gradient of the joined Bs.
+// The CPU's products take no strided views, and are quicker with few rows than with few columns. So
+// a single product makes the transposed gradient of all Bs, and each part's block is copied out.
 void add_up_grad_at_once(const FactorTerms& up, const LowRankParts& parts) {
   const at::Tensor transposed = up.grad.new_zeros({up.narrow.size(1), parts.outputs});
   add_linear_weight_grad(transposed, up.narrow, up.wide, parts.scale);

@@ -18,7 +18,8 @@ bool suits_amx(const at::Tensor& x) {
   return has_amx && x.scalar_type() == at::kBFloat16;
 }
 
-// With the product's sizes, and so its arithmetic. Dimension `across` of `right` spans the result.
+// A trace span that carries the product's sizes and its number of operations. Dimension `across` of
+// `right` gives the result's columns.
 Span product_span(const char* name, const at::Tensor& left, const at::Tensor& right, int across,
                   bool transposes_left = false) {
   if (Span::tracer == nullptr || left.dim() != 2 || right.dim() != 2) return Span(name);
@@ -30,7 +31,8 @@ Span product_span(const char* name, const at::Tensor& left, const at::Tensor& ri
                .flop = 2 * static_cast<double>(rows * columns * depth)});
 }
 
-// The CPU's product has no factor of its own. Only adapters ask for one, on a narrow operand.
+// The CPU's product takes no scale, so an operand is scaled instead. That is cheap: only adapters
+// ask for a scale, and their operand is narrow.
 at::Tensor scaled(const at::Tensor& operand, float scale) {
   return scale == 1 ? operand : operand.mul(scale);
 }

@@ -65,7 +65,7 @@ class Document {
     std::vector<at::Tensor> kept(options_.heads);
     for (int64_t head = 0; head < options_.heads; ++head) {
       const RandomKey key = options_.dropout_keys[index_].fold(options_.first_head + head);
-      // Not that function's twin, since this is also how a GPU trains with portable dropout.
+      // The fast dropout rather than its twin, since a GPU trains this way with portable dropout.
       kept[head] = kernels::dropout(ones, {options_.dropout, key, counters});
     }
     return at::stack(kept);
