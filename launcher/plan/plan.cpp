@@ -28,12 +28,12 @@ int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
 
   const int64_t gathers = policy.transient_weights ? 2 * passes : 1;
   const int64_t reductions = policy.transient_gradients ? passes : 1;
-  // Attention and the MLP each sum the hidden states in every pass; the embedding and head once.
-  const int64_t sums = passes * (model.layers * (policy.recompute ? 6 : 4) + 2);
-  const int64_t hidden =
-      candidate.micro_batch_tokens * model.hidden_size * element_bytes(policy.compute);
+  // Besides the blocks, the embedding and the head each sum the hidden states once.
+  const int64_t sums = footprint.forward_sums * (policy.recompute ? 2 : 1) +
+                       footprint.backward_sums + 2 * model.hidden_size;
+  const int64_t summed = sums * candidate.micro_batch_tokens * element_bytes(policy.compute);
   return gathers * others(weights, mesh.shard) + reductions * others(of_shards, mesh.shard) +
-         2 * others(of_replicas, mesh.replicate) + 2 * sums * others(hidden, mesh.tensor);
+         2 * others(of_replicas, mesh.replicate) + 2 * passes * others(summed, mesh.tensor);
 }
 
 }  // namespace

@@ -1,58 +1,53 @@
 #include "runtime/blocks/attention.h"
 
 #include <ATen/ops/tensor.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
 #include "runtime/blocks/autograd.h"
+#include "runtime/kernels/norm.h"
 #include "runtime/kernels/rope.h"
 
 namespace xlaunch {
 
-Positions::Positions(const ModelConfig& config, const TensorAxis& axis, c10::Device device)
-    : rows_per_token_(config.interleaved_qkv ? config.kv_heads / axis.size : 1) {
-  if (!config.rope_frequencies.empty()) {
-    frequencies_ = at::tensor(config.rope_frequencies).to(device);
+SelfAttention::SelfAttention(const Scope& scope, const AttentionShape& shape)
+    : qkv_(scope, shape.qkv),
+      output_(scope, shape.output),
+      block_index_(scope.index),
+      axis_(scope.parameters.axis),
+      rows_per_token_(shape.interleaved ? shape.kv_heads / axis_.size : 1),
+      angles_name_(fmt::format("angles {} {}", rows_per_token_, shape.rope_frequencies)) {
+  options_ = {.heads = shape.heads / axis_.size,
+              .kv_heads = shape.kv_heads / axis_.size,
+              .head_dim = shape.head_dim,
+              .dropout = shape.dropout,
+              .first_head = axis_.rank * shape.heads / axis_.size,
+              .window = shape.window,
+              .scale = shape.score_gain / std::sqrt(static_cast<double>(shape.head_dim)),
+              .interleaved = shape.interleaved};
+  const c10::Device device = scope.parameter(shape.qkv.name + ".weight").value.device();
+  if (!shape.rope_frequencies.empty()) frequencies_ = at::tensor(shape.rope_frequencies).to(device);
+  if (!shape.alibi_slopes.empty()) {
+    options_.alibi_slopes = at::tensor(shape.alibi_slopes).chunk(axis_.size)[axis_.rank].to(device);
   }
-  if (!config.alibi_slopes.empty()) {
-    alibi_slopes_ = at::tensor(config.alibi_slopes).chunk(axis.size)[axis.rank].to(device);
+  if (shape.head_norms) {
+    query_norm_ = scope.parameter(shape.head_norms->query + ".weight");
+    key_norm_ = scope.parameter(shape.head_norms->key + ".weight");
+    norm_epsilon_ = shape.head_norms->epsilon;
   }
 }
 
-Angles Positions::angles(const TokenBatch& batch) const {
-  if (!frequencies_.defined()) return {};
-  const at::Tensor rows = batch.positions.unsqueeze(1).expand({-1, rows_per_token_}).flatten();
-  const at::Tensor angles = rows.outer(frequencies_);
-  return {angles.cos(), angles.sin()};
-}
-
-SelfAttention::SelfAttention(const ModelConfig& config, const Parameters& parameters, int64_t layer,
-                             const Positions& positions)
-    : layer_(layer), axis_(parameters.axis), norm_epsilon_(config.norm_epsilon) {
-  options_.heads = config.heads / axis_.size;
-  options_.kv_heads = config.kv_heads / axis_.size;
-  options_.head_dim = config.head_dim;
-  options_.dropout = config.attention_dropout;
-  options_.first_head = axis_.rank * options_.heads;
-  options_.window = config.windows.empty() ? 0 : config.windows[layer];
-  options_.alibi_slopes = positions.alibi_slopes();
-  options_.scale = config.score_gain / std::sqrt(static_cast<double>(config.head_dim)) /
-                   (config.scores_shrink_with_depth ? static_cast<double>(layer + 1) : 1);
-  options_.interleaved = config.interleaved_qkv;
-
-  const DecoderNames& names = config.names;
-  if (names.query_norm.empty()) return;
-  query_norm_ = parameters.by_name.at(names.layer(layer) + names.query_norm + ".weight");
-  key_norm_ = parameters.by_name.at(names.layer(layer) + names.key_norm + ".weight");
-}
-
-at::Tensor SelfAttention::operator()(const at::Tensor& qkv, const Angles& angles,
-                                     const TokenBatch& batch) const {
+at::Tensor SelfAttention::attend(const at::Tensor& qkv, const TokenBatch& batch,
+                                 SharedTensors& shared) const {
   kernels::Attention options = options_;
   options.offsets = batch.offsets;
   if (batch.dropout_keys.empty()) options.dropout = 0;
-  for (const RandomKey key : batch.dropout_keys) options.dropout_keys.push_back(key.fold(layer_));
+  for (const RandomKey key : batch.dropout_keys) {
+    options.dropout_keys.push_back(key.fold(block_index_));
+  }
 
+  const Angles angles = angles_of(batch, shared);
   const at::Tensor input = query_norm_.value.defined() ? normalize_heads(qkv) : qkv;
   const at::Tensor rotated = input.detach();
   rotate(rotated, angles, /*inverse=*/false);
@@ -86,12 +81,22 @@ at::Tensor SelfAttention::normalize_heads(const at::Tensor& qkv) const {
   return with_backward(qkv, kernels::rms_norm_heads(input, norms), backward);
 }
 
+SelfAttention::Angles SelfAttention::angles_of(const TokenBatch& batch,
+                                               SharedTensors& shared) const {
+  Angles& angles = shared[angles_name_];
+  if (angles.empty() && frequencies_.defined()) {
+    const at::Tensor rows = batch.positions.unsqueeze(1).expand({-1, rows_per_token_}).flatten();
+    const at::Tensor radians = rows.outer(frequencies_);
+    angles = {radians.cos(), radians.sin()};
+  }
+  return angles;
+}
+
 void SelfAttention::rotate(const at::Tensor& qkv, const Angles& angles, bool inverse) const {
-  if (!angles.cos.defined()) return;
-  const int64_t groups = options_.interleaved ? options_.kv_heads : 1;
-  kernels::rotate_heads(qkv.view({qkv.size(0) * groups, qkv.size(1) / groups}),
-                        (options_.heads + options_.kv_heads) / groups, angles.cos, angles.sin,
-                        inverse);
+  if (angles.empty()) return;
+  kernels::rotate_heads(qkv.view({qkv.size(0) * rows_per_token_, qkv.size(1) / rows_per_token_}),
+                        (options_.heads + options_.kv_heads) / rows_per_token_, angles[0],
+                        angles[1], inverse);
 }
 
 }  // namespace xlaunch

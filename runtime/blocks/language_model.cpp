@@ -1,8 +1,10 @@
 #include "runtime/blocks/language_model.h"
 
-#include <deque>
+#include <optional>
+#include <vector>
 
-#include "runtime/blocks/decoder_layer.h"
+#include "runtime/blocks/block.h"
+#include "runtime/blocks/parts.h"
 #include "runtime/blocks/vocabulary.h"
 
 namespace xlaunch {
@@ -10,21 +12,17 @@ namespace xlaunch {
 struct LanguageModel::Decoder {
   Decoder(const ModelConfig& config, const Parameters& parameters,
           const std::vector<int64_t>& trained_tokens)
-      : positions(config, parameters.axis,
-                  parameters.by_name.at(config.names.embedding + ".weight").value.device()),
-        embedding(parameters, config.names.embedding, config.pad_token_id, trained_tokens),
+      : embedding(parameters, config.names.embedding, config.pad_token_id, trained_tokens),
         embedding_dropout(config.embedding_dropout, config.names.embedding),
-        final_norm(config, parameters, config.names.final_norm),
+        final_norm({parameters}, config.final_norm),
         head(parameters, config.head_name(), trained_tokens) {
     const DecoderNames& names = config.names;
     if (!names.position_embedding.empty()) {
       position_embedding.emplace(parameters, names.position_embedding, std::nullopt);
     }
-    if (!names.embedding_norm.empty()) {
-      embedding_norm.emplace(config, parameters, names.embedding_norm);
-    }
-    for (int64_t index = 0; index < config.layers; ++index) {
-      layers.emplace_back(config, parameters, index, positions);
+    if (config.embedding_norm) embedding_norm.emplace(Scope{parameters}, *config.embedding_norm);
+    for (const BlockShape& shape : config.blocks) {
+      blocks.push_back(BlockKind::build(shape, std::ssize(blocks), parameters));
     }
   }
 
@@ -35,12 +33,11 @@ struct LanguageModel::Decoder {
     return embedding_dropout(x, batch);
   }
 
-  Positions positions;
   Embedding embedding;
   std::optional<Embedding> position_embedding;
   std::optional<Norm> embedding_norm;
   Dropout embedding_dropout;
-  std::deque<DecoderLayer> layers;
+  std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
   LossHead head;
 };
@@ -48,10 +45,10 @@ struct LanguageModel::Decoder {
 class LanguageModel::DecoderPass final : public Pass {
  public:
   DecoderPass(const Decoder& decoder, TokenBatch batch)
-      : decoder_(decoder), batch_(std::move(batch)), angles_(decoder.positions.angles(batch_)) {}
+      : decoder_(decoder), batch_(std::move(batch)) {}
 
   at::Tensor forward(size_t stage, const at::Tensor& x) override {
-    return stage == 0 ? decoder_.embed(batch_) : decoder_.layers[stage - 1](x, angles_, batch_);
+    return stage == 0 ? decoder_.embed(batch_) : (*decoder_.blocks[stage - 1])(x, batch_, shared_);
   }
 
   at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {
@@ -61,7 +58,7 @@ class LanguageModel::DecoderPass final : public Pass {
  private:
   const Decoder& decoder_;
   TokenBatch batch_;
-  Angles angles_;
+  SharedTensors shared_;
 };
 
 LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parameters,

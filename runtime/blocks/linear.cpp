@@ -6,14 +6,12 @@
 
 namespace xlaunch {
 
-Linear::Linear(const Parameters& parameters, const std::string& name)
-    : weight_(parameters.by_name.at(name + ".weight")),
-      adapter_(LowRank::find(parameters, name)),
-      axis_(parameters.axis),
-      remakes_(parameters.remakes_activations) {
-  const auto bias = parameters.by_name.find(name + ".bias");
-  if (bias != parameters.by_name.end()) bias_ = bias->second;
-}
+Linear::Linear(const Scope& scope, const LinearShape& shape)
+    : weight_(scope.parameter(shape.name + ".weight")),
+      bias_(shape.has_bias ? scope.parameter(shape.name + ".bias") : Parameter()),
+      adapter_(LowRank::find(scope.parameters, scope.prefix + shape.name)),
+      axis_(scope.parameters.axis),
+      remakes_(scope.parameters.remakes_activations) {}
 
 at::Tensor Linear::operator()(const at::Tensor& x, const TokenBatch& batch) const {
   return (*this)(Remakeable{x, [kept = x.detach()] { return kept; }}, batch);

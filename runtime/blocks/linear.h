@@ -4,8 +4,8 @@
 
 #include <functional>
 #include <optional>
-#include <string>
 
+#include "runtime/blocks/block.h"
 #include "runtime/blocks/low_rank.h"
 #include "runtime/blocks/token_batch.h"
 #include "runtime/stage/parameter.h"
@@ -19,12 +19,12 @@ struct Remakeable {
   std::function<at::Tensor()> remake;
 };
 
-// `name`.weight, and `name`.bias if there is one. How the weight is split decides what is summed
-// over the tensor axis: the output of a split by inputs, the input's gradient of a split by
-// outputs. The weight may be frozen, and then quantised and adapted too.
+// A projection. How its weight is split decides what is summed over the tensor axis: the output of
+// a split by inputs, the input's gradient of a split by outputs. The weight may be frozen, and then
+// quantised and adapted too.
 class Linear {
  public:
-  Linear(const Parameters& parameters, const std::string& name);
+  Linear(const Scope& scope, const LinearShape& shape);
 
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch) const;
   at::Tensor operator()(Remakeable x, const TokenBatch& batch) const;

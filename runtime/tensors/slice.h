@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace xlaunch {
 
@@ -62,6 +63,14 @@ constexpr int64_t divide_up(int64_t count, int64_t divisor) {
 
 constexpr int64_t round_up(int64_t count, int64_t multiple) {
   return divide_up(count, multiple) * multiple;
+}
+
+inline std::vector<int64_t> divisors(int64_t number) {
+  std::vector<int64_t> found;
+  for (int64_t i = 1; i <= number; ++i) {
+    if (number % i == 0) found.push_back(i);
+  }
+  return found;
 }
 
 }  // namespace xlaunch

@@ -57,10 +57,9 @@ void prepare_arithmetic(c10::Device device, DType compute, const JobSpec& job, i
 }
 
 void choose_attention(const Setup& setup, c10::Device device, int rank) {
-  const ModelConfig& model = setup.model.config;
   if (!is_left_on("XLAUNCH_CUDNN_ATTENTION")) return;
   if (!setup.card || !setup.card->is_hopper_or_later) return;
-  if (kernels::kernels_of(device).attention == nullptr || !model.alibi_slopes.empty()) return;
+  if (kernels::kernels_of(device).attention == nullptr) return;
   const auto stopwatch = [&](const std::function<void()>& work) {
     current_stream(device).synchronize();
     const auto began = std::chrono::steady_clock::now();
@@ -68,21 +67,27 @@ void choose_attention(const Setup& setup, c10::Device device, int rank) {
     current_stream(device).synchronize();
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   };
+  std::set<AttentionSize> sizes;
+  for (const BlockShape& block : setup.model.config.blocks) {
+    sizes.insert(block.attentions.begin(), block.attentions.end());
+  }
   const int64_t split = setup.layout.mesh.tensor;
-  for (const int64_t rows : usual_row_counts(setup)) {
-    kernels::Attention shape{.heads = model.heads / split,
-                             .kv_heads = model.kv_heads / split,
-                             .head_dim = model.head_dim,
-                             .dropout = model.attention_dropout,
-                             .interleaved = model.interleaved_qkv};
-    for (int64_t row = 0; row <= rows; ++row) {
-      shape.offsets.push_back(row * setup.examples.longest());
-    }
-    const auto like = at::TensorOptions(scalar_type(setup.layout.policy.compute)).device(device);
-    if (const auto fault = kernels::race_cudnn(shape, like, stopwatch)) {
-      notice("cuDNN's attention failed its check on rank {} ({}), so flash attention is used", rank,
-             *fault);
-      return;
+  const auto like = at::TensorOptions(scalar_type(setup.layout.policy.compute)).device(device);
+  for (const AttentionSize& size : sizes) {
+    for (const int64_t rows : usual_row_counts(setup)) {
+      kernels::Attention shape{.heads = size.heads / split,
+                               .kv_heads = size.kv_heads / split,
+                               .head_dim = size.head_dim,
+                               .dropout = size.dropout,
+                               .interleaved = size.interleaved};
+      for (int64_t row = 0; row <= rows; ++row) {
+        shape.offsets.push_back(row * setup.examples.longest());
+      }
+      if (const auto fault = kernels::race_cudnn(shape, like, stopwatch)) {
+        notice("cuDNN's attention failed its check on rank {} ({}), so flash attention is used",
+               rank, *fault);
+        return;
+      }
     }
   }
 }

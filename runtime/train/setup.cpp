@@ -20,14 +20,7 @@ std::string fingerprint_of(const ModelFiles& model) {
   constexpr int64_t sample_bytes = 1024;
   const ModelConfig& config = model.config;
   Checksum checksum;
-  checksum.add(fmt::format("{} {} {} {:.3e} {::.3e}", config.model_type, config.heads,
-                           config.kv_heads, config.norm_epsilon, config.rope_frequencies));
-  // Llama has no choice of these parts, and its saved fingerprints do not cover them.
-  if (config.model_type != "llama") {
-    checksum.add(fmt::format("{} {::.3e} {:.3e} {} {} {}", config.windows, config.alibi_slopes,
-                             config.score_gain, config.scores_shrink_with_depth,
-                             fmt::underlying(config.mlp), fmt::underlying(config.wiring)));
-  }
+  checksum.add(fmt::format("{} {}", config.model_type, config.signature));
   for (const auto& [name, stored] : model.weights) {
     const int64_t bytes = element_count(stored.shape) * element_bytes(*stored.dtype);
     std::string sample(std::min(bytes, sample_bytes), '\0');

@@ -7,7 +7,7 @@
 
 #include "env/base/file.h"
 #include "runtime/blocks/language_model.h"
-#include "runtime/blocks/layers.h"
+#include "runtime/blocks/parts.h"
 #include "runtime/checkpoint/slice_reader.h"
 #include "runtime/engine/stage_loop.h"
 #include "runtime/job/model/model_files.h"
@@ -38,7 +38,7 @@ int main(int argc, char** argv) {
   at::Tensor x;
   for (size_t stage = 0; stage + 1 < shape.stages.size(); ++stage) x = pass->forward(stage, x);
 
-  const Norm norm(files.config, loop.parameters(), files.config.names.final_norm);
+  const Norm norm({loop.parameters()}, files.config.final_norm);
   const std::string head = files.config.head_name() + ".weight";
   const at::Tensor logits = kernels::linear(
       norm(x).value, loop.parameters().by_name.at(head).value.slice(0, 0, files.config.vocab_size));

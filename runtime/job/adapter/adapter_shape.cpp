@@ -31,10 +31,10 @@ class Targets {
     }
   }
 
-  bool include(const std::string& module, bool is_in_layer) const {
+  bool include(const std::string& module, Role role) const {
     if (adapter_saves(adapter_, module)) return false;
     if (pattern_) return pattern_->matches(module);
-    if (choice_.pattern == all_linear) return is_in_layer;
+    if (choice_.pattern == all_linear) return role == Role::projection;
     return std::ranges::any_of(choice_.suffixes,
                                [&](const std::string& name) { return has_suffix(module, name); });
   }
@@ -48,6 +48,19 @@ class Targets {
 ModelShape untied_shape(ModelConfig config) {
   config.tied_head = false;
   return decoder_shape(config);
+}
+
+// The modules that hold the model's parameters of one of these roles.
+std::vector<std::string> modules_with(const ModelConfig& config,
+                                      std::initializer_list<Role> roles) {
+  std::vector<std::string> modules;
+  for (const Unit& unit : untied_shape(config).units) {
+    for (const ParameterShape& parameter : unit) {
+      if (std::ranges::count(roles, parameter.role) == 0) continue;
+      for (const TensorShape& tensor : parameter.tensors) modules.push_back(module_of(tensor.name));
+    }
+  }
+  return modules;
 }
 
 std::string text_of(const ModuleChoice& choice) {
@@ -71,8 +84,7 @@ class Adapting {
     model_.stages.resize(base.stages.size());
     model_.frozen_stages.resize(base.stages.size());
     for (size_t index = 0; index < base.units.size(); ++index) {
-      const bool is_layer = index > 0 && index + 1 < base.units.size();
-      for (const ParameterShape& parameter : base.units[index]) sort(parameter, is_layer);
+      for (const ParameterShape& parameter : base.units[index]) sort(parameter);
       const auto add = [&](Unit& unit, std::vector<Unit>& units, auto& stages) {
         if (unit.empty()) return;
         for (size_t stage = 0; stage < stages.size(); ++stage) {
@@ -89,16 +101,16 @@ class Adapting {
   }
 
  private:
-  void sort(ParameterShape parameter, bool is_in_layer) {
+  void sort(ParameterShape parameter) {
     if (is_saved(parameter)) {
       for (TensorShape& tensor : parameter.tensors) tensor.name.insert(0, peft_prefix);
       trained_.push_back(std::move(parameter));
       return;
     }
-    if (parameter.tensors.front().shape.size() == 2) {
-      add_factors(parameter, is_in_layer);
-      add_token_rows(module_of(parameter.name));
-      if (is_in_layer) parameter.format = {adapter_.quantization, adapter_.is_nested};
+    if (parameter.role != Role::other) add_factors(parameter);
+    if (parameter.role == Role::table) add_token_rows(module_of(parameter.name));
+    if (parameter.role == Role::projection) {
+      parameter.format = {adapter_.quantization, adapter_.is_nested};
     }
     frozen_.push_back(std::move(parameter));
   }
@@ -120,7 +132,7 @@ class Adapting {
   }
 
   // The factor on the side that tensor parallelism splits is split too, and the other replicated.
-  void add_factors(const ParameterShape& weight, bool is_in_layer) {
+  void add_factors(const ParameterShape& weight) {
     const std::string name = module_of(weight.name);
     const auto if_split = [&](Split side) { return weight.split == side ? side : Split::none; };
     ParameterShape down{.name = name + std::string(down_suffix), .split = if_split(Split::inputs)};
@@ -130,8 +142,8 @@ class Adapting {
     for (size_t part = 0; part < weight.tensors.size(); ++part) {
       const TensorShape& tensor = weight.tensors[part];
       const std::string module = module_of(tensor.name);
-      if (!targets_.include(module, is_in_layer)) continue;
-      if (!is_in_layer && module != config_.names.head) {
+      if (!targets_.include(module, weight.role)) continue;
+      if (weight.role == Role::table && module != config_.names.head) {
         refuse(
             "lora_target_modules takes in {}, and LoRA on an embedding is not implemented; name it "
             "in --lora_modules_to_save to train it whole",
@@ -150,7 +162,7 @@ class Adapting {
     model_.adapters[name] = std::move(low_rank);
   }
 
-  // They are few, so every rank of the tensor axis has them all.
+  // Trained tokens are few, so every rank of the tensor axis has all their rows.
   void add_token_rows(const std::string& module) {
     if (std::ranges::count(with_token_rows_, module) == 0) return;
     const std::string name = module + std::string(token_rows_suffix);
@@ -183,31 +195,35 @@ ModuleChoice targets_of(const ModelConfig& config, const AdapterSpec& adapter) {
                                     : adapter.targets;
 }
 
-std::vector<std::string> projection_names(const ModelConfig& config) {
-  std::vector<std::string> names;
-  const ModelShape model = decoder_shape(config);
-  for (const ParameterShape& parameter : model.units.at(1)) {
-    for (const TensorShape& tensor : parameter.tensors) {
-      const std::string module = module_of(tensor.name);
-      const std::string name = module.substr(module.rfind('.') + 1);
-      if (tensor.shape.size() == 2 && std::ranges::count(names, name) == 0) names.push_back(name);
-    }
+std::vector<std::string> module_names(const ModelConfig& config) {
+  return modules_with(config, {Role::other, Role::projection, Role::table});
+}
+
+std::vector<std::string> last_parts(const std::vector<std::string>& modules) {
+  std::vector<std::string> parts;
+  for (const std::string& module : modules) {
+    std::string part = module.substr(module.rfind('.') + 1);
+    if (std::ranges::count(parts, part) == 0) parts.push_back(std::move(part));
   }
-  return names;
+  return parts;
+}
+
+std::vector<std::string> projection_names(const ModelConfig& config) {
+  return last_parts(modules_with(config, {Role::projection}));
 }
 
 bool unties_head(const ModelConfig& config, const AdapterSpec& adapter) {
   return adapter.is_used && config.tied_head &&
          (adapter_saves(adapter, config.names.embedding) ||
           adapter_saves(adapter, config.names.head) ||
-          Targets(config, adapter).include(config.names.head, /*is_in_layer=*/false));
+          Targets(config, adapter).include(config.names.head, Role::table));
 }
 
 std::vector<std::string> tables_with_token_rows(const ModelConfig& config,
                                                 const AdapterSpec& adapter) {
   const DecoderNames& names = config.names;
   const bool changes_head = adapter_saves(adapter, names.head) ||
-                            Targets(config, adapter).include(names.head, /*is_in_layer=*/false);
+                            Targets(config, adapter).include(names.head, Role::table);
   const bool saves_embedding = adapter_saves(adapter, names.embedding);
   std::vector<std::string> tables;
   // PEFT gives the embedding's rows to a tied head too, and fails on one that it has wrapped.
@@ -232,22 +248,14 @@ ModelShape training_shape(const ModelConfig& config, const AdapterSpec& adapter)
 std::vector<std::string> unmatched_names(const ModelConfig& config, const AdapterSpec& adapter) {
   std::vector<std::string> names;
   if (!adapter.is_used) return names;
-  const std::vector<TensorShape> tensors = untied_shape(config).tensors();
-  const auto check = [&](const ModuleChoice& choice, const auto& matches) {
+  const auto check = [&](const ModuleChoice& choice, const auto& modules, const auto& matches) {
     for (const std::string& name : choice.suffixes) {
-      if (std::ranges::none_of(tensors, [&](const TensorShape& tensor) {
-            return matches(module_of(tensor.name), name, tensor);
-          })) {
-        names.push_back(name);
-      }
+      const auto is_named = [&](const std::string& module) { return matches(module, name); };
+      if (std::ranges::none_of(modules, is_named)) names.push_back(name);
     }
   };
-  check(adapter.targets, [](const auto& module, const auto& name, const TensorShape& tensor) {
-    return tensor.shape.size() == 2 && has_suffix(module, name);
-  });
-  check(adapter.saved, [](const auto& module, const auto& name, const TensorShape&) {
-    return lies_in(module, name);
-  });
+  check(adapter.targets, modules_with(config, {Role::projection, Role::table}), has_suffix);
+  check(adapter.saved, module_names(config), lies_in);
   return names;
 }
 

@@ -29,7 +29,13 @@ std::vector<std::string> tables_with_token_rows(const ModelConfig& config,
 // The adapter's targets, or else the family's usual ones.
 ModuleChoice targets_of(const ModelConfig& config, const AdapterSpec& adapter);
 
-// "q_proj", "k_proj" and so on: the last parts of the names of a layer's projections.
+// The module of each of the model's tensors, as if its head were not tied.
+std::vector<std::string> module_names(const ModelConfig& config);
+
+// "q_proj" for "model.layers.0.self_attn.q_proj", and so on, each once.
+std::vector<std::string> last_parts(const std::vector<std::string>& modules);
+
+// The last parts of the names of the blocks' projections.
 std::vector<std::string> projection_names(const ModelConfig& config);
 
 // The names among the adapter's targets and modules to save that no module has.

@@ -14,15 +14,6 @@ namespace xlaunch {
 
 namespace {
 
-std::vector<std::string> module_names(ModelConfig config) {
-  config.tied_head = false;
-  std::vector<std::string> modules;
-  for (const TensorShape& tensor : decoder_shape(config).tensors()) {
-    modules.push_back(module_of(tensor.name));
-  }
-  return modules;
-}
-
 // The plain words beside a bar of `pattern` that are part of no module's name. A pattern that
 // excludes names may well mention some that are not there.
 std::vector<std::string> unmatched_alternatives(const std::string& pattern,
@@ -51,11 +42,7 @@ void check_adapter_names(const ModelConfig& config, const JobSpec& job) {
   const AdapterSpec& adapter = job.adapter;
   if (!adapter.is_used) return;
   const std::vector<std::string> modules = module_names(config);
-  std::vector<std::string> ends;
-  for (const std::string& module : modules) {
-    std::string end = module.substr(module.rfind('.') + 1);
-    if (std::ranges::count(ends, end) == 0) ends.push_back(std::move(end));
-  }
+  const std::vector<std::string> ends = last_parts(modules);
 
   Objections objections;
   const auto object = [&](const char* setting, const std::vector<std::string>& names,

@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/job/model/model_config.h"
 #include "runtime/tensors/quantized_row.h"
 #include "runtime/tensors/shape.h"
 
@@ -28,13 +27,21 @@ struct TensorShape {
   bool transposed = false;
 };
 
-// What a layer computes with: one tensor, or several stacked along dimension 0 so that one product
+// What a parameter is to an adapter.
+enum class Role {
+  other,       // frozen as it is, or trained whole
+  projection,  // a block's matrix: LoRA may adapt it, and it may be quantised
+  table,       // an embedding or the head
+};
+
+// What a block computes with: one tensor, or several stacked along dimension 0 so that one product
 // serves them all.
 struct ParameterShape {
   std::string name;
   std::vector<TensorShape> tensors;
   Split split = Split::none;
   bool decays = true;
+  Role role = Role::other;
   // Rows of zeros follow each rank's block, up to a multiple of this many.
   int64_t row_multiple = 1;
   // How a frozen matrix is held; `columns` is left for the layout to fill in.
@@ -66,20 +73,5 @@ struct ModelShape {
   std::vector<TensorShape> tensors() const;
   int64_t parameter_count() const;
 };
-
-// A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
-inline constexpr int64_t vocabulary_multiple = 64;
-
-// The embedding, a stage for each layer, and the final norm with the head.
-ModelShape decoder_shape(const ModelConfig& config);
-
-// A layer's activations on one of `tensor_size` ranks, in elements for each token.
-struct LayerActivations {
-  int64_t kept = 0;     // from the forward pass to the backward pass
-  int64_t passing = 0;  // besides, at the backward pass's fullest
-  int64_t cheap = 0;    // kept too, unless the backward pass computes them again
-};
-
-LayerActivations layer_activations(const ModelConfig& config, int64_t tensor_size);
 
 }  // namespace xlaunch

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/job/model/model_config.h"
 #include "runtime/job/plan/memory_plan.h"
 
 // Fits a job to its hardware. The plan and the workers both choose here, so they agree.

@@ -12,6 +12,13 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout) : stages(mod
   // The last rank has the largest share of what does not divide evenly.
   const int64_t rank = layout.mesh.tensor - 1;
 
+  const auto count_sums = [&](const ParameterShape& parameter) {
+    if (parameter.role != Role::projection) return;
+    const Shape& shape = parameter.tensors.front().shape;
+    if (parameter.split == Split::inputs) forward_sums += shape[0];
+    if (parameter.split == Split::outputs) backward_sums += shape[1];
+  };
+
   std::vector<int64_t> sizes;
   std::map<std::string, int64_t> inner_widths;
   for (const auto& unit : model.units) {
@@ -19,6 +26,7 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout) : stages(mod
     trained += sizes.back();
     largest_unit = std::max(largest_unit, sizes.back());
     for (const ParameterShape& parameter : unit) {
+      count_sums(parameter);
       if (!parameter.name.ends_with(down_suffix)) continue;
       const int64_t width = std::ssize(parameter.tensors) * parameter.tensors.front().shape[0];
       inner_widths[parameter.name.substr(0, parameter.name.size() - down_suffix.size())] = width;
@@ -40,6 +48,7 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout) : stages(mod
     sizes.push_back(arranged.bytes);
     frozen += arranged.bytes;
     for (size_t i = 0; i < unit.size(); ++i) {
+      count_sums(unit[i]);
       const FrozenParameter& parameter = arranged.parameters[i];
       if (unit[i].tensors.size() > 1 && parameter.placed.shape.size() == 2) {
         joined_factors +=

@@ -26,6 +26,9 @@ struct Footprint {
   int64_t largest_unit = 0;
   // What all adapters keep of a token for the backward pass.
   int64_t adapter_activations = 0;
+  // What the blocks' projections sum over the tensor axis for a token, in each direction.
+  int64_t forward_sums = 0;
+  int64_t backward_sums = 0;
 
   // Bytes.
   int64_t frozen = 0;

@@ -7,18 +7,11 @@
 #include <vector>
 
 #include "env/base/error.h"
+#include "runtime/tensors/slice.h"
 
 namespace xlaunch {
 
 namespace {
-
-std::vector<int64_t> divisors(int64_t number) {
-  std::vector<int64_t> found;
-  for (int64_t i = 1; i <= number; ++i) {
-    if (number % i == 0) found.push_back(i);
-  }
-  return found;
-}
 
 [[noreturn]] void refuse_sizes(const LayoutSpec& spec, int64_t world_size) {
   std::vector<std::string> given;
@@ -75,18 +68,6 @@ Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int
        .recompute = spec.recompute,
        .remake = spec.remake.value_or(true),
        .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32}};
-}
-
-void check_tensor_size(const ModelConfig& model, int64_t tensor_size) {
-  if (model.kv_heads % tensor_size != 0) {
-    refuse("tp_size {} does not divide the model's {} key-value heads; use one of {}", tensor_size,
-           model.kv_heads, fmt::join(divisors(model.kv_heads), ", "));
-  }
-  if (const int64_t narrowest = std::min(model.vocab_size, model.intermediate_size);
-      tensor_size > narrowest) {
-    refuse("tp_size {} would leave a rank with none of the model; use at most {}", tensor_size,
-           narrowest);
-  }
 }
 
 std::string describe(const Layout& layout) {

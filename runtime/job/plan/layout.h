@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/job/model/model_config.h"
 #include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
@@ -68,9 +67,6 @@ std::string_view name_of(Strategy strategy);
 
 // Refuses sizes that do not multiply to the world size, or that the strategy cannot use.
 Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int64_t world_size);
-
-// Refuses a size that would cut through a head, naming those that would not.
-void check_tensor_size(const ModelConfig& model, int64_t tensor_size);
 
 // "zero2 on 2 replicate x 2 shard x 1 tensor, activation checkpointing"
 std::string describe(const Layout& layout);

@@ -44,11 +44,27 @@ int64_t moment_bytes(const OptimizerSpec& optimizer) {
 struct Moment {
   int64_t activations = 0;
   int64_t buffers = 0;
-  // Of the shard's gradients, what the first micro-batch has yet to reach.
+  // Bytes of the shard's gradients that the first backward pass has not written yet. If they are
+  // allocated only when written, activations can use their memory until then.
   int64_t unreached = 0;
 };
 
-// The most that any of these stages takes of each.
+// A block's activations on one rank, in elements for each token.
+struct BlockActivations {
+  int64_t kept = 0;         // until its backward pass
+  int64_t in_backward = 0;  // besides, at the fullest of that pass
+};
+
+BlockActivations activations_of(const BlockShape& block, const Layout& layout) {
+  const int64_t split = layout.mesh.tensor;
+  const int64_t graph =
+      block.kept.on_rank(split) + (layout.policy.remake ? 0 : block.cheap.on_rank(split));
+  const int64_t passing = block.passing.on_rank(split);
+  if (layout.policy.recompute) return {block.hidden_size, graph + passing};
+  return {graph, passing};
+}
+
+// The most weights and the most gradients that any of these stages takes.
 Footprint::Stage largest(std::span<const Footprint::Stage> stages) {
   Footprint::Stage most;
   for (const Footprint::Stage& stage : stages) {
@@ -63,11 +79,17 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
   const ShardPolicy& policy = layout.policy;
   const int64_t split = layout.mesh.tensor;
   const int64_t hidden = model.hidden_size;
-  const LayerActivations each = layer_activations(model, split);
-  const int64_t of_layer = each.kept + (policy.remake ? 0 : each.cheap);
-  const int64_t kept = policy.recompute ? model.layers * hidden
-                                        : model.layers * of_layer + footprint.adapter_activations;
-  const int64_t in_backward = (policy.recompute ? of_layer : 0) + each.passing;
+  const int64_t count = std::ssize(model.blocks);
+  const int64_t of_adapters = policy.recompute ? 0 : footprint.adapter_activations;
+  // The block with the fullest backward pass is counted as if it were the last.
+  int64_t kept = of_adapters;
+  int64_t in_backward = 0;
+  for (const BlockShape& block : model.blocks) {
+    const BlockActivations own = activations_of(block, layout);
+    kept += own.kept;
+    in_backward = std::max(in_backward, own.in_backward);
+  }
+  const BlockActivations first = activations_of(model.blocks.front(), layout);
   const int64_t logits = std::min(tokens, head_chunk_tokens(platform.processor)) *
                          round_up(divide_up(model.vocab_size, split), vocabulary_multiple);
 
@@ -86,7 +108,7 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
         (policy.transient_weights ? gathered : 0) + (policy.transient_gradients ? gradients : 0)};
   };
   const Footprint::Stage& embedding = footprint.stages.front();
-  const Footprint::Stage layer = largest(std::span(footprint.stages).subspan(1, model.layers));
+  const Footprint::Stage layer = largest(std::span(footprint.stages).subspan(1, count));
   const Footprint::Stage& head = footprint.stages.back();
   // A stage works while the next is gathered and those before are reduced. A tied head's
   // gradient stays until the embedding has added its own.
@@ -98,12 +120,12 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
              in_flight + layer.gradients + (footprint.shares_gradients ? head.gradients : 0));
   const int64_t joined = policy.remake || policy.recompute ? 0 : footprint.joined_factors;
   in_layer.buffers += footprint.expanded + narrow_copy(in_flight) + joined;
-  Moment in_embedding = moment(tokens * in_backward, embedding.weights + layer.weights,
+  Moment in_embedding = moment(tokens * first.in_backward, embedding.weights + layer.weights,
                                embedding.gradients + (summing + 1) * layer.gradients);
   in_embedding.buffers += narrow_copy(embedding.gradients);
-  const Moment in_first_layer{
-      tokens * (kept / model.layers + in_backward) * element_bytes(policy.compute),
-      in_layer.buffers};
+  const Moment in_first_layer{tokens * (first.kept + of_adapters / count + first.in_backward) *
+                                  element_bytes(policy.compute),
+                              in_layer.buffers};
   Moment in_head =
       moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients);
   in_head.buffers += joined;

@@ -7,20 +7,30 @@
 #include "runtime/job/plan/spare_memory.h"
 #include "runtime/job/plan/unit_layout.h"
 #include "tests/support/refusal.h"
+#include "tests/support/scratch.h"
 
 namespace xlaunch {
 
 namespace {
 
-const ModelConfig awkward{.vocab_size = 131,
-                          .hidden_size = 36,
-                          .intermediate_size = 53,
-                          .layers = 1,
-                          .heads = 12,
-                          .kv_heads = 6,
-                          .head_dim = 6,
-                          .qkv_bias = true,
-                          .attention_output_bias = true};
+ModelConfig llama_with(const std::string& members) {
+  const test::Scratch scratch;
+  return read_model_config(
+      scratch.write("config.json", R"({"model_type": "llama", )" + members + "}"));
+}
+
+ModelConfig awkward() {
+  return llama_with(R"("vocab_size": 131, "hidden_size": 36, "intermediate_size": 53,
+                       "num_hidden_layers": 1, "num_attention_heads": 12, "num_key_value_heads": 6,
+                       "head_dim": 6, "attention_bias": true)");
+}
+
+const ModelConfig& tiny_llama() {
+  static const ModelConfig model =
+      llama_with(R"("vocab_size": 32000, "hidden_size": 2048, "intermediate_size": 5632,
+                    "num_hidden_layers": 22, "num_attention_heads": 32, "num_key_value_heads": 4)");
+  return model;
+}
 
 std::array<int64_t, 3> sizes(const LayoutSpec& spec, Strategy strategy, int64_t world_size) {
   const MeshShape mesh = make_layout(spec, strategy, DType::fp32, world_size).mesh;
@@ -43,7 +53,7 @@ TEST_CASE("ranks left over go to the data axis that was not given") {
 
 TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   const MeshShape mesh{.shard = GENERATE(1, 2, 3, 7), .tensor = GENERATE(1, 2, 3)};
-  const ModelShape model = decoder_shape(awkward);
+  const ModelShape model = decoder_shape(awkward());
   std::map<std::string, std::vector<int>> holders;
   for (const TensorShape& tensor : model.tensors()) {
     holders[tensor.name].resize(element_count(tensor.shape));
@@ -70,26 +80,18 @@ TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   }
 }
 
-const ModelConfig tiny_llama{.vocab_size = 32000,
-                             .hidden_size = 2048,
-                             .intermediate_size = 5632,
-                             .layers = 22,
-                             .heads = 32,
-                             .kv_heads = 4,
-                             .head_dim = 64};
-
 TEST_CASE("spare memory goes to larger micro-batches, then to keeping activations") {
   const Layout layout = make_layout({}, Strategy::ddp, DType::bf16, 1);
   const Platform gpu{Processor::gpu};
   const UpdateSize update{{.examples = 1000, .tokens = 512'000, .longest = 512}, 12};
   const auto arranged = [&](int64_t bytes, const JobSettings& settings = {},
                             std::optional<int64_t> earlier = std::nullopt) {
-    return use_spare_memory(make_job_spec(settings), tiny_llama, layout,
+    return use_spare_memory(make_job_spec(settings), tiny_llama(), layout,
                             {DType::bf16, 1, 512, true, bytes, gpu}, update, earlier);
   };
   const JobSpec job = make_job_spec({});
   const auto needs = [&](const Arrangement& chosen) {
-    return plan_memory(tiny_llama, chosen.layout, job, chosen.micro_batch_tokens, gpu).total();
+    return plan_memory(tiny_llama(), chosen.layout, job, chosen.micro_batch_tokens, gpu).total();
   };
 
   std::set<int64_t> rows;
@@ -123,7 +125,7 @@ TEST_CASE("16-bit gradients are summed behind each shared link before they cross
 
 TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
   const auto runtime_of = [](const LayoutSpec& spec, int64_t ranks, bool has_nvlink) {
-    return plan_memory(tiny_llama, make_layout(spec, Strategy::zero3, DType::bf16, ranks),
+    return plan_memory(tiny_llama(), make_layout(spec, Strategy::zero3, DType::bf16, ranks),
                        make_job_spec({}), 512, {Processor::gpu, 8, has_nvlink})
                .runtime >>
            20;
@@ -136,11 +138,11 @@ TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
 }
 
 TEST_CASE("auto takes the fastest strategy that fits") {
-  REQUIRE(decoder_shape(tiny_llama).parameter_count() == 1'100'048'384);
+  REQUIRE(decoder_shape(tiny_llama()).parameter_count() == 1'100'048'384);
   const auto choice = [&](int64_t ranks, bool accumulates, double gibibytes) {
     const Demand demand{DType::bf16, ranks, 128, accumulates,
                         static_cast<int64_t>(gibibytes * 0x1p30)};
-    return choose_layout(make_job_spec({}), tiny_llama, demand).strategy;
+    return choose_layout(make_job_spec({}), tiny_llama(), demand).strategy;
   };
   CHECK(choice(1, true, 24) == Strategy::ddp);
   CHECK(choice(2, true, 24) == Strategy::zero1);
@@ -156,12 +158,12 @@ TEST_CASE("once the plan has proved wrong, the flags also name what auto had cho
              .longest_example = 700,
              .processor = Processor::gpu};
   const Fits when_short = [](const Layout&, int64_t tokens) { return tokens < 1000; };
-  CHECK(fewest_flags(awkward, job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
+  CHECK(fewest_flags(awkward(), job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
   job.trusts_auto = false;
-  CHECK(fewest_flags(awkward, job, 2, when_short) ==
+  CHECK(fewest_flags(awkward(), job, 2, when_short) ==
         Flags{"--strategy zero2", "--gradient_checkpointing", "--remake_activations",
               "--micro_batch_tokens 700"});
-  CHECK_FALSE(fewest_flags(awkward, job, 2, [](const Layout&, int64_t) { return false; }));
+  CHECK_FALSE(fewest_flags(awkward(), job, 2, [](const Layout&, int64_t) { return false; }));
 }
 
 }  // namespace xlaunch

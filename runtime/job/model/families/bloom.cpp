@@ -1,27 +1,30 @@
-#include "runtime/job/model/families/families.h"
-#include "runtime/job/model/families/parts.h"
+#include "runtime/job/model/families/forms.h"
 
 namespace xlaunch {
+namespace {
 
 void read_bloom(const ConfigSection& config, ModelConfig& model) {
   if (config.flag("slow_but_exact") && config.number("pretraining_tp", 1) > 1) {
     config.reject("slow_but_exact", "that mode drops two biases of each layer, so set it to false");
   }
-  read_gpt_form(config, model,
-                {config.spelling({"n_embed", "hidden_size"}),
-                 config.spelling({"num_hidden_layers", "n_layer"}),
-                 config.spelling({"num_attention_heads", "n_head"})});
+  Layers layers = read_gpt_form(config, model,
+                                {config.spelling({"n_embed", "hidden_size"}),
+                                 config.spelling({"num_hidden_layers", "n_layer"}),
+                                 config.spelling({"num_attention_heads", "n_head"})});
   model.max_positions = config.size("seq_length", 1 << 30, 2048);
-  model.alibi_slopes = alibi_slopes(model.heads);
-  if (config.flag("apply_residual_connection_post_layernorm")) {
-    model.wiring = Wiring::normed_residual;
-  }
-  model.attention_dropout = config.dropout("attention_dropout");
-  model.attention_output_dropout = model.mlp_output_dropout = config.dropout("hidden_dropout");
+  model.embedding_norm = {"transformer.word_embeddings_layernorm", NormKind::layer,
+                          model.final_norm.epsilon};
 
-  model.names = megatron_names();
-  model.names.embedding_norm = "transformer.word_embeddings_layernorm";
-  model.interleaved_qkv = true;
+  SequentialLayerShape& layer = layers.each;
+  layer.attention.interleaved = true;
+  layer.attention.alibi_slopes = alibi_slopes(layer.attention.heads);
+  layer.attention.dropout = config.dropout("attention_dropout");
+  layer.attention_dropout = layer.mlp_dropout = config.dropout("hidden_dropout");
+  layer.adds_to_normed = config.flag("apply_residual_connection_post_layernorm");
+  add_layers(model, layers);
 }
 
+const ModelFamily bloom("bloom", read_bloom);
+
+}  // namespace
 }  // namespace xlaunch

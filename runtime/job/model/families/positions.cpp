@@ -7,20 +7,20 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/job/model/families/parts.h"
+#include "runtime/job/model/families/forms.h"
 
 namespace xlaunch {
 
 namespace {
 
 // Llama 3 slows the long waves, keeps the short ones, and blends those between.
-void stretch_for_llama3(const ConfigSection& rope, ModelConfig& model) {
+void stretch_for_llama3(const ConfigSection& rope, AttentionShape& attention) {
   const double factor = rope.positive("factor");
   const double low = rope.positive("low_freq_factor");
   const double high = rope.positive("high_freq_factor");
   if (high <= low) rope.reject("high_freq_factor", "it must be above low_freq_factor");
   const double original = rope.positive("original_max_position_embeddings");
-  for (float& frequency : model.rope_frequencies) {
+  for (float& frequency : attention.rope_frequencies) {
     const double turns = original * frequency / (2 * std::numbers::pi);
     const double kept = std::clamp((turns - low) / (high - low), 0.0, 1.0);
     frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
@@ -28,11 +28,11 @@ void stretch_for_llama3(const ConfigSection& rope, ModelConfig& model) {
 }
 
 // YaRN blends by the pair's index instead, and lengthens every query and key.
-void stretch_for_yarn(const ConfigSection& rope, double theta, ModelConfig& model) {
-  const auto longest = static_cast<double>(model.max_positions);
+void stretch_for_yarn(const ConfigSection& rope, double theta, double longest,
+                      AttentionShape& attention) {
   const double original = rope.positive("original_max_position_embeddings", longest);
   const double factor = rope.is_null("factor") ? longest / original : rope.positive("factor");
-  const auto width = static_cast<double>(model.head_dim);
+  const auto width = static_cast<double>(attention.head_dim);
   const auto pair_with_turns = [&](double turns) {
     return width * std::log(original / (2 * std::numbers::pi * turns)) / (2 * std::log(theta));
   };
@@ -46,7 +46,7 @@ void stretch_for_yarn(const ConfigSection& rope, double theta, ModelConfig& mode
   last = std::min(last, width - 1);
   const double span = last == first ? 0.001 : last - first;
   double pair = 0;
-  for (float& frequency : model.rope_frequencies) {
+  for (float& frequency : attention.rope_frequencies) {
     const double slowed = std::clamp((pair++ - first) / span, 0.0, 1.0);
     frequency = static_cast<float>(frequency * (1 - slowed + slowed / factor));
   }
@@ -56,16 +56,16 @@ void stretch_for_yarn(const ConfigSection& rope, double theta, ModelConfig& mode
   const double below = rope.number("mscale_all_dim", 0);
   const double length = rope.positive(
       "attention_factor", above > 0 && below > 0 ? growth(above) / growth(below) : growth(1));
-  model.score_gain *= length * length;
+  attention.score_gain *= length * length;
 }
 
 }  // namespace
 
-void read_rope(const ConfigSection& config, ModelConfig& model) {
-  if (model.head_dim == 0 || model.head_dim % 2 != 0) {
+void read_rope(const ConfigSection& config, ModelConfig& model, AttentionShape& attention) {
+  if (attention.head_dim == 0 || attention.head_dim % 2 != 0) {
     config.reject(config.spelling({"head_dim", "num_attention_heads"}),
                   fmt::format("that makes heads {} wide, and rotary positions need an even width",
-                              model.head_dim));
+                              attention.head_dim));
   }
   const ConfigSection rope = config.section(config.spelling({"rope_scaling", "rope_parameters"}));
   for (const ConfigSection* section : {&config, &rope}) {
@@ -78,20 +78,20 @@ void read_rope(const ConfigSection& config, ModelConfig& model) {
   }
   const auto theta =
       static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 10000)));
-  for (int64_t i = 0; i < model.head_dim; i += 2) {
-    model.rope_frequencies.push_back(
-        1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(model.head_dim)));
+  for (int64_t i = 0; i < attention.head_dim; i += 2) {
+    attention.rope_frequencies.push_back(
+        1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(attention.head_dim)));
   }
 
   const char* type_key = rope.spelling({"rope_type", "type"});
   const std::string type = rope.word(type_key, "default");
   if (type == "linear") {
     const auto factor = static_cast<float>(rope.positive("factor"));
-    for (float& frequency : model.rope_frequencies) frequency /= factor;
+    for (float& frequency : attention.rope_frequencies) frequency /= factor;
   } else if (type == "llama3") {
-    stretch_for_llama3(rope, model);
+    stretch_for_llama3(rope, attention);
   } else if (type == "yarn") {
-    stretch_for_yarn(rope, theta, model);
+    stretch_for_yarn(rope, theta, static_cast<double>(model.max_positions), attention);
   } else if (type == "dynamic") {
     // It changes nothing up to max_positions, and beyond them depends on the rest of the batch.
     model.positions_are_limited = true;

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "runtime/blocks/block.h"
 #include "runtime/blocks/linear.h"
 #include "runtime/blocks/token_batch.h"
 #include "runtime/stage/parameter.h"
@@ -16,10 +17,10 @@ struct Fork {
   Remakeable normed;
 };
 
-// RMSNorm or LayerNorm, as the config says.
+// RMSNorm or LayerNorm.
 class Norm {
  public:
-  Norm(const ModelConfig& config, const Parameters& parameters, const std::string& name);
+  Norm(const Scope& scope, const NormShape& shape);
 
   Remakeable operator()(const at::Tensor& x) const { return fork(x).normed; }
   // The stream is x, plus `addend` if that is defined. Go on with it and not with x: then neither
@@ -37,8 +38,22 @@ class Norm {
   float epsilon_;
 };
 
-// An MLP's activation, from its first projection.
-Remakeable activate(MlpKind kind, const at::Tensor& up);
+class Mlp {
+ public:
+  Mlp(const Scope& scope, const MlpShape& shape)
+      : kind_(shape.kind), up_(scope, shape.up), down_(scope, shape.down) {}
+
+  at::Tensor operator()(const Remakeable& x, const TokenBatch& batch) const {
+    return down_(activate(up_(x, batch)), batch);
+  }
+
+ private:
+  Remakeable activate(const at::Tensor& up) const;
+
+  MlpKind kind_;
+  Linear up_;
+  Linear down_;
+};
 
 // Dropout of activations that every rank of the tensor axis holds whole. `site` names the place in
 // the model, so that each draws its own numbers.

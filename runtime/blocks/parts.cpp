@@ -1,4 +1,4 @@
-#include "runtime/blocks/layers.h"
+#include "runtime/blocks/parts.h"
 
 #include "runtime/blocks/autograd.h"
 #include "runtime/kernels/dropout.h"
@@ -8,11 +8,11 @@
 
 namespace xlaunch {
 
-Norm::Norm(const ModelConfig& config, const Parameters& parameters, const std::string& name)
-    : is_rms_(config.norm == NormKind::rms),
-      weight_(parameters.by_name.at(name + ".weight")),
-      bias_(is_rms_ ? Parameter() : parameters.by_name.at(name + ".bias")),
-      epsilon_(config.norm_epsilon) {}
+Norm::Norm(const Scope& scope, const NormShape& shape)
+    : is_rms_(shape.kind == NormKind::rms),
+      weight_(scope.parameter(shape.name + ".weight")),
+      bias_(is_rms_ ? Parameter() : scope.parameter(shape.name + ".bias")),
+      epsilon_(shape.epsilon) {}
 
 Fork Norm::fork(const at::Tensor& x, const at::Tensor& addend) const {
   kernels::NormedSum result{x.detach()};
@@ -50,10 +50,10 @@ at::Tensor Norm::backward(const at::Tensor& dy, const at::Tensor& x,
                                             bias_.grad, stream_grad);
 }
 
-Remakeable activate(MlpKind kind, const at::Tensor& up) {
+Remakeable Mlp::activate(const at::Tensor& up) const {
   const at::Tensor input = up.detach();
-  const bool is_gated = kind == MlpKind::swiglu;
-  const auto form = kind == MlpKind::gelu_erf ? kernels::Gelu::erf : kernels::Gelu::tanh;
+  const bool is_gated = kind_ == MlpKind::swiglu;
+  const auto form = kind_ == MlpKind::gelu_erf ? kernels::Gelu::erf : kernels::Gelu::tanh;
   const auto make = [=] { return is_gated ? kernels::swiglu(input) : kernels::gelu(input, form); };
   const auto backward = [=](const at::Tensor& dy) {
     return is_gated ? kernels::swiglu_backward(dy, input) : kernels::gelu_backward(dy, input, form);

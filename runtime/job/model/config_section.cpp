@@ -1,4 +1,4 @@
-#include "runtime/job/model/families/config_section.h"
+#include "runtime/job/model/config_section.h"
 
 #include <algorithm>
 #include <cmath>

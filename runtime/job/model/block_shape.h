@@ -1,0 +1,135 @@
+#pragma once
+
+// The half of a block that needs no Torch. A kind of block is a struct of sizes and names with
+//
+//   void declare(BlockShape& block) const;
+//
+// and so is each part that kinds are made of. runtime/blocks/block.h has the other half.
+
+#include <any>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/job/model/model_shape.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+
+// A number of elements for each token, in the type that the model computes in.
+struct Width {
+  int64_t whole = 0;  // every rank of the tensor axis holds these
+  int64_t split = 0;  // and its share of these
+
+  int64_t on_rank(int64_t tensor_size) const { return whole + divide_up(split, tensor_size); }
+};
+
+// Things that tensor parallelism deals out whole, so that its size must divide their count.
+struct Undivided {
+  int64_t count = 0;
+  std::string plural;
+};
+
+// What the choice of an attention kernel depends on.
+struct AttentionSize {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  float dropout = 0;
+  bool interleaved = false;
+
+  auto operator<=>(const AttentionSize&) const = default;
+};
+
+// One block of a model, as its kind declared it. It maps [tokens, hidden_size] to the same.
+struct BlockShape {
+  // Adds a parameter of one tensor that is not split, and decays. `name` follows the prefix.
+  ParameterShape& add(const std::string& name, Shape shape);
+
+  std::string prefix;  // "model.layers.3."
+  int64_t hidden_size = 0;
+  // The struct that declared the rest. Its type chooses the equations.
+  std::any kind;
+
+  // Checkpoints hold them in this order.
+  std::vector<ParameterShape> parameters;
+  std::vector<Undivided> undivided;
+  // Those for which a GPU may race its kernels.
+  std::vector<AttentionSize> attentions;
+
+  // Activations.
+  Width kept;     // from the forward pass to the backward pass
+  Width cheap;    // kept too, unless the backward pass computes them again
+  Width passing;  // what the backward pass holds besides, at its fullest
+};
+
+// The parts. Their names are those of transformers' modules, after the block's prefix.
+
+enum class NormKind { rms, layer };
+
+// A norm of the hidden state.
+struct NormShape {
+  void declare(BlockShape& block) const;
+
+  std::string name;
+  NormKind kind = NormKind::rms;
+  float epsilon = 0;
+};
+
+// One matrix product. With `modules` it stacks the outputs of those modules of the files; without,
+// it is the module `name`.
+struct LinearShape {
+  // `outputs` are the widths of what it computes side by side.
+  void declare(BlockShape& block, int64_t inputs, const Shape& outputs, Split split) const;
+
+  std::string name;
+  std::vector<std::string> modules;
+  bool has_bias = false;
+};
+
+// An RMSNorm of each head's query, and one of each key.
+struct HeadNormsShape {
+  std::string query;
+  std::string key;
+  float epsilon = 0;
+};
+
+// Causal self-attention with grouped heads, and the projections before and after it.
+struct AttentionShape {
+  void declare(BlockShape& block) const;
+
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_dim = 0;
+  LinearShape qkv;
+  LinearShape output;
+  // The rows of qkv go by KV head: its queries, its key, its value.
+  bool interleaved = false;
+  std::optional<HeadNormsShape> head_norms;
+
+  // Radians per position for each rotated pair, with any scaling applied. Empty without RoPE.
+  std::vector<float> rope_frequencies;
+  // One for each head. Empty without ALiBi.
+  std::vector<float> alibi_slopes;
+  // How many tokens a query sees, with 0 for all.
+  int64_t window = 0;
+  // Scores are multiplied by score_gain / sqrt(head_dim).
+  double score_gain = 1;
+  float dropout = 0;  // of the softmax's weights
+};
+
+enum class MlpKind { swiglu, gelu_erf, gelu_tanh };
+
+// down(activation(up(x))). For SwiGLU, `up` computes the gate too.
+struct MlpShape {
+  void declare(BlockShape& block) const;
+
+  int64_t width = 0;
+  MlpKind kind = MlpKind::swiglu;
+  LinearShape up;
+  LinearShape down;
+};
+
+}  // namespace xlaunch
