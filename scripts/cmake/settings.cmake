@@ -93,6 +93,13 @@ function(xlaunch_layer name)
   xlaunch_use_header(xlaunch_${name} common)
 endfunction()
 
+# Links every object of `library` into each program that uses `layer`. The linker would drop those
+# that only register themselves, since nothing refers to them.
+function(xlaunch_link_whole layer library)
+  set(is_program $<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>)
+  target_link_libraries(${layer} INTERFACE $<${is_program}:$<TARGET_OBJECTS:${library}>>)
+endfunction()
+
 # xlaunch_program(name FOLDER library...): bin/<name>.
 function(xlaunch_program name folder)
   xlaunch_sources(sources ${folder})
