@@ -1,4 +1,3 @@
-add_subdirectory(prepare)
 add_subdirectory(ray)
 xlaunch_program(xlaunch xlaunch xlaunch_launcher)
 
@@ -11,6 +10,7 @@ xlaunch_embed(xlaunch completion/xlaunch.bash.inc xlaunch/completion/xlaunch.bas
 xlaunch_embed(xlaunch completion/xlaunch.zsh.inc xlaunch/completion/xlaunch.zsh)
 
 if(XLAUNCH_RUNTIME)
+  xlaunch_program(xlaunch-prepare prepare xlaunch_prepare)
   add_subdirectory(parquet)
   add_subdirectory(worker)
   add_subdirectory(examples)

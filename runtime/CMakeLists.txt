@@ -7,6 +7,7 @@ endif()
 
 add_subdirectory(data)
 add_subdirectory(hub)
+add_subdirectory(prepare)
 add_subdirectory(store)
 
 include(${PROJECT_SOURCE_DIR}/scripts/cmake/torch.cmake)

@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <string_view>
 
-#include "apps/prepare/model_changes.h"
-#include "apps/prepare/model_source.h"
-#include "apps/prepare/prepare.h"
-#include "apps/prepare/preview.h"
 #include "env/base/error.h"
 #include "env/base/visible.h"
+#include "runtime/prepare/model_changes.h"
+#include "runtime/prepare/model_source.h"
+#include "runtime/prepare/prepare.h"
+#include "runtime/prepare/preview.h"
 
 namespace xlaunch {
 namespace {

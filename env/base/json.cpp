@@ -23,6 +23,14 @@ std::string cause_of(const Json::exception& error) {
   return std::string(cause.substr(0, std::min<size_t>(cause.find("; last read"), 200)));
 }
 
+[[noreturn]] void refuse_syntax(const Json::parse_error& error, std::string_view text,
+                                std::string_view place, int64_t first_line) {
+  const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
+  refuse("{}:{}:{}: broken JSON ({}); correct the file there", place,
+         first_line + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
+         cause_of(error));
+}
+
 // Deep nesting would overflow the stack of whatever walks the result, and an object's keys take
 // quadratic time to add.
 void check_limits(std::string_view text, std::string_view place) {
@@ -56,12 +64,20 @@ Json parse_json(std::string_view text, std::string_view place) {
   try {
     return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::parse_error& error) {
-    const std::string_view before = text.substr(0, std::max<size_t>(error.byte, 1) - 1);
-    refuse("{}:{}:{}: broken JSON ({}); correct the file there", place,
-           1 + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
-           cause_of(error));
+    refuse_syntax(error, text, place, 1);
   } catch (const Json::exception& error) {
     refuse("{}: broken JSON ({}); correct the file", place, cause_of(error));
+  }
+}
+
+void check_json_syntax(std::string_view text, std::string_view file, int64_t first_line) {
+  try {
+    const auto keep_nothing = [](auto&&...) { return false; };
+    const Json nothing = Json::parse(text, keep_nothing);
+  } catch (const Json::parse_error& error) {
+    refuse_syntax(error, text, file, first_line);
+  } catch (const Json::out_of_range&) {
+    refuse("{}:{}: a number is too large for JSON; write it as a string", file, first_line);
   }
 }
 

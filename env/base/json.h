@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
@@ -17,7 +18,11 @@ inline constexpr int json_keys_limit = 20000;
 // Refuses broken or too deeply nested JSON as "`place`:line:column: cause". Comments are allowed.
 Json parse_json(std::string_view text, std::string_view place);
 
-// Refuses anything but one JSON object, in any encoding that read_text takes.
+// Refuses broken JSON in the same words, for a parser that does not say where a fault is. The text
+// begins at `first_line` of `file`, and may have no comments.
+void check_json_syntax(std::string_view text, std::string_view file, int64_t first_line);
+
+// Refuses anything but one JSON object.
 Json read_json_object(const std::filesystem::path& path, size_t limit_bytes = size_t{16} << 20);
 
 }  // namespace xlaunch

@@ -1,10 +1,12 @@
 #include "env/base/text.h"
 
 #include <algorithm>
-#include <array>
+#include <boost/nowide/utf/utf.hpp>
 #include <cctype>
 #include <cmath>
+#include <codecvt>
 #include <cstdlib>
+#include <iterator>
 #include <numeric>
 
 #include "env/base/error.h"
@@ -13,31 +15,7 @@
 namespace xlaunch {
 namespace {
 
-bool is_surrogate(char32_t code_point) {
-  return code_point >= 0xD800 && code_point <= 0xDFFF;
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian, const fs::path& path) {
-  const auto unit_at = [&](size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? first << 8 | second : second << 8 | first;
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code_point = at + 1 < bytes.size() ? unit_at(at) : 0xDFFF;
-    if (code_point >> 10 == 0x36 && at + 3 < bytes.size() && unit_at(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(at) & 0x3FF));
-    }
-    if (is_surrogate(code_point)) {
-      refuse("{}:{}: broken UTF-16; save the file as UTF-8", path.string(),
-             1 + std::ranges::count(text, '\n'));
-    }
-    append_utf8(text, code_point);
-  }
-  return text;
-}
+namespace utf = boost::nowide::utf;
 
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -55,55 +33,52 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string read_text(const fs::path& path, size_t limit_bytes) {
-  return decode_text(read_file(path, limit_bytes), path);
+  const std::string bytes = read_file(path, limit_bytes);
+  refuse_binary(bytes, path.native());
+  require_utf8(bytes, path.native());
+  return std::string(without_byte_order_mark(bytes));
 }
 
-std::string decode_text(std::string text, const fs::path& path) {
-  const bool has_two = text.size() >= 2;
-  if (text.starts_with("\xFF\xFE") || (has_two && text[0] != 0 && text[1] == 0)) {
-    text = from_utf16(text, false, path);
-  } else if (text.starts_with("\xFE\xFF") || (has_two && text[0] == 0 && text[1] != 0)) {
-    text = from_utf16(text, true, path);
-  }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (const auto at = find_invalid_utf8(text)) {
-    refuse("{}:{}: byte 0x{:02X} is not UTF-8; save the file as UTF-8", path.string(),
-           1 + std::ranges::count(std::string_view(text).substr(0, *at), '\n'),
-           static_cast<unsigned char>(text[*at]));
-  }
-  return text;
+void refuse_binary(std::string_view start, std::string_view file) {
+  const size_t at = start.substr(0, 1024).find('\0');
+  if (at == std::string_view::npos) return;
+  refuse("{}:{}: has a zero byte, as UTF-16 and binary files do; save the file as UTF-8", file,
+         1 + std::ranges::count(start.substr(0, at), '\n'));
+}
+
+void require_utf8(std::string_view text, std::string_view file, int64_t first_line) {
+  const auto at = find_invalid_utf8(text);
+  if (!at) return;
+  refuse("{}:{}: byte 0x{:02X} is not UTF-8; save the file as UTF-8", file,
+         first_line + std::ranges::count(text.substr(0, *at), '\n'),
+         static_cast<unsigned char>(text[*at]));
 }
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {
-  constexpr std::array<char32_t, 5> smallest{0, 0, 0x80, 0x800, 0x10000};
-  for (size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at]);
-    if (lead < 0x80) {
-      ++at;
-      continue;
-    }
-    const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-    if (lead < 0xC0 || lead > 0xF4 || at + length > text.size()) return at;
-    char32_t code_point = lead & (0x7F >> length);
-    for (size_t i = 1; i < length; ++i) {
-      if ((text[at + i] & 0xC0) != 0x80) return at;
-      code_point = code_point << 6 | (text[at + i] & 0x3F);
-    }
-    if (code_point < smallest[length] || code_point > 0x10FFFF || is_surrogate(code_point)) {
-      return at;
-    }
-    at += length;
+  for (const char* next = text.begin(); next != text.end();) {
+    const size_t at = next - text.begin();
+    if (!utf::is_valid_codepoint(utf::utf_traits<char>::decode(next, text.end()))) return at;
   }
   return std::nullopt;
 }
 
+std::string_view without_byte_order_mark(std::string_view text) {
+  static const std::codecvt_utf8<char32_t, 0x10FFFF, std::consume_header> decoder;
+  std::mbstate_t state{};
+  // The mark is all that the decoder consumes on its way to zero characters.
+  return text.substr(decoder.length(state, text.begin(), text.end(), 0));
+}
+
+std::optional<char32_t> take_character(std::string_view& text) {
+  const char* next = text.begin();
+  const char32_t code_point = utf::utf_traits<char>::decode(next, text.end());
+  const bool is_valid = utf::is_valid_codepoint(code_point);
+  text.remove_prefix(is_valid ? next - text.begin() : 1);
+  return is_valid ? std::optional(code_point) : std::nullopt;
+}
+
 void append_utf8(std::string& text, char32_t code_point) {
-  constexpr std::array<unsigned, 4> leads{0x00, 0xC0, 0xE0, 0xF0};
-  const int tail = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-  text += static_cast<char>(leads[tail] | code_point >> (6 * tail));
-  for (int i = tail - 1; i >= 0; --i) {
-    text += static_cast<char>(0x80 | (code_point >> (6 * i) & 0x3F));
-  }
+  utf::utf_traits<char>::encode(code_point, std::back_inserter(text));
 }
 
 std::string_view trim(std::string_view text) {

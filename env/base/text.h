@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,16 +11,20 @@
 
 namespace xlaunch {
 
-// Reads UTF-8, or UTF-16 as Windows saves it, and returns UTF-8 without a byte-order mark.
-// Refuses any other encoding, naming the line.
+// A file's text, without a byte-order mark. Refuses any encoding but UTF-8, naming the line.
 std::string read_text(const std::filesystem::path& path, size_t limit_bytes);
 
-// The same for bytes that were read already; `path` is for errors.
-std::string decode_text(std::string text, const std::filesystem::path& path);
-
+// Refuses a file with a zero byte near its `start`. UTF-16 has them, and may pass for valid UTF-8.
+void refuse_binary(std::string_view start, std::string_view file);
+// Refuses text that is not UTF-8. It begins at `first_line` of `file`.
+void require_utf8(std::string_view text, std::string_view file, int64_t first_line = 1);
 // The offset of the first byte that is not part of valid UTF-8, if there is one.
 std::optional<size_t> find_invalid_utf8(std::string_view text);
 
+std::string_view without_byte_order_mark(std::string_view text);
+// Removes the first character and returns its code point. A byte that is not UTF-8 is removed
+// alone, and has none.
+std::optional<char32_t> take_character(std::string_view& text);
 void append_utf8(std::string& text, char32_t code_point);
 
 std::string_view trim(std::string_view text);

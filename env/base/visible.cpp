@@ -2,8 +2,7 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <bit>
+#include <cstdint>
 #include <cstdio>
 
 #include "env/base/error.h"
@@ -12,44 +11,35 @@
 namespace xlaunch {
 namespace {
 
-std::string escaped(std::string_view character) {
-  if (character == "\n") return "\\n";
-  if (character == "\r") return "\\r";
-  if (character == "\t") return "\\t";
-  unsigned code = static_cast<unsigned char>(character.front());
-  if (code < ' ') return fmt::format("\\x{:02x}", code);
-  // JSON holds these raw, and knows only this way to write them.
-  if (character.size() > 1) code &= 0x7FU >> character.size();
-  for (const unsigned char byte : character.substr(1)) code = code << 6 | (byte & 0x3FU);
-  return fmt::format("\\u{:04x}", code);
+std::string escaped(uint32_t code) {
+  if (code == '\n') return "\\n";
+  if (code == '\r') return "\\r";
+  if (code == '\t') return "\\t";
+  // JSON may hold the characters from 0x7F on unescaped, and knows only \u to escape them.
+  return code < ' ' ? fmt::format("\\x{:02x}", code) : fmt::format("\\u{:04x}", code);
 }
 
 }  // namespace
 
-bool steers_terminal(std::string_view character) {
-  return character < " " || (character >= "\x7f" && character < "\u00a0") ||
-         (character >= "\xe2\x80\xa8" && character <= "\xe2\x80\xae") ||
-         (character >= "\xe2\x81\xa6" && character <= "\xe2\x81\xa9");
+bool steers_terminal(char32_t code) {
+  return code < ' ' || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
 }
 
 std::string visible(std::string_view text, Breaks breaks) {
   std::string shown;
   while (!text.empty()) {
-    const auto lead = static_cast<unsigned char>(text.front());
-    const std::string_view character = text.substr(0, std::max(std::countl_one(lead), 1));
-    if (find_invalid_utf8(character)) {
-      shown += fmt::format("\\x{:02x}", lead);
-      text.remove_prefix(1);
-      continue;
-    }
+    const auto byte = static_cast<unsigned char>(text.front());
     const bool is_layout =
-        breaks == Breaks::all ? lead == '\n' || lead == '\t' : text.starts_with("\n  ");
-    if (is_layout || !steers_terminal(character)) {
-      shown += character;
+        breaks == Breaks::all ? byte == '\n' || byte == '\t' : text.starts_with("\n  ");
+    const auto code = take_character(text);
+    if (!code) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else if (is_layout || !steers_terminal(*code)) {
+      append_utf8(shown, *code);
     } else {
-      shown += escaped(character);
+      shown += escaped(*code);
     }
-    text.remove_prefix(character.size());
   }
   return shown;
 }

@@ -7,9 +7,9 @@
 
 namespace xlaunch {
 
-// Whether a character of valid UTF-8 is a control of either range, a line or paragraph separator,
-// or changes the direction of the text after it.
-bool steers_terminal(std::string_view character);
+// Whether a character is a C0 or C1 control, a line or paragraph separator, or changes the
+// direction of the text after it.
+bool steers_terminal(char32_t code);
 
 // Which line breaks are xlaunch's own, and so are kept.
 enum class Breaks {

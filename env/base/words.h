@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <ranges>
 #include <string>
@@ -18,6 +19,11 @@ std::vector<Piece> pieces(std::string_view text, char separator) {
     found.emplace_back(piece.begin(), piece.end());
   }
   return found;
+}
+
+// Whether `word` is one of the `words`, which spaces separate.
+inline bool is_listed(std::string_view word, std::string_view words) {
+  return std::ranges::count(pieces(words, ' '), word) > 0;
 }
 
 // "1 rank", "2,048 ranks"

@@ -204,10 +204,8 @@ std::vector<Finding> findings_of(const Run& run) {
     if (findings.empty()) findings.push_back(examination.describe_computing());
   } else {
     findings.push_back({"There are no times to judge by",
-                        run.attempts.empty()
-                            ? "The folder has no history of the ranks, as those of earlier "
-                              "releases do not."
-                            : "No update has been completed."});
+                        run.attempts.empty() ? "The folder has no history of the ranks."
+                                             : "No update has been completed."});
   }
   if (const auto memory = weigh_memory(run)) findings.push_back(*memory);
   std::ranges::stable_sort(findings, std::greater(), &Finding::cost);

@@ -41,10 +41,6 @@ void JsonLines::read(const std::function<void()>& forget,
     const std::string block = read_some(*file, progress_.offset + std::ssize(unread), block_bytes);
     if (block.empty()) break;
     unread += block;
-    if (progress_.offset == 0 &&
-        (unread.starts_with("\xff\xfe") || unread.starts_with("\xfe\xff"))) {
-      refuse("{}: was saved again as UTF-16; save it as UTF-8", path_.string());
-    }
     size_t done = 0;
     for (size_t end = 0; (end = unread.find_first_of("\r\n", done)) != std::string::npos;
          done = end + 1) {
@@ -52,6 +48,8 @@ void JsonLines::read(const std::function<void()>& forget,
       if (unread[end] == '\n' && follows_return) continue;
       const std::string_view line = trim(std::string_view(unread).substr(done, end - done));
       ++progress_.line_ends;
+      // An editor may have saved the whole file again in another encoding.
+      if (progress_.line_ends == 1) require_utf8(line, path_.native());
       if (!line.empty() && !take(line) && progress_.damaged_lines++ == 0) {
         progress_.first_damaged = progress_.line_ends;
       }

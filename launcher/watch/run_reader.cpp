@@ -20,7 +20,7 @@ namespace {
 
 constexpr int64_t most_ranks = 1 << 20;
 
-// Not damage, which is only left out: nothing in such a file can be trusted to mean what it did.
+// A damaged line is only left out, but a later format is refused: its fields may mean other things.
 struct LaterFormat : Refusal {
   using Refusal::Refusal;
 };
@@ -104,7 +104,7 @@ std::optional<fs::path> latest_run_in(std::initializer_list<fs::path> parents) {
   return latest;
 }
 
-// A job that starts just now tries again, so this look does not turn it away.
+// Takes the folder's lock for an instant. A job that starts at that instant tries again.
 void try_lock(Run& run) {
   const Descriptor file(::open((run.folder / ".lock").c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   const int error = file && ::flock(file.get(), LOCK_SH | LOCK_NB) == 0 ? 0 : errno;

@@ -4,43 +4,20 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "env/base/text.h"
 #include "launcher/watch/wording.h"
 
 namespace xlaunch {
 
-namespace {
-
-std::string_view first_character(std::string_view text) {
-  return text.substr(0, std::max(std::countl_one(static_cast<unsigned char>(text.front())), 1));
-}
-
-// fmt knows which characters take two columns, and pads those no further.
-int columns_of(std::string_view character) {
-  return character.size() > 2 && fmt::formatted_size("{:2}", character) == character.size() ? 2 : 1;
-}
-
-}  // namespace
-
+// fmt pads and cuts by columns, and no text has more columns than bytes.
 int width_of(std::string_view text) {
-  int width = 0;
-  for (; !text.empty(); text.remove_prefix(first_character(text).size())) {
-    width += columns_of(first_character(text));
-  }
-  return width;
+  const size_t padding = fmt::formatted_size("{:{}}", text, text.size()) - text.size();
+  return static_cast<int>(text.size() - padding);
 }
 
 std::string_view cut_to(std::string_view text, int columns) {
-  size_t end = 0;
-  while (end < text.size()) {
-    const std::string_view character = first_character(text.substr(end));
-    columns -= columns_of(character);
-    if (columns < 0) break;
-    end += character.size();
-  }
-  return text.substr(0, end);
+  return text.substr(0, fmt::formatted_size("{:.{}}", text, std::max(columns, 0)));
 }
 
 std::vector<std::string> wrap(std::string_view text, int columns) {

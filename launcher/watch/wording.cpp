@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "env/base/text.h"
@@ -13,7 +11,7 @@ namespace xlaunch {
 
 namespace {
 
-constexpr std::string_view replacement = "\ufffd";
+constexpr char32_t replacement = U'\ufffd';
 constexpr double largest_exact = 1e15;
 
 bool is_showable(double value) {
@@ -25,15 +23,9 @@ bool is_showable(double value) {
 std::string printable(std::string_view text, bool keeps_lines) {
   std::string result;
   while (!text.empty()) {
-    const int length = std::max(std::countl_one(static_cast<unsigned char>(text.front())), 1);
-    const std::string_view character = text.substr(0, length);
-    const bool is_valid = !find_invalid_utf8(character);
-    if (character == "\t" || character == "\r" || character == "\n") {
-      result += character == "\n" && keeps_lines ? '\n' : ' ';
-    } else {
-      result += is_valid && !steers_terminal(character) ? character : replacement;
-    }
-    text.remove_prefix(is_valid ? character.size() : 1);
+    char32_t code = take_character(text).value_or(replacement);
+    if (code == '\t' || code == '\r' || (code == '\n' && !keeps_lines)) code = ' ';
+    append_utf8(result, code != '\n' && steers_terminal(code) ? replacement : code);
   }
   return result;
 }

@@ -8,7 +8,6 @@
 
 #include "env/base/error.h"
 #include "env/base/json.h"
-#include "env/base/text.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/stage/parameter.h"
@@ -26,7 +25,7 @@ int64_t bytes_of(const TypedTensor& typed) {
 
 // transformers loads weights in the dtype that the config names, under v4's key or v5's.
 std::string config_with_dtype(std::string_view text, DType dtype) {
-  Json config = parse_json(decode_text(std::string(text), "config.json"), "config.json");
+  Json config = parse_json(text, "config.json");
   const char* name = dtype == DType::fp32   ? "float32"
                      : dtype == DType::bf16 ? "bfloat16"
                                             : "float16";

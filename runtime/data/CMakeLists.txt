@@ -1,8 +1,9 @@
+find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(simdjson REQUIRED)
 find_package(BZip2 REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
                   libutf8proc libxxhash oniguruma zlib libzstd liblz4)
 
-xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer rows examples chat encoding
+xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer files rows examples chat encoding
               PUBLIC xlaunch_job
-              PRIVATE simdjson::simdjson BZip2::BZip2 PkgConfig::data_libraries)
+              PRIVATE Boost::headers simdjson::simdjson BZip2::BZip2 PkgConfig::data_libraries)

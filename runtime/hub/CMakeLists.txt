@@ -4,4 +4,4 @@ find_package(OpenSSL REQUIRED)
 
 xlaunch_layer(hub FOLDERS .
               PUBLIC xlaunch_env
-              PRIVATE xlaunch_data Boost::headers CURL::libcurl OpenSSL::Crypto)
+              PRIVATE Boost::headers CURL::libcurl OpenSSL::Crypto)

@@ -202,7 +202,7 @@ void Repository::fetch_if_it_exists(const std::string& name) {
   if (fetch(name) || why_offline_.empty()) return;
   const std::optional<bool> exists = cache_.had_file(commit_, name);
   if (exists == true) refuse_missing(name);
-  // One who asks to work offline vouches for the cache.
+  // In offline mode, the cache is taken to be complete.
   if (exists == false || !settings_.offline_because.empty()) return;
   throw Unavailable(
       "{}: the cache does not show whether it has a {}, and {}; run `xlaunch fetch` with network, "

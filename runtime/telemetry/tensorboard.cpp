@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/crc.hpp>
 #include <cstdlib>
 
 #include "env/base/error.h"
@@ -56,14 +57,11 @@ std::string float_field(int number, float value) {
   return varint(number << 3 | 5) + little_endian(std::bit_cast<uint32_t>(value));
 }
 
-// With their CRC-32C, rotated and offset as TFRecord has it.
+// The bytes and their CRC-32C, rotated and offset as TFRecord has it.
 std::string checked(const std::string& bytes) {
-  uint32_t crc = ~0U;
-  for (const unsigned char byte : bytes) {
-    crc ^= byte;
-    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82f63b78U);
-  }
-  return bytes + little_endian(std::rotr(~crc, 15) + 0xa282ead8U);
+  boost::crc_optimal<32, 0x1EDC6F41, ~0U, ~0U, true, true> crc;
+  crc.process_bytes(bytes.data(), bytes.size());
+  return bytes + little_endian(std::rotr(uint32_t{crc.checksum()}, 15) + 0xa282ead8U);
 }
 
 std::string record(int64_t step, const std::string& content) {

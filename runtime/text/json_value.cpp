@@ -3,13 +3,11 @@
 #include <simdjson.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <unordered_map>
 
 #include "env/base/error.h"
 #include "env/base/json.h"
 #include "env/base/text.h"
-#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {
@@ -73,7 +71,6 @@ std::string without_pythonisms(std::string_view text) {
   return result;
 }
 
-// simdjson does not say where a fault is, so a slower parser looks again.
 [[noreturn]] void refuse_broken(std::string_view text, std::string_view file, int64_t first_line,
                                 simdjson::error_code error) {
   require_utf8(text, file, first_line);
@@ -81,20 +78,7 @@ std::string without_pythonisms(std::string_view text) {
     refuse("{}:{}: JSON nested deeper than the limit of {}; flatten it", file, first_line,
            json_depth_limit);
   }
-  try {
-    const auto keep_nothing = [](auto&&...) { return false; };
-    const auto nothing = nlohmann::json::parse(text, keep_nothing);
-  } catch (const nlohmann::json::parse_error& fault) {
-    const std::string_view before = text.substr(0, std::max<size_t>(fault.byte, 1) - 1);
-    std::string_view cause = fault.what();
-    const size_t dash = cause.find(" - ");
-    cause = dash != cause.npos ? cause.substr(dash + 3) : "it is empty";
-    refuse("{}:{}:{}: broken JSON ({}); correct the file there", file,
-           first_line + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
-           cause.substr(0, cause.find("; last read")));
-  } catch (const nlohmann::json::out_of_range&) {
-    refuse("{}:{}: a number is too large for JSON; write it as a string", file, first_line);
-  }
+  check_json_syntax(text, file, first_line);
   refuse("{}:{}: broken JSON ({}); correct the file there", file, first_line,
          simdjson::error_message(error));
 }

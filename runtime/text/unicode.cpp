@@ -33,7 +33,7 @@ void require_short_runs_of_marks(std::string_view text) {
 }  // namespace
 
 size_t length(std::string_view text) {
-  return text.size() - std::ranges::count_if(text, is_continuation);
+  return std::ranges::count_if(text, Utf8::is_lead);
 }
 
 bool is_ascii(std::string_view text) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/nowide/utf/utf.hpp>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -7,28 +8,23 @@
 // All text here is valid UTF-8, and offsets lie between characters.
 namespace xlaunch::unicode {
 
+using Utf8 = boost::nowide::utf::utf_traits<char>;
+
 struct Character {
   char32_t code = 0;
   size_t bytes = 0;
 };
 
-inline bool is_continuation(char byte) {
-  return (byte & 0xC0) == 0x80;
-}
-
 inline Character at(std::string_view text, size_t offset) {
-  const auto lead = static_cast<unsigned char>(text[offset]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t bytes = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  char32_t code = lead & (0x7F >> bytes);
-  for (size_t i = 1; i < bytes; ++i) code = code << 6 | (text[offset + i] & 0x3F);
-  return {code, bytes};
+  const char* end = text.data() + offset;
+  const char32_t code = Utf8::decode_valid(end);
+  return {code, end - text.data() - offset};
 }
 
 inline Character before(std::string_view text, size_t offset) {
   do {
     --offset;
-  } while (is_continuation(text[offset]));
+  } while (Utf8::is_trail(text[offset]));
   return at(text, offset);
 }
 

@@ -10,13 +10,29 @@ namespace xlaunch {
 
 using namespace std::literals;
 
-TEST_CASE("text reads alike in every encoding that editors save") {
+TEST_CASE("text reads alike with and without a byte-order mark") {
   const test::Scratch scratch;
-  for (const auto bytes :
-       {"a\xC3\xA9\xF0\x9F\x98\x80"sv, "\xEF\xBB\xBF\x61\xC3\xA9\xF0\x9F\x98\x80"sv,
-        "\xFF\xFE\x61\0\xE9\0\x3D\xD8\0\xDE"sv, "\xFE\xFF\0\x61\0\xE9\xD8\x3D\xDE\0"sv,
-        "\x61\0\xE9\0\x3D\xD8\0\xDE"sv}) {
-    CHECK(read_text(scratch.write("a", bytes), 100) == "a\xC3\xA9\xF0\x9F\x98\x80");
+  for (const std::string text : {"", "a", "aé😀", "\uFEC0", "a\uFEFF"}) {
+    CHECK(read_text(scratch.write("a", text), 100) == text);
+    CHECK(read_text(scratch.write("a", "\uFEFF" + text), 100) == text);
+  }
+}
+
+TEST_CASE("UTF-16 and UTF-32 are refused with a remedy") {
+  const test::Scratch scratch;
+  for (const auto bytes : {"\xFF\xFEx\0"sv, "\xFE\xFF\0x"sv, "x\0"sv, "\xFF\xFE\0\0x\0\0\0"sv}) {
+    CHECK_REFUSED(read_text(scratch.write("a", bytes), 100),
+                  "a:1: has a zero byte, as UTF-16 and binary files do; save the file as UTF-8");
+  }
+}
+
+TEST_CASE("the first byte that is not UTF-8 is found") {
+  CHECK_FALSE(find_invalid_utf8("a\u07FF\uFFFF\U0010FFFF"));
+  // Stray, cut short, overlong, a surrogate, and beyond the last code point.
+  for (const std::string bad :
+       {"\x80", "\xE2\x82", "\xC0\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80"}) {
+    CHECK(find_invalid_utf8("é" + bad) == 2);
+    CHECK(find_invalid_utf8("é" + bad + "x") == 2);
   }
 }
 

@@ -129,7 +129,7 @@ def test_a_file_of_tokens_may_take_several_forms(tmp_path):
     work, rows = Workspace(tmp_path), [{"text": "<a b><c>"}]
     for name, content in {
         "a.json": '["<c>", "<a b>", "<c>"]',
-        "b.json": '{"additional_special_tokens": ["<c>", "<a b>"]}'.encode("utf-16"),
+        "b.json": '{"additional_special_tokens": ["<c>", "<a b>"]}'.encode("utf-8-sig"),
         "c.txt": "\ufeff<c> \r\n\r\n<a b>",
     }.items():
         [example] = work.examples(rows, "--special_tokens_path", work.write(name, content))

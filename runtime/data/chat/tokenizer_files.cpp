@@ -3,26 +3,21 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
-#include "runtime/text/json_value.h"
+#include "runtime/text/jinja/template.h"
+#include "runtime/text/json_edit.h"
 #include "runtime/text/tokenizer/added_list.h"
 
 namespace xlaunch {
 namespace {
 
+using namespace json_edit;
 using Type = Value::Type;
-
-const Value& field(const Value& json, std::string_view name) {
-  static const Value absent;
-  const Value* found = json.find(name);
-  return found != nullptr ? *found : absent;
-}
 
 tokenizer::Served load_tokenizer(const fs::path& folder) {
   if (!fs::exists(folder / "tokenizer.json")) {
     refuse(
         "{}: has no tokenizer.json, which rows of text need; fetch it, write one with "
-        "transformers' "
-        "save_pretrained, or give rows of input_ids",
+        "transformers' save_pretrained, or give rows of input_ids",
         folder.string());
   }
   return tokenizer::Served(folder);
@@ -42,8 +37,8 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const std::string& chat_t
       tokenizer_(tokenizer::Tokenizer::load(served_.tokenizer, folder / "tokenizer.json")) {
   const Value& config = served_.config;
   read_special_tokens(config);
-  read_token_ids(read_optional("config.json"));
-  read_token_ids(read_optional("generation_config.json"));
+  read_token_ids(read_or_empty(folder / "config.json"));
+  read_token_ids(read_or_empty(folder / "generation_config.json"));
   if (special_tokens_.contains("eos_token")) end_tokens_.push_back(special_tokens_["eos_token"]);
   if (auto chosen = choose_chat_template(chat_template)) {
     usual_template_ = std::move(*chosen);
@@ -53,20 +48,16 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const std::string& chat_t
   }
 }
 
-Value TokenizerFiles::read_optional(const char* name) const {
-  return fs::exists(folder_ / name) ? read_json_value(folder_ / name) : Value();
-}
-
 void TokenizerFiles::read_special_tokens(const Value& config) {
   for (const char* role : tokenizer::token_roles) {
-    const std::string token = tokenizer::content_of(field(config, role));
+    const std::string token = tokenizer::content_of(member(config, role));
     if (!token.empty()) special_tokens_.emplace(role, token);
   }
 }
 
 // The tokens at which the model stops. The first stands in if the tokenizer's files name none.
 void TokenizerFiles::read_token_ids(const Value& config) {
-  const Value& entry = field(config, "eos_token_id");
+  const Value& entry = member(config, "eos_token_id");
   for (const Value& id : entry.is(Type::list) ? entry.as_list() : Value::List{entry}) {
     if (!id.is(Type::integer)) continue;
     const std::string token(tokenizer_.spelling(static_cast<int32_t>(id.as_integer())));
@@ -80,20 +71,14 @@ void TokenizerFiles::read_token_ids(const Value& config) {
 ChatTemplateChoice TokenizerFiles::read_chat_template(const char* file, std::string_view name,
                                                       const Value& config) const {
   if (fs::exists(folder_ / file)) {
-    return {read_text(folder_ / file, chat_template_limit_bytes), folder_ / file};
+    return {read_text(folder_ / file, jinja::source_limit_bytes), folder_ / file};
   }
   ChatTemplateChoice choice{.name =
                                 (folder_ / "tokenizer_config.json").string() + " (chat_template)"};
   if (fs::exists(folder_ / chat_template_file)) return choice;
-  const Value& entry = field(config, "chat_template");
-  if (entry.is(Type::string) && name == "default") choice.source = entry.as_string();
-  if (!entry.is(Type::list)) return choice;
-  for (const Value& named : entry.as_list()) {
-    const Value& its_name = field(named, "name");
-    const Value& source = field(named, "template");
-    if (its_name.is(Type::string) && its_name.as_string() == name && source.is(Type::string)) {
-      choice.source = source.as_string();
-    }
+  if (name == "default") choice.source = string_in(config, "chat_template");
+  for (const Value& named : list_in(config, "chat_template")) {
+    if (string_in(named, "name") == name) choice.source = string_in(named, "template");
   }
   return choice;
 }

@@ -32,7 +32,6 @@ class TokenizerFiles {
   bool has_chat_template() const { return !usual_template_.source.empty(); }
 
  private:
-  Value read_optional(const char* name) const;
   void read_special_tokens(const Value& config);
   void read_token_ids(const Value& config);
   ChatTemplateChoice read_chat_template(const char* file, std::string_view name,

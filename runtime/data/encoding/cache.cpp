@@ -12,6 +12,7 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
+#include "env/machine/machine.h"
 
 namespace xlaunch {
 namespace {
@@ -39,7 +40,7 @@ bool is_open_to_others(const fs::path& path) {
   return !absent && (status.permissions() & others) != fs::perms::none;
 }
 
-// With all that it holds, but not what links in it lead to.
+// Closes a folder with all that it holds, but follows no link.
 void close_to_others(const fs::path& path) {
   std::error_code ignored;
   fs::permissions(path, others, fs::perm_options::remove, ignored);
@@ -88,9 +89,7 @@ void make_private_folder(const fs::path& folder) {
 
 // Some cluster file systems lock within a node only, so each node has drafts of its own.
 std::string draft_suffix() {
-  std::string host(256, '\0');
-  ::gethostname(host.data(), host.size() - 1);
-  return fmt::format(".{}.draft", host.data());
+  return fmt::format(".{}.draft", host_name());
 }
 
 bool is_old(const fs::path& path) {
@@ -103,7 +102,7 @@ bool is_old(const fs::path& path) {
          });
 }
 
-// Those of jobs that were killed.
+// A job that is killed leaves its draft behind.
 void remove_abandoned_drafts(const fs::path& folder) {
   if (::access(folder.c_str(), W_OK) != 0) return;
   const std::string suffix = draft_suffix();
@@ -137,7 +136,7 @@ fs::path open_cache() {
   for (const fs::path& root : {folder, own}) {
     for (const char* section : sections) {
       if (is_another_users(root / section)) continue;
-      // Earlier releases left their entries open.
+      // The first release made entries that other users can read.
       close_section(root / section);
       remove_abandoned_drafts(root / section);
     }

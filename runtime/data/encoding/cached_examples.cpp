@@ -4,7 +4,7 @@
 
 #include "runtime/data/encoding/cache.h"
 #include "runtime/data/examples/packing.h"
-#include "runtime/data/rows/file_names.h"
+#include "runtime/data/files/file_names.h"
 
 namespace xlaunch {
 namespace {

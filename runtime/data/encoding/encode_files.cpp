@@ -1,7 +1,5 @@
 #include "runtime/data/encoding/encode_files.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <exception>
@@ -11,13 +9,14 @@
 
 #include "env/base/error.h"
 #include "env/base/progress.h"
+#include "env/machine/devices.h"
 #include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {
 
 constexpr size_t batch_bytes = 128 << 10;
-constexpr int most_threads = 32;
+constexpr size_t most_threads = 32;
 constexpr int batches_ahead_per_thread = 4;
 constexpr int64_t skipped_rows_shown = 5;
 
@@ -31,12 +30,6 @@ struct Batch {
   std::vector<std::string> skipped;  // the message for each
   std::exception_ptr error;
 };
-
-int usable_cores() {
-  cpu_set_t cpus;
-  if (::sched_getaffinity(0, sizeof cpus, &cpus) != 0) return most_threads;
-  return std::min(CPU_COUNT(&cpus), most_threads);
-}
 
 class BatchReader {
  public:
@@ -169,7 +162,8 @@ void encode_files(const std::vector<fs::path>& files,
                   ExamplesWriter& writer) {
   size_t total_bytes = 0;
   for (const fs::path& file : files) total_bytes += fs::file_size(file);
-  const auto threads = std::min<int64_t>(usable_cores(), 1 + total_bytes / batch_bytes);
+  const auto threads = static_cast<int64_t>(
+      std::min({allowed_cpus().size(), most_threads, 1 + total_bytes / batch_bytes}));
 
   BatchReader source(files);
   BatchWriter sink(writer, static_cast<double>(total_bytes), threads * batches_ahead_per_thread);

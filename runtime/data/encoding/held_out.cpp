@@ -12,7 +12,7 @@
 namespace xlaunch {
 namespace {
 
-// Raise it with any change that holds out other examples.
+// Part of the cache's key. Raise it with any change that holds out other examples.
 constexpr int64_t split_version = 3;
 
 std::string_view tokens_of(const Examples& examples, int64_t example) {

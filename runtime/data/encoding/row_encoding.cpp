@@ -11,7 +11,7 @@
 namespace xlaunch {
 namespace {
 
-// Raise it with any change that gives the same input other examples.
+// Part of the cache's key. Raise it with any change that gives the same input other examples.
 constexpr int64_t encoding_version = 2;
 
 template <class Load>

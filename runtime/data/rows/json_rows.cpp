@@ -77,7 +77,7 @@ class JsonRows final : public RowFile {
     }
     if (!first) return std::nullopt;
     // A line can be skipped, but elsewhere nobody knows where the next row begins.
-    if (first != '{' && !one_line_) refuse_non_object(stream_.peek(), line_);
+    if (!one_line_) require_object(stream_.peek(), line_);
     after_row_ = true;
     return read_object();
   }
@@ -85,20 +85,21 @@ class JsonRows final : public RowFile {
   double fraction_read() const override { return stream_.fraction_read(); }
 
   Value parse(const RawRow& row) const override {
-    if (!row.text.starts_with('{')) refuse_non_object(row.text, row.line);
+    require_object(row.text, row.line);
     return parse_json_value(row.text, name_, row.line);
   }
 
  private:
-  [[noreturn]] void refuse_non_object(std::string_view text, int64_t line) const {
+  void require_object(std::string_view text, int64_t line) const {
+    // Files that were joined with cat can have a byte-order mark before any row.
+    if (without_byte_order_mark(text).starts_with('{')) return;
     refuse(R"({}:{}: {:?} is not a JSON object; each row must be one, as in {{"text": "..."}})",
            name_, line, text.substr(0, std::min<size_t>(text.find_first_of("\r\n"), 30)));
   }
 
   // The next byte that means something, which is not consumed.
   std::optional<char> skip_blanks() {
-    // Files that were joined with cat can have a byte-order mark before any row.
-    constexpr std::string_view blanks = " \t\r\n\x1A\xEF\xBB\xBF";
+    constexpr std::string_view blanks = " \t\r\n\x1A";
     for (auto bytes = stream_.peek(); !bytes.empty(); bytes = stream_.peek()) {
       const size_t count = std::min(bytes.find_first_not_of(blanks), bytes.size());
       line_ += std::ranges::count(bytes.substr(0, count), '\n');

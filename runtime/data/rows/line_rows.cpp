@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "env/base/text.h"
+
 namespace xlaunch {
 namespace {
 

@@ -44,8 +44,6 @@ std::unique_ptr<RowFile> open_text_rows(const std::filesystem::path& path);
 // A Parquet cell of bytes that are no text, such as an image, is a dict with only this key.
 inline constexpr const char* opaque_cell_key = "bytes that are no text";
 
-// Refuses a row that has grown past the limit, or that is not UTF-8.
 void require_row_within_limit(size_t bytes, std::string_view file, int64_t line);
-void require_utf8(std::string_view text, std::string_view file, int64_t first_line);
 
 }  // namespace xlaunch

@@ -74,10 +74,6 @@ constexpr std::string_view usual_names =
     "text messages conversations conversation prompt completion response instruction input output "
     "user assistant system question answer";
 
-bool is_among(std::string_view name, std::string_view names) {
-  return std::ranges::count(pieces(names, ' '), to_lower(name)) > 0;
-}
-
 // How much a line looks like a header, and how much like a title.
 struct Likeness {
   Likeness(std::string_view line, std::string_view delimiters) {
@@ -90,10 +86,10 @@ struct Likeness {
       const std::string_view name = trim(cell);
       if (name.empty()) continue;
       ++filled;
-      usual_columns += is_among(name, usual_names);
+      usual_columns += is_listed(to_lower(name), usual_names);
       has_only_names &= name.size() <= 64 && name.find_first_of("!?") == npos &&
                         !name.ends_with('.') && (name.front() < '0' || name.front() > '9');
-      names_whole_row |= is_among(name, "text messages conversations conversation");
+      names_whole_row |= is_listed(to_lower(name), "text messages conversations conversation");
     }
   }
 
@@ -198,8 +194,7 @@ class TableRows final : public LineRows {
  private:
   // As in files that were joined with cat. With one column, the header's word could be a row.
   bool repeats_header(std::string_view line) const {
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-    return columns_.size() > 1 && line == header_text_;
+    return columns_.size() > 1 && without_byte_order_mark(line) == header_text_;
   }
 
   std::vector<std::string> cells_of(const RawRow& row) const {

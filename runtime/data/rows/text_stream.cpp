@@ -8,26 +8,15 @@
 #include "env/base/text.h"
 
 namespace xlaunch {
-namespace {
-
-using namespace std::string_view_literals;
-
-constexpr size_t utf16_limit_bytes = size_t{1} << 30;
-
-bool is_utf16(std::string_view start) {
-  return start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF") ||
-         (start.size() >= 2 && (start[0] == 0) != (start[1] == 0));
-}
-
-}  // namespace
 
 void refuse_other_format(std::string_view start, const fs::path& path) {
+  using namespace std::string_view_literals;
   struct Signature {
     std::string_view magic, what, remedy;
   };
   constexpr auto unpack = "unpack it first"sv;
   constexpr auto convert = "save it as JSON Lines"sv;
-  constexpr std::array<Signature, 9> signatures{{
+  constexpr std::array<Signature, 8> signatures{{
       {"\x1F\x8B", "compressed twice", unpack},
       {"7z\xBC\xAF", "a 7-Zip archive", unpack},
       {"ARROW1", "an Arrow file", convert},
@@ -35,7 +24,6 @@ void refuse_other_format(std::string_view start, const fs::path& path) {
       {"PK\x03\x04", "a zip archive or a spreadsheet", convert},
       {"PAR1", "a Parquet file", "give it the extension .parquet"},
       {"\xFF\xFF\xFF\xFF", "an Arrow file", convert},
-      {"\xFF\xFE\0\0"sv, "in UTF-32", "save it as UTF-8"},
       {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull`"},
   }};
   constexpr size_t tar_magic_at = 257;
@@ -50,17 +38,8 @@ void refuse_other_format(std::string_view start, const fs::path& path) {
 
 TextStream::TextStream(const fs::path& path) : bytes_(path), block_(bytes_.next_block()) {
   refuse_other_format(block_, path);
-  if (is_utf16(block_)) {
-    for (std::string more; !(more = bytes_.next_block()).empty(); block_ += more) {
-      if (block_.size() + more.size() > utf16_limit_bytes) {
-        refuse("{}: is larger than the limit of {} for UTF-16; save it as UTF-8", path.string(),
-               format_bytes(utf16_limit_bytes));
-      }
-    }
-    block_ = decode_text(std::move(block_), path);
-  } else if (block_.starts_with("\xEF\xBB\xBF")) {
-    consume(3);
-  }
+  refuse_binary(block_, path.native());
+  block_ = without_byte_order_mark(block_);
 }
 
 double TextStream::fraction_read() const {

@@ -6,18 +6,17 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/data/rows/byte_stream.h"
+#include "runtime/data/files/byte_stream.h"
 
 namespace xlaunch {
 
 // Refuses by name a file that starts as an archive or a binary format does.
 void refuse_other_format(std::string_view start, const std::filesystem::path& path);
 
-// A text file's bytes, block by block: unpacked, without a byte-order mark, and as UTF-8 if it
-// was UTF-16.
+// A text file's bytes, block by block: unpacked, and without a byte-order mark.
 class TextStream {
  public:
-  // Refuses archives and binary formats by name.
+  // Refuses a binary file, and names its format if that is a known one.
   explicit TextStream(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return bytes_.path(); }

@@ -8,6 +8,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "runtime/text/jinja/template.h"
 
 namespace xlaunch {
 namespace {
@@ -78,7 +79,7 @@ std::optional<ChatTemplateChoice> choose_chat_template(const std::string& settin
           "itself, tokenizer_default or one of {}",
           setting.substr(0, 200), fmt::join(all | std::views::transform(&BuiltIn::name), ", "));
     }
-    choice = {read_text(setting, chat_template_limit_bytes), setting};
+    choice = {read_text(setting, jinja::source_limit_bytes), setting};
   }
   if (choice.source.find("messages") == std::string::npos) {
     refuse("{}: never mentions `messages`, so it is not a chat template; name a Jinja file",

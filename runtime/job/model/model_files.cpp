@@ -7,6 +7,7 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "runtime/job/model/chat_templates.h"
+#include "runtime/text/jinja/template.h"
 
 namespace xlaunch {
 
@@ -38,7 +39,7 @@ std::vector<std::string> named_template_files(const fs::path& folder) {
 Companions read_companions(const fs::path& folder) {
   Companions companions;
   for (const std::string& name : named_template_files(folder)) {
-    companions[name] = read_file(folder / name, chat_template_limit_bytes);
+    companions[name] = read_file(folder / name, jinja::source_limit_bytes);
   }
   for (const std::string& name : companion_files()) {
     if (fs::exists(folder / name)) companions[name] = read_file(folder / name, size_t{1} << 30);

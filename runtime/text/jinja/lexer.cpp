@@ -1,6 +1,7 @@
 #include "runtime/text/jinja/lexer.h"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <cctype>
 #include <charconv>
 
@@ -31,7 +32,7 @@ std::string_view append_escape(std::string& text, std::string_view rest) {
     uint32_t code = 0;
     const size_t count =
         std::from_chars(digits.begin(), digits.end(), code, base).ptr - digits.begin();
-    if ((base == 16 && count < most_digits) || code > 0x10FFFF || code >> 11 == 0x1B) {
+    if ((base == 16 && count < most_digits) || !boost::nowide::utf::is_valid_codepoint(code)) {
       error("a string has a broken escape");
     }
     append_utf8(text, code);

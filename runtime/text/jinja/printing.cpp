@@ -1,7 +1,9 @@
 #include "runtime/text/jinja/printing.h"
 
 #include <algorithm>
+#include <boost/nowide/utf/utf.hpp>
 #include <cmath>
+#include <iterator>
 
 #include "env/base/text.h"
 #include "runtime/text/jinja/operators.h"
@@ -84,17 +86,15 @@ class JsonWriter {
   }
 
   void write_string(std::string_view text) {
-    const auto write_unit = [&](uint32_t unit) { out_ += fmt::format("\\u{:04x}", unit); };
     out_ += '"';
     unicode::skip(text, 0, [&](char32_t code) {
       if (append_short_escape(out_, code, U"\"\\\n\r\t\b\f", "\"\\nrtbf")) return true;
       if (code >= 0x20 && (code < 0x7F || !style_.ensure_ascii)) {
         append_utf8(out_, code);
-      } else if (code <= 0xFFFF) {
-        write_unit(code);
       } else {
-        write_unit(0xD800 + ((code - 0x10000) >> 10));
-        write_unit(0xDC00 + (code & 0x3FF));
+        std::u16string units;
+        boost::nowide::utf::utf_traits<char16_t>::encode(code, std::back_inserter(units));
+        for (const uint16_t unit : units) out_ += fmt::format("\\u{:04x}", unit);
       }
       return true;
     });

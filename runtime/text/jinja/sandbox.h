@@ -19,7 +19,6 @@ namespace xlaunch::jinja {
 using Type = Value::Type;
 using Flavor = Value::Flavor;
 
-inline constexpr size_t source_limit_bytes = size_t{1} << 20;
 inline constexpr int nesting_limit = 200;  // of the source, and of a value
 inline constexpr int recursion_limit = 1500;
 inline constexpr int64_t value_limit_bytes = int64_t{64} << 20;  // the output's too

@@ -11,6 +11,8 @@
 
 namespace xlaunch::jinja {
 
+inline constexpr size_t source_limit_bytes = size_t{1} << 20;
+
 struct Statement;
 
 using Variables = std::vector<std::pair<std::string_view, Value>>;

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "runtime/text/tokenizer/component.h"
+#include "runtime/text/unicode.h"
 
 namespace xlaunch::tokenizer {
 
@@ -34,9 +35,7 @@ void for_each_match(const Pattern& pattern, std::string_view text, Visit visit) 
     const std::optional<Match> match = pattern(text, from);
     if (!match) return;
     if (match->begin == match->end && match->end == last_end) {
-      do {
-        ++from;
-      } while (from < text.size() && (text[from] & 0xC0) == 0x80);
+      from += from < text.size() ? unicode::at(text, from).bytes : 1;
       continue;
     }
     visit(*match);

@@ -24,7 +24,9 @@ def test_ordinary_variations_give_the_clean_result(work):
         "joined.jsonl": "".join(f"\ufeff{line}\n" for line in LINES),
         "mac.jsonl": "\r".join(LINES),
         "commas.jsonl": ",\n".join(LINES) + ",\n",
-        "windows.jsonl": "\r\n".join(LINES).encode("utf-16"),
+        "windows.jsonl": "\r\n".join(LINES).encode("utf-8-sig"),
+        "windows.json": json.dumps(ROWS, indent=2).encode("utf-8-sig"),
+        "joined.json": "".join(f"\ufeff{json.dumps(row, indent=2)}\n" for row in ROWS),
         "python.jsonl": [row | {"score": float("nan"), "id": 10**30} for row in ROWS],
         "array.json": json.dumps(ROWS),
         "array.jsonl": json.dumps(ROWS, indent=2),
@@ -37,7 +39,7 @@ def test_ordinary_variations_give_the_clean_result(work):
         "spaced.csv": CSV.replace(",c", ", c").replace('","', '", "').replace(",f", ", f"),
         "excel.CSV": "\ufeff" + CSV.replace("prompt,", " Prompt ,").replace("\n", "\r\n") + ",\r\n",
         "german.csv": 'sep=;\n;prompt;completion\n0;a "b", {c}\\;"é\n]😀"\n1;"d;e";f;\n',
-        "tabs.tsv": 'prompt\tcompletion\na "b", {c}\\\t"é\n]😀"\nd;e\tf'.encode("utf-16"),
+        "tabs.tsv": 'prompt\tcompletion\na "b", {c}\\\t"é\n]😀"\nd;e\tf',
     }
     for name, content in variations.items():
         assert work.texts(work.write(name, content)) == TEXTS, name
@@ -81,6 +83,14 @@ def test_a_title_is_told_from_a_header_with_any_columns(work):
 )
 def test_a_bad_file_is_refused_with_its_cause(work, name, content, message):
     assert message in work.refusal("preview", *work.job(work.write(name, content)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.txt"])
+def test_another_encoding_is_refused_as_a_whole(work, name, encoding):
+    job = work.job(work.write(name, 'text\n{"text": "a"}\n'.encode(encoding)))
+    message = work.refusal("preview", *job, "--skip_bad_rows")
+    assert f"{name}:1: has a zero byte, as UTF-16 and binary files do; save the file" in message
 
 
 def test_a_row_past_the_limit_is_refused(work):

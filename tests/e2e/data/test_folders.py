@@ -40,7 +40,7 @@ def test_compressed_files_text_and_links_are_all_read(work):
     work.write("d/a.jsonl", line("a"))
     work.write("d/b.jsonl.gz", gzip.compress(line("b")))
     work.write("d/c.txt", "c\n")
-    work.write("elsewhere/d.csv.bz2", bz2.compress("text\nd\n".encode("utf-16")))
+    work.write("elsewhere/d.csv.bz2", bz2.compress("text\nd\n".encode("utf-8-sig")))
     work.write("e.jsonl", line("e"))
     (work.folder / "d/linked").symlink_to("../elsewhere")
     (work.folder / "d/more.jsonl").symlink_to("../e.jsonl")

@@ -26,7 +26,7 @@ def accelerate_file(planner, kind, section, top="", **keys):
 
 @pytest.mark.parametrize(
     ("newline", "encoding"),
-    [("\n", "utf-8"), ("  \r\n", "utf-8-sig"), ("\r\n", "utf-16"), ("\r", "utf-8")],
+    [("\n", "utf-8"), ("  \r\n", "utf-8-sig"), ("\r", "utf-8")],
 )
 def test_a_file_gives_the_same_values_and_lines_however_it_was_saved(planner, newline, encoding):
     (planner.folder / "ds.json").write_bytes(DEEPSPEED.replace("\n", newline).encode(encoding))

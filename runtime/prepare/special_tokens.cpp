@@ -1,4 +1,4 @@
-#include "apps/prepare/special_tokens.h"
+#include "runtime/prepare/special_tokens.h"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "apps/prepare/stop_tokens.h"
+#include "runtime/prepare/stop_tokens.h"
 
 #include <algorithm>
 
@@ -66,7 +66,7 @@ class Roles {
     if (!member(config_, "eos_token_id").is(Value::Type::list)) set_config_end(Value::integer(id));
   }
 
-  // Not in config.json, where it would keep the token's embedding from being trained.
+  // Leaves config.json alone: a pad_token_id there keeps the token's embedding from being trained.
   void set_padding(int32_t id) {
     set_role("pad_token", id);
     set_generation("pad_token_id", Value::integer(id));
@@ -104,7 +104,7 @@ class Roles {
   Value generation_;
 };
 
-// Such a template would write something else if the tokenizer had another end token.
+// A template that writes `eos_token` would change with the tokenizer's end token.
 bool template_uses_end_token(const fs::path& folder, const TokenizerFiles& files) {
   const auto mentions = [](const std::string& source) {
     return source.find("eos_token") != std::string::npos;

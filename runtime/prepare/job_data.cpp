@@ -1,9 +1,9 @@
-#include "apps/prepare/job_data.h"
+#include "runtime/prepare/job_data.h"
 
 #include <set>
 
-#include "apps/prepare/model_source.h"
-#include "runtime/hub/dataset_files.h"
+#include "runtime/data/files/hub_splits.h"
+#include "runtime/prepare/model_source.h"
 
 namespace xlaunch {
 namespace {
@@ -30,7 +30,7 @@ void add_hub_data(JobData& data, const JobSpec& job) {
   LeftOut left_out;
   const auto list = [&](const std::string& split, const char* setting) {
     try {
-      return hub::files_of_split(repository.listing(), {spec.config, split, setting}, left_out);
+      return files_of_split(repository.listing(), {spec.config, split, setting}, left_out);
     } catch (const Refusal& cause) {
       refuse("{}: {}", spec.name, cause.what());
     }
@@ -49,7 +49,8 @@ void add_hub_data(JobData& data, const JobSpec& job) {
   const std::string split = held_out_split(job);
   const auto held_names =
       split.empty() ? std::vector<std::string>() : list(split, "dataset_test_split");
-  // A card's patterns may overlap. One who names a split for both is told of the overlap instead.
+  // A card's patterns may put a file into both splits. If the job itself names one split for both,
+  // its files stay, and the banner reports the overlap.
   if (split != spec.train_split) {
     const std::set<std::string> held(held_names.begin(), held_names.end());
     std::erase_if(train_names, [&](const std::string& name) {

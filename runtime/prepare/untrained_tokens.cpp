@@ -1,4 +1,4 @@
-#include "apps/prepare/untrained_tokens.h"
+#include "runtime/prepare/untrained_tokens.h"
 
 #include <algorithm>
 #include <set>
@@ -6,10 +6,10 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "apps/prepare/special_tokens.h"
-#include "apps/prepare/stored_elements.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/prepare/special_tokens.h"
+#include "runtime/prepare/stored_elements.h"
 
 namespace xlaunch {
 namespace {

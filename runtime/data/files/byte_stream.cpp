@@ -1,4 +1,4 @@
-#include "runtime/data/rows/byte_stream.h"
+#include "runtime/data/files/byte_stream.h"
 
 #include <bzlib.h>
 #include <lz4frame.h>

@@ -2,11 +2,11 @@
 
 #include <array>
 
-#include "apps/prepare/quick_start.h"
 #include "env/base/file.h"
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/data/encoding/cache.h"
 #include "runtime/job/model/model_files.h"
+#include "runtime/prepare/quick_start.h"
 #include "runtime/tensors/random.h"
 #include "runtime/text/jinja/printing.h"
 #include "runtime/text/tokenizer/byte_level.h"
@@ -14,7 +14,7 @@
 namespace xlaunch {
 namespace {
 
-// Give it a new number with any change to the files.
+// The model's place in the cache. Raise the number with any change to its files.
 constexpr const char* folder_name = "built-in-1";
 
 // Ids 0 to 255 are the bytes, and these follow.

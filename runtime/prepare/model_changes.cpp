@@ -1,11 +1,8 @@
-#include "apps/prepare/model_changes.h"
+#include "runtime/prepare/model_changes.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "apps/prepare/derived_model.h"
-#include "apps/prepare/stop_tokens.h"
-#include "apps/prepare/untrained_tokens.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/json.h"
@@ -13,6 +10,9 @@
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/prepare/derived_model.h"
+#include "runtime/prepare/stop_tokens.h"
+#include "runtime/prepare/untrained_tokens.h"
 
 namespace xlaunch {
 namespace {
@@ -26,7 +26,7 @@ std::map<std::string, Shape> adapter_shapes(const fs::path& adapter) {
 Extension changes_by_adapter(const fs::path& base, int64_t vocab_size, const fs::path& adapter) {
   Extension changes{adapted_companions(base, adapter), vocab_size};
   for (const auto& [name, content] : read_companions(base)) {
-    // One that the adapter drops is left empty.
+    // A file that the adapter drops gets an empty entry.
     if (changes.files[name] == content) changes.files.erase(name);
   }
   const auto shapes = adapter_shapes(adapter);
@@ -40,7 +40,8 @@ Extension changes_by_adapter(const fs::path& base, int64_t vocab_size, const fs:
   return changes;
 }
 
-// The result would lack them. The copy of a targeted head is only the base's, unless resized.
+// Refuses an adapter that holds an embedding or head which it does not train, since the result
+// would lack that table. PEFT's copy of a targeted head equals the base's, unless it was resized.
 void refuse_frozen_tables(const ModelConfig& config, const AdapterSpec& adapter) {
   const auto shapes = adapter_shapes(adapter.path);
   for (const std::string& module : {config.names.embedding, config.names.head}) {
@@ -71,7 +72,8 @@ bool have_same_values(const StoredTensor& one, const StoredTensor& other) {
   return true;
 }
 
-// As PEFT's merge leaves a tied model whose head was trained.
+// Whether a tied head is stored with values of its own, as PEFT's merge of a trained head leaves
+// it.
 bool has_own_head(const ModelFiles& model) {
   if (!model.config.tied_head) return false;
   const DecoderNames& names = model.config.names;

@@ -1,4 +1,4 @@
-#include "runtime/hub/dataset_files.h"
+#include "runtime/data/files/hub_splits.h"
 
 #include <fmt/ranges.h>
 #include <fnmatch.h>
@@ -13,9 +13,9 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "runtime/data/rows/file_names.h"
+#include "runtime/data/files/file_names.h"
 
-namespace xlaunch::hub {
+namespace xlaunch {
 namespace {
 
 using nlohmann::json;
@@ -23,10 +23,9 @@ using Names = std::vector<std::string>;
 using Splits = std::map<std::string, Names>;
 
 constexpr size_t names_shown = 20;
-
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::find(words, word) != words.end();
-}
+// What a card's config may set. A delimiter has no effect, since a table's header shows it.
+constexpr std::string_view card_keys =
+    "config_name data_files data_dir default description version features sep delimiter";
 
 // A shell's glob, in which the segment ** stands for any number of folders.
 bool matches(const Names& pattern, const Names& path) {
@@ -159,9 +158,7 @@ Names one_or_several(const json& patterns) {
 
 Splits splits_of(const json& listing, const json& config, LeftOut& left_out) {
   for (const auto& [key, value] : config.items()) {
-    // A table's header shows its delimiter.
-    if (!is_one_of(key, {"config_name", "data_files", "data_dir", "default", "description",
-                         "version", "features", "sep", "delimiter"})) {
+    if (!is_listed(key, card_keys)) {
       refuse("its card sets {:?}, which is not implemented; save the data, and give --data_path",
              key);
     }
@@ -267,4 +264,4 @@ Names files_of_split(std::string_view listing, const SplitRequest& request, Left
          error.what());
 }
 
-}  // namespace xlaunch::hub
+}  // namespace xlaunch

@@ -1,4 +1,4 @@
-#include "apps/prepare/losses.h"
+#include "runtime/prepare/losses.h"
 
 #include "env/base/error.h"
 

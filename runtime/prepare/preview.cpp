@@ -1,4 +1,4 @@
-#include "apps/prepare/preview.h"
+#include "runtime/prepare/preview.h"
 
 #include <fmt/ranges.h>
 #include <unistd.h>
@@ -8,12 +8,12 @@
 #include <map>
 #include <memory>
 
-#include "apps/prepare/losses.h"
 #include "env/base/color.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"
 #include "runtime/data/chat/tokenizer_files.h"
+#include "runtime/prepare/losses.h"
 
 namespace xlaunch {
 namespace {

@@ -1,4 +1,4 @@
-#include "apps/prepare/quick_start.h"
+#include "runtime/prepare/quick_start.h"
 
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"

@@ -1,4 +1,4 @@
-#include "runtime/data/rows/glob.h"
+#include "runtime/data/files/glob.h"
 
 #include <glob.h>
 

@@ -4,9 +4,9 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/data/rows/left_out.h"
+#include "runtime/data/files/left_out.h"
 
-namespace xlaunch::hub {
+namespace xlaunch {
 
 struct SplitRequest {
   std::string config;   // empty for the default
@@ -20,4 +20,4 @@ struct SplitRequest {
 std::vector<std::string> files_of_split(std::string_view listing, const SplitRequest& request,
                                         LeftOut& left_out);
 
-}  // namespace xlaunch::hub
+}  // namespace xlaunch

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "apps/prepare/token_use.h"
 #include "runtime/job/model/model_files.h"
 #include "runtime/job/settings/job_spec.h"
+#include "runtime/prepare/token_use.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 namespace xlaunch {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "apps/prepare/job_data.h"
-#include "apps/prepare/model_source.h"
 #include "runtime/data/encoding/cache.h"
-#include "runtime/data/rows/data_files.h"
+#include "runtime/data/files/data_files.h"
+#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/model_source.h"
 
 namespace xlaunch {
 namespace {
@@ -115,7 +115,7 @@ JobData find_local_data(const JobSpec& job) {
   const Files all = train.files;
   Files held = split_by_name(train, eval.files);
   take_among(held, eval.files);
-  // One who names the same data for both asks for the loss on it, and is told of the overlap.
+  // Data that both settings name is trained on and evaluated. The banner reports the overlap.
   if (train.named_by != NamedBy::file && !is_same_path) {
     leave_out(train, "named by eval_data_path", take_among(train.files, eval.files));
   }

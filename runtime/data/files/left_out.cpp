@@ -1,4 +1,4 @@
-#include "runtime/data/rows/left_out.h"
+#include "runtime/data/files/left_out.h"
 
 #include <fmt/ranges.h>
 

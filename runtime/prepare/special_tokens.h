@@ -10,7 +10,7 @@
 
 namespace xlaunch {
 
-// Those of the setting, then those of the file.
+// The tokens that add_special_tokens names, then those in the file special_tokens_path.
 std::vector<std::string> special_tokens_of(const ModelSpec& spec);
 
 struct Extension {

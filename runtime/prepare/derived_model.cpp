@@ -1,19 +1,19 @@
-#include "apps/prepare/derived_model.h"
+#include "runtime/prepare/derived_model.h"
 
 #include <fcntl.h>
 
 #include <bit>
 #include <set>
 
-#include "apps/prepare/stored_elements.h"
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
 #include "runtime/data/examples/digest.h"
+#include "runtime/prepare/stored_elements.h"
 
 namespace xlaunch {
 namespace {
 
-// Raise it with any change that gives the same model other rows.
+// Part of the cache's key. Raise it with any change that gives the same model other rows.
 constexpr int64_t growth_version = 1;
 constexpr int64_t rows_per_read = 256;
 
@@ -54,7 +54,7 @@ void write_grown(const StoredTensor& stored, int64_t rows, const File& file) {
   for (int64_t row = old_rows; row < rows; ++row) write_block();
 }
 
-// Those whose shape depends on the size of the vocabulary, under their names in the files.
+// The tensors whose shape depends on the size of the vocabulary, under their names in the files.
 StoredTensors vocabulary_tensors(const ModelFiles& model, int64_t vocab_size) {
   ModelConfig config = model.config;
   config.vocab_size = vocab_size;

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/data/rows/file_names.h"
-#include "runtime/data/rows/left_out.h"
+#include "runtime/data/files/file_names.h"
+#include "runtime/data/files/left_out.h"
 
 namespace xlaunch {
 

@@ -1,4 +1,4 @@
-#include "apps/prepare/given_template.h"
+#include "runtime/prepare/given_template.h"
 
 #include <algorithm>
 

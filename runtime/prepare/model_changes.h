@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "apps/prepare/special_tokens.h"
 #include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/job_spec.h"
+#include "runtime/prepare/special_tokens.h"
 
 namespace xlaunch {
 

@@ -1,6 +1,6 @@
-#include "apps/prepare/model_source.h"
+#include "runtime/prepare/model_source.h"
 
-#include "runtime/data/rows/data_files.h"
+#include "runtime/data/files/data_files.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/adapter/adapter_origin.h"
 #include "runtime/job/model/chat_templates.h"
@@ -84,7 +84,7 @@ void ModelSource::fetch_companions() {
 void ModelSource::fetch_weights() {
   if (!repository_) return;
   const auto& entries = weights_entry_files;
-  // A cached index spares the question for a single file.
+  // With the index cached, there is no need to ask the Hub for a single weights file.
   const auto* entry = repository_->is_cached(weights_index_file) ? &entries[1] : entries.begin();
   while (entry != entries.end() && !repository_->fetch(*entry)) ++entry;
   if (entry == entries.end()) repository_->refuse_missing(single_weights_file);

@@ -1,4 +1,4 @@
-#include "runtime/data/rows/data_files.h"
+#include "runtime/data/files/data_files.h"
 
 #include <sys/stat.h>
 
@@ -9,8 +9,8 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
-#include "runtime/data/rows/byte_stream.h"
-#include "runtime/data/rows/glob.h"
+#include "runtime/data/files/byte_stream.h"
+#include "runtime/data/files/glob.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {

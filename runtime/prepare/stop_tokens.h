@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "apps/prepare/token_use.h"
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/job/model/model_files.h"
 #include "runtime/job/settings/job_spec.h"
+#include "runtime/prepare/token_use.h"
 
 namespace xlaunch {
 

@@ -1,20 +1,20 @@
-#include "apps/prepare/prepare.h"
+#include "runtime/prepare/prepare.h"
 
 #include <limits>
 
-#include "apps/prepare/derived_model.h"
-#include "apps/prepare/given_template.h"
-#include "apps/prepare/job_data.h"
-#include "apps/prepare/losses.h"
-#include "apps/prepare/model_changes.h"
-#include "apps/prepare/model_source.h"
-#include "apps/prepare/quick_start.h"
-#include "apps/prepare/stop_tokens.h"
 #include "env/base/text.h"
 #include "runtime/data/encoding/cached_examples.h"
 #include "runtime/data/encoding/held_out.h"
 #include "runtime/job/model/model_files.h"
-#include "runtime/text/json_value.h"
+#include "runtime/prepare/derived_model.h"
+#include "runtime/prepare/given_template.h"
+#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/losses.h"
+#include "runtime/prepare/model_changes.h"
+#include "runtime/prepare/model_source.h"
+#include "runtime/prepare/quick_start.h"
+#include "runtime/prepare/stop_tokens.h"
+#include "runtime/text/json_edit.h"
 
 namespace xlaunch {
 namespace {
@@ -53,7 +53,7 @@ void check_data_settings(const JobSpec& job) {
 }
 
 int64_t stated_vocab_size(const fs::path& config_file) {
-  const Value config = fs::exists(config_file) ? read_json_value(config_file) : Value();
+  const Value config = json_edit::read_or_empty(config_file);
   const Value* size = config.find("vocab_size");
   constexpr int64_t most = std::numeric_limits<int32_t>::max();
   return size != nullptr && size->is_whole() ? std::min(size->as_integer(), most) : most;

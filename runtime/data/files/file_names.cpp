@@ -1,4 +1,4 @@
-#include "runtime/data/rows/file_names.h"
+#include "runtime/data/files/file_names.h"
 
 #include <algorithm>
 #include <cctype>
@@ -14,17 +14,13 @@ namespace {
 constexpr std::string_view read_compressions = ".gz .gzip .zst .zstd .bz2 .lz4";
 constexpr std::string_view other_compressions = ".xz .lzma .br .lz .zip .7z .rar";
 
-bool is_in(std::string_view word, std::string_view list) {
-  return std::ranges::count(pieces(list, ' '), word) > 0;
-}
-
 Format format_of(std::string_view extension) {
-  if (is_in(extension, ".parquet .pq")) return Format::parquet;
-  if (is_in(extension, ".jsonl .json .ndjson .jsonlines")) return Format::json;
+  if (is_listed(extension, ".parquet .pq")) return Format::parquet;
+  if (is_listed(extension, ".jsonl .json .ndjson .jsonlines")) return Format::json;
   if (extension == ".csv") return Format::csv;
   if (extension == ".tsv") return Format::tsv;
   if (extension == ".txt") return Format::text;
-  const bool is_foreign = is_in(
+  const bool is_foreign = is_listed(
       extension, ".tar .tgz .arrow .feather .orc .avro .lance .h5 .hdf5 .xlsx .xls .ods .sqlite");
   return is_foreign ? Format::foreign : Format::unknown;
 }
@@ -33,15 +29,15 @@ DataSplit last_split_named(const fs::path& path, const std::set<std::string>& ig
   DataSplit split = DataSplit::unnamed;
   std::string before;
   for (const std::string& word : words_of(path.native())) {
-    const bool ends_held_out = word == "out" && is_in(before, "held hold");
+    const bool ends_held_out = word == "out" && is_listed(before, "held hold");
     before = word;
     if (ignored.contains(word)) continue;
-    if (is_in(word, "train training trainset")) {
+    if (is_listed(word, "train training trainset")) {
       split = DataSplit::train;
     } else if (ends_held_out ||
-               is_in(word, "validation valid dev val heldout holdout devset valset")) {
+               is_listed(word, "validation valid dev val heldout holdout devset valset")) {
       split = DataSplit::validation;
-    } else if (is_in(word, "test testing eval evaluation testset evalset testdata")) {
+    } else if (is_listed(word, "test testing eval evaluation testset evalset testdata")) {
       split = DataSplit::test;
     }
   }
@@ -51,13 +47,13 @@ DataSplit last_split_named(const fs::path& path, const std::set<std::string>& ig
 }  // namespace
 
 bool FileKind::is_readable() const {
-  return format != Format::foreign && !is_in(compression, other_compressions);
+  return format != Format::foreign && !is_listed(compression, other_compressions);
 }
 
 FileKind kind_of(const fs::path& file) {
   const std::string last = to_lower(file.extension().native());
-  const bool is_read = is_in(last, read_compressions);
-  if (!is_read && !is_in(last, other_compressions)) return {format_of(last)};
+  const bool is_read = is_listed(last, read_compressions);
+  if (!is_read && !is_listed(last, other_compressions)) return {format_of(last)};
   const std::string inner = to_lower(file.stem().extension().native());
   const Format format = format_of(inner);
   if (format != Format::unknown) return {format, last};
@@ -69,21 +65,22 @@ FileKind kind_of(const fs::path& file) {
 
 bool describes_data(const fs::path& file) {
   const std::string name = to_lower(file.filename().native());
-  if (is_in(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json")) {
+  if (is_listed(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json")) {
     return true;
   }
   const Format format = kind_of(file).format;
   if (format != Format::text && format != Format::unknown) return false;
   const std::vector<std::string> words = words_of(name);
   return name.ends_with(".md") ||
-         (!words.empty() && is_in(words.front(), "readme license licence copying")) ||
-         is_in(fs::path(name).stem().native(),
-               "notice authors citation changelog requirements checksums md5sums sha256sums");
+         (!words.empty() && is_listed(words.front(), "readme license licence copying")) ||
+         is_listed(fs::path(name).stem().native(),
+                   "notice authors citation changelog requirements checksums md5sums sha256sums");
 }
 
 void refuse_unreadable(const fs::path& file) {
   const FileKind kind = kind_of(file);
-  const bool is_packed = !kind.compression.empty() || is_in(file.extension().native(), ".tar .tgz");
+  const bool is_packed =
+      !kind.compression.empty() || is_listed(file.extension().native(), ".tar .tgz");
   refuse("{}: is in a format that is not read; {}, or name only the other files with a glob",
          file.string(), is_packed ? "unpack it" : "save it as JSON Lines, CSV or Parquet");
 }

@@ -1,0 +1,5 @@
+xlaunch_layer(prepare FOLDERS . PUBLIC xlaunch_data xlaunch_hub)
+foreach(part train held_out)
+  xlaunch_embed(xlaunch_prepare quickstart/${part}.inc
+                ${PROJECT_SOURCE_DIR}/configs/quickstart/${part}.jsonl)
+endforeach()
