@@ -3,6 +3,7 @@
 #include "env/base/text.h"
 #include "runtime/data/examples/encoder.h"
 #include "runtime/data/examples/examples.h"
+#include "runtime/text/json_value.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {
@@ -11,8 +12,8 @@ void fuzz(std::string_view input) {
   const size_t line_end = input.find('\n');
   const std::string_view line = input.substr(0, line_end);
   const std::string text(line.substr(0, find_invalid_utf8(line).value_or(line.size())));
-  const auto tokenizer =
-      tokenizer::Tokenizer::load(write_input("tokenizer.json", input.substr(line_end + 1)));
+  const auto path = write_input("tokenizer.json", input.substr(line_end + 1));
+  const auto tokenizer = tokenizer::Tokenizer::load(read_json_value(path), path);
   tokenizer::Encoder encoder(tokenizer);
 
   const Example whole = encoder.encode(text, std::string(text.size(), 1));

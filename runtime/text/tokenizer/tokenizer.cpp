@@ -4,14 +4,9 @@
 #include <charconv>
 
 #include "env/base/error.h"
-#include "runtime/text/json_value.h"
 #include "runtime/text/tokenizer/byte_level.h"
 
 namespace xlaunch::tokenizer {
-
-Tokenizer Tokenizer::load(const std::filesystem::path& path) {
-  return load(read_json_value(path), path);
-}
 
 Tokenizer Tokenizer::load(Value json, const std::filesystem::path& path) {
   try {

@@ -18,9 +18,7 @@ namespace xlaunch::tokenizer {
 // The pipeline in a tokenizer.json, as the tokenizers library runs it. An Encoder applies it.
 class Tokenizer {
  public:
-  // Refuses a component that is not implemented, by name.
-  static Tokenizer load(const std::filesystem::path& path);
-  // The same for what was read from `path`, and perhaps changed since.
+  // Refuses a component that is not implemented, by name. `path` is the file that `json` came from.
   static Tokenizer load(Value json, const std::filesystem::path& path);
 
   // One more than the largest id.
