@@ -40,10 +40,9 @@ std::string read_text(const fs::path& path, size_t limit_bytes) {
 }
 
 void refuse_binary(std::string_view start, std::string_view file) {
-  const size_t at = start.substr(0, 1024).find('\0');
-  if (at == std::string_view::npos) return;
-  refuse("{}:{}: has a zero byte, as UTF-16 and binary files do; save the file as UTF-8", file,
-         1 + std::ranges::count(start.substr(0, at), '\n'));
+  // Further on, a zero byte may be a part of the data.
+  if (start.substr(0, 4).find('\0') == std::string_view::npos) return;
+  refuse("{}:1: has a zero byte, as UTF-16 and binary files do; save the file as UTF-8", file);
 }
 
 void require_utf8(std::string_view text, std::string_view file, int64_t first_line) {

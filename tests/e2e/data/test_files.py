@@ -44,6 +44,7 @@ def test_ordinary_variations_give_the_clean_result(work):
     for name, content in variations.items():
         assert work.texts(work.write(name, content)) == TEXTS, name
     assert work.texts(work.write("a.txt", "a\r\n\r\n{b\n")) == ["«a<|end|>»", "«{b<|end|>»"]
+    assert work.texts(work.write("a.txt", "padded\0\n")) == ["«padded\0<|end|>»"]
 
 
 def test_a_title_is_told_from_a_header_with_any_columns(work):
