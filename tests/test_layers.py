@@ -14,6 +14,7 @@ WITHOUT_TORCH = [
     "env/report",
     "runtime/tensors",
     "runtime/formats",
+    "runtime/text",
     "runtime/job/settings",
     "runtime/job/import",
     "runtime/job/model",
@@ -21,12 +22,13 @@ WITHOUT_TORCH = [
     "runtime/job/plan",
     "runtime/telemetry",
     "runtime/folder",
-    "runtime/text",
+    "runtime/hub",
+    "runtime/data/files",
     "runtime/data/rows",
     "runtime/data/examples",
     "runtime/data/chat",
     "runtime/data/encoding",
-    "runtime/hub",
+    "runtime/prepare",
     "runtime/store",
 ]
 WITH_TORCH = [
