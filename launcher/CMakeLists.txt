@@ -4,7 +4,7 @@ find_package(yaml-cpp REQUIRED)
 find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 
 xlaunch_layer(launcher FOLDERS os options supervisor monitor output rendezvous cluster host
-              PUBLIC xlaunch_env PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+              PUBLIC xlaunch_net PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})
 add_subdirectory(plan)
 add_subdirectory(watch)

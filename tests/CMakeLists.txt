@@ -17,7 +17,7 @@ function(xlaunch_tests name)
   catch_discover_tests(${name}-tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
 endfunction()
 
-xlaunch_tests(env FOLDERS env)
+xlaunch_tests(env FOLDERS env LIBRARIES xlaunch_net)
 add_subdirectory(docs)
 add_subdirectory(launcher)
 xlaunch_tests(job FOLDERS runtime/job LIBRARIES xlaunch_job)

@@ -7,10 +7,11 @@
 #include "env/base/version.h"
 #include "env/base/visible.h"
 #include "env/machine/cuda.h"
+#include "env/process/spawn.h"
 #include "env/report/report.h"
 #include "env/report/sections.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/options/program.h"
-#include "launcher/os/spawn.h"
 #include "launcher/plan/job_settings.h"
 #include "runtime/job/settings/job_spec.h"
 

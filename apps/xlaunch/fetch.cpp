@@ -4,7 +4,7 @@
 
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
-#include "launcher/os/spawn.h"
+#include "env/process/spawn.h"
 #include "launcher/plan/stored_settings.h"
 #include "runtime/job/settings/given_settings.h"
 #include "runtime/job/settings/settings.h"

@@ -3,9 +3,9 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
+#include "env/process/spawn.h"
 #include "launcher/options/executable.h"
 #include "launcher/options/setting.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

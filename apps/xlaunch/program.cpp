@@ -1,4 +1,5 @@
 #include "apps/xlaunch/commands.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/host/launch.h"
 

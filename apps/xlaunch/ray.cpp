@@ -2,8 +2,8 @@
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/process/spawn.h"
 #include "launcher/options/program.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

@@ -9,6 +9,7 @@
 #include "env/base/file.h"
 #include "env/base/visible.h"
 #include "launcher/cluster/batch_job.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/options/executable.h"
 #include "launcher/plan/batch_plan.h"

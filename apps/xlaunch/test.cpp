@@ -1,8 +1,8 @@
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
+#include "env/process/spawn.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/host/launch.h"
-#include "launcher/os/spawn.h"
 #include "launcher/plan/job_request.h"
 
 namespace xlaunch {

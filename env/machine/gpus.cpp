@@ -9,7 +9,7 @@
 
 #include "env/base/text.h"
 #include "env/machine/devices.h"
-#include "env/machine/probe.h"
+#include "env/process/probe.h"
 
 namespace xlaunch {
 

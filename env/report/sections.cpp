@@ -20,7 +20,7 @@
 #include "env/machine/cgroup.h"
 #include "env/machine/devices.h"
 #include "env/machine/machine.h"
-#include "env/machine/probe.h"
+#include "env/process/probe.h"
 
 namespace xlaunch {
 namespace {

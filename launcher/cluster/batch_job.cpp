@@ -7,11 +7,11 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/process/spawn.h"
 #include "env/worker/job_token.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/options/executable.h"
 #include "launcher/options/options.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

@@ -1,17 +1,15 @@
 // Open MPI's variables. They do not say where rank 0 runs, but mpirun's PMIx server does.
 
 #include <dlfcn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstdint>
-#include <cstring>
+#include <cstdio>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/process/probe.h"
 #include "launcher/cluster/tasks.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {
@@ -29,7 +27,10 @@ struct PmixValue {
   const char* string;
 };
 
-void write_first_host(int fd) {
+// Marks the answer among whatever the library prints.
+constexpr std::string_view host_label = "\nrank 0 runs on ";
+
+void print_first_host() {
   void* library = ::dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) return;
   const auto init =
@@ -45,27 +46,19 @@ void write_first_host(int fd) {
   PmixValue* value = nullptr;
   if (get(&process, "pmix.hname", nullptr, 0, &value) == 0 &&
       value->type == PmixValue::string_type) {
-    [[maybe_unused]] const ssize_t written = ::write(fd, value->string, std::strlen(value->string));
+    fmt::print("{}{}\n", host_label, value->string);
+    std::fflush(stdout);
   }
   finalize(nullptr, 0);
 }
 
 // In a child, because the library starts threads and may never return.
 std::string ask_pmix_for_first_host() {
-  constexpr unsigned patience_seconds = 60;
-  Pipe answer = Pipe::open();
-  const pid_t child = ::fork();
-  if (child < 0) fail_with_errno("cannot start a process");
-  if (child == 0) {
-    ::alarm(patience_seconds);
-    write_first_host(answer.write.get());
-    ::_exit(0);
-  }
-  answer.write = Descriptor();
-  std::array<char, 256> host{};
-  const ssize_t count = ::read(answer.read.get(), host.data(), host.size());
-  ::waitpid(child, nullptr, 0);
-  return {host.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+  const std::string output = Probe::run(print_first_host, Seconds(60)).output;
+  const size_t label = output.find(host_label);
+  if (label == std::string::npos) return "";
+  const size_t start = label + host_label.size();
+  return output.substr(start, output.find('\n', start) - start);
 }
 
 }  // namespace

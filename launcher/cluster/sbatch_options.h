@@ -30,19 +30,19 @@ class SbatchOptions {
   explicit SbatchOptions(const Arguments& arguments);
 
   const std::vector<Option>& all() const { return options_; }
-  // The last of that name.
+  // The last option of that name.
   std::optional<Setting> find(std::string_view name) const;
   std::optional<Setting> take(std::string_view name);
   // Adds an option that was not given.
   void suggest(std::string name, std::optional<std::string> value = std::nullopt);
 
-  // Of a range, the fewest.
+  // The number of nodes; the lower end of a range.
   int nodes() const;
   bool counts_tasks() const;
   int tasks_per_node() const;
   Gpus gpus() const;
   std::optional<Seconds> time_limit() const;
-  // Of each node.
+  // The memory of each node.
   std::optional<int64_t> memory_bytes() const;
   // --output for this job, as far as it is known before the job starts.
   std::string log_path(std::string_view job_id) const;

@@ -8,6 +8,7 @@
 #include "env/machine/devices.h"
 #include "launcher/cluster/indexed_job.h"
 #include "launcher/cluster/slurm.h"
+#include "launcher/options/merge.h"
 #include "launcher/options/rendezvous_options.h"
 
 namespace xlaunch {
@@ -117,8 +118,8 @@ bool is_one_rank(const Tasks& tasks, const Settings& settings) {
   return !settings.contains("nproc_per_node") && (nodes == 1 || nodes != tasks.place.world_size);
 }
 
-// Each node may be given its own, so a contradiction says nothing about the other nodes. Were it
-// refused here, they would wait.
+// Describes a --node_rank that contradicts the scheduler. It is not refused here, because the other
+// nodes may have been given correct ranks, and would wait for this one.
 std::optional<std::string> compare_node_rank(const Settings& settings, const Tasks& tasks) {
   const Setting* rank = find_setting(settings, "node_rank");
   if (rank == nullptr || rank->origin == Origin::file ||
@@ -148,7 +149,8 @@ void require_rank_counts(const Settings& settings, const Tasks& tasks) {
   }
 }
 
-// Where a scheduler counts CPUs without confining a job to them, the others are other jobs'.
+// A scheduler may grant a number of CPUs without confining the job to any. The job then binds no
+// workers and limits its threads, because the remaining CPUs belong to other jobs.
 void keep_within(int cpus, LaunchOptions& options) {
   if (cpus == 0 || cpus >= std::ssize(allowed_cpus())) return;
   if (!options.given.contains("numa_binding")) options.binding = Binding::none;
@@ -159,11 +161,19 @@ void keep_within(int cpus, LaunchOptions& options) {
 
 }  // namespace
 
+LaunchOptions resolve_launch_options(const Settings& flags, Workload workload) {
+  MergedSettings merged = merge_settings(flags);
+  const Scheduler scheduler(merged.settings, workload);
+  LaunchOptions options = read_launch_options(std::move(merged));
+  scheduler.complete(options);
+  return options;
+}
+
 Scheduler::Scheduler(Settings& settings, Workload workload)
     : is_ignored_(is_switched_on(settings, "ignore_scheduler")) {
   if (is_ignored_) return;
   if (workload == Workload::native && get_variable("TORCHELASTIC_RUN_ID")) {
-    // They were for the torchrun that started us.
+    // The PET_* variables were meant for the torchrun that started us.
     std::erase_if(settings,
                   [](const auto& entry) { return entry.second.origin == Origin::variable; });
   }
@@ -190,7 +200,7 @@ void Scheduler::settle(Settings& settings) {
   is_rank_ ? settle_as_rank(settings) : settle_as_node(settings);
 }
 
-// Where the tasks are exactly the job's nodes.
+// Finds out whether the tasks are exactly the job's nodes, and if so checks --node_rank.
 void Scheduler::take_all_nodes(Settings& settings, const Tasks& tasks) {
   const int nodes = most_nodes(settings);
   has_all_nodes_ = nodes > 1 && nodes == tasks.place.world_size && has_fixed_ranks(settings);

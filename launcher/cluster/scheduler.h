@@ -7,6 +7,14 @@
 
 namespace xlaunch {
 
+// Under another launcher's variables xlaunch's own worker is one rank, whereas a user's program is
+// launched anew, as torchrun would.
+enum class Workload { native, program };
+
+// Merges `flags` over PET_* variables over accelerate's file, and announces each override. What
+// they leave open about the layout comes from the scheduler.
+LaunchOptions resolve_launch_options(const Settings& flags, Workload workload = Workload::native);
+
 // What Slurm, mpirun, Kubernetes or an outer launcher has decided about this launch.
 class Scheduler {
  public:

@@ -9,8 +9,8 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/machine/devices.h"
+#include "env/net/address.h"
 #include "launcher/cluster/slurm_lists.h"
-#include "launcher/rendezvous/socket.h"
 
 namespace xlaunch {
 namespace {
@@ -35,7 +35,7 @@ bool is_task_of_step() {
 // A node's name need not be a host's: slurm.conf may give its address apart. A batch script runs
 // on the first node, so there srun's own address will do.
 Setting address_of_first(const Setting& list, const std::string& name, bool is_here) {
-  if (!resolve(name, 0).empty()) return {name, list.source, Setting::Origin::variable};
+  if (!addresses_of(name).empty()) return {name, list.source, Setting::Origin::variable};
   const auto srun = find_variable("SLURM_LAUNCH_NODE_IPADDR");
   if (srun && (!is_here || is_this_machine(srun->value))) return *srun;
   list.reject(

@@ -8,13 +8,13 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
+#include "env/process/spawn.h"
 #include "env/worker/job_token.h"
 #include "launcher/cluster/hostfile.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/options/executable.h"
 #include "launcher/options/rendezvous_options.h"
-#include "launcher/os/spawn.h"
-#include "launcher/rendezvous/socket.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace xlaunch {

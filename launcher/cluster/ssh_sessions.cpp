@@ -1,6 +1,5 @@
 // Runs an SshJob.
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -165,11 +164,7 @@ class Sessions {
 }  // namespace
 
 int SshJob::run() const {
-  // Each host takes three descriptors.
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  allow_descriptors(SIZE_MAX);  // Each host takes three.
   return Sessions(*this).run();
 }
 

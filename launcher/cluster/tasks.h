@@ -19,7 +19,7 @@ struct Tasks {
   Setting size;
   // Without the store's address and port.
   WorkerEnv place;
-  // Otherwise the place holds the fewest nodes that its other numbers allow, or a guess.
+  // If false, `place` holds the fewest nodes that its other numbers allow, or a guess.
   bool knows_nodes = true;
   // The machine of task 0. It may ask the name service, and refuses if there is no telling.
   std::function<Setting()> first_host;

@@ -20,9 +20,9 @@ class Host {
     const LaunchOptions& options;
     Workers::Context workers;
     Rendezvous::Request rendezvous;
-    // Those that are not among options.stop_signals are passed on to the workers.
+    // The signals to watch. Any that is not among options.stop_signals goes on to the workers.
     std::set<int> signals;
-    // Those that have a worker.
+    // The GPUs that have a worker.
     std::vector<std::string> gpus;
     JobListener listener;
   };

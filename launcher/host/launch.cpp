@@ -4,10 +4,12 @@
 
 #include "env/base/error.h"
 #include "env/base/visible.h"
+#include "env/base/words.h"
+#include "env/machine/machine.h"
 #include "env/worker/job_token.h"
-#include "launcher/cluster/one_rank.h"
 #include "launcher/cluster/ray_folder.h"
 #include "launcher/host/host.h"
+#include "launcher/host/one_rank.h"
 #include "launcher/options/gpu_choice.h"
 #include "launcher/rendezvous/terms.h"
 
@@ -40,7 +42,8 @@ std::set<int> signals_to_watch(const LaunchOptions& options) {
   return signals;
 }
 
-void show_launch(const LaunchOptions& options, const Program& program, const WorkerRecipe& recipe) {
+void show_launch(const LaunchOptions& options, const Program& program,
+                 const WorkerCommand& command) {
   const RendezvousOptions& rendezvous = options.rendezvous;
   const auto range = [](int low, int high) {
     return low == high ? std::to_string(low) : fmt::format("{} to {}", low, high);
@@ -48,10 +51,10 @@ void show_launch(const LaunchOptions& options, const Program& program, const Wor
   fmt::print("command: {}\nnodes: {}\nworkers on this node: {}\nworld size: {}\nrestarts: {}\n",
              visible(fmt::to_string(fmt::join(program.argv, " "))),
              range(rendezvous.min_nodes, rendezvous.max_nodes), options.local_workers,
-             range(options.min_world_size(), options.max_world_size()), recipe.max_restarts());
+             range(options.min_world_size(), options.max_world_size()), command.max_restarts());
   if (!rendezvous.standalone()) fmt::print("meeting at: {}\n", rendezvous.endpoints.front().text());
-  for (size_t index = 0; index < recipe.shares().size(); ++index) {
-    const std::vector<int>& cpus = recipe.shares()[index].cpus;
+  for (size_t index = 0; index < command.shares().size(); ++index) {
+    const std::vector<int>& cpus = command.shares()[index].cpus;
     fmt::print("local rank {}: {}\n", index, cpus.empty() ? "any CPU" : list_numbers("CPU", cpus));
   }
   for (const auto& [name, setting] : options.given) {
@@ -69,10 +72,10 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
     become_rank(options, program);
     return 0;
   }
-  const WorkerRecipe recipe(options, program);
+  const WorkerCommand command(options, program);
   if (options.dry_run) {
     if (!options.rendezvous.objection.empty()) throw Refusal(options.rendezvous.objection);
-    show_launch(options, program, recipe);
+    show_launch(options, program, command);
     return 0;
   }
 
@@ -87,7 +90,7 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
   leave_worker_key(run_folder.path(), *rendezvous.token);
   const Host::Setup setup{
       .options = options,
-      .workers = {recipe,
+      .workers = {command,
                   {options, program.native, host, log_folder.value_or(run_folder.path())},
                   run_folder.path()},
       .rendezvous =
@@ -96,7 +99,7 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
            .rules = {.min_nodes = rendezvous.min_nodes,
                      .max_nodes = rendezvous.max_nodes,
                      .fixed_ranks = rendezvous.backend == RendezvousOptions::Backend::fixed,
-                     .max_restarts = recipe.max_restarts(),
+                     .max_restarts = command.max_restarts(),
                      .native = program.native,
                      .join_timeout = rendezvous.join_timeout,
                      .last_call_timeout = rendezvous.last_call_timeout,
@@ -105,7 +108,7 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
                          rendezvous.backend != RendezvousOptions::Backend::etcd &&
                          is_loopback(rendezvous.endpoints.front().host)},
            .member = {.host = host, .role = options.role, .workers = options.local_workers},
-           .terms = make_terms(options, program, recipe.max_restarts())},
+           .terms = make_terms(options, program, command.max_restarts())},
       .signals = signals,
       .gpus = working_gpus(options, program),
       .listener = listener};

@@ -93,7 +93,7 @@ void Workers::start(Worker& worker, const Variables& extra_variables) {
       context_.heartbeat_folder / fmt::format("heartbeat_{}", worker.local_rank);
   create_heartbeat_file(worker.heartbeat_file);
 
-  SpawnRequest request = context_.recipe.request(placement_, worker.local_rank);
+  SpawnRequest request = context_.command.request(placement_, worker.local_rank);
   request.environment.insert(extra_variables.begin(), extra_variables.end());
   request.environment[heartbeat_file_variable] = worker.heartbeat_file;
   request.environment["TORCHELASTIC_ERROR_FILE"] = logs_.error_file(worker.local_rank);
@@ -144,7 +144,7 @@ event::Exited Workers::bury(Worker& worker, Exit exit) {
     exited.end.caused_by_peer = false;
   }
   if (context_.logs.native && exit.code == broken_peer_to_peer_status) {
-    blame_peer_to_peer(exited.end, context_.recipe.peer_to_peer_setting(placement_));
+    blame_peer_to_peer(exited.end, context_.command.peer_to_peer_setting(placement_));
   }
   return exited;
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "env/machine/cgroup.h"
-#include "launcher/host/recipe.h"
+#include "launcher/host/worker_command.h"
 #include "launcher/monitor/watchdog.h"
 #include "launcher/output/logs.h"
 #include "launcher/supervisor/supervisor.h"
@@ -17,7 +17,7 @@ namespace xlaunch {
 class Workers {
  public:
   struct Context {
-    const WorkerRecipe& recipe;
+    const WorkerCommand& command;
     AttemptLogs::Context logs;
     fs::path heartbeat_folder;
   };
@@ -62,7 +62,7 @@ class Workers {
   AttemptLogs logs_;
   std::deque<Worker> workers_;
   Watchdog watchdog_;
-  // The last signal sent to each.
+  // The last signal sent to each worker's process group.
   std::map<pid_t, int> signalled_groups_;
   bool has_killed_ = false;
   int64_t oom_kills_ = Cgroup().oom_kills();

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "env/machine/nvml.h"
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 
 namespace xlaunch {
 
@@ -37,21 +37,21 @@ class GpuWatch {
   void ask();
   void await_answer();
   void judge(const GpuSurvey& survey);
-  // Those that hold more than before the last attempt.
+  // The GPUs that hold more memory than before the last attempt.
   std::vector<Gpu> still_held(const std::vector<Gpu>& gpus) const;
   void announce_once(const std::string& text);
   void conclude(const std::string& faults);
 
   Timer timer_;
   Announce announce_;
-  // As they were at launch.
+  // The GPUs as they were at launch.
   std::vector<Gpu> gpus_;
   std::shared_ptr<Errors> errors_;
   std::set<std::string> announced_;
-  // By UUID, before the last attempt.
+  // Each GPU's free memory before the last attempt, by UUID.
   std::map<std::string, int64_t> free_bytes_;
 
-  // Of the check in hand.
+  // The state of the check that is under way.
   Verdict verdict_;
   std::future<GpuSurvey> answer_;
   decltype(steady_now()) check_start_;

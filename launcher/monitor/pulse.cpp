@@ -18,7 +18,7 @@ Pulse read_pulse(const fs::path& path) {
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return {};
   HeartbeatRecord record{};
-  // A program that was built with an earlier library writes only the beginning of the record.
+  // A program that was built with an earlier release of the library writes no `device_state`.
   constexpr ssize_t least_bytes = offsetof(HeartbeatRecord, device_state);
   if (::pread(file.get(), &record, sizeof record, 0) < least_bytes ||
       record.version != HeartbeatRecord::current_version) {

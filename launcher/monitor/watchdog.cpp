@@ -43,7 +43,8 @@ Watchdog::Finding Watchdog::observe(const std::vector<Sample>& samples, Seconds 
   Finding finding{.hang = find_hang(), .stall = find_stall()};
   for (size_t index = 0; index < workers_.size(); ++index) {
     const History& worker = workers_[index];
-    // Others must hear of the wait before the culprit is named, but not of every collective.
+    // Long enough to skip ordinary collectives, and short enough that the other nodes hear of the
+    // wait before a hung worker is named.
     const Seconds long_wait = std::min(limit(worker), stopped_limit) / 2;
     if (worker.last.alive && worker.last.pulse.waiting && worker.since_beat >= long_wait) {
       finding.waiting.push_back(static_cast<int>(index));

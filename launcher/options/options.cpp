@@ -8,12 +8,11 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/machine/devices.h"
-#include "launcher/cluster/scheduler.h"
+#include "env/process/spawn.h"
 #include "launcher/options/accelerate_env.h"
 #include "launcher/options/gpu_choice.h"
 #include "launcher/options/merge.h"
 #include "launcher/options/rendezvous_options.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {
@@ -258,9 +257,7 @@ bool StreamChoice::any() const {
   return all != 0 || !by_local_rank.empty();
 }
 
-LaunchOptions resolve_launch_options(const Settings& flags, Workload workload) {
-  MergedSettings merged = merge_settings(flags);
-  const Scheduler scheduler(merged.settings, workload);
+LaunchOptions read_launch_options(MergedSettings merged) {
   LaunchOptions options;
   options.config_file = merged.config_file;
   options.as_accelerate = merged.as_accelerate;
@@ -281,7 +278,6 @@ LaunchOptions resolve_launch_options(const Settings& flags, Workload workload) {
   read_placement(settings, options);
   if (const Setting* role = find_setting(settings, "role")) options.role = role->value;
   options.dry_run = is_switched_on(settings, "dry_run");
-  scheduler.complete(options);
   return options;
 }
 

@@ -149,12 +149,10 @@ struct LaunchOptions {
   int max_world_size() const { return rendezvous.max_nodes * local_workers; }
 };
 
-// Under another launcher's variables xlaunch's own worker is one rank, whereas a user's program is
-// launched anew, as torchrun would.
-enum class Workload { native, program };
+struct MergedSettings;
 
-// Merges `flags` over PET_* variables over accelerate's file, and announces each override. What
-// they leave open about the layout comes from the scheduler.
-LaunchOptions resolve_launch_options(const Settings& flags, Workload workload = Workload::native);
+// Checks the settings and gives them their types. Commands call resolve_launch_options, which also
+// asks the scheduler.
+LaunchOptions read_launch_options(MergedSettings merged);
 
 }  // namespace xlaunch

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "env/base/seconds.h"
-#include "launcher/os/variables.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "launcher/os/loop.h"
-#include "launcher/os/spawn.h"
+#include "env/net/loop.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
 

@@ -12,7 +12,7 @@
 
 #include "env/base/error.h"
 #include "env/machine/devices.h"
-#include "launcher/os/spawn.h"
+#include "env/process/spawn.h"
 #include "launcher/os/tree.h"
 
 namespace xlaunch {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "env/base/file.h"
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 
 namespace xlaunch {
 

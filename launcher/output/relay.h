@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 #include "launcher/output/console.h"
 
 namespace xlaunch {

@@ -28,7 +28,7 @@ class Writer {
   ~Writer();
 
   void write(const std::shared_ptr<Destination>& destination, std::string_view text);
-  // Callers should hold back while it is; far beyond that, text is dropped.
+  // Callers should hold text back while the queue is full. If it grows far beyond, text is dropped.
   bool is_full() const;
   // Whether all has been written within `patience`.
   bool flush(Seconds patience) const;

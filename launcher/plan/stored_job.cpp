@@ -6,6 +6,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/plan/stored_settings.h"
 #include "runtime/folder/commands.h"
 #include "runtime/formats/output_folder.h"

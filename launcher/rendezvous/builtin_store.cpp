@@ -4,7 +4,9 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/net/connection.h"
 #include "launcher/options/rendezvous_options.h"
+#include "launcher/rendezvous/protocol.h"
 
 namespace xlaunch {
 namespace {
@@ -13,7 +15,7 @@ using Kind = Store::Loss::Kind;
 
 constexpr Seconds greeting_timeout{10};
 
-// Speaks the protocol of message.h over some channel.
+// Speaks protocol.h, to a table in this process or over a connection.
 class MessageStore : public Store {
  public:
   explicit MessageStore(Listener& listener) : listener_(listener) {}
@@ -82,13 +84,15 @@ class LocalStore final : public MessageStore {
 class RemoteStore final : public MessageStore {
  public:
   RemoteStore(Loop& loop, const RendezvousOptions& options, std::string name, Listener& listener)
-      : MessageStore(listener),
-        loop_(loop),
-        options_(options),
-        name_(std::move(name)),
-        timer_(loop) {
-    dialer_.emplace(loop, options.endpoints.front(),
-                    [this](Dialer::Outcome outcome) { begin(std::move(outcome)); });
+      : MessageStore(listener), options_(options), name_(std::move(name)), timer_(loop) {
+    const Endpoint& endpoint = options.endpoints.front();
+    connection_.emplace(loop, Connection::Target{endpoint.host, endpoint.port},
+                        Connection::Handlers{[this] { await_greeting(); },
+                                             [this](std::string_view bytes) { receive(bytes); },
+                                             [this](const Connection::Loss& loss) {
+                                               lose(loss.refused ? Kind::absent : Kind::unreachable,
+                                                    loss.problem);
+                                             }});
   }
 
   void close(Callback done) override {
@@ -101,15 +105,8 @@ class RemoteStore final : public MessageStore {
   std::string local_address() const override { return local_address_; }
 
  private:
-  void begin(Dialer::Outcome outcome) {
-    if (!outcome.socket) {
-      return lose(outcome.refused ? Kind::absent : Kind::unreachable, outcome.problem);
-    }
-    local_address_ = Address::local_of(outcome.socket.get()).host();
-    connection_.emplace(
-        loop_, std::move(outcome.socket),
-        Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
-                             [this] { lose(Kind::unreachable, "the connection was closed"); }});
+  void await_greeting() {
+    local_address_ = connection_->local_address();
     timer_.start(greeting_timeout, [this] { lose(Kind::unreachable, "no xlaunch answers there"); });
   }
 
@@ -176,10 +173,8 @@ class RemoteStore final : public MessageStore {
     listener().on_lost({kind, reason});
   }
 
-  Loop& loop_;
   const RendezvousOptions& options_;
   std::string name_;
-  std::optional<Dialer> dialer_;
   std::optional<Connection> connection_;
   Timer timer_;
   std::string local_address_;

@@ -39,8 +39,8 @@ class EtcdStore final : public Store {
         root_(fmt::format("{}/{}/", options.etcd_prefix, options.run_id)),
         request_timer_(loop),
         ticker_(loop) {
-    // It runs out a tick after we would give up, so that workers are ending when they count as
-    // lost.
+    // The lease runs out a tick after this node would give up, so its workers are already ending
+    // when the others count them as lost.
     const Seconds life = options.keep_alive_interval * (options.keep_alive_max_attempt + 1);
     request("/v3/lease/grant", {{"TTL", static_cast<int64_t>(std::ceil(life.count()))}},
             [this](const Json& reply) {

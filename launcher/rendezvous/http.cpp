@@ -5,8 +5,10 @@
 #include <boost/beast/core/detail/base64.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
-#include <limits>
 #include <optional>
+#include <utility>
+
+#include "env/net/connection.h"
 
 namespace xlaunch {
 
@@ -15,16 +17,11 @@ namespace base64 = beast::detail::base64;
 
 struct HttpConnection::State {
   State(Loop& loop, const Endpoint& endpoint, Handlers handlers)
-      : host(endpoint.text()), handlers(std::move(handlers)) {
-    dialer.emplace(loop, endpoint, [this, &loop](Dialer::Outcome outcome) {
-      if (!outcome.socket) return give_up(outcome.problem);
-      local_address = Address::local_of(outcome.socket.get()).host();
-      connection.emplace(loop, std::move(outcome.socket),
-                         Connection::Handlers{[this](std::string_view bytes) { receive(bytes); },
-                                              [this] { give_up("the connection was closed"); }});
-      if (unsent) connection->send(std::exchange(unsent, nullptr));
-    });
-  }
+      : host(endpoint.text()),
+        handlers(std::move(handlers)),
+        connection(loop, {endpoint.host, endpoint.port},
+                   {.on_data = [this](std::string_view bytes) { receive(bytes); },
+                    .on_loss = [this](const Connection::Loss& loss) { give_up(loss.problem); }}) {}
 
   void receive(std::string_view bytes) {
     if (!parser || unparsed.size() > unparsed_limit_bytes) return give_up("it does not speak HTTP");
@@ -45,7 +42,6 @@ struct HttpConnection::State {
   }
 
   void give_up(const std::string& problem) {
-    connection.reset();
     const auto on_failure = handlers.on_failure;
     on_failure(problem);
   }
@@ -55,10 +51,7 @@ struct HttpConnection::State {
 
   std::string host;
   Handlers handlers;
-  std::optional<Dialer> dialer;
-  std::optional<Connection> connection;
-  std::string local_address;
-  Bytes unsent;
+  Connection connection;
   std::string unparsed;
   std::optional<beast::http::response_parser<beast::http::string_body>> parser;
 };
@@ -70,16 +63,14 @@ HttpConnection::~HttpConnection() = default;
 
 void HttpConnection::post(std::string_view target, std::string_view json) {
   state_->parser.emplace().body_limit(State::announced_limit_bytes);
-  auto request = std::make_shared<const std::string>(
+  state_->connection.send(std::make_shared<const std::string>(
       fmt::format("POST {} HTTP/1.1\r\nHost: {}\r\nContent-Type: "
                   "application/json\r\nContent-Length: {}\r\n\r\n{}",
-                  target, state_->host, json.size(), json));
-  if (state_->connection) return state_->connection->send(std::move(request));
-  state_->unsent = std::move(request);
+                  target, state_->host, json.size(), json)));
 }
 
 const std::string& HttpConnection::local_address() const {
-  return state_->local_address;
+  return state_->connection.local_address();
 }
 
 std::string to_base64(std::string_view bytes) {

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/rendezvous/connection.h"
+#include "env/net/loop.h"
+#include "launcher/options/options.h"
 
 namespace xlaunch {
 
@@ -16,7 +17,7 @@ class HttpConnection {
   struct Handlers {
     // More of the answer's body. `is_last` with its end, after which the next request may go.
     std::function<void(int status, std::string_view piece, bool is_last)> on_body;
-    // The connection is of no more use.
+    // The connection is of no more use, and this handler must destroy it.
     std::function<void(const std::string& problem)> on_failure;
   };
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "launcher/rendezvous/message.h"
+#include "env/base/message.h"
 
 namespace xlaunch {
 

@@ -52,7 +52,7 @@ void visit_fields(Job& job, Visit& field) {
   field("cause", job.cause)("signal", job.signal)("failure", job.failure)("step", job.step);
   field("streak", job.streak)("status", job.status);
   field("notice", job.notice)("notice_number", job.notice_number);
-  field.if_present("without_peer_to_peer", job.without_peer_to_peer);
+  field("without_peer_to_peer", job.without_peer_to_peer);
 }
 
 struct Write {
@@ -69,7 +69,6 @@ struct Write {
     visit_fields(*failure, inner);
     return (*this)(name, inner.json);
   }
-  void if_present(const char* name, bool value) { json[name] = value; }
 };
 
 struct Read {
@@ -86,8 +85,6 @@ struct Read {
     visit_fields(failure.emplace(), inner);
     return *this;
   }
-  // For a field that older launchers do not write.
-  void if_present(const char* name, bool& value) const { value = json.value(name, value); }
 };
 
 template <class Record>

@@ -6,6 +6,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
 #include "env/worker/job_token.h"
 #include "launcher/options/rendezvous_options.h"
 #include "launcher/rendezvous/records.h"
@@ -185,8 +186,8 @@ void Rendezvous::write_record() {
     node_.port = options_.endpoints.front().port;
   } else if (!offered_port_.socket && node_.report.activity != Report::Activity::running) {
     offered_port_ = Port::take(options_.standalone() ? "127.0.0.1" : "", 0);
-    if (!offered_port_.socket) fail_with_errno("cannot find a free port");
-    node_.port = Address::local_of(offered_port_.socket.get()).port();
+    if (offered_port_.error) fail("cannot find a free port: {}", offered_port_.error.message());
+    node_.port = offered_port_.number;
   }
   session_->store->put(keys::node_prefix + node_.member.id, to_record(node_));
 }

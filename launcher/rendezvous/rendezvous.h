@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "env/net/address.h"
 #include "launcher/rendezvous/leader.h"
 #include "launcher/rendezvous/venue.h"
 #include "launcher/supervisor/supervisor.h"
@@ -21,7 +22,7 @@ class Rendezvous final : private Store::Listener {
     const RendezvousOptions& options;
     const Surroundings& surroundings;
     Coordinator::Rules rules;
-    // Its id is filled in.
+    // This node, without the id that each session gives it.
     Member member;
     std::map<std::string, std::string> terms;
   };

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 
 namespace xlaunch {
 

@@ -1,10 +1,14 @@
 #include "launcher/rendezvous/venue.h"
 
 #include <algorithm>
-#include <cstring>
+#include <system_error>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
+#include "env/machine/machine.h"
+#include "env/net/address.h"
+#include "env/net/connection.h"
 #include "launcher/options/rendezvous_options.h"
 #include "launcher/rendezvous/builtin_store.h"
 #include "launcher/rendezvous/etcd_store.h"
@@ -14,22 +18,11 @@ namespace {
 
 using Backend = RendezvousOptions::Backend;
 
-[[noreturn]] void refuse_port(const RendezvousOptions& options, int error_code) {
+[[noreturn]] void refuse_port(const RendezvousOptions& options, const std::error_code& error) {
   refuse("port {} ({}) {}; name another{}", options.endpoints.front().port, options.port_source,
-         error_code == EADDRINUSE ? "is in use, perhaps by another job"
-                                  : fmt::format("cannot be had: {}", std::strerror(error_code)),
+         error == std::errc::address_in_use ? "is in use, perhaps by another job"
+                                            : fmt::format("cannot be had: {}", error.message()),
          options.standalone() ? ", or none to get a free one" : "");
-}
-
-bool accepts_connections(const Endpoint& endpoint) {
-  Loop loop;
-  bool accepted = false;
-  const Dialer dialer(loop, endpoint, [&](const Dialer::Outcome& outcome) {
-    accepted = static_cast<bool>(outcome.socket);
-    loop.stop();
-  });
-  loop.run();
-  return accepted;
 }
 
 bool may_host(const RendezvousOptions& options) {
@@ -37,14 +30,14 @@ bool may_host(const RendezvousOptions& options) {
   if (options.backend == Backend::etcd) return false;
   if (options.is_host) return *options.is_host;
   if (options.backend == Backend::elastic) return is_this_machine(endpoint.host);
-  // Then the nodes meet even if none has rank 0, and hear that from the coordinator.
+  // Hosting by address lets the nodes meet even if none has rank 0, and be told of that mistake.
   if (options.has_all_nodes && is_this_machine(endpoint.host)) return true;
   if (options.has_all_nodes && !options.is_first_task) return false;
   if (options.node_rank != 0) return false;
   if (is_this_machine(endpoint.host)) return true;
   // Either another machine is rank 0 too, and will turn this one away, or the address is
   // translated.
-  if (accepts_connections(endpoint)) return false;
+  if (BlockingConnection({endpoint.host, endpoint.port}).is_open()) return false;
   notice(
       "this node has rank 0, but {} is not its address; the other nodes find it only if that "
       "address is forwarded here",
@@ -54,9 +47,9 @@ bool may_host(const RendezvousOptions& options) {
 
 // Gloo takes the first of the host name's addresses that it can bind, or else loopback.
 bool gloo_would_take_loopback() {
-  for (const Address& address : resolve(host_name(), 0)) {
-    if (is_loopback(address.host())) return true;
-    if (!interface_of(address.host()).empty()) return false;
+  for (const std::string& address : addresses_of(host_name())) {
+    if (is_loopback(address)) return true;
+    if (!interface_of(address).empty()) return false;
   }
   return true;
 }
@@ -69,7 +62,7 @@ Surroundings survey(const RendezvousOptions& options) {
     if (endpoint.port == 0) return {.may_host = true};
     // c10d's store binds every address, so all of them must be free.
     Port port = Port::take("", endpoint.port);
-    if (!port.socket) refuse_port(options, errno);
+    if (port.error) refuse_port(options, port.error);
     return {.may_host = true, .port_claim = std::move(port.claim)};
   }
   const bool hosts = may_host(options);
@@ -81,15 +74,14 @@ Surroundings survey(const RendezvousOptions& options) {
 
 bool Venue::try_to_host() {
   if (is_host_ || options_.standalone()) return is_host_ = true;
-  const uint16_t port = options_.endpoints.front().port;
-  auto office = claim_name(fmt::format("store/{}", port));
+  const Endpoint& endpoint = options_.endpoints.front();
+  auto office = claim_name(fmt::format("store/{}", endpoint.port));
   if (!office) return false;
-  // Only a literal counts: a host's own name often resolves to 127.0.1.1 there and nowhere else.
-  const std::string& host = options_.endpoints.front().host;
-  Descriptor listener = Port::take(is_loopback(host) ? host : "", port).socket;
-  if (!listener || ::listen(listener.get(), node_limit) != 0) refuse_port(options_, errno);
+  Port port = Port::take(endpoint.host, endpoint.port);
+  port.listen(node_limit);
+  if (port.error) refuse_port(options_, port.error);
   office_ = std::move(*office);
-  server_.emplace(loop_, std::move(listener), table_, options_, announce_);
+  server_.emplace(loop_, std::move(port.socket), table_, options_, announce_);
   return is_host_ = true;
 }
 

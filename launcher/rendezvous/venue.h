@@ -13,11 +13,11 @@ namespace xlaunch {
 
 // What a node finds out about its network before it starts, because the name service may block.
 struct Surroundings {
-  // It should serve the built-in store, if it can have the port.
+  // This node should serve the built-in store, if it can have the port.
   bool may_host = false;
   // Gloo, left alone, would offer its peers a loopback address.
   bool gloo_needs_interface = false;
-  // On the port that a one-node job has named. See Port.
+  // The Port::claim on the port that a one-node job has named.
   Descriptor port_claim;
 };
 

@@ -107,7 +107,7 @@ void Coordinator::gather() {
   const auto count = static_cast<int>(present.size());
   if (count < rules_.min_nodes) {
     enough_since_.reset();
-    // Only once all are here, for a node that came after the end would wait in vain.
+    // An objection ends the job only once all nodes are here: a later one would wait in vain.
     if (!objections_.empty() && (count + std::ssize(objections_) >= rules_.max_nodes ||
                                  reached(gathering_start_ + rules_.join_timeout))) {
       return end(refusal_status, "the job cannot start: " + objections_.begin()->second);
@@ -303,7 +303,7 @@ void Coordinator::conclude_interrupt() {
     const auto node = nodes_.find(member.id);
     if (node != nodes_.end() && node->second.hosts_store) store_stays = false;
   }
-  // What a signal makes of a script is no news, unlike an earlier failure or a failed save.
+  // A script that dies of our signal is not reported. An earlier failure or a failed save is.
   const bool failed = cause_ && !cause_->caused_by_peer && (rules_.native || !cause_->late);
   if (failed) announce(summarize(*cause_, {}, {}));
   const std::string text =

@@ -69,14 +69,14 @@ class Coordinator {
   // With `has_all_nodes`: the refusals of the nodes that wait for the job to end.
   std::map<std::string, std::string> objections_;
 
-  // Of the attempt in hand.
+  // The state of the current attempt.
   std::set<std::string> member_ids_;
-  // Kept after the node has gone: it had finished, or was leaving.
+  // The last reports of members that left in order: they had finished, or were told to stop.
   std::map<std::string, Report> departed_;
   std::optional<Failure> cause_;
   TimePoint attempt_start_;
 
-  // Of the gathering in hand.
+  // The state of the current gathering.
   TimePoint gathering_start_;
   TimePoint not_before_;
   TimePoint next_reminder_;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/os/spawn.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
 
@@ -18,7 +18,7 @@ struct Failure {
     unstartable = 3,
     lost = 4,
     stalled = 5,
-    // And NCCL_P2P_DISABLE is not set on its node.
+    // A first transfer between GPUs failed, and NCCL_P2P_DISABLE is not set on that node.
     broken_peer_to_peer = 6
   };
 

@@ -156,7 +156,7 @@ class Supervisor {
   TimePoint deadline_;
   TimePoint interrupted_at_;
 
-  // Of the event in hand.
+  // The time of the event that is being handled.
   TimePoint now_;
   std::vector<Action> actions_;
 };

@@ -9,7 +9,6 @@
 #include "env/base/text.h"
 #include "runtime/store/client.h"
 #include "runtime/store/server.h"
-#include "runtime/store/socket.h"
 
 namespace xlaunch {
 

@@ -156,7 +156,7 @@ Meeting meet_in_launchers_store(const WorkerEnv& env, std::chrono::milliseconds 
   return blaming_peers("joining the store", [&]() -> Meeting {
     // c10d's own retries would sleep for half a second and more.
     const std::string local =
-        local_address_of(await_store(env.master_addr, env.master_port, timeout));
+        await_store(env.master_addr, env.master_port, timeout)->local_address();
     const c10d::TCPStoreOptions options{
         .port = static_cast<uint16_t>(env.master_port), .waitWorkers = false, .timeout = timeout};
     return {c10::make_intrusive<c10d::TCPStore>(env.master_addr, options),

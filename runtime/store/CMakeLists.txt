@@ -1,3 +1,1 @@
-find_package(Boost 1.88 REQUIRED CONFIG)
-
-xlaunch_layer(store FOLDERS . PUBLIC xlaunch_env PRIVATE Boost::headers)
+xlaunch_layer(store FOLDERS . PUBLIC xlaunch_net)

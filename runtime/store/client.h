@@ -1,14 +1,28 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
-#include "env/base/file.h"
 #include "env/base/message.h"
+#include "env/net/connection.h"
 
 namespace xlaunch {
+
+// The workers' store does not answer, which is its host's fault rather than this rank's.
+class StoreLost : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Connects again and again, until the store accepts and `is_usable` likes the connection.
+std::unique_ptr<BlockingConnection> await_store(
+    const std::string& host, int port, std::chrono::milliseconds timeout,
+    const std::function<bool(BlockingConnection&)>& is_usable = {});
 
 // One connection to the workers' store. Threads may share it, and then take turns.
 class WorkerStoreClient {
@@ -34,13 +48,13 @@ class WorkerStoreClient {
 
  private:
   void connect();
-  bool shake_hands(const Descriptor& socket);
-  std::optional<Message> receive(const Descriptor& socket, size_t limit_bytes,
-                                 std::chrono::milliseconds timeout);
+  bool shake_hands(BlockingConnection& connection);
+  std::optional<Message> receive(BlockingConnection& connection, size_t limit_bytes,
+                                 Seconds timeout);
 
   Options options_;
   std::mutex turn_;
-  Descriptor socket_;
+  std::unique_ptr<BlockingConnection> connection_;
   Decoder decoder_;
 };
 

@@ -7,8 +7,10 @@
 
 namespace xlaunch {
 
-// Serves the workers' store from a thread of its own, to those who hold `key`. A stranger costs a
-// kilobyte, and only so many are kept.
+// A listening socket for the store: on `host` alone if that is a loopback address, else on all.
+Descriptor listen_for_store(const std::string& host, int port);
+
+// Serves the workers' store from a thread of its own, to those who hold `key`.
 class WorkerStoreServer {
  public:
   WorkerStoreServer(Descriptor listener, std::string key, int ranks);

@@ -16,7 +16,9 @@ elseif(XLAUNCH_SANITIZE STREQUAL address)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
 elseif(XLAUNCH_SANITIZE STREQUAL thread)
   set(sanitizer -fsanitize=thread -Wno-tsan)
-  add_link_options(-static-libtsan LINKER:--wrap=clone)
+  add_link_options(-static-libtsan)
+  # The sanitizer's vfork() is a fork, whose child cannot report that its program did not start.
+  add_compile_definitions(vfork=__vfork)
   # These start no threads but OpenMP's, which the sanitizer cannot follow.
   set(unwatched xlaunch_hub xlaunch_kernels_cpu xlaunch_plan xlaunch_report)
 else()

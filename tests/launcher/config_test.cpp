@@ -1,5 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
+#include "launcher/cluster/scheduler.h"
 #include "launcher/options/accelerate_file.h"
 #include "launcher/options/options.h"
 #include "launcher/options/program.h"

@@ -121,8 +121,6 @@ TEST_CASE("records carry every field, and reject damage and other formats") {
                 6};
   std::string record = to_record(job);
   CHECK(read_job(record) == job);
-  const std::string older = record.substr(0, record.find(",\"without_peer_to_peer")) + "}";
-  CHECK_FALSE(read_job(older).value().without_peer_to_peer);
   CHECK_FALSE(read_job(record.substr(0, record.size() / 2)));
   CHECK_FALSE(read_job(record.replace(record.find("\"format\":1"), 10, "\"format\":2")));
   CHECK_FALSE(read_node(std::string(60000, '[')));

@@ -16,10 +16,4 @@ extern "C" const char* __ubsan_default_options() {
 extern "C" const char* __tsan_default_options() {
   return LOG_TO_FINDINGS ":second_deadlock_stack=1:exitcode=0:ignore_noninstrumented_modules=1";
 }
-
-// ThreadSanitizer's clone() takes every child for a fork, and fails on one that shares the memory.
-extern "C" int __clone(int (*start)(void*), void* stack, int flags, void* argument, ...);
-extern "C" int __wrap_clone(int (*start)(void*), void* stack, int flags, void* argument) {
-  return __clone(start, stack, flags, argument);
-}
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

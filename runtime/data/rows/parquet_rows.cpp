@@ -3,7 +3,6 @@
 // each ended by a zero byte. For each it prints the number of rows, a line of JSON for each row,
 // and an empty line. A line that begins with "!" is its refusal.
 
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +16,7 @@
 
 #include "env/base/error.h"
 #include "env/base/file.h"
+#include "env/process/spawn.h"
 #include "runtime/data/rows/row_file.h"
 #include "runtime/data/rows/text_stream.h"
 #include "runtime/text/json_value.h"
@@ -30,25 +30,17 @@ constexpr size_t block_bytes = 64 << 10;
 class Decoder {
  public:
   Decoder() {
-    std::string program = fs::read_symlink("/proc/self/exe").replace_filename("xlaunch-parquet");
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       fail_with_errno("cannot make a pair of sockets");
     }
     socket_ = Descriptor(ends[0]);
     const Descriptor its_end(ends[1]);
-
-    posix_spawn_file_actions_t actions;
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_adddup2(&actions, its_end.get(), STDIN_FILENO);
-    ::posix_spawn_file_actions_adddup2(&actions, its_end.get(), STDOUT_FILENO);
-    std::string from_input = "-";
-    const std::array<char*, 3> arguments{program.data(), from_input.data(), nullptr};
-    const int error =
-        ::posix_spawn(&pid_, program.c_str(), &actions, nullptr, arguments.data(), environ);
-    ::posix_spawn_file_actions_destroy(&actions);
-    errno = error;
-    if (error != 0) fail_with_errno("cannot run " + program);
+    pid_ = spawn({.argv = {own_executable().replace_filename("xlaunch-parquet"), "-"},
+                  .environment = current_environment(),
+                  .input = its_end.get(),
+                  .output = its_end.get(),
+                  .signals = Signals::inherited});
   }
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;

@@ -12,10 +12,11 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/process/spawn.h"
 #include "env/worker/heartbeat.h"
 #include "env/worker/worker_env.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/host/launch.h"
-#include "launcher/os/spawn.h"
 
 namespace xlaunch {
 namespace {

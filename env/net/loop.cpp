@@ -1,24 +1,20 @@
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 
-#include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <utility>
 
+#include "env/net/asio.h"
+
 namespace xlaunch {
-
-namespace asio = boost::asio;
-
-struct Loop::State {
-  asio::io_context context{1};
-};
 
 Loop::Loop() : state_(std::make_unique<State>()) {}
 Loop::~Loop() = default;
 
 void Loop::run() {
   state_->context.run();
+  state_->context.restart();
 }
 
 void Loop::stop() {
@@ -34,7 +30,7 @@ struct Timer::State {
   uint64_t generation = 0;
 };
 
-Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.state_->context)) {}
+Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.state().context)) {}
 Timer::~Timer() = default;
 
 void Timer::start(Seconds delay, Callback callback) {
@@ -73,7 +69,7 @@ struct Watch::State : std::enable_shared_from_this<State> {
 };
 
 Watch::Watch(Loop& loop, Descriptor descriptor)
-    : state_(std::make_shared<State>(loop.state_->context, descriptor.release())) {}
+    : state_(std::make_shared<State>(loop.state().context, descriptor.release())) {}
 Watch::~Watch() = default;
 
 int Watch::fd() const {

@@ -1,4 +1,4 @@
-#include "launcher/host/recipe.h"
+#include "launcher/host/worker_command.h"
 
 #include <fmt/ranges.h>
 #include <unistd.h>
@@ -34,7 +34,7 @@ std::vector<std::string> devices_of(const Variables& variables, int workers) {
 
 }  // namespace
 
-WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
+WorkerCommand::WorkerCommand(const LaunchOptions& options, const Program& program)
     : options_(options),
       program_(program),
       max_restarts_(options.max_restarts.value_or(program.native ? native_restarts : 0)),
@@ -51,7 +51,7 @@ WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
   common_["ROLE_NAME"] = options.role;
   common_.try_emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
   if (!program.native) {
-    // With it, Python prints its stack when it crashes, or is aborted for hanging.
+    // Makes Python print its stack when it crashes, or is aborted for hanging.
     common_.try_emplace("PYTHONFAULTHANDLER", "1");
     // Behind our pipes Python would hold back what it shows at once on a terminal.
     if (::isatty(STDOUT_FILENO) != 0) common_.try_emplace("PYTHONUNBUFFERED", "1");
@@ -69,13 +69,13 @@ WorkerRecipe::WorkerRecipe(const LaunchOptions& options, const Program& program)
   }
 }
 
-SpawnRequest WorkerRecipe::request(const Placement& placement, int local_rank) const {
+SpawnRequest WorkerCommand::request(const Placement& placement, int local_rank) const {
   const CpuShare& share = shares_.at(local_rank);
   SpawnRequest request{.argv = program_.argv,
                        .environment = common_,
                        .cpus = share.cpus,
                        .own_session = true,
-                       .defers_user_signals = program_.native};
+                       .signals = program_.native ? Signals::user_deferred : Signals::fresh};
   if (!program_.native) {
     for (size_t index = 1; index < request.argv.size(); ++index) {
       request.argv[index] =
@@ -107,13 +107,13 @@ SpawnRequest WorkerRecipe::request(const Placement& placement, int local_rank) c
   return request;
 }
 
-std::optional<std::string> WorkerRecipe::peer_to_peer_setting(const Placement& placement) const {
+std::optional<std::string> WorkerCommand::peer_to_peer_setting(const Placement& placement) const {
   const auto found = common_.find(peer_to_peer_variable);
   if (found != common_.end()) return found->second;
   return placement.without_peer_to_peer ? std::optional<std::string>("1") : std::nullopt;
 }
 
-void WorkerRecipe::set_threads(Variables& variables, const CpuShare& share) const {
+void WorkerCommand::set_threads(Variables& variables, const CpuShare& share) const {
   const bool is_alone = options_.local_workers == 1;
   const bool on_cpu = !program_.native && options_.as_accelerate &&
                       variables.contains("ACCELERATE_USE_CPU") &&

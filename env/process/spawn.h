@@ -4,16 +4,18 @@
 
 #include <csignal>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "env/base/file.h"
-#include "env/base/seconds.h"
-#include "launcher/os/variables.h"
 
 namespace xlaunch {
+
+// Environment variables, by name.
+using Variables = std::map<std::string, std::string>;
 
 // The launcher ignores these and reads errno instead. Its children get them back.
 inline constexpr int write_error_signals[] = {SIGPIPE, SIGXFSZ};
@@ -36,6 +38,16 @@ struct Exit {
   bool operator==(const Exit&) const = default;
 };
 
+// The signals that a child starts with.
+enum class Signals {
+  // None is blocked, and SIGKILL comes when the thread that started the child ends.
+  fresh,
+  // As `fresh`, but SIGUSR1 and SIGUSR2 are blocked, and so wait until the child has handlers.
+  user_deferred,
+  // The child blocks and ignores what the caller does, and may outlive the calling thread.
+  inherited,
+};
+
 struct SpawnRequest {
   // The first is the executable's path.
   std::vector<std::string> argv;
@@ -47,12 +59,12 @@ struct SpawnRequest {
   // Empty: those of the caller.
   std::vector<int> cpus;
   bool own_session = false;
-  // Starts it with SIGUSR1 and SIGUSR2 blocked, so that they wait until it has handlers for them.
-  bool defers_user_signals = false;
+  Signals signals = Signals::fresh;
 };
 
-// Starts a child, which the caller must reap. It gets SIGKILL if the calling thread dies.
-// Throws std::system_error if it cannot be executed.
+// Starts a child, which the caller must reap. Any thread may call this. The child keeps every
+// descriptor without FD_CLOEXEC, such as the /dev/fd/63 of a shell's `<(command)`. Throws
+// std::system_error if the program cannot be executed.
 pid_t spawn(const SpawnRequest& request);
 
 Exit wait_for_exit(pid_t child);
@@ -74,6 +86,9 @@ std::filesystem::path own_executable();
 
 // The executable `name` in the folder of the running one.
 std::filesystem::path sibling_executable(std::string_view name);
+
+// Raises this process's limit of open descriptors to `count`, or as near as it may.
+void allow_descriptors(size_t count);
 
 // "SIGTERM"
 std::string signal_name(int signal);

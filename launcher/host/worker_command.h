@@ -11,10 +11,10 @@
 namespace xlaunch {
 
 // What workers are started with, and on which CPUs.
-class WorkerRecipe {
+class WorkerCommand {
  public:
   // Refuses what the machine cannot give.
-  WorkerRecipe(const LaunchOptions& options, const Program& program);
+  WorkerCommand(const LaunchOptions& options, const Program& program);
 
   // All but the worker's streams and the variables that name its files.
   SpawnRequest request(const Placement& placement, int local_rank) const;

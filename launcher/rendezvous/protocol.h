@@ -1,11 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <string_view>
 
-#include "env/base/message.h"
-#include "launcher/rendezvous/connection.h"
-
-// The protocol of the built-in store.
+// The protocol of the built-in store, in the messages of env/base/message.h.
 //
 //   server: xlaunch-store VERSION NONCE
 //   client: hello NONCE PROOF JOB NAME

@@ -1,15 +1,14 @@
-#include "launcher/cluster/one_rank.h"
+#include "launcher/host/one_rank.h"
 
 #include <fmt/ranges.h>
-#include <sys/socket.h>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"
+#include "env/net/connection.h"
 #include "env/worker/job_token.h"
 #include "launcher/cluster/tasks.h"
-#include "launcher/host/recipe.h"
-#include "launcher/rendezvous/socket.h"
+#include "launcher/host/worker_command.h"
 
 namespace xlaunch {
 namespace {
@@ -18,18 +17,11 @@ namespace {
 // says nothing unless asked, whereas the one that rank 0 may be serving by now greets every caller.
 bool is_store_open(const WorkerEnv& place) {
   if (!is_under_ray()) return false;
-  for (const Address& address : resolve(place.master_addr, place.master_port)) {
-    const Descriptor socket(::socket(address.get()->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const timeval patience{.tv_sec = 30};
-    for (const int option : {SO_SNDTIMEO, SO_RCVTIMEO}) {
-      ::setsockopt(socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
-    }
-    if (::connect(socket.get(), address.get(), address.size) != 0) continue;
-    ::shutdown(socket.get(), SHUT_WR);
-    char first = 0;
-    return ::recv(socket.get(), &first, 1, 0) <= 0;
-  }
-  return false;
+  constexpr Seconds patience{30};
+  BlockingConnection store({place.master_addr, static_cast<uint16_t>(place.master_port), patience});
+  if (!store.is_open()) return false;
+  store.finish();
+  return store.receive(patience).empty();
 }
 
 }  // namespace
@@ -56,9 +48,9 @@ void become_rank(const LaunchOptions& options, const Program& program) {
   place.use_agent_store = place.use_agent_store || is_store_open(place);
   if (program.native) place.attempt = options.earlier_starts;
 
-  SpawnRequest request = WorkerRecipe(options, program).request({}, 0);
+  SpawnRequest request = WorkerCommand(options, program).request({}, 0);
   Variables& variables = request.environment;
-  // The options hold only this rank's GPU, and the recipe may have hidden the others.
+  // The options hold only this rank's GPU, and WorkerCommand may have hidden the others.
   if (const auto shown = variables.find("CUDA_VISIBLE_DEVICES");
       shown != variables.end() &&
       shown->second != get_variable("CUDA_VISIBLE_DEVICES").value_or("")) {

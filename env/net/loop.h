@@ -11,20 +11,23 @@ namespace xlaunch {
 
 using Callback = std::function<void()>;
 
-// The launcher's one event loop. No callback runs after its Timer or Watch has been destroyed, and
-// a callback may destroy either.
+// An event loop for one thread. No callback runs after its Timer or Watch has been destroyed, and a
+// callback may destroy either.
 class Loop {
  public:
   Loop();
   ~Loop();
 
+  // Returns once it is stopped or has nothing to wait for, and may then be called again.
   void run();
+  // Any thread may call this.
   void stop();
 
- private:
-  friend class Timer;
-  friend class Watch;
+  // See asio.h.
   struct State;
+  State& state() { return *state_; }
+
+ private:
   std::unique_ptr<State> state_;
 };
 

@@ -1,0 +1,1 @@
+xlaunch_layer(net FOLDERS . PUBLIC xlaunch_env PRIVATE Boost::headers)
