@@ -69,16 +69,15 @@ std::vector<std::string> entries_of(const Variables& variables) {
   return entries;
 }
 
-void reset_signals(Signals signals, const sigset_t& inherited_mask) {
-  sigset_t mask = inherited_mask;
-  if (signals != Signals::inherited) {
-    for (const int signal : write_error_signals) ::signal(signal, SIG_DFL);
-    ::sigemptyset(&mask);
-  }
+void reset_signals(Signals signals) {
+  if (signals == Signals::inherited) return;
+  for (const int signal : write_error_signals) ::signal(signal, SIG_DFL);
+  sigset_t blocked;
+  ::sigemptyset(&blocked);
   if (signals == Signals::user_deferred) {
-    for (const int signal : {SIGUSR1, SIGUSR2}) ::sigaddset(&mask, signal);
+    for (const int signal : {SIGUSR1, SIGUSR2}) ::sigaddset(&blocked, signal);
   }
-  ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  ::pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
 }
 
 void remove_signal_handlers() {
@@ -120,7 +119,8 @@ class ChildSetup {
     ::dup2(request_.output, STDOUT_FILENO);
     ::dup2(request_.errors, STDERR_FILENO);
     remove_signal_handlers();
-    reset_signals(request_.signals, callers_mask_);
+    ::pthread_sigmask(SIG_SETMASK, &callers_mask_, nullptr);
+    reset_signals(request_.signals);
     return {};
   }
 
@@ -172,9 +172,7 @@ Exit wait_for_exit(pid_t child) {
 void replace_process(const SpawnRequest& request) {
   const std::vector<std::string> environment = entries_of(request.environment);
   std::fflush(nullptr);
-  sigset_t mask;
-  ::pthread_sigmask(SIG_SETMASK, nullptr, &mask);
-  reset_signals(request.signals, mask);
+  reset_signals(request.signals);
   ::execve(request.argv.front().c_str(), pointers_to(request.argv).data(),
            pointers_to(environment).data());
   fail_with_errno("cannot execute " + request.argv.front());

@@ -1,4 +1,4 @@
-#include "launcher/cluster/indexed_job.h"
+// The variables of a Kubernetes Indexed Job.
 
 #include <netdb.h>
 

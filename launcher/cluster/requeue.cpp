@@ -5,7 +5,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "launcher/options/executable.h"
-#include "launcher/os/children.h"
+#include "launcher/os/guardian.h"
 
 namespace xlaunch {
 namespace {

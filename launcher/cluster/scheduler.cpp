@@ -6,7 +6,6 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/machine/devices.h"
-#include "launcher/cluster/indexed_job.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/options/merge.h"
 #include "launcher/options/rendezvous_options.h"

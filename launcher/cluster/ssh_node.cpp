@@ -11,7 +11,7 @@
 #include "env/base/version.h"
 #include "env/machine/devices.h"
 #include "env/machine/machine.h"
-#include "launcher/os/children.h"
+#include "launcher/os/guardian.h"
 
 namespace xlaunch {
 namespace {

@@ -8,7 +8,6 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "launcher/cluster/ssh_job.h"
-#include "launcher/os/children.h"
 #include "launcher/os/guardian.h"
 #include "launcher/output/relay.h"
 

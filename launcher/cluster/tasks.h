@@ -36,6 +36,10 @@ std::optional<Tasks> find_mpirun_tasks();
 // torchrun, Ray Train, or anything else that sets RANK and WORLD_SIZE.
 std::optional<Tasks> find_launcher_tasks();
 
+// In a pod of a Kubernetes Indexed Job, gives a job of several nodes its node rank and the first
+// pod's address, where the settings lack them.
+void read_indexed_job(Settings& settings);
+
 // Whether this process descends from a worker of Ray's.
 bool is_under_ray();
 

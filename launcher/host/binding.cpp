@@ -7,7 +7,6 @@
 #include "env/machine/cgroup.h"
 #include "env/machine/devices.h"
 #include "env/machine/gpus.h"
-#include "launcher/host/kernel_topology.h"
 
 namespace xlaunch {
 namespace {

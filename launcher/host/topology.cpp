@@ -1,10 +1,15 @@
+#include "launcher/host/topology.h"
+
 #include <dlfcn.h>
 #include <hwloc.h>
 
 #include <algorithm>
+#include <charconv>
 #include <memory>
+#include <tuple>
 
-#include "launcher/host/binding.h"
+#include "env/base/file.h"
+#include "env/machine/devices.h"
 
 namespace xlaunch {
 namespace {
@@ -45,6 +50,26 @@ void collect(const Hwloc& hwloc, hwloc_obj_t object, Cpu cpu, std::vector<Cpu>& 
   }
 }
 
+std::optional<int> leading_number(std::string_view text) {
+  int number = 0;
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), number);
+  return result.ec == std::errc() ? std::optional(number) : std::nullopt;
+}
+
+// The first of the CPUs that share a part stands for that part.
+std::optional<int> first_sharer(const fs::path& list) {
+  return leading_number(read_kernel_file(list).value_or(""));
+}
+
+int numa_node_of(const fs::path& cpu) {
+  std::error_code missing;
+  for (const auto& entry : fs::directory_iterator(cpu, missing)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("node")) return leading_number(name.substr(4)).value_or(0);
+  }
+  return 0;
+}
+
 }  // namespace
 
 std::vector<Cpu> load_topology(const std::vector<int>& allowed) {
@@ -63,6 +88,26 @@ std::vector<Cpu> load_topology(const std::vector<int>& allowed) {
   }
   HWLOC(hwloc_topology_destroy)(topology);
   std::erase_if(cpus, [&](const Cpu& cpu) { return !std::ranges::binary_search(allowed, cpu.id); });
+  return cpus;
+}
+
+std::vector<Cpu> read_kernel_topology(const std::vector<int>& allowed, const fs::path& root) {
+  std::vector<Cpu> cpus;
+  for (const int id : allowed) {
+    const fs::path folder = root / "sys/devices/system/cpu" / ("cpu" + std::to_string(id));
+    const auto core = first_sharer(folder / "topology/thread_siblings_list");
+    const auto socket = first_sharer(folder / "topology/core_siblings_list");
+    if (!core || !socket) return {};
+    cpus.push_back(
+        {.id = id,
+         .core = *core,
+         .cache = first_sharer(folder / "cache/index3/shared_cpu_list").value_or(*socket),
+         .numa_node = numa_node_of(folder),
+         .socket = *socket});
+  }
+  std::ranges::sort(cpus, {}, [](const Cpu& cpu) {
+    return std::tuple(cpu.socket, cpu.numa_node, cpu.cache, cpu.core, cpu.id);
+  });
   return cpus;
 }
 

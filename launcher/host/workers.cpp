@@ -18,11 +18,6 @@ namespace {
 
 using Target = action::Signal::Target;
 
-bool has_children() {
-  siginfo_t child{};
-  return ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
 // A stopped process acts on no signal but SIGKILL until it is continued.
 void send(pid_t target, int signal) {
   ::kill(target, signal);

@@ -12,7 +12,6 @@
 
 #include "env/base/error.h"
 #include "env/machine/devices.h"
-#include "env/process/spawn.h"
 #include "launcher/os/tree.h"
 
 namespace xlaunch {
@@ -56,8 +55,7 @@ Exit guard(pid_t guarded, const sigset_t& signals, const Descriptor& lifeline) {
   }
 }
 
-}  // namespace
-
+// A signalfd for `signals` and SIGCHLD.
 Descriptor open_signals(const std::set<int>& signals) {
   const sigset_t set = with_children(signals);
   Descriptor descriptor(::signalfd(-1, &set, SFD_CLOEXEC));
@@ -65,6 +63,7 @@ Descriptor open_signals(const std::set<int>& signals) {
   return descriptor;
 }
 
+// Holds back `signals` and SIGCHLD, and makes writing to a closed pipe an error like any other.
 void block_signals(const std::set<int>& signals) {
   const sigset_t handled = with_children(signals);
   ::sigprocmask(SIG_BLOCK, &handled, nullptr);
@@ -74,13 +73,14 @@ void block_signals(const std::set<int>& signals) {
   ::signal(SIGCHLD, SIG_DFL);
 }
 
+}  // namespace
+
 int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor)>& body,
                 const Callback& clean_up) {
   block_signals(signals);
 
   // After `tee log & exec xlaunch` we have children that are not ours to end.
-  siginfo_t child{};
-  const bool has_foreign_children = ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+  const bool has_foreign_children = has_children();
   if (!has_foreign_children) adopt_orphans();
 
   Pipe lifeline = Pipe::open();
@@ -144,6 +144,32 @@ void SignalSource::deliver(int signal, bool relayed) {
 bool is_ignored(int signal) {
   struct sigaction action{};
   return ::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+Children::Children(Loop& loop, const std::set<int>& signals, std::function<void(int)> on_signal)
+    : signals_(loop, open_signals(signals)), on_signal_(std::move(on_signal)) {
+  block_signals(signals);
+  signals_.when_readable([this] { read_signal(); });
+}
+
+pid_t Children::start(const SpawnRequest& request, std::function<void(Exit)> on_exit) {
+  const pid_t pid = spawn(request);
+  running_[pid] = std::move(on_exit);
+  return pid;
+}
+
+void Children::read_signal() {
+  signalfd_siginfo info{};
+  const ssize_t count = ::read(signals_.fd(), &info, sizeof info);
+  signals_.when_readable([this] { read_signal(); });
+  if (count != sizeof info) return;
+  if (info.ssi_signo != SIGCHLD) return on_signal_(static_cast<int>(info.ssi_signo));
+  int wait_status = 0;
+  for (pid_t pid = 0; (pid = ::waitpid(-1, &wait_status, WNOHANG)) > 0;) {
+    if (const auto child = running_.extract(pid)) {
+      child.mapped()(Exit::from_wait_status(wait_status));
+    }
+  }
 }
 
 }  // namespace xlaunch

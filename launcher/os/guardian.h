@@ -1,17 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 
 #include "env/base/file.h"
 #include "env/net/loop.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
-
-// Holds back `signals` and SIGCHLD, and makes writing to a closed pipe an error like any other.
-void block_signals(const std::set<int>& signals);
-// A signalfd for the same.
-Descriptor open_signals(const std::set<int>& signals);
 
 // Splits the launcher in two, so that whichever half is killed, the other ends every descendant.
 // The caller stays behind as the guardian: it passes `signals` on and returns the other half's exit
@@ -45,6 +42,23 @@ class SignalSource {
   Watch own_;
   Handlers handlers_;
   std::map<int, Delivery> last_;
+};
+
+// For the guardian of a few commands such as ssh or srun: tells of their ends, and
+// of its own `signals`, which stay blocked for good. Make it before any thread.
+class Children {
+ public:
+  Children(Loop& loop, const std::set<int>& signals, std::function<void(int)> on_signal);
+
+  pid_t start(const SpawnRequest& request, std::function<void(Exit)> on_exit);
+  bool empty() const { return running_.empty(); }
+
+ private:
+  void read_signal();
+
+  Watch signals_;
+  std::function<void(int)> on_signal_;
+  std::map<pid_t, std::function<void(Exit)>> running_;
 };
 
 // Whether the launcher was started with `signal` ignored, as nohup does.

@@ -72,6 +72,11 @@ bool handles_signal(pid_t pid, int signal) {
 
 }  // namespace
 
+bool has_children() {
+  siginfo_t child{};
+  return ::waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
 std::vector<Descendant> find_descendants() {
   std::multimap<pid_t, Descendant> by_parent;
   std::error_code unreadable;

@@ -14,6 +14,7 @@ struct Descendant {
   pid_t group = 0;
 };
 
+bool has_children();
 std::vector<Descendant> find_descendants();
 
 // Kills and reaps all descendants, giving up on those that are stuck in the kernel.

@@ -1,12 +1,10 @@
-#include "launcher/rendezvous/builtin_store.h"
-
 #include <fmt/format.h>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/net/connection.h"
 #include "launcher/options/rendezvous_options.h"
-#include "launcher/rendezvous/protocol.h"
+#include "launcher/rendezvous/store.h"
 
 namespace xlaunch {
 namespace {
@@ -15,7 +13,7 @@ using Kind = Store::Loss::Kind;
 
 constexpr Seconds greeting_timeout{10};
 
-// Speaks protocol.h, to a table in this process or over a connection.
+// Speaks the protocol of key_table.h, to a table in this process or over a connection.
 class MessageStore : public Store {
  public:
   explicit MessageStore(Listener& listener) : listener_(listener) {}

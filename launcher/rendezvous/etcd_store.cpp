@@ -1,5 +1,3 @@
-#include "launcher/rendezvous/etcd_store.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -13,6 +11,7 @@
 #include "env/base/text.h"
 #include "env/worker/job_token.h"
 #include "launcher/rendezvous/http.h"
+#include "launcher/rendezvous/store.h"
 
 namespace xlaunch {
 namespace {

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "env/net/loop.h"
+#include "launcher/options/options.h"
+#include "launcher/rendezvous/key_table.h"
 
 namespace xlaunch {
 
@@ -54,5 +57,18 @@ class Store {
   // The address from which this node reached the store; empty within the store's own process.
   virtual std::string local_address() const = 0;
 };
+
+// A session with the table in this process.
+std::unique_ptr<Store> open_local_store(Loop& loop, KeyTable& table, Store::Listener& listener);
+
+// A session with another launcher's StoreServer, which may show `name` in its log.
+std::unique_ptr<Store> open_remote_store(Loop& loop, const RendezvousOptions& options,
+                                         const std::string& name, Store::Listener& listener);
+
+// A session with etcd 3.4 or later, through its JSON gateway. The session is a lease, and moves on
+// to the next endpoint when one fails. Values are sealed with the job token, and those of another
+// are not seen. A node that finds another token's job there leaves its `name` for that job to show.
+std::unique_ptr<Store> open_etcd_store(Loop& loop, const RendezvousOptions& options,
+                                       const std::string& name, Store::Listener& listener);
 
 }  // namespace xlaunch

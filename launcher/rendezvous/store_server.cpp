@@ -8,7 +8,6 @@
 #include "env/base/words.h"
 #include "env/process/spawn.h"
 #include "env/worker/job_token.h"
-#include "launcher/rendezvous/protocol.h"
 
 namespace xlaunch {
 namespace {

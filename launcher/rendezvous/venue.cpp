@@ -10,8 +10,6 @@
 #include "env/net/address.h"
 #include "env/net/connection.h"
 #include "launcher/options/rendezvous_options.h"
-#include "launcher/rendezvous/builtin_store.h"
-#include "launcher/rendezvous/etcd_store.h"
 
 namespace xlaunch {
 namespace {

@@ -10,7 +10,6 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/machine/cuda.h"
-#include "launcher/supervisor/ranking.h"
 
 namespace xlaunch {
 namespace {

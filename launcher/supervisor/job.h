@@ -115,6 +115,11 @@ struct Placement {
   bool without_peer_to_peer = false;
 };
 
+// Chooses at most `limit` of `nodes` and puts them in the order of their ranks. Those among
+// `previous` stay and keep their order; a newcomer takes the place of one that has gone.
+std::vector<const Node*> rank_nodes(std::vector<const Node*> nodes,
+                                    const std::vector<Member>& previous, size_t limit);
+
 // Empty for a node that is no member.
 std::optional<Placement> place(const Job& job, const Member& member);
 

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "launcher/host/kernel_topology.h"
+#include "launcher/host/topology.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch::test {
