@@ -1,9 +1,12 @@
 #include "env/net/address.h"
 
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <sys/un.h>
 
 #include <algorithm>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ip/v6_only.hpp>
 #include <cerrno>
 #include <cstring>
@@ -11,18 +14,21 @@
 
 #include "env/base/words.h"
 #include "env/machine/machine.h"
-#include "env/net/asio.h"
 
 namespace xlaunch {
 namespace {
+
+namespace asio = boost::asio;
+using Tcp = asio::ip::tcp;
+using AsioError = boost::system::error_code;
 
 Port bind_address(const std::string& address, uint16_t number) {
   asio::io_context context;
   Tcp::socket socket(context);
   AsioError error;
   const Tcp::endpoint endpoint(asio::ip::make_address(address, error), number);
-  if (!error) error = open_socket(socket, endpoint.protocol());
-  if (error) return {.error = error};
+  if (error || socket.open(endpoint.protocol(), error)) return {.error = error};
+  ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
   // A named port may linger from the last run. A free one must be ours alone.
   socket.set_option(Tcp::socket::reuse_address(number != 0));
   if (endpoint.address().is_v6()) std::ignore = socket.set_option(asio::ip::v6_only(false), error);
@@ -39,7 +45,7 @@ std::vector<std::string> addresses_of(const std::string& host) {
   AsioError unknown;
   std::vector<std::string> addresses;
   for (const auto& entry : Tcp::resolver(context).resolve(host, "0", unknown)) {
-    addresses.push_back(host_of(entry.endpoint()));
+    addresses.push_back(entry.endpoint().address().to_string());
   }
   return addresses;
 }
@@ -53,7 +59,7 @@ std::string interface_of(const std::string& address) {
     if (family != AF_INET && family != AF_INET6) continue;
     Tcp::endpoint endpoint(family == AF_INET ? Tcp::v4() : Tcp::v6(), 0);
     std::memcpy(endpoint.data(), list->ifa_addr, endpoint.size());
-    if (host_of(endpoint) == address) return list->ifa_name;
+    if (endpoint.address().to_string() == address) return list->ifa_name;
   }
   return "";
 }

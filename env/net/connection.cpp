@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
 #include <deque>
 #include <future>
 #include <optional>
@@ -11,13 +13,23 @@
 #include <vector>
 
 #include "env/net/address.h"
-#include "env/net/asio.h"
 #include "env/process/spawn.h"
 
 namespace xlaunch {
 namespace {
 
+namespace asio = boost::asio;
+using Tcp = asio::ip::tcp;
+using AsioError = boost::system::error_code;
+
 constexpr Seconds accept_retry_delay{0.1};
+
+// In numbers. An IPv4 address reads as one even on an IPv6 socket.
+std::string host_of(const Tcp::endpoint& endpoint) {
+  const asio::ip::address address = endpoint.address();
+  if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address.to_string();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
+}
 
 // A completion handler that calls `method` if `owner` still exists, and keeps it for that call.
 template <class Owner>
@@ -30,7 +42,7 @@ auto if_alive(Owner* owner, void (Owner::*method)(const AsioError&)) {
 }  // namespace
 
 struct Connection::State : std::enable_shared_from_this<State> {
-  explicit State(Loop& loop) : socket(loop.state().context), timer(loop) {}
+  explicit State(Loop& loop) : socket(loop.context()), timer(loop) {}
 
   // Asio's own lookups cannot be interrupted, and the loop would wait for them at its end. So a
   // name gets a thread that may outlive us, and that closes a pipe when it has the answer.
@@ -55,7 +67,8 @@ struct Connection::State : std::enable_shared_from_this<State> {
     }
     const Tcp::endpoint endpoint(asio::ip::make_address(untried.front()), target.port);
     untried.pop_front();
-    if (const AsioError error = open_socket(socket, endpoint.protocol())) return dial_next(error);
+    if (AsioError error; socket.open(endpoint.protocol(), error)) return dial_next(error);
+    ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);
     socket.async_connect(endpoint, if_alive(this, &State::on_dialed));
     timer.start(target.patience, [this] { close(); });
   }
@@ -190,7 +203,7 @@ const std::string& Connection::peer_address() const {
 
 struct Listener::State : std::enable_shared_from_this<State> {
   State(Loop& loop, Descriptor socket, Handlers handlers)
-      : loop(loop), handlers(std::move(handlers)), acceptor(loop.state().context), retry(loop) {
+      : loop(loop), handlers(std::move(handlers)), acceptor(loop.context()), retry(loop) {
     // Asio hands the protocol on to accepted sockets, whose calls do not depend on it.
     acceptor.assign(Tcp::v6(), socket.release());
     acceptor.non_blocking(true);

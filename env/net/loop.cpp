@@ -1,24 +1,25 @@
 #include "env/net/loop.h"
 
+#include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <utility>
 
-#include "env/net/asio.h"
-
 namespace xlaunch {
 
-Loop::Loop() : state_(std::make_unique<State>()) {}
+namespace asio = boost::asio;
+
+Loop::Loop() : context_(std::make_unique<asio::io_context>(1)) {}
 Loop::~Loop() = default;
 
 void Loop::run() {
-  state_->context.run();
-  state_->context.restart();
+  context_->run();
+  context_->restart();
 }
 
 void Loop::stop() {
-  state_->context.stop();
+  context_->stop();
 }
 
 struct Timer::State {
@@ -30,7 +31,7 @@ struct Timer::State {
   uint64_t generation = 0;
 };
 
-Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.state().context)) {}
+Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.context())) {}
 Timer::~Timer() = default;
 
 void Timer::start(Seconds delay, Callback callback) {
@@ -69,7 +70,7 @@ struct Watch::State : std::enable_shared_from_this<State> {
 };
 
 Watch::Watch(Loop& loop, Descriptor descriptor)
-    : state_(std::make_shared<State>(loop.state().context, descriptor.release())) {}
+    : state_(std::make_shared<State>(loop.context(), descriptor.release())) {}
 Watch::~Watch() = default;
 
 int Watch::fd() const {

@@ -7,6 +7,10 @@
 #include "env/base/file.h"
 #include "env/base/seconds.h"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace xlaunch {
 
 using Callback = std::function<void()>;
@@ -23,12 +27,10 @@ class Loop {
   // Any thread may call this.
   void stop();
 
-  // See asio.h.
-  struct State;
-  State& state() { return *state_; }
+  boost::asio::io_context& context() { return *context_; }
 
  private:
-  std::unique_ptr<State> state_;
+  std::unique_ptr<boost::asio::io_context> context_;
 };
 
 class Timer {
