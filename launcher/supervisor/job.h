@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "env/base/seconds.h"
 #include "launcher/supervisor/failure.h"
 
 // What the nodes of a job tell each other. Each node writes its own Node, and the one that leads
