@@ -6,11 +6,12 @@ xlaunch_header(common LIBRARIES fmt::fmt nlohmann_json::nlohmann_json Threads::T
                HEADERS <algorithm> <chrono> <filesystem> <functional> <map> <optional> <ranges> <set>
                        <thread> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
 
-xlaunch_layer(env FOLDERS base machine worker
+xlaunch_layer(env FOLDERS base process machine worker
               PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
               PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 set_source_files_properties(base/version.cpp PROPERTIES
                             COMPILE_DEFINITIONS XLAUNCH_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(machine/cuda.cpp PROPERTIES
                             COMPILE_DEFINITIONS XLAUNCH_CUDA=$<BOOL:${XLAUNCH_CUDA}>)
+add_subdirectory(net)
 add_subdirectory(report)

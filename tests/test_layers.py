@@ -9,8 +9,10 @@ from support.product import ROOT
 
 WITHOUT_TORCH = [
     "env/base",
+    "env/process",
     "env/machine",
     "env/worker",
+    "env/net",
     "env/report",
     "runtime/tensors",
     "runtime/formats",

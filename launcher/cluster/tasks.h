@@ -19,7 +19,7 @@ struct Tasks {
   Setting size;
   // Without the store's address and port.
   WorkerEnv place;
-  // Otherwise the place holds the fewest nodes that its other numbers allow, or a guess.
+  // If false, `place` holds the fewest nodes that its other numbers allow, or a guess.
   bool knows_nodes = true;
   // The machine of task 0. It may ask the name service, and refuses if there is no telling.
   std::function<Setting()> first_host;
@@ -35,6 +35,10 @@ std::optional<Tasks> find_srun_tasks();
 std::optional<Tasks> find_mpirun_tasks();
 // torchrun, Ray Train, or anything else that sets RANK and WORLD_SIZE.
 std::optional<Tasks> find_launcher_tasks();
+
+// In a pod of a Kubernetes Indexed Job, gives a job of several nodes its node rank and the first
+// pod's address, where the settings lack them.
+void read_indexed_job(Settings& settings);
 
 // Whether this process descends from a worker of Ray's.
 bool is_under_ray();

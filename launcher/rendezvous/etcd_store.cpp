@@ -1,5 +1,3 @@
-#include "launcher/rendezvous/etcd_store.h"
-
 #include <fmt/format.h>
 
 #include <cmath>
@@ -13,6 +11,7 @@
 #include "env/base/text.h"
 #include "env/worker/job_token.h"
 #include "launcher/rendezvous/http.h"
+#include "launcher/rendezvous/store.h"
 
 namespace xlaunch {
 namespace {
@@ -39,8 +38,8 @@ class EtcdStore final : public Store {
         root_(fmt::format("{}/{}/", options.etcd_prefix, options.run_id)),
         request_timer_(loop),
         ticker_(loop) {
-    // It runs out a tick after we would give up, so that workers are ending when they count as
-    // lost.
+    // The lease runs out a tick after this node would give up, so its workers are already ending
+    // when the others count them as lost.
     const Seconds life = options.keep_alive_interval * (options.keep_alive_max_attempt + 1);
     request("/v3/lease/grant", {{"TTL", static_cast<int64_t>(std::ceil(life.count()))}},
             [this](const Json& reply) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "env/base/seconds.h"
 #include "launcher/supervisor/failure.h"
 
 // What the nodes of a job tell each other. Each node writes its own Node, and the one that leads
@@ -114,6 +115,11 @@ struct Placement {
   int master_port = 0;
   bool without_peer_to_peer = false;
 };
+
+// Chooses at most `limit` of `nodes` and puts them in the order of their ranks. Those among
+// `previous` stay and keep their order; a newcomer takes the place of one that has gone.
+std::vector<const Node*> rank_nodes(std::vector<const Node*> nodes,
+                                    const std::vector<Member>& previous, size_t limit);
 
 // Empty for a node that is no member.
 std::optional<Placement> place(const Job& job, const Member& member);

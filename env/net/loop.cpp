@@ -1,4 +1,4 @@
-#include "launcher/os/loop.h"
+#include "env/net/loop.h"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -10,19 +10,16 @@ namespace xlaunch {
 
 namespace asio = boost::asio;
 
-struct Loop::State {
-  asio::io_context context{1};
-};
-
-Loop::Loop() : state_(std::make_unique<State>()) {}
+Loop::Loop() : context_(std::make_unique<asio::io_context>(1)) {}
 Loop::~Loop() = default;
 
 void Loop::run() {
-  state_->context.run();
+  context_->run();
+  context_->restart();
 }
 
 void Loop::stop() {
-  state_->context.stop();
+  context_->stop();
 }
 
 struct Timer::State {
@@ -34,7 +31,7 @@ struct Timer::State {
   uint64_t generation = 0;
 };
 
-Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.state_->context)) {}
+Timer::Timer(Loop& loop) : state_(std::make_shared<State>(loop.context())) {}
 Timer::~Timer() = default;
 
 void Timer::start(Seconds delay, Callback callback) {
@@ -73,7 +70,7 @@ struct Watch::State : std::enable_shared_from_this<State> {
 };
 
 Watch::Watch(Loop& loop, Descriptor descriptor)
-    : state_(std::make_shared<State>(loop.state_->context, descriptor.release())) {}
+    : state_(std::make_shared<State>(loop.context(), descriptor.release())) {}
 Watch::~Watch() = default;
 
 int Watch::fd() const {

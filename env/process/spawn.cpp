@@ -1,17 +1,46 @@
-#include "launcher/os/spawn.h"
+#include "env/process/spawn.h"
 
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <boost/asio/io_context.hpp>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <span>
 
 #include "env/base/error.h"
+
+// Boost.Process is used from its headers alone, because its shared library loads ICU at every
+// start. Its launcher then lacks two definitions, which follow. The namespace is renamed so that
+// they cannot meet those of the real library in a user's program.
+// NOLINTBEGIN(readability-identifier-naming)
+#define BOOST_PROCESS_USE_STD_FS
+#define v2 v2_in_xlaunch
+#include <boost/process/v2/posix/vfork_launcher.hpp>
+#undef v2
+
+namespace boost::process {
+inline namespace v2_in_xlaunch {
+
+// The library's own handle needs a pidfd or takes over SIGCHLD. Our callers reap by waitpid(2).
+template <typename Executor>
+struct basic_process {
+  explicit basic_process(const Executor& /*executor*/, pid_t /*pid*/ = 0) {}
+};
+
+// xlaunch opens its own descriptors with FD_CLOEXEC, and passes on those that it was given.
+void posix::detail::close_all(const std::vector<int>& /*whitelist*/, error_code& /*ec*/) {}
+
+}  // namespace v2_in_xlaunch
+}  // namespace boost::process
+// NOLINTEND(readability-identifier-naming)
 
 namespace xlaunch {
 namespace {
@@ -40,42 +69,69 @@ std::vector<std::string> entries_of(const Variables& variables) {
   return entries;
 }
 
-void reset_signals(const SpawnRequest& request) {
+void reset_signals(Signals signals) {
+  if (signals == Signals::inherited) return;
   for (const int signal : write_error_signals) ::signal(signal, SIG_DFL);
   sigset_t blocked;
   ::sigemptyset(&blocked);
-  if (request.defers_user_signals) {
+  if (signals == Signals::user_deferred) {
     for (const int signal : {SIGUSR1, SIGUSR2}) ::sigaddset(&blocked, signal);
   }
-  ::sigprocmask(SIG_SETMASK, &blocked, nullptr);
+  ::pthread_sigmask(SIG_SETMASK, &blocked, nullptr);
 }
 
-// All that the child needs. Until it executes it shares our memory, and so must not allocate.
-struct Child {
-  const SpawnRequest& request;
-  std::vector<char*> argv;
-  std::vector<char*> environment;
-  std::vector<cpu_set_t> cpus;
-  pid_t parent = ::getpid();
-  int error = 0;
+void remove_signal_handlers() {
+  for (int signal = 1; signal < NSIG; ++signal) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN) ::signal(signal, SIG_DFL);
+  }
+}
 
-  size_t cpus_bytes() const { return cpus.size() * sizeof(cpu_set_t); }
+// Boost.Process's initializer for a SpawnRequest. Until the child executes its program it shares
+// our memory, so it must neither allocate nor run our signal handlers. The calling thread therefore
+// blocks all signals while this object exists.
+class ChildSetup {
+ public:
+  explicit ChildSetup(const SpawnRequest& request) : request_(request) {
+    for (const int cpu : request.cpus) {
+      cpus_.resize(std::max<size_t>(cpus_.size(), cpu / CPU_SETSIZE + 1));
+      CPU_SET_S(cpu, cpus_bytes(), cpus_.data());
+    }
+    sigset_t all;
+    ::sigfillset(&all);
+    ::pthread_sigmask(SIG_SETMASK, &all, &callers_mask_);
+  }
+  ChildSetup(const ChildSetup&) = delete;
+  ChildSetup& operator=(const ChildSetup&) = delete;
+  ~ChildSetup() { ::pthread_sigmask(SIG_SETMASK, &callers_mask_, nullptr); }
+
+  // Runs in the child.
+  boost::system::error_code on_exec_setup(const auto& /*launcher*/, const fs::path& /*program*/,
+                                          const char* const* /*argv*/) const {
+    if (request_.signals != Signals::inherited) {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (::getppid() != parent_) ::_exit(1);
+    }
+    if (request_.own_session) ::setsid();
+    if (!cpus_.empty()) ::sched_setaffinity(0, cpus_bytes(), cpus_.data());
+    ::dup2(request_.input, STDIN_FILENO);
+    ::dup2(request_.output, STDOUT_FILENO);
+    ::dup2(request_.errors, STDERR_FILENO);
+    remove_signal_handlers();
+    ::pthread_sigmask(SIG_SETMASK, &callers_mask_, nullptr);
+    reset_signals(request_.signals);
+    return {};
+  }
+
+ private:
+  size_t cpus_bytes() const { return cpus_.size() * sizeof(cpu_set_t); }
+
+  const SpawnRequest& request_;
+  std::vector<cpu_set_t> cpus_;
+  pid_t parent_ = ::getpid();
+  sigset_t callers_mask_{};
 };
-
-int become(void* argument) {
-  auto& child = *static_cast<Child*>(argument);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() != child.parent) ::_exit(1);
-  if (child.request.own_session) ::setsid();
-  if (!child.cpus.empty()) ::sched_setaffinity(0, child.cpus_bytes(), child.cpus.data());
-  ::dup2(child.request.input, STDIN_FILENO);
-  ::dup2(child.request.output, STDOUT_FILENO);
-  ::dup2(child.request.errors, STDERR_FILENO);
-  reset_signals(child.request);
-  ::execve(child.argv.front(), child.argv.data(), child.environment.data());
-  child.error = errno;
-  ::_exit(127);
-}
 
 }  // namespace
 
@@ -91,25 +147,18 @@ Exit Exit::from_wait_status(int wait_status) {
 }
 
 pid_t spawn(const SpawnRequest& request) {
-  const std::vector<std::string> environment = entries_of(request.environment);
-  Child child{request, pointers_to(request.argv), pointers_to(environment)};
-  for (const int cpu : request.cpus) {
-    child.cpus.resize(std::max<size_t>(child.cpus.size(), cpu / CPU_SETSIZE + 1));
-    CPU_SET_S(cpu, child.cpus_bytes(), child.cpus.data());
-  }
-
-  // As posix_spawn does, which has no way to ask for a parent-death signal or for CPUs. The
-  // launcher installs no signal handlers, so none can run on this stack.
-  alignas(16) std::array<char, 32768> stack;
-  const pid_t pid =
-      ::clone(become, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
-  if (pid < 0) fail_with_errno("cannot start a process");
-  if (child.error != 0) {
-    wait_for_exit(pid);
-    errno = child.error;
-    fail_with_errno("cannot execute " + request.argv.front());
-  }
-  return pid;
+  const std::vector<std::string> entries = entries_of(request.environment);
+  const std::vector<char*> environment = pointers_to(entries);
+  boost::process::posix::vfork_launcher launcher;
+  launcher.env = environment.data();
+  boost::asio::io_context context;
+  boost::system::error_code error;
+  launcher(context, error, request.argv.front(), std::span(request.argv).subspan(1),
+           ChildSetup(request));
+  if (!error) return launcher.pid;
+  errno = error.value();
+  fail_with_errno(launcher.pid < 0 ? "cannot start a process"
+                                   : "cannot execute " + request.argv.front());
 }
 
 Exit wait_for_exit(pid_t child) {
@@ -123,7 +172,7 @@ Exit wait_for_exit(pid_t child) {
 void replace_process(const SpawnRequest& request) {
   const std::vector<std::string> environment = entries_of(request.environment);
   std::fflush(nullptr);
-  reset_signals(request);
+  reset_signals(request.signals);
   ::execve(request.argv.front().c_str(), pointers_to(request.argv).data(),
            pointers_to(environment).data());
   fail_with_errno("cannot execute " + request.argv.front());
@@ -175,6 +224,13 @@ fs::path sibling_executable(std::string_view name) {
         path.string());
   }
   return path;
+}
+
+void allow_descriptors(size_t count) {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= count) return;
+  limit.rlim_cur = std::min<rlim_t>(count, limit.rlim_max);
+  ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 std::string signal_name(int signal) {

@@ -7,25 +7,30 @@
 #include "env/base/file.h"
 #include "env/base/seconds.h"
 
+namespace boost::asio {
+class io_context;
+}
+
 namespace xlaunch {
 
 using Callback = std::function<void()>;
 
-// The launcher's one event loop. No callback runs after its Timer or Watch has been destroyed, and
-// a callback may destroy either.
+// An event loop for one thread. No callback runs after its Timer or Watch has been destroyed, and a
+// callback may destroy either.
 class Loop {
  public:
   Loop();
   ~Loop();
 
+  // Returns once it is stopped or has nothing to wait for, and may then be called again.
   void run();
+  // Any thread may call this.
   void stop();
 
+  boost::asio::io_context& context() { return *context_; }
+
  private:
-  friend class Timer;
-  friend class Watch;
-  struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<boost::asio::io_context> context_;
 };
 
 class Timer {
