@@ -1,6 +1,7 @@
 add_subdirectory(job)
 add_subdirectory(telemetry)
 add_subdirectory(folder)
+add_subdirectory(resolve)
 if(NOT XLAUNCH_RUNTIME)
   return()
 endif()
@@ -26,7 +27,8 @@ xlaunch_torch_layer(blocks xlaunch_kernels xlaunch_job)
 xlaunch_torch_layer(optim xlaunch_kernels xlaunch_job)
 xlaunch_torch_layer(engine xlaunch_kernels xlaunch_job xlaunch_comm xlaunch_telemetry)
 xlaunch_torch_layer(checkpoint xlaunch_engine xlaunch_folder)
-xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_blocks xlaunch_optim)
+xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_blocks xlaunch_optim
+                    xlaunch_resolve)
 
 # What a program of one's own links; runtime/include holds its headers.
 add_library(xlaunch::runtime ALIAS xlaunch_train)

@@ -20,7 +20,7 @@ endfunction()
 xlaunch_tests(env FOLDERS env)
 add_subdirectory(docs)
 add_subdirectory(launcher)
-xlaunch_tests(job FOLDERS runtime/job LIBRARIES xlaunch_job)
+xlaunch_tests(job FOLDERS runtime/job runtime/resolve LIBRARIES xlaunch_resolve)
 xlaunch_tests(telemetry FOLDERS runtime/telemetry LIBRARIES xlaunch_telemetry)
 xlaunch_tests(folder FOLDERS runtime/folder LIBRARIES xlaunch_folder ${CMAKE_DL_LIBS})
 

@@ -8,7 +8,7 @@
 #include "apps/prepare/stored_elements.h"
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
-#include "runtime/data/examples/digest.h"
+#include "runtime/formats/digest.h"
 
 namespace xlaunch {
 namespace {

@@ -118,18 +118,19 @@ Inputs prepare_model(ModelSource source, std::string model_name, JobData data, c
   if (job.data.eval_fraction > 0) split_off_held_out(inputs, job);
   const Examples examples(inputs.train_examples);
   if (!inputs.eval_examples.empty()) {
-    inputs.held_out_overlap = count_overlap(examples, Examples(inputs.eval_examples));
+    const Examples held_out(inputs.eval_examples);
+    inputs.held_out_overlap = count_overlap(examples, held_out);
+    inputs.eval_fingerprint = held_out.fingerprint();
+    inputs.eval_longest = held_out.longest();
   }
   inputs.train_size = {examples.size(), examples.total_tokens(), examples.longest()};
   inputs.train_cut = cut_of(examples);
   if (job.data.packing) pack_rows(inputs, job.data.max_length);
+  inputs.train_fingerprint = Examples(inputs.train_examples).fingerprint();
   if (!is_checked) return inputs;
 
   check_length(config, examples.longest(), inputs.data_name);
-  if (!inputs.eval_examples.empty()) {
-    check_length(config, Examples(inputs.eval_examples).longest(),
-                 eval.files.empty() ? "the held-out rows" : eval.name);
-  }
+  check_length(config, inputs.eval_longest, eval.files.empty() ? "the held-out rows" : eval.name);
   if (!trains) return inputs;
 
   source.fetch_weights();

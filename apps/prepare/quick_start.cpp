@@ -2,7 +2,7 @@
 
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
-#include "runtime/data/examples/digest.h"
+#include "runtime/formats/digest.h"
 
 namespace xlaunch {
 namespace {

@@ -4,6 +4,7 @@
 #include "env/base/file.h"
 #include "env/base/visible.h"
 #include "env/machine/gpus.h"
+#include "launcher/plan/hardware.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
 #include "runtime/job/model/chat_templates.h"
@@ -28,7 +29,7 @@ std::optional<Inputs> measure_inputs(const JobSpec& job) {
 
 Situation survey_job(JobRequest& request, JobSpec job) {
   // A fault of the model's ends the plan, and so comes before any of the data's.
-  fs::path folder = job.is_quick_start() ? fs::path() : find_model_config(job);
+  const fs::path folder = job.is_quick_start() ? fs::path() : find_model_config(job);
   if (!folder.empty()) read_model_config(folder / "config.json");
   choose_chat_template(job.data.chat_template);
   const std::optional<Inputs> inputs = measure_inputs(job);
@@ -36,11 +37,10 @@ Situation survey_job(JobRequest& request, JobSpec job) {
     suggest_quick_start(request.settings, *inputs);
     job = make_job_spec(request.settings);
     job.model.name_or_path = inputs->model_name;
-    folder = inputs->model_folder;
   }
   if (inputs && inputs->eval_examples.empty()) refuse_do_eval(job);
-  Situation situation =
-      request.situation(job, folder, inputs ? std::optional(inputs->train_size) : std::nullopt);
+  // Added tokens make the prepared model larger than the one that was named.
+  Situation situation = request.situation(job, inputs ? inputs->model_folder : folder, inputs);
   situation.are_inputs_refused = !inputs && job.data.is_named();
   return situation;
 }
@@ -60,7 +60,7 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   const bool as_json = take_switch(rest, "json");
   JobRequest request = JobRequest::read(flags, rest);
   std::optional<Hardware> assumed;
-  if (request.assumed_device) assumed = Hardware::assumed(*request.assumed_device);
+  if (request.assumed_device) assumed = assumed_gpu(*request.assumed_device);
   if (assumed && request.assumed_host_memory) {
     assumed->host_bytes =
         parse_host_memory(*request.assumed_host_memory) / request.launch.local_workers;
@@ -73,16 +73,17 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   }
 
   Situation situation = survey_job(request, job);
-  if (assumed) situation.hardware = *assumed;
-  const Plan plan = make_plan(std::move(situation));
+  if (assumed) plan_for(situation.machine, *assumed);
+  const Plan plan = resolve(std::move(situation));
+  if (plan.objection) print_notice(*plan.objection);
   for (const std::string& sentence : idle_settings(plan.situation.job)) print_notice(sentence);
-  for (const std::string& warning : warnings_about(plan)) print_notice(warning);
+  for (const std::string& warning : plan.warnings()) print_notice(warning);
   // `train` refuses this itself, with the cause.
-  if (!plan.resumed && !job.output.resume.empty() && job.output.resume != "auto") {
+  if (names_checkpoint(job) && !plan.situation.saved.checkpoint) {
     notice("{} holds no checkpoint of xlaunch's that can be read here",
            job.settings.describe("resume_from_checkpoint"));
   }
-  print_result(as_json ? plan_as_json(plan) : plan_as_text(plan));
+  print_result(as_json ? plan_as_json(plan, request) : plan_as_text(plan, request));
   return 0;
 } catch (const PrepareFailed& failure) {
   return failure.status;

@@ -7,13 +7,13 @@
 #include "launcher/cluster/slurm.h"
 #include "launcher/host/launch.h"
 #include "launcher/os/spawn.h"
+#include "launcher/plan/advice.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/stored_job.h"
 #include "launcher/watch/job_notes.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/record.h"
 #include "runtime/job/plan/batches.h"
-#include "runtime/job/settings/adapter_settings.h"
 #include "runtime/job/settings/idle_settings.h"
 #include "runtime/job/settings/quick_start.h"
 #include "runtime/job/settings/stand_in_settings.h"
@@ -35,9 +35,9 @@ void check_alone(const LaunchOptions& options, const JobSpec& job) {
 std::optional<Plan> try_plan(const Situation& situation) {
   check_tensor_size(situation.model, situation.job.layout.tensor);
   try {
-    return make_plan(situation);
+    return resolve(situation);
   } catch (const Refusal&) {
-    if (situation.nodes == 1) throw;
+    if (situation.machine.nodes() == 1) throw;
     return std::nullopt;
   }
 }
@@ -51,7 +51,7 @@ void check_model_fits(const JobRequest& request, const JobSpec& job) {
   Situation shortest = longest;
   shortest.job.data.max_length = 1;
   if (const auto plan = try_plan(shortest); plan && !plan->chosen.fits) {
-    require_fit(make_plan(longest));
+    require_fit(resolve(longest), request);
   }
 }
 
@@ -63,15 +63,11 @@ void check_against_inputs(const JobRequest& request, const Inputs& inputs) {
                                                                                : "eval_steps"));
   }
   if (inputs.eval_examples.empty()) refuse_do_eval(job);
-  const auto plan = try_plan(request.situation(job, inputs.model_folder, inputs.train_size));
+  const auto plan = try_plan(request.situation(job, inputs.model_folder, inputs));
   if (!plan) return;
-  require_fit(*plan);
+  require_fit(*plan, request);
   require_disk(*plan);
-  if (request.launch.logs.quiet) {
-    if (const auto warning = check_disk(*plan)) print_notice(*warning);
-    return;
-  }
-  for (const std::string& warning : warnings_about(*plan)) print_notice(warning);
+  for (const std::string& text : plan->warnings(request.launch.logs.quiet)) print_notice(text);
 }
 
 void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& options) {
@@ -98,10 +94,6 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
   require_lasting(job.watch.logging_dir, "--logging_dir");
   check_alone(options, job);
   for (const std::string& sentence : idle_settings(job)) print_notice(sentence);
-  // These are among the plan's warnings, which -q hides, but they are about what is trained.
-  if (options.logs.quiet) {
-    for (const std::string& sentence : adapter_remarks(job)) print_notice(sentence);
-  }
   // Until there are workers, a request to save has nothing to save.
   for (const int signal : {SIGUSR1, SIGUSR2}) {
     if (!options.stop_signals.contains(signal)) std::signal(signal, SIG_IGN);

@@ -1,1 +1,1 @@
-xlaunch_layer(plan FOLDERS . PUBLIC xlaunch_launcher xlaunch_job xlaunch_folder)
+xlaunch_layer(plan FOLDERS . PUBLIC xlaunch_launcher xlaunch_resolve)

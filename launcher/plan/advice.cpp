@@ -7,7 +7,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "launcher/plan/job_request.h"
+#include "launcher/plan/hardware.h"
 
 namespace xlaunch {
 namespace {
@@ -46,14 +46,14 @@ std::string respell(const std::string& flag, const JobSettings& settings) {
 
 class Adviser {
  public:
-  explicit Adviser(const Plan& plan) : plan_(plan), request_(*plan.situation.request) {}
+  Adviser(const Plan& plan, const JobRequest& request) : plan_(plan), request_(request) {}
 
   std::vector<Advice> run() {
     const Situation& here = plan_.situation;
     bool keeps_result = offer("with the same result", here, {}, /*changes_result=*/false);
-    if (!keeps_result && here.idle_gpus > 0) keeps_result = offer_all_gpus();
+    if (!keeps_result && here.machine.idle_gpus > 0) keeps_result = offer_all_gpus();
     // A checkpoint cannot go on as another kind of training.
-    if (!plan_.resumed) {
+    if (!here.saved.checkpoint) {
       for (const LighterTraining& lighter : lighter_trainings(here.job)) {
         offer(fmt::format("with {}", lighter.name), here, lighter.flags, /*changes_result=*/true);
       }
@@ -64,7 +64,7 @@ class Adviser {
       if (ways_.empty()) offer_shorter_examples();
     }
     // More ranks on one CPU only divide the same memory.
-    if (!keeps_result && here.hardware.processor == Processor::gpu) offer_more_machines();
+    if (!keeps_result && here.machine.hardware.processor == Processor::gpu) offer_more_machines();
     return std::move(ways_);
   }
 
@@ -73,7 +73,7 @@ class Adviser {
   std::optional<Plan> replan(Situation situation, const Flags& flags) const {
     try {
       situation.job = make_job_spec(request_.settings_with(flags), DataNeed::optional);
-      return make_plan(std::move(situation));
+      return resolve(std::move(situation));
     } catch (const Refusal&) {
       return std::nullopt;
     }
@@ -94,10 +94,10 @@ class Adviser {
                           .chosen = plan->chosen.layout,
                           .micro_batch_tokens = plan->demand.micro_batch_tokens,
                           .longest_example = plan->situation.size_of_data().longest,
-                          .processor = situation.hardware.processor,
+                          .processor = situation.machine.hardware.processor,
                           .host_is_short = plan->chosen.host_shortfall > 0};
       const auto more = fewest_flags(
-          situation.model, misfit, situation.world_size(),
+          situation.model, misfit, situation.machine.world_size,
           [&](const Layout& layout, int64_t tokens) {
             return evaluate(*plan, layout, tokens).fits;
           },
@@ -110,12 +110,12 @@ class Adviser {
       plan = replan(situation, flags);
       if (!plan) return false;
     }
-    if (plan->global_batch != plan_.global_batch) {
-      how += fmt::format(", at a global batch of {}", plan->global_batch);
+    if (plan->state.global_batch != plan_.state.global_batch) {
+      how += fmt::format(", at a global batch of {}", plan->state.global_batch);
       changes_result = true;
     }
     ways_.push_back({std::move(how), fmt::format("{}", fmt::join(joined(launch, flags), " ")),
-                     changes_result, situation.nodes, plan->chosen.memory.total()});
+                     changes_result, situation.machine.nodes(), plan->chosen.memory.total()});
     return true;
   }
 
@@ -123,12 +123,12 @@ class Adviser {
   // and where they cannot, each rank takes one example.
   Flags batch_flags(const Situation& larger) const {
     const JobSpec& job = larger.job;
-    const int64_t ranks = std::max<int64_t>(larger.world_size() / job.layout.tensor, 1);
+    const int64_t ranks = std::max<int64_t>(larger.machine.world_size / job.layout.tensor, 1);
     if (job.settings.find("per_device_train_batch_size") == nullptr ||
         job.settings.find("gradient_accumulation_steps") == nullptr) {
-      return {fmt::format("--global_batch_size {}", plan_.global_batch)};
+      return {fmt::format("--global_batch_size {}", plan_.state.global_batch)};
     }
-    const int64_t share = std::max<int64_t>(plan_.global_batch / ranks, 1);
+    const int64_t share = std::max<int64_t>(plan_.state.global_batch / ranks, 1);
     const int64_t rows = std::gcd(share, job.batch.per_device);
     return {fmt::format("--global_batch_size {}", share * ranks),
             fmt::format("--per_device_train_batch_size {}", rows),
@@ -142,15 +142,17 @@ class Adviser {
       return given.contains(name) && given.at(name).source.starts_with("--");
     };
     Flags flags;
-    if (larger.nodes != plan_.situation.nodes) {
-      flags.push_back(fmt::format(
-          "{} {}", is_flag("nnodes") ? given.at("nnodes").source : "--num_machines", larger.nodes));
+    if (larger.machine.nodes() != plan_.situation.machine.nodes()) {
+      flags.push_back(fmt::format("{} {}",
+                                  is_flag("nnodes") ? given.at("nnodes").source : "--num_machines",
+                                  larger.machine.nodes()));
     }
-    if (is_flag("nproc_per_node") && larger.local_workers != plan_.situation.local_workers) {
-      flags.push_back(fmt::format("--nproc_per_node {}", larger.local_workers));
+    if (is_flag("nproc_per_node") &&
+        larger.machine.ranks_per_node != plan_.situation.machine.ranks_per_node) {
+      flags.push_back(fmt::format("--nproc_per_node {}", larger.machine.ranks_per_node));
     }
     if (!is_flag("nproc_per_node") || given.contains("num_processes")) {
-      flags.push_back(fmt::format("--num_processes {}", larger.world_size()));
+      flags.push_back(fmt::format("--num_processes {}", larger.machine.world_size));
     }
     return flags;
   }
@@ -162,21 +164,24 @@ class Adviser {
 
   Situation with_all_gpus() const {
     Situation all = plan_.situation;
-    if (all.idle_gpus == 0) return all;
-    all.local_workers += std::exchange(all.idle_gpus, 0);
-    all.hardware = Hardware::these_gpus(request_.launch.gpus);
+    Machine& machine = all.machine;
+    if (machine.idle_gpus == 0) return all;
+    machine.world_size += machine.nodes() * machine.idle_gpus;
+    machine.ranks_per_node += std::exchange(machine.idle_gpus, 0);
+    machine.hardware = these_gpus(request_.launch.gpus);
     return all;
   }
 
   bool offer_all_gpus() {
     const Situation all = with_all_gpus();
-    return offer_on(fmt::format("on all {} GPUs", all.local_workers), all);
+    return offer_on(fmt::format("on all {} GPUs", all.machine.ranks_per_node), all);
   }
 
   void offer_more_machines() {
     Situation larger = with_all_gpus();
-    for (larger.nodes *= 2; larger.world_size() <= most_suggested_ranks; larger.nodes *= 2) {
-      if (offer_on(fmt::format("on {} such machines", larger.nodes), larger)) return;
+    int64_t& ranks = larger.machine.world_size;
+    for (ranks *= 2; ranks <= most_suggested_ranks; ranks *= 2) {
+      if (offer_on(fmt::format("on {} such machines", larger.machine.nodes()), larger)) return;
     }
   }
 
@@ -186,9 +191,9 @@ class Adviser {
     const std::vector<LighterTraining> lighter = lighter_trainings(cut.job);
     for (int64_t length = cut.size_of_data().longest / 2; length >= shortest_suggested_length;
          length /= 2) {
-      if (cut.data) {
-        cut.data->longest = length;
-        cut.data->tokens = std::min(cut.data->tokens, cut.data->examples * length);
+      if (cut.inputs) {
+        DataSize& data = cut.inputs->train_size;
+        data = {data.examples, std::min(data.tokens, data.examples * length), length};
       }
       const Flags flags{fmt::format("--max_length {}", length)};
       const std::string how = fmt::format("examples cut to {} tokens", length);
@@ -207,18 +212,18 @@ class Adviser {
 
 }  // namespace
 
-std::vector<Advice> advise(const Plan& plan) {
-  return plan.chosen.fits ? std::vector<Advice>() : Adviser(plan).run();
+std::vector<Advice> advise(const Plan& plan, const JobRequest& request) {
+  return plan.chosen.fits ? std::vector<Advice>() : Adviser(plan, request).run();
 }
 
-void require_fit(const Plan& plan) {
+void require_fit(const Plan& plan, const JobRequest& request) {
   if (plan.chosen.fits || plan.situation.job.layout.skip_memory_check) return;
   std::string ways;
-  for (const Advice& advice : advise(plan)) {
+  for (const Advice& advice : advise(plan, request)) {
     ways += fmt::format("{} {} to make it fit {}; ", ways.empty() ? "add" : "or", advice.flags,
                         advice.how);
   }
-  const Hardware& hardware = plan.situation.hardware;
+  const Hardware& hardware = plan.situation.machine.hardware;
   const MemoryPlan& memory = plan.chosen.memory;
   const bool of_host = memory.total() <= hardware.memory_bytes;
   refuse("each rank needs {}{} with {}, and has {}; {}or --skip_memory_check to start anyway",
@@ -226,6 +231,21 @@ void require_fit(const Plan& plan) {
          of_host ? " of the host's memory" : "", describe(plan.chosen.layout),
          format_bytes(static_cast<double>(of_host ? *hardware.host_bytes : hardware.memory_bytes)),
          ways.empty() ? "nothing fits here, not even QLoRA, so use a smaller model, " : ways);
+}
+
+void require_disk(const Plan& plan) {
+  const Situation& situation = plan.situation;
+  const std::optional<Disk>& disk = situation.machine.disk;
+  const double needed = disk_bytes(situation, 0);
+  // What an earlier start left on the disk may make room as it goes.
+  if (!disk || needed <= disk->free_bytes || situation.job.layout.skip_memory_check ||
+      situation.saved.checkpoint) {
+    return;
+  }
+  refuse(
+      "the trained model needs at least {}, and {} has {} free; choose another --output_dir, or "
+      "add --skip_memory_check to start anyway",
+      format_bytes(needed), disk->folder, format_bytes(disk->free_bytes));
 }
 
 }  // namespace xlaunch

@@ -8,6 +8,8 @@
 #include "launcher/cluster/scheduler.h"
 #include "launcher/options/merge.h"
 #include "launcher/options/rendezvous_options.h"
+#include "launcher/plan/advice.h"
+#include "launcher/plan/hardware.h"
 #include "runtime/folder/checks.h"
 #include "runtime/job/settings/quick_start.h"
 
@@ -24,12 +26,12 @@ std::optional<Hardware> find_hardware(const JobRequest& request, const JobSpec& 
   const SbatchOptions::Gpus gpus = options.gpus();
   std::optional<Hardware> hardware;
   if (request.assumed_device) {
-    hardware = Hardware::assumed(*request.assumed_device);
+    hardware = assumed_gpu(*request.assumed_device);
   } else if (gpus.per_node > 0 && !request.launch.cpu && !job.use_cpu) {
-    if (!gpus.type.empty()) hardware = Hardware::known(gpus.type);
+    if (!gpus.type.empty()) hardware = known_gpu(gpus.type);
     if (!hardware) notice("the GPUs' memory is not checked; name their model with --assume_device");
   } else if (share) {
-    hardware = Hardware::this_machine(request.launch.local_workers);
+    hardware = this_cpu(request.launch.local_workers);
     hardware->memory_bytes = *share;
     return hardware;
   }
@@ -37,18 +39,19 @@ std::optional<Hardware> find_hardware(const JobRequest& request, const JobSpec& 
   return hardware;
 }
 
-void check_plan(Situation situation, const std::optional<Hardware>& hardware, bool speaks) {
+void check_plan(const JobRequest& request, Situation situation,
+                const std::optional<Hardware>& hardware, bool speaks) {
   check_tensor_size(situation.model, situation.job.layout.tensor);
-  situation.idle_gpus = 0;
-  if (hardware) situation.hardware = *hardware;
-  const Plan plan = make_plan(std::move(situation));
+  situation.machine.idle_gpus = 0;
+  if (hardware) plan_for(situation.machine, *hardware);
+  const Plan plan = resolve(std::move(situation));
   if (!hardware) return;
-  require_fit(plan);
+  require_fit(plan, request);
   if (!speaks) return;
-  notice("each of {} rank(s) needs about {} of its {} ({})", plan.situation.world_size(),
+  notice("each of {} rank(s) needs about {} of its {} ({})", plan.situation.machine.world_size,
          format_bytes(static_cast<double>(plan.chosen.memory.total())),
          format_bytes(static_cast<double>(hardware->memory_bytes)), hardware->name);
-  for (const std::string& warning : warnings_about(plan)) print_notice(warning);
+  for (const std::string& warning : plan.warnings()) print_notice(warning);
 }
 
 // Empty if the settings leave it to the node.
@@ -132,11 +135,11 @@ fs::path check_batch(JobRequest request, const SbatchOptions& options,
     Situation situation = request.situation(job, find_model_config(job), std::nullopt);
     Situation shortest = situation;
     shortest.job.data.max_length = 1;
-    if (hardware) shortest.hardware = *hardware;
-    if (!fetches || (hardware && !make_plan(shortest).chosen.fits)) {
-      check_plan(situation, hardware, /*speaks=*/!fetches);
+    if (hardware) plan_for(shortest.machine, *hardware);
+    if (!fetches || (hardware && !resolve(shortest).chosen.fits)) {
+      check_plan(request, situation, hardware, /*speaks=*/!fetches);
     } else {
-      check_plan(shortest, hardware, /*speaks=*/false);
+      check_plan(request, shortest, hardware, /*speaks=*/false);
     }
   }
   if (fetches) {
@@ -145,7 +148,7 @@ fs::path check_batch(JobRequest request, const SbatchOptions& options,
       suggest_quick_start(request.settings, inputs);
       job = make_job_spec(request.settings);
     }
-    check_plan(request.situation(job, inputs.model_folder, inputs.train_size), hardware, true);
+    check_plan(request, request.situation(job, inputs.model_folder, inputs), hardware, true);
   }
   return has_folder ? job.output.folder : "";
 }

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "env/base/error.h"
+#include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/machine/gpus.h"
 #include "env/machine/machine.h"
@@ -50,11 +51,11 @@ std::string without_separators(std::string_view name) {
 
 }  // namespace
 
-Hardware Hardware::this_machine(int local_workers) {
+Hardware this_cpu(int local_workers) {
   return {"cpu", Processor::cpu, available_memory_bytes() / local_workers, cpu_has_bf16()};
 }
 
-Hardware Hardware::these_gpus(const std::vector<std::string>& entries) {
+Hardware these_gpus(const std::vector<std::string>& entries) {
   constexpr int64_t unknown = std::numeric_limits<int64_t>::max();
   Hardware least{"GPU", Processor::gpu, unknown, true,
                  available_memory_bytes() / std::ssize(entries)};
@@ -75,7 +76,7 @@ Hardware Hardware::these_gpus(const std::vector<std::string>& entries) {
   return least;
 }
 
-std::optional<Hardware> Hardware::known(std::string_view name) {
+std::optional<Hardware> known_gpu(std::string_view name) {
   std::string word = without_separators(name);
   for (const std::string_view noise :
        {"nvidia", "geforce", "tesla", "sxm2", "sxm4", "sxm5", "sxm", "hbm3"}) {
@@ -97,8 +98,8 @@ std::optional<Hardware> Hardware::known(std::string_view name) {
   return std::nullopt;
 }
 
-Hardware Hardware::assumed(const JobSettings::Value& name) {
-  if (const auto hardware = known(name.text)) return *hardware;
+Hardware assumed_gpu(const JobSettings::Value& name) {
+  if (const auto hardware = known_gpu(name.text)) return *hardware;
   std::vector<std::string_view> names;
   for (const KnownGpu& gpu : known_gpus) names.push_back(gpu.name);
   refuse("{}: {:?} is no known device; use one of {}", name.source, name.text,
@@ -115,6 +116,22 @@ int64_t parse_host_memory(const JobSettings::Value& size) {
            size.text);
   }
   return static_cast<int64_t>(std::ldexp(gibibytes, 30));
+}
+
+std::optional<Disk> find_disk(const fs::path& folder) {
+  std::error_code error;
+  fs::path nearest = fs::absolute(folder, error);
+  while (!fs::exists(nearest, error) && nearest.has_relative_path()) {
+    nearest = nearest.parent_path();
+  }
+  const fs::space_info space = fs::space(nearest, error);
+  if (error || space.capacity == 0) return std::nullopt;
+  return Disk{nearest.string(), static_cast<double>(space.available)};
+}
+
+void plan_for(Machine& machine, const Hardware& hardware) {
+  machine.hardware = hardware;
+  if (hardware.is_assumed) machine.disk.reset();
 }
 
 }  // namespace xlaunch

@@ -8,6 +8,7 @@
 #include "env/machine/cuda.h"
 #include "env/machine/gpus.h"
 #include "launcher/os/spawn.h"
+#include "launcher/plan/hardware.h"
 #include "launcher/plan/job_settings.h"
 #include "launcher/plan/stored_settings.h"
 #include "runtime/job/adapter/adapter_targets.h"
@@ -130,21 +131,27 @@ void JobRequest::choose_device(const JobSpec& job, std::string_view remedy) {
 }
 
 Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder,
-                                const std::optional<DataSize>& data) const {
+                                const std::optional<Inputs>& inputs) const {
   const fs::path config_file = model_folder / "config.json";
   const ModelConfig model = read_model_config(config_file);
   check_remote_code(job, config_file);
   check_adapter_names(model, job);
+  const int local_workers = launch.local_workers;
+  const Machine machine{
+      .hardware = on_gpus ? these_gpus({launch.gpus.begin(), launch.gpus.begin() + local_workers})
+                          : this_cpu(local_workers),
+      .world_size = int64_t{launch.rendezvous.max_nodes} * local_workers,
+      .ranks_per_node = local_workers,
+      .idle_gpus = on_gpus ? std::ssize(launch.gpus) - local_workers : 0,
+      .disk = find_disk(job.output.folder)};
+  const auto restarted = launch.earlier_starts > 0
+                             ? RunRecord::of_earlier_attempt(job, launch.launch_id)
+                             : std::nullopt;
   return {.job = job,
           .model = model,
-          .data = data,
-          .hardware = on_gpus ? Hardware::these_gpus({launch.gpus.begin(),
-                                                      launch.gpus.begin() + launch.local_workers})
-                              : Hardware::this_machine(launch.local_workers),
-          .nodes = launch.rendezvous.max_nodes,
-          .local_workers = launch.local_workers,
-          .idle_gpus = on_gpus ? static_cast<int>(launch.gpus.size()) - launch.local_workers : 0,
-          .request = this};
+          .inputs = inputs,
+          .machine = machine,
+          .saved = Saved::glance(job, restarted)};
 }
 
 std::string run_prepare(const char* step, const JobSettings& settings) {

@@ -7,7 +7,7 @@
 
 #include "launcher/options/flags.h"
 #include "launcher/options/options.h"
-#include "launcher/plan/plan.h"
+#include "runtime/resolve/resolve.h"
 
 namespace xlaunch {
 
@@ -31,9 +31,9 @@ struct JobRequest {
   // this build cannot honour; `remedy` then follows "add --cpu".
   void choose_device(const JobSpec& job, std::string_view remedy = "");
   // The job on this machine, and on as many like it as the launch has nodes. Refuses settings
-  // that this model cannot honour. The result refers to this request.
+  // that this model cannot honour.
   Situation situation(const JobSpec& job, const std::filesystem::path& model_folder,
-                      const std::optional<DataSize>& data) const;
+                      const std::optional<Inputs>& inputs) const;
 };
 
 // A step of xlaunch-prepare failed, and has said why.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "env/base/error.h"
 #include "env/base/json.h"
@@ -26,13 +27,14 @@ std::array<std::pair<const char*, int64_t>, 6> parts_of(const MemoryPlan& memory
 // What a node's own memory must hold.
 int64_t host_bytes(const Plan& plan, const Candidate& candidate) {
   const Situation& situation = plan.situation;
-  const bool on_gpu = situation.hardware.processor == Processor::gpu;
-  return situation.local_workers * (on_gpu ? candidate.memory.host : candidate.memory.total());
+  const bool on_gpu = situation.machine.hardware.processor == Processor::gpu;
+  return situation.machine.ranks_per_node *
+         (on_gpu ? candidate.memory.host : candidate.memory.total());
 }
 
 std::optional<int64_t> available_host_bytes(const Plan& plan) {
-  const std::optional<int64_t>& share = plan.situation.hardware.host_bytes;
-  return share ? std::optional(*share * plan.situation.local_workers) : std::nullopt;
+  const std::optional<int64_t>& share = plan.situation.machine.hardware.host_bytes;
+  return share ? std::optional(*share * plan.situation.machine.ranks_per_node) : std::nullopt;
 }
 
 std::string bytes(int64_t count) {
@@ -50,10 +52,52 @@ Candidate leanest(const Plan& plan) {
   return evaluate(plan, layout, plan.demand.micro_batch_tokens);
 }
 
+// Each strategy with and without checkpointing, then offload and tensor parallelism.
+std::vector<Candidate> other_layouts(const Plan& plan) {
+  const Situation& situation = plan.situation;
+  std::vector<Candidate> candidates;
+  std::set<std::string> seen;
+  const auto add = [&](const LayoutSpec& spec) {
+    const auto layout = try_layout(situation.model, spec, plan.chosen.layout.policy.compute,
+                                   situation.machine.world_size);
+    if (!layout) return;
+    // Without shards or offload, the strategies are one.
+    const bool is_plain = layout->mesh.shard == 1 && !spec.offload_optimizer;
+    if ((is_plain && spec.strategy != Strategy::ddp) || !seen.insert(describe(*layout)).second) {
+      return;
+    }
+    candidates.push_back(evaluate(plan, *layout));
+  };
+  seen.insert(describe(plan.chosen.layout));
+
+  LayoutSpec spec = situation.job.layout;
+  spec.offload_optimizer = spec.offload_param = false;
+  for (const bool recompute : {false, true}) {
+    for (const Strategy strategy : all_strategies) {
+      spec.strategy = strategy;
+      spec.recompute = recompute;
+      add(spec);
+    }
+  }
+  if (situation.machine.hardware.processor == Processor::gpu) {
+    LayoutSpec offloaded = spec;
+    offloaded.offload_optimizer = true;
+    add(offloaded);
+    offloaded.offload_param = true;
+    add(offloaded);
+  }
+  for (spec.tensor *= 2; spec.tensor <= situation.machine.ranks_per_node; spec.tensor *= 2) {
+    spec.strategy = spec.tensor == situation.machine.world_size ? Strategy::ddp : Strategy::zero3;
+    add(spec);
+  }
+  return candidates;
+}
+
 std::string job_rows(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
   const ModelConfig& model = plan.situation.model;
-  const std::optional<DataSize>& data = plan.situation.data;
+  const Machine& machine = plan.situation.machine;
+  const DataSize data = plan.situation.size_of_data();
   const Candidate& chosen = plan.chosen;
   const MeshShape& mesh = chosen.layout.mesh;
   std::string text = "Job\n";
@@ -66,14 +110,14 @@ std::string job_rows(const Plan& plan) {
             fmt::format("{} ({} parameters trained)", describe(model, job.adapter),
                         fmt::group_digits(training_shape(model, job.adapter).parameter_count())));
   }
-  text += row("data", data ? fmt::format("{} examples, {} tokens, the longest {}",
-                                         fmt::group_digits(data->examples),
-                                         fmt::group_digits(data->tokens), data->longest)
-                           : fmt::format("not read; examples of {} tokens are assumed",
-                                         plan.situation.size_of_data().longest));
+  text +=
+      row("data", plan.situation.inputs
+                      ? fmt::format("{} examples, {} tokens, the longest {}",
+                                    fmt::group_digits(data.examples),
+                                    fmt::group_digits(data.tokens), data.longest)
+                      : fmt::format("not read; examples of {} tokens are assumed", data.longest));
   text += row("ranks", fmt::format("{} on {}, {} node(s) of {}", mesh.world_size(),
-                                   plan.situation.hardware.name, plan.situation.nodes,
-                                   plan.situation.local_workers));
+                                   machine.hardware.name, machine.nodes(), machine.ranks_per_node));
   text += row("mesh", fmt::format("{} replicate x {} shard x {} tensor", mesh.replicate, mesh.shard,
                                   mesh.tensor));
   text += row("strategy", describe(chosen.layout));
@@ -83,11 +127,10 @@ std::string job_rows(const Plan& plan) {
       row("global batch",
           fmt::format(
               "{} examples; each rank runs {} micro-batch(es) of up to {} tokens{}",
-              plan.global_batch, chosen.micro_batches, chosen.micro_batch_tokens,
+              plan.state.global_batch, chosen.micro_batches, chosen.micro_batch_tokens,
               unmerged > chosen.micro_batches ? fmt::format(", merged from {}", unmerged) : ""));
-  if (plan.resumed) {
-    text += row("resumes", fmt::format("{}, after step {}", plan.resumed->folder.string(),
-                                       plan.resumed->step));
+  if (const auto& saved = plan.situation.saved.checkpoint) {
+    text += row("resumes", fmt::format("{}, after step {}", saved->folder.string(), saved->step));
   }
   text += row("steps", plan.steps ? fmt::format("{}", fmt::group_digits(*plan.steps))
                                   : fmt::format("{} epoch(s); --data_path would give their number",
@@ -109,7 +152,8 @@ std::string memory_rows(const Plan& plan) {
     text += row(label, fmt::format("{:>10}{}", bytes(count), note));
   };
   for (const auto& [name, count] : parts_of(plan.chosen.memory)) add(name, count);
-  add("total", plan.chosen.memory.total(), " of " + bytes(plan.situation.hardware.memory_bytes));
+  add("total", plan.chosen.memory.total(),
+      " of " + bytes(plan.situation.machine.hardware.memory_bytes));
   if (const int64_t least = leanest(plan).memory.total(); least < plan.chosen.memory.total()) {
     add("at least", least, "; the rest is spare, and spent on speed");
   }
@@ -138,13 +182,17 @@ std::string advice_rows(const std::vector<Advice>& ways) {
   return text;
 }
 
+bool is_refused(const Plan& plan) {
+  return plan.situation.are_inputs_refused || plan.objection;
+}
+
 std::string verdict(const Plan& plan, const std::vector<Advice>& ways) {
-  if (plan.situation.are_inputs_refused && plan.chosen.fits) {
+  if (is_refused(plan) && plan.chosen.fits) {
     return "The memory would do, but `train` would refuse this job, for the cause given first.";
   }
-  const int64_t spare = plan.situation.hardware.memory_bytes - plan.chosen.memory.total();
+  const Hardware& hardware = plan.situation.machine.hardware;
+  const int64_t spare = hardware.memory_bytes - plan.chosen.memory.total();
   const ShardPolicy& policy = plan.chosen.layout.policy;
-  const Hardware& hardware = plan.situation.hardware;
   if (plan.chosen.fits && hardware.is_assumed && !hardware.host_bytes &&
       (policy.offload_optimizer || policy.offload_param)) {
     return fmt::format(
@@ -155,7 +203,8 @@ std::string verdict(const Plan& plan, const std::vector<Advice>& ways) {
   if (plan.chosen.fits) return fmt::format("It fits, with {} to spare.", bytes(spare));
   return fmt::format(
       "It does not fit{}, by {}. {}", spare < 0 ? "" : " the host's memory",
-      bytes(spare < 0 ? -spare : plan.chosen.host_shortfall * plan.situation.local_workers),
+      bytes(spare < 0 ? -spare
+                      : plan.chosen.host_shortfall * plan.situation.machine.ranks_per_node),
       ways.empty() ? "No layout would, nor would QLoRA."
                    : fmt::format("It would {}: {}", ways.front().how, ways.front().flags));
 }
@@ -183,39 +232,39 @@ Json or_null(const std::optional<T>& value) {
 
 }  // namespace
 
-std::string plan_as_text(const Plan& plan) {
-  const std::vector<Advice> ways = advise(plan);
+std::string plan_as_text(const Plan& plan, const JobRequest& request) {
+  const std::vector<Advice> ways = advise(plan, request);
   return fmt::format("{}{}{}{}{}\n{}\n", job_rows(plan), setting_rows(plan.situation.job.settings),
                      memory_rows(plan), layout_rows(plan), advice_rows(ways), verdict(plan, ways));
 }
 
-std::string plan_as_json(const Plan& plan) {
+std::string plan_as_json(const Plan& plan, const JobRequest& request) {
   const Situation& situation = plan.situation;
   const JobSettings& settings = situation.job.settings;
-  const std::vector<Advice> ways = advise(plan);
+  const std::vector<Advice> ways = advise(plan, request);
   Json json{{"format_version", plan_version}};
   json.update(candidate_json(plan, plan.chosen));
   for (const auto& [name, count] : parts_of(plan.chosen.memory)) json["parts"][name] = count;
-  json.update(Json{{"available_bytes", situation.hardware.memory_bytes},
+  json.update(Json{{"available_bytes", situation.machine.hardware.memory_bytes},
                    {"available_host_bytes", or_null(available_host_bytes(plan))},
-                   {"device", situation.hardware.name},
-                   {"nodes", situation.nodes},
-                   {"world_size", situation.world_size()},
+                   {"device", situation.machine.hardware.name},
+                   {"nodes", situation.machine.nodes()},
+                   {"world_size", situation.machine.world_size},
                    {"parameters", decoder_shape(situation.model).parameter_count()},
                    {"trained_parameters",
                     training_shape(situation.model, situation.job.adapter).parameter_count()},
                    {"precision", name_of(plan.chosen.layout.policy.compute)},
-                   {"global_batch_size", plan.global_batch},
+                   {"global_batch_size", plan.state.global_batch},
                    {"micro_batch_tokens", plan.chosen.micro_batch_tokens},
                    {"micro_batches", plan.chosen.micro_batches},
                    {"unmerged_micro_batches", leanest(plan).micro_batches},
                    {"least_memory_bytes", leanest(plan).memory.total()},
                    {"total_steps", or_null(plan.steps)},
-                   {"resumed_from_step", plan.resumed ? plan.resumed->step : 0},
-                   {"inputs_refused", situation.are_inputs_refused},
+                   {"resumed_from_step", situation.saved.step()},
+                   {"inputs_refused", is_refused(plan)},
                    {"nearest_fit", ways.empty() ? Json() : Json(ways.front().flags)},
                    {"advice", Json::array()},
-                   {"warnings", warnings_about(plan)},
+                   {"warnings", plan.warnings()},
                    {"other_layouts", Json::array()},
                    {"without_effect", Json::array()}});
   for (const Advice& advice : ways) {

@@ -4,6 +4,7 @@
 #include "env/base/text.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
+#include "runtime/folder/saved.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/settings/setting.h"
 
@@ -48,7 +49,7 @@ std::optional<Stored> find_stored(const OutputSpec& output) {
   }
   for (const fs::path& checkpoint : checkpoints) {
     if (const auto saved = SavedRun::read(checkpoint)) {
-      return locate({saved->settings, checkpoint / manifest_file}, run, record);
+      return locate({saved->state.settings, checkpoint / manifest_file}, run, record);
     }
   }
   return std::nullopt;

@@ -6,7 +6,7 @@
 
 #include "env/base/file.h"
 #include "runtime/folder/earlier_run.h"
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
@@ -21,7 +21,7 @@ std::string find_damage(const fs::path& folder, const ManifestFile& file,
   if (const auto bytes = static_cast<int64_t>(fs::file_size(path)); bytes != file.bytes) {
     return fmt::format("{} has {} of {} bytes", file.name, bytes, file.bytes);
   }
-  return checksum_of_file(path, on_progress) == file.checksum
+  return Digest().append_file(path, on_progress).checksum() == file.checksum
              ? ""
              : fmt::format("{} does not match its checksum", file.name);
 }

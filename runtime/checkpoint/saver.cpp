@@ -4,7 +4,7 @@
 #include "env/machine/machine.h"
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/owner.h"
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
@@ -35,7 +35,7 @@ void write_checkpoint(Group& group, const FolderOwner& owner, Manifest& manifest
     for (const auto& [file, content] : companions) {
       fs::create_directories((draft / file).parent_path());
       write_file_atomically(draft / file, content);
-      manifest.files.push_back({file, std::ssize(content), Checksum().add(content).hex()});
+      manifest.files.push_back({file, std::ssize(content), Digest().append(content).checksum()});
     }
     manifest.write(draft);
     if (!owner.is_held()) fail("its folder was removed or taken by another job");

@@ -6,7 +6,7 @@
 #include "runtime/checkpoint/bulk_file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/comm/streams.h"
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 
 namespace xlaunch {
 
@@ -61,11 +61,11 @@ at::Tensor ShardWriter::fetch(const at::Tensor& piece) {
 
 ManifestFile ShardWriter::write(const fs::path& path) {
   BulkFile file(path);
-  Checksum checksum;
+  Digest digest;
   int64_t file_bytes = 0;
   const auto append = [&](std::string_view bytes) {
     file.append(bytes);
-    checksum.add(bytes);
+    digest.append(bytes);
     file_bytes += std::ssize(bytes);
     moved_bytes_ += std::ssize(bytes);
   };
@@ -77,7 +77,7 @@ ManifestFile ShardWriter::write(const fs::path& path) {
     }
   }
   file.finish();
-  return {path.filename(), file_bytes, checksum.hex(), slices_};
+  return {path.filename(), file_bytes, digest.checksum(), slices_};
 }
 
 at::Tensor ShardWriter::next_piece() {

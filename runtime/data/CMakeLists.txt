@@ -1,7 +1,7 @@
 find_package(simdjson REQUIRED)
 find_package(BZip2 REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
-                  libutf8proc libxxhash oniguruma zlib libzstd liblz4)
+                  libutf8proc oniguruma zlib libzstd liblz4)
 
 xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer rows examples chat encoding
               PUBLIC xlaunch_job

@@ -8,6 +8,8 @@
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
+#include "runtime/folder/saved.h"
+#include "runtime/folder/top_model.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/formats/weight_files.h"
 #include "runtime/job/adapter/adapter_files.h"
@@ -134,9 +136,8 @@ bool may_have_finished(const JobSpec& job) {
 }  // namespace
 
 bool resumes_in_place(const JobSpec& job) {
-  const std::string& resume = job.output.resume;
-  return resume == "auto" ||
-         (!resume.empty() && is_same_folder(fs::path(resume) / "..", job.output.folder));
+  return job.output.resume == "auto" ||
+         (names_checkpoint(job) && lies_in(job.output.resume, job.output.folder));
 }
 
 void check_output_folder(const JobSpec& job) {
@@ -148,7 +149,7 @@ void check_output_folder(const JobSpec& job) {
     check_input_is_current(job, "model_name_or_path", job.model.name_or_path);
     check_input_is_current(job, "adapter_name_or_path", job.adapter.path);
   }
-  if (!output.resume.empty() && output.resume != "auto") check_resume_path(job);
+  if (names_checkpoint(job)) check_resume_path(job);
 
   const std::vector<int64_t> steps = checkpoint_steps(output.folder);
   if (resumes_in_place(job)) {

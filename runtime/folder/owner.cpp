@@ -13,6 +13,7 @@
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/superseded.h"
+#include "runtime/folder/top_model.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {

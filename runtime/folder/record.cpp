@@ -14,7 +14,6 @@ namespace xlaunch {
 namespace {
 
 constexpr int record_version = 1;
-constexpr size_t manifest_limit_bytes = size_t{256} << 20;
 
 RunRecord parse_record(const fs::path& path) {
   const Json json = read_json_object(path);
@@ -115,8 +114,7 @@ std::vector<std::string> changed_settings(const SettingTexts& stored, const Sett
   for (const std::string& name : all | std::views::keys) {
     const bool only_watches =
         name == "report_to" || name == "logging_dir" || name.starts_with("profile");
-    // A release in which it had no effect did not store it.
-    if (only_watches || (name == "tf32" && !stored.contains(name))) continue;
+    if (only_watches) continue;
     const auto value = [&](const auto& settings) {
       return settings.contains(name) ? settings.at(name) : "default";
     };
@@ -140,20 +138,6 @@ std::optional<Ending> Ending::read(const fs::path& folder) try {
     ending.spent_patience = settings.at("early_stopping_patience").get<int64_t>();
   }
   return ending;
-} catch (const std::exception&) {
-  return std::nullopt;
-}
-
-std::optional<SavedRun> SavedRun::read(const fs::path& checkpoint) try {
-  const Json manifest = read_json_object(checkpoint / manifest_file, manifest_limit_bytes);
-  const Json& driver = manifest.at("driver");
-  SavedRun saved{driver.at("settings").get<SettingTexts>()};
-  const auto loads_best = saved.settings.find("load_best_model_at_end");
-  if (loads_best != saved.settings.end() && parse_boolean(loads_best->second) == true &&
-      !driver.at("best_eval_loss").is_null()) {
-    saved.best_step = driver.at("best_step").get<int64_t>();
-  }
-  return saved;
 } catch (const std::exception&) {
   return std::nullopt;
 }

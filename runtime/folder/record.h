@@ -27,8 +27,8 @@ struct FinalModel {
   int64_t run_step = 0;
 };
 
-// run.json: the job that has the folder, as far as a restart or an export must know it. A field
-// that an earlier release did not store is empty.
+// run.json: the job that has the folder, as far as a restart or an export must know it. A record
+// of the first release ends with `strategy`, and leaves the other fields empty.
 struct RunRecord {
   std::string launch_id;
   // As given, but for those that only say how to treat earlier results.
@@ -72,15 +72,6 @@ struct Ending {
 
   // Empty for a run that is live, dead or interrupted.
   static std::optional<Ending> read(const std::filesystem::path& folder);
-};
-
-// What a checkpoint of `xlaunch train` says of its run. Nothing here checks that it is whole.
-struct SavedRun {
-  SettingTexts settings;
-  // Only if the run is to end with its best model.
-  std::optional<int64_t> best_step;
-
-  static std::optional<SavedRun> read(const std::filesystem::path& checkpoint);
 };
 
 }  // namespace xlaunch

@@ -4,6 +4,8 @@
 
 #include "env/base/error.h"
 #include "runtime/folder/earlier_run.h"
+#include "runtime/folder/saved.h"
+#include "runtime/folder/top_model.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
@@ -13,10 +15,6 @@ bool is_run_folder(const fs::path& folder) {
          std::ranges::any_of(checkpoint_steps(folder), [&](int64_t step) {
            return fs::exists(checkpoint_path(folder, step) / manifest_file);
          });
-}
-
-bool holds_model(const fs::path& folder) {
-  return std::ranges::any_of(model_files_in(folder), is_weights_file);
 }
 
 std::optional<FinalModel> find_final_model(const fs::path& run) {
@@ -40,9 +38,9 @@ Result find_result(const fs::path& run, const std::function<bool(const fs::path&
     const auto newest = whole(step);
     if (!newest) continue;
     const auto saved = SavedRun::read(*newest);
-    if (!saved || !saved->best_step) return {step, "its newest checkpoint", false, newest};
+    if (!saved || !saved->best_step()) return {step, "its newest checkpoint", false, newest};
 
-    const int64_t best = *saved->best_step;
+    const int64_t best = *saved->best_step();
     const Result result{best, "whose held-out loss is the lowest so far",
                         model && model->step == best, best == step ? newest : whole(best)};
     if (result.is_final_model || result.checkpoint) return result;

@@ -11,8 +11,6 @@ namespace xlaunch {
 
 // Whether xlaunch has trained in this folder.
 bool is_run_folder(const std::filesystem::path& folder);
-// Whether it has a model's or an adapter's weights at its top.
-bool holds_model(const std::filesystem::path& folder);
 // Empty if the folder has no model, or one that is not of the run whose checkpoints it holds.
 std::optional<FinalModel> find_final_model(const std::filesystem::path& run);
 

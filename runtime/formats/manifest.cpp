@@ -7,16 +7,14 @@
 #include "env/base/json.h"
 #include "env/base/text.h"
 #include "env/base/version.h"
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 #include "runtime/formats/output_folder.h"
-#include "runtime/job/model/chat_templates.h"
 
 namespace xlaunch {
 
 namespace {
 
 constexpr int format_version = 1;
-constexpr const char* checksum_file = "manifest.xxh3";
 constexpr size_t manifest_limit_bytes = size_t{256} << 20;
 
 void require(bool condition, const char* what) {
@@ -70,14 +68,14 @@ TypedTensor tensor_from(const Json& json) {
 }
 
 Json read_checked(const fs::path& folder) {
-  for (const char* name : {manifest_file, checksum_file}) {
+  for (const char* name : {manifest_file, manifest_checksum_file}) {
     if (!fs::exists(folder / name)) {
       throw DamagedCheckpoint(folder, fmt::format("it has no {}", name));
     }
   }
   try {
     const std::string text = read_file(folder / manifest_file, manifest_limit_bytes);
-    if (Checksum().add(text).hex() != trim(read_file(folder / checksum_file, 64))) {
+    if (Digest().append(text).checksum() != trim(read_file(folder / manifest_checksum_file, 64))) {
       fail("{} does not match its checksum", manifest_file);
     }
     return parse_json(text, manifest_file);
@@ -109,7 +107,6 @@ Manifest Manifest::read(const fs::path& folder) {
   }
   try {
     Manifest manifest{.step = size_from(json.at("step"), 0),
-
                       .learner_state = json.at("learner").dump(),
                       .driver_state = json.at("driver").dump()};
     for (const Json& tensor : json.at("tensors")) manifest.tensors.push_back(tensor_from(tensor));
@@ -124,7 +121,6 @@ void Manifest::write(const fs::path& folder) const {
   Json json{{"format_version", format_version},
             {"xlaunch_version", version()},
             {"step", step},
-
             {"learner", Json::parse(learner_state)},
             {"driver", Json::parse(driver_state)},
             {"tensors", Json::array()},
@@ -137,7 +133,7 @@ void Manifest::write(const fs::path& folder) const {
   for (const ManifestFile& file : files) json["files"].push_back(to_json(file));
   const std::string text = json.dump() + "\n";
   write_file_atomically(folder / manifest_file, text);
-  write_file_atomically(folder / checksum_file, Checksum().add(text).hex() + "\n");
+  write_file_atomically(folder / manifest_checksum_file, Digest().append(text).checksum() + "\n");
 }
 
 }  // namespace xlaunch

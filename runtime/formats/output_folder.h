@@ -16,16 +16,13 @@ inline constexpr const char* lock_file = ".lock";
 inline constexpr std::string_view checkpoint_prefix = "checkpoint-";
 // In a checkpoint.
 inline constexpr const char* manifest_file = "manifest.json";
+inline constexpr const char* manifest_checksum_file = "manifest.xxh3";
+// In a checkpoint or beside a model: the chat templates other than the usual one.
+inline constexpr const char* named_templates_folder = "additional_chat_templates";
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& output, int64_t step);
 
 // The steps of the folder's checkpoints, whole or not, newest first.
 std::vector<int64_t> checkpoint_steps(const std::filesystem::path& output);
-
-// Whether the file has a name that a model's or an adapter's weights, or their index, are given.
-bool is_weights_file(const std::filesystem::path& file);
-
-// The model's weights and companion files that the folder holds.
-std::vector<std::filesystem::path> model_files_in(const std::filesystem::path& folder);
 
 }  // namespace xlaunch

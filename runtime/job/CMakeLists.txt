@@ -1,5 +1,7 @@
 find_package(yaml-cpp REQUIRED)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+# Only the header is used.
+find_path(XLAUNCH_XXHASH_INCLUDE xxhash.h REQUIRED)
 
 xlaunch_layer(job FOLDERS ../formats settings model model/families adapter plan
-              PUBLIC xlaunch_env PRIVATE yaml-cpp::yaml-cpp PkgConfig::xxhash)
+              PUBLIC xlaunch_env PRIVATE yaml-cpp::yaml-cpp)
+target_include_directories(xlaunch_job SYSTEM PRIVATE ${XLAUNCH_XXHASH_INCLUDE})

@@ -7,21 +7,9 @@
 #include <string>
 
 #include "env/base/file.h"
+#include "runtime/folder/run_state.h"
 
 namespace xlaunch {
-
-// One line of metrics.jsonl. What is not finite is written as null.
-struct Metrics {
-  int64_t step = 0;
-  double loss = 0;
-  std::optional<double> grad_norm;
-  double learning_rate = 0;
-  double tokens_per_second = 0;
-  double epoch = 0;
-  bool skipped = false;
-  std::optional<double> loss_scale;
-  std::optional<double> eval_loss;
-};
 
 class FolderOwner;
 

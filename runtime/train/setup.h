@@ -11,15 +11,13 @@
 #include "runtime/formats/output_folder.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/model/model_files.h"
-#include "runtime/job/plan/memory_plan.h"
-#include "runtime/job/settings/inputs.h"
+#include "runtime/resolve/plan.h"
 #include "runtime/train/folder_lock.h"
-#include "runtime/train/run_state.h"
 
 namespace xlaunch {
 
-// Everything that is decided before memory is allocated: the job, resolved against the real world
-// size and against what its output folder already holds. It is the same on every rank.
+// A job that is ready to train: its files are open, its output folder is locked, and it has been
+// resolved against the facts that all ranks agree on. No tensor has been allocated yet.
 class Setup {
  public:
   // Collective. Changes no result in the output folder.
@@ -30,8 +28,7 @@ class Setup {
   RunRecord commit(Heartbeat& heartbeat) const;
   FolderLock& lock() const { return *lock_; }
 
-  // Whether the step with the lowest held-out loss is saved and kept.
-  bool keeps_best() const;
+  bool keeps_best() const { return xlaunch::keeps_best(job); }
   // Where a saved step of this run lies, once the folder is this run's.
   fs::path find_saved_step(int64_t step) const;
 
@@ -47,38 +44,38 @@ class Setup {
   std::optional<Examples> held_out;
   // The trained tensors as they are exported.
   std::vector<TypedTensor> tensors;
-
   std::optional<Checkpoint> checkpoint;
   // The best step so far, if the folder's final model is all that is left of it.
   std::optional<int64_t> step_of_kept_model;
+  // This rank's own, as it was before anything was allocated. Empty on a CPU.
+  std::optional<gpu::Card> card;
+
+  // What resolve() decided; Plan describes each.
+  bool has_nothing_left = false;
   RunState state;
   int64_t total_steps = 0;
-  // The folder holds the finished run that the job asks for. What follows is not filled in then.
-  bool has_nothing_left = false;
-  RunRecord record;
   Platform platform;
   Layout layout;
   int64_t micro_batch_tokens = 0;
   int64_t eval_batch_tokens = 0;
   MemoryPlan memory;
-  // This rank's own, as it was before anything was allocated. Empty on a CPU.
-  std::optional<gpu::Card> card;
 
  private:
+  void adopt(const Plan& plan);
   void describe_result(bool writes);
-  void find_checkpoint(Agent::Core& agent);
-  void keep_saved_tie(bool speaks);
-  void continue_state(Agent::Core& agent);
-  void find_best(Agent::Core& agent, Evaluations& evaluations);
-  void look_for_ending();
-  std::string fingerprint() const { return state.model_fingerprint + state.data_fingerprint; }
-  void choose_batch(int64_t data_ranks, const std::optional<RunRecord>& restarted, bool speaks);
-  void choose_layout(Agent::Core& agent, const std::optional<RunRecord>& restarted);
+
+  // These are collective, and lie in setup_folder.cpp.
+  void open_saved(Agent::Core& agent);
+  void open_best(Agent::Core& agent);
+  bool leave_if_finished(const Plan& plan);
 
   std::unique_ptr<FolderLock> lock_;
-  // The best step's checkpoint, if it lies in another run's folder.
-  std::optional<fs::path> best_elsewhere_;
-  bool is_restart_ = false;
+  std::string launch_id_;
+  Saved saved_;
+  // What find_best_step() gave, if the run keeps its best step and has one.
+  fs::path best_;
+  // Whether that is a checkpoint in another run's folder, which this run takes along.
+  bool carries_best_ = false;
 };
 
 }  // namespace xlaunch

@@ -2,13 +2,13 @@
 
 #include "runtime/formats/manifest.h"
 
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 #include "tests/fuzz/target.h"
 
 namespace xlaunch::test {
 
 void fuzz(std::string_view input) {
-  write_input("manifest.xxh3", Checksum().add(input).hex());
+  write_input("manifest.xxh3", Digest().append(input).checksum());
   const Manifest manifest = Manifest::read(write_input("manifest.json", input).parent_path());
 
   for (const TypedTensor& typed : manifest.tensors) {

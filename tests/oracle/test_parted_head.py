@@ -66,13 +66,9 @@ def test_new_tokens_grow_both_tables(tmp_path):
         assert getattr(after, table)().weight[:-1].equal(getattr(before, table)().weight)
 
 
-def test_a_run_that_began_tied_resumes_tied(tmp_path):
-    """Earlier releases left the stored head out, so their checkpoints are those of a tied model."""
+def test_a_run_that_began_tied_is_of_another_model(tmp_path):
     job = Job(tmp_path, save_steps=3)
-    unbroken = job.run()
+    tied = job.run()
     store_head(job.model)
-    resumed = job.run(resume_from_checkpoint=unbroken.folder / "checkpoint-3")
-    assert "stays tied" in resumed.stderr
-    assert is_tied(resumed.folder)
-    assert resumed.column("loss")[-3:] == unbroken.column("loss")[-3:]
-    torch.testing.assert_close(resumed.weights, unbroken.weights, rtol=0, atol=0)
+    resumed = job.run(status=2, resume_from_checkpoint=tied.folder / "checkpoint-3")
+    assert "was trained from another model" in resumed.stderr

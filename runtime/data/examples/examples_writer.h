@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "env/base/file.h"
-#include "runtime/data/examples/digest.h"
 #include "runtime/data/examples/examples_format.h"
+#include "runtime/formats/digest.h"
 
 namespace xlaunch {
 

@@ -7,6 +7,8 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
+#include "runtime/formats/manifest.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/settings/setting.h"
 #include "runtime/tensors/random.h"
@@ -15,7 +17,6 @@ namespace xlaunch {
 namespace {
 
 constexpr size_t config_limit_bytes = size_t{1} << 20;
-constexpr size_t manifest_limit_bytes = size_t{1} << 30;
 
 // PEFT warns of a key that it does not know, but keeps this one's content without reading it, as
 // long as the config has a task_type.
@@ -39,10 +40,10 @@ bool is_on(const Json& settings, const char* name) {
 }
 
 Json settings_beside(const fs::path& folder) {
-  if (const fs::path file = folder / "manifest.json"; fs::exists(file)) {
-    return member(member(read_json_object(file, manifest_limit_bytes), "driver"), "settings");
+  if (fs::exists(folder / manifest_checksum_file)) {
+    return member(Json::parse(Manifest::read(folder).driver_state), "settings");
   }
-  for (const char* name : {"summary.json", "run.json"}) {
+  for (const char* name : {summary_file, record_file}) {
     if (fs::exists(folder / name)) return member(read_json_object(folder / name), "settings");
   }
   return {};

@@ -112,29 +112,6 @@ void check_token_rows(const fs::path& folder, const std::map<std::string, Shape>
   }
 }
 
-JobSpec with_trained_tokens(JobSpec job, std::vector<int64_t> tokens) {
-  job.adapter.trained_tokens = std::move(tokens);
-  return job;
-}
-
-bool keep_saved_tokens(JobSpec& job, const fs::path& checkpoint, bool speaks) {
-  if (!job.adapter.is_used || !fs::exists(checkpoint / adapter_config_file)) return false;
-  std::vector<int64_t> saved = listed_tokens(checkpoint);
-  if (saved == job.adapter.trained_tokens) return false;
-  if (job.settings.find(key) != nullptr) {
-    refuse("{}: trains the rows of other tokens than {}; leave that out to go on with those",
-           checkpoint.string(), job.settings.describe(key));
-  }
-  if (speaks) {
-    notice(
-        "the checkpoint trains the rows of {} tokens where a new run would train {}, and it goes "
-        "on so; to train those too, export it and give it as --adapter_name_or_path",
-        saved.size(), job.adapter.trained_tokens.size());
-  }
-  job.adapter.trained_tokens = std::move(saved);
-  return true;
-}
-
 std::string describe_tokens(const std::vector<int64_t>& tokens, const fs::path& model_folder) {
   constexpr size_t most_named = 8;
   const std::map<int64_t, std::string> spellings = added_tokens(model_folder / "tokenizer.json");

@@ -31,12 +31,6 @@ void check_token_rows(const std::filesystem::path& folder,
                       const std::map<std::string, Shape>& shapes, const ModelConfig& config,
                       const AdapterSpec& adapter);
 
-// The job with the tokens that the prepare step chose.
-JobSpec with_trained_tokens(JobSpec job, std::vector<int64_t> tokens);
-
-// A resumed run trains the rows that its checkpoint has. Returns whether that changes the job.
-bool keep_saved_tokens(JobSpec& job, const std::filesystem::path& checkpoint, bool speaks);
-
 // "<|im_start|>, <|im_end|>", by the tokenizer in `model_folder`; an ordinary token by its id.
 std::string describe_tokens(const std::vector<int64_t>& tokens,
                             const std::filesystem::path& model_folder);

@@ -9,7 +9,6 @@ namespace xlaunch {
 
 // Where a model's folder keeps its templates, beside tokenizer_config.json.
 inline constexpr const char* chat_template_file = "chat_template.jinja";
-inline constexpr const char* named_templates_folder = "additional_chat_templates";
 inline constexpr const char* tool_template_file = "additional_chat_templates/tool_use.jinja";
 
 inline constexpr size_t chat_template_limit_bytes = size_t{1} << 20;

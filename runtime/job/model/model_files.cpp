@@ -6,6 +6,7 @@
 
 #include "env/base/error.h"
 #include "env/base/file.h"
+#include "runtime/formats/output_folder.h"
 #include "runtime/job/model/chat_templates.h"
 
 namespace xlaunch {

@@ -40,6 +40,12 @@ bool is_given(const JobSpec& job, const char* name) {
   return job.settings.find(name) != nullptr;
 }
 
+// In an epoch, or in the `rows` that are left of one.
+int64_t updates_in(int64_t rows, int64_t global_batch, bool drops_last) {
+  if (rows <= 0) return 0;
+  return drops_last ? rows / global_batch : divide_up(rows, global_batch);
+}
+
 }  // namespace
 
 int64_t global_batch_size(const JobSpec& job, int64_t data_ranks) {
@@ -73,18 +79,27 @@ int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t dat
   return rows * longest_example;
 }
 
+int64_t updates_left(const JobSpec& job, int64_t rows, int64_t global_batch,
+                     DataPosition position) {
+  const int64_t per_epoch = updates_in(rows, global_batch, job.batch.drop_last);
+  if (per_epoch == 0) {
+    refuse("{} drops all {} examples, fewer than the global batch of {}; turn it off",
+           job.settings.describe("dataloader_drop_last"), rows, global_batch);
+  }
+  const int64_t done = (position.epoch + 1) * per_epoch -
+                       updates_in(rows - position.row, global_batch, job.batch.drop_last);
+  const double all = std::ceil(job.batch.epochs * static_cast<double>(per_epoch));
+  return std::max<int64_t>(static_cast<int64_t>(all) - done, 0);
+}
+
 DataOrder::DataOrder(const JobSpec& job, int64_t rows, int64_t global_batch, DataPosition position)
     : shuffle_(job.batch.shuffle),
       drop_last_(job.batch.drop_last),
       seed_(job.batch.data_seed.value_or(job.seed)),
       global_batch_(global_batch),
       order_(rows) {
-  if (updates_in(rows) == 0) {
-    refuse("{} drops all {} examples, fewer than the global batch of {}; turn it off",
-           job.settings.describe("dataloader_drop_last"), rows, global_batch);
-  }
   // After a change of the global batch, what is left of the epoch may make no update.
-  const bool epoch_is_over = updates_in(rows - position.row) == 0;
+  const bool epoch_is_over = updates_in(rows - position.row, global_batch, drop_last_) == 0;
   start_epoch(position.epoch + (epoch_is_over ? 1 : 0));
   if (!epoch_is_over) position_.row = position.row;
 }
@@ -96,24 +111,13 @@ std::vector<int64_t> DataOrder::peek() const {
 
 void DataOrder::advance() {
   position_.row = std::min(position_.row + global_batch_, std::ssize(order_));
-  if (updates_in(std::ssize(order_) - position_.row) == 0) start_epoch(position_.epoch + 1);
+  const int64_t rows_left = std::ssize(order_) - position_.row;
+  if (updates_in(rows_left, global_batch_, drop_last_) == 0) start_epoch(position_.epoch + 1);
 }
 
 double DataOrder::epochs_done() const {
   return static_cast<double>(position_.epoch) +
          static_cast<double>(position_.row) / static_cast<double>(order_.size());
-}
-
-int64_t DataOrder::updates_until(double epochs) const {
-  const int64_t per_epoch = updates_in(std::ssize(order_));
-  const int64_t done =
-      (position_.epoch + 1) * per_epoch - updates_in(std::ssize(order_) - position_.row);
-  return std::max<int64_t>(
-      static_cast<int64_t>(std::ceil(epochs * static_cast<double>(per_epoch))) - done, 0);
-}
-
-int64_t DataOrder::updates_in(int64_t rows) const {
-  return drop_last_ ? rows / global_batch_ : divide_up(rows, global_batch_);
 }
 
 void DataOrder::start_epoch(int64_t epoch) {

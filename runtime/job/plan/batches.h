@@ -21,6 +21,10 @@ struct DataPosition {
   int64_t row = 0;  // in this epoch's order
 };
 
+// The updates from `position` until the job's epochs are complete. Refuses a job that would drop
+// all of its `rows`.
+int64_t updates_left(const JobSpec& job, int64_t rows, int64_t global_batch, DataPosition position);
+
 // Which rows make up each update. Every row counts once an epoch.
 class DataOrder {
  public:
@@ -32,11 +36,8 @@ class DataOrder {
 
   DataPosition position() const { return position_; }
   double epochs_done() const;
-  // Updates from here until `epochs` passes are complete.
-  int64_t updates_until(double epochs) const;
 
  private:
-  int64_t updates_in(int64_t rows) const;
   void start_epoch(int64_t epoch);
 
   bool shuffle_;

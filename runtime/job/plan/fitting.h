@@ -9,7 +9,8 @@
 
 #include "runtime/job/plan/memory_plan.h"
 
-// Fits a job to its hardware. The plan and the workers both choose here, so they agree.
+// Fits a job to its hardware: the choices that resolve() makes, and the flags that would mend a
+// misfit.
 namespace xlaunch {
 
 // Each needs less memory than the one before.

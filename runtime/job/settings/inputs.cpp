@@ -18,6 +18,9 @@ Inputs Inputs::parse(std::string_view text) {
           json.at("built_in_model"),
           {json.at("examples"), json.at("tokens"), json.at("longest")},
           {cut.at("examples"), cut.at("tokens"), cut.at("targets"), cut.at("answers")},
+          string("train_fingerprint"),
+          string("eval_fingerprint"),
+          json.at("eval_longest"),
           json.at("held_out_overlap"),
           string("model_commit"),
           json.at("trained_tokens")};
@@ -38,6 +41,9 @@ std::string Inputs::serialize() const {
                 {"tokens", train_cut.tokens},
                 {"targets", train_cut.targets},
                 {"answers", train_cut.answers}}},
+              {"train_fingerprint", train_fingerprint},
+              {"eval_fingerprint", eval_fingerprint},
+              {"eval_longest", eval_longest},
               {"held_out_overlap", held_out_overlap},
               {"model_commit", model_commit},
               {"trained_tokens", trained_tokens}}

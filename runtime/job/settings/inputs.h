@@ -38,6 +38,10 @@ struct Inputs {
   bool built_in_model = false;
   DataSize train_size;
   Cut train_cut;
+  // Examples::fingerprint() of the two, and the tokens of the longest held-out example.
+  std::string train_fingerprint;
+  std::string eval_fingerprint;
+  int64_t eval_longest = 0;
   // Held-out examples that are among the training examples too.
   int64_t held_out_overlap = 0;
   // The model's commit, if it came from the Hub.

@@ -5,7 +5,7 @@
 #include "runtime/checkpoint/shard_writer.h"
 #include "runtime/checkpoint/slice_reader.h"
 #include "runtime/folder/drafts.h"
-#include "runtime/formats/checksum.h"
+#include "runtime/formats/digest.h"
 #include "runtime/formats/output_folder.h"
 #include "tests/runtime/engine/late_device.h"
 #include "tests/support/scratch.h"
@@ -59,7 +59,7 @@ TEST_CASE("a shard holds the values as they were when it was detached") {
 
   const fs::path path = scratch.path() / "shard";
   const ManifestFile written = writer.write(path);
-  CHECK(written.checksum == checksum_of_file(path, [] {}));
+  CHECK(written.checksum == Digest().append_file(path).checksum());
   SliceReader reader;
   reader.add(whole, read_safetensors_header(path).at("weights/w"));
   reader.read(whole, values);

@@ -64,7 +64,7 @@ TEST_CASE("examples of full length take exactly the accumulation that was asked 
 TEST_CASE("each epoch has every row once, in an order of its own that survives a resume") {
   const JobSpec job = job_with({});
   DataOrder order(job, 23, 5, {});
-  CHECK(order.updates_until(2.5) == 13);
+  CHECK(updates_left(job_with({"--num_train_epochs", "2.5"}), 23, 5, {}) == 13);
   const std::vector<int64_t> first = take_epoch(order);
   const std::vector<int64_t> second = take_epoch(order);
   std::vector<int64_t> all(23);
@@ -74,12 +74,13 @@ TEST_CASE("each epoch has every row once, in an order of its own that survives a
   CHECK(first != second);
 
   DataOrder resumed(job, 23, 4, {.epoch = 1, .row = 10});
-  CHECK(resumed.updates_until(3) == 4 + 6);
+  CHECK(updates_left(job_with({"--num_train_epochs", "3"}), 23, 4, resumed.position()) == 4 + 6);
   CHECK(take_epoch(resumed) == std::vector(second.begin() + 10, second.end()));
 
   DataOrder in_order(job_with({"--shuffle", "false", "--dataloader_drop_last"}), 23, 5, {});
   CHECK(take_epoch(in_order) == std::vector(all.begin(), all.begin() + 20));
-  CHECK_REFUSED(DataOrder(job_with({"--dataloader_drop_last"}), 3, 5, {}), "drops all 3 examples");
+  CHECK_REFUSED(updates_left(job_with({"--dataloader_drop_last"}), 3, 5, {}),
+                "drops all 3 examples");
 }
 
 }  // namespace xlaunch

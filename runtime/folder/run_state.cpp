@@ -1,7 +1,8 @@
-#include "runtime/train/run_state.h"
+#include "runtime/folder/run_state.h"
 
 #include <nlohmann/json.hpp>
 
+#include "env/base/error.h"
 #include "env/base/json.h"
 
 namespace xlaunch {
@@ -67,6 +68,11 @@ std::optional<RunState> RunState::parse(const std::string& text) {
   });
   if (const auto choice = json.find("micro_batch"); choice != json.end()) {
     state.micro_batch = {choice->at("chosen_for"), choice->at("tokens")};
+  }
+  for (const int64_t count : {state.global_batch, state.position.epoch, state.position.row}) {
+    if (count < 0 || count > int64_t{1} << 40 || state.global_batch == 0) {
+      fail("invalid global batch or place in the data");
+    }
   }
   return state;
 }

@@ -7,9 +7,21 @@
 #include <string>
 
 #include "runtime/job/plan/batches.h"
-#include "runtime/train/metrics.h"
 
 namespace xlaunch {
+
+// One line of metrics.jsonl. What is not finite is written as null.
+struct Metrics {
+  int64_t step = 0;
+  double loss = 0;
+  std::optional<double> grad_norm;
+  double learning_rate = 0;
+  double tokens_per_second = 0;
+  double epoch = 0;
+  bool skipped = false;
+  std::optional<double> loss_scale;
+  std::optional<double> eval_loss;
+};
 
 struct Evaluations {
   std::optional<double> first_loss;
@@ -52,8 +64,11 @@ struct RunState {
   bool is_step_open = false;
   Metrics open_step;
 
+  // Of the model and the examples, as a run's record has it.
+  std::string fingerprint() const { return model_fingerprint + data_fingerprint; }
+
   std::string serialize() const;
-  // Empty for state that a program other than `xlaunch train` saved.
+  // Empty for state that a program other than `xlaunch train` saved. Throws if it is damaged.
   static std::optional<RunState> parse(const std::string& text);
 };
 

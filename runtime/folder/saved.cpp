@@ -1,0 +1,90 @@
+#include "runtime/folder/saved.h"
+
+#include "env/base/file.h"
+#include "runtime/folder/earlier_run.h"
+#include "runtime/folder/result.h"
+#include "runtime/folder/top_model.h"
+#include "runtime/formats/manifest.h"
+#include "runtime/formats/output_folder.h"
+#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/job/settings/setting.h"
+
+namespace xlaunch {
+
+std::optional<int64_t> SavedRun::best_step() const {
+  const auto loads_best = state.settings.find("load_best_model_at_end");
+  if (loads_best == state.settings.end() || parse_boolean(loads_best->second) != true ||
+      !state.evaluations.best_loss) {
+    return std::nullopt;
+  }
+  return state.evaluations.best_step;
+}
+
+std::optional<SavedRun> SavedRun::of(const fs::path& folder, const Manifest& manifest) try {
+  std::optional<RunState> state = RunState::parse(manifest.driver_state);
+  if (!state) return std::nullopt;
+  SavedRun saved{folder, manifest.step, std::move(*state)};
+  if (fs::exists(folder / adapter_config_file)) saved.trained_tokens = listed_tokens(folder);
+  return saved;
+} catch (const std::exception& error) {
+  throw DamagedCheckpoint(folder, error.what());
+}
+
+std::optional<SavedRun> SavedRun::read(const fs::path& folder) try {
+  return of(folder, Manifest::read(folder));
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
+std::optional<FinishedRun> FinishedRun::read(const fs::path& output) {
+  const auto ending = Ending::read(output);
+  if (!ending || is_being_replaced(output)) return std::nullopt;
+  return FinishedRun{*ending, holds_whole_model(output),
+                     fs::exists(checkpoint_path(output, ending->model.step)),
+                     RunRecord::read(output).value_or(RunRecord{}).fingerprint};
+}
+
+Saved Saved::glance(const JobSpec& job, std::optional<RunRecord> restarted) {
+  Saved saved{std::move(restarted)};
+  const fs::path output = job.output.folder;
+  if (saved.takes_newest(job)) {
+    // A job that is no restart gives the folder back to a run that was being replaced.
+    for (const int64_t step :
+         saved.restarted ? own_checkpoint_steps(output) : checkpoint_steps(output)) {
+      saved.checkpoint = SavedRun::read(checkpoint_path(output, step));
+      if (saved.checkpoint) return saved;
+    }
+  }
+  if (names_checkpoint(job)) saved.checkpoint = SavedRun::read(job.output.resume);
+  return saved;
+}
+
+bool names_checkpoint(const JobSpec& job) {
+  return !job.output.resume.empty() && job.output.resume != "auto";
+}
+
+bool keeps_best(const JobSpec& job) {
+  return job.output.load_best || job.output.saving.unit == Interval::Unit::best;
+}
+
+bool lies_in(const fs::path& checkpoint, const fs::path& output) {
+  std::error_code absent;
+  return fs::equivalent(checkpoint / "..", output, absent);
+}
+
+fs::path find_best_step(const JobSpec& job, const SavedRun& saved) {
+  const int64_t best = saved.state.evaluations.best_step;
+  if (best == saved.step) return saved.folder;
+  std::vector<fs::path> runs{saved.folder / ".."};
+  // A run of the first release leaves it beside the checkpoint that the run began from.
+  if (names_checkpoint(job)) runs.push_back(fs::path(job.output.resume) / "..");
+  for (const fs::path& run : runs) {
+    if (fs::exists(checkpoint_path(run, best))) return checkpoint_path(fs::canonical(run), best);
+  }
+  const fs::path output = job.output.folder;
+  const auto model = lies_in(saved.folder, output) ? find_final_model(output) : std::nullopt;
+  return model && model->step == best && holds_whole_model(output) ? output : fs::path();
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,1 @@
+xlaunch_layer(resolve FOLDERS . PUBLIC xlaunch_folder)

@@ -1,0 +1,132 @@
+#include "runtime/resolve/notices.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "env/base/error.h"
+#include "env/base/text.h"
+#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+namespace {
+
+// Each function below that returns a text gives one notice, or "" if there is no cause for it.
+
+std::string about_idle_gpus(const Machine& machine) {
+  if (machine.idle_gpus <= 0) return "";
+  const int64_t visible = machine.idle_gpus + machine.ranks_per_node;
+  return fmt::format(
+      "{} of the {} visible GPUs stay idle; use all with --num_processes {}, or name yours with "
+      "--gpu_ids",
+      machine.idle_gpus, visible, machine.nodes() * visible);
+}
+
+std::string about_other_precision(const Plan& plan) {
+  const std::optional<DType>& asked = plan.situation.job.precision;
+  if (!asked || asked == plan.demand.compute) return "";
+  return fmt::format("{} has no bf16 arithmetic, so fp16 is used instead",
+                     plan.situation.machine.hardware.name);
+}
+
+std::string about_savings(const Plan& plan) {
+  const LayoutSpec& asked = plan.situation.job.layout;
+  const ShardPolicy& policy = plan.chosen.layout.policy;
+  std::string flags;
+  if (policy.recompute && !asked.recompute) flags += " --gradient_checkpointing";
+  if (policy.offload_optimizer && !asked.offload_optimizer) flags += " --offload_optimizer cpu";
+  if (policy.offload_param && !asked.offload_param) flags += " --offload_param cpu";
+  return flags.empty() ? "" : "nothing faster fits, so strategy auto adds" + flags;
+}
+
+std::string about_steps(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const int64_t ranks = plan.chosen.layout.mesh.data_ranks();
+  if (ranks == 1 || job.batch.max_steps <= 0 || job.batch.global ||
+      plan.situation.saved.checkpoint) {
+    return "";
+  }
+  return fmt::format(
+      "with {}, {} data ranks train on {} times the data of one, not in less time; "
+      "--global_batch_size {} would divide one rank's work among them",
+      job.settings.describe("max_steps"), ranks, ranks, plan.state.global_batch / ranks);
+}
+
+// As in a file that was written for fewer ranks, which DeepSpeed would refuse.
+std::string about_small_batch(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const int64_t ranks = plan.chosen.layout.mesh.data_ranks();
+  const int64_t share = divide_up(plan.state.global_batch, ranks);
+  if (!job.batch.global || job.settings.find("per_device_train_batch_size") == nullptr ||
+      job.batch.per_device <= share) {
+    return "";
+  }
+  return fmt::format("{} leaves each of {} data ranks at most {} example(s), fewer than {}",
+                     job.settings.describe("global_batch_size"), ranks, share,
+                     job.settings.describe("per_device_train_batch_size"));
+}
+
+// The most checkpoints that exist at once, as far as the plan can tell.
+int64_t checkpoints_kept(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const Interval& saving = job.output.saving;
+  if (saving.unit == Interval::Unit::never) return 0;
+  double saves = 1;
+  if (saving.unit == Interval::Unit::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
+  if (saving.unit == Interval::Unit::steps) {
+    saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
+  }
+  const auto count = static_cast<int64_t>(std::ceil(saves));
+  // The oldest goes only once the newest is whole.
+  const int64_t limit = job.output.save_limit.value_or(0);
+  return limit > 0 ? std::min(count, limit + 1) : count;
+}
+
+std::string about_disk(const Plan& plan) {
+  const std::optional<Disk>& disk = plan.situation.machine.disk;
+  if (!disk) return "";
+  const int64_t kept = checkpoints_kept(plan);
+  const double needed = disk_bytes(plan.situation, kept);
+  if (needed <= disk->free_bytes) return "";
+  return fmt::format(
+      "the model and {} checkpoint(s) need at least {}, and {} has {} free; choose another "
+      "--output_dir, or keep fewer with --save_total_limit",
+      kept, format_bytes(needed), disk->folder, format_bytes(disk->free_bytes));
+}
+
+std::string about_missing_bf16(const Situation& situation) {
+  const Hardware& hardware = situation.machine.hardware;
+  if (hardware.has_bf16 || situation.job.precision != DType::bf16) return "";
+  return hardware.processor == Processor::gpu
+             ? "not every GPU has bf16, so this trains in fp16 with loss scaling"
+             : "this CPU has no bf16 instructions, so --mixed_precision no would be faster";
+}
+
+std::string about_memory(const Plan& plan) {
+  if (plan.chosen.memory.total() <= plan.demand.available_bytes) return "";
+  return fmt::format(
+      "each rank needs about {} and {} is free; if it runs out, `xlaunch plan` shows what would "
+      "fit",
+      format_bytes(static_cast<double>(plan.chosen.memory.total())),
+      format_bytes(static_cast<double>(plan.demand.available_bytes)));
+}
+
+}  // namespace
+
+void add_notices(Plan& plan) {
+  using enum Notice::Kind;
+  const auto add = [&](Notice::Kind kind, std::string text) {
+    if (!text.empty()) plan.notices.push_back({kind, std::move(text)});
+  };
+  for (std::string& remark : adapter_remarks(plan.situation.job)) add(warning, std::move(remark));
+  add(hint, about_idle_gpus(plan.situation.machine));
+  add(hint, about_other_precision(plan));
+  add(hint, about_savings(plan));
+  add(hint, about_steps(plan));
+  add(hint, about_small_batch(plan));
+  add(warning, about_disk(plan));
+  add(start, about_missing_bf16(plan.situation));
+  add(start, about_memory(plan));
+}
+
+}  // namespace xlaunch

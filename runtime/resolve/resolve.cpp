@@ -1,0 +1,241 @@
+#include "runtime/resolve/resolve.h"
+
+#include <fmt/ranges.h>
+
+#include <array>
+#include <utility>
+
+#include "runtime/job/plan/batches.h"
+#include "runtime/resolve/notices.h"
+
+namespace xlaunch {
+namespace {
+
+template <class... Args>
+void announce(Plan& plan, fmt::format_string<Args...> format, Args&&... args) {
+  plan.notices.push_back({Notice::Kind::start, fmt::format(format, std::forward<Args>(args)...)});
+}
+
+// The first objection stands. Each is about the checkpoint, and follows its name.
+template <class... Args>
+void object(Plan& plan, fmt::format_string<Args...> format, Args&&... args) {
+  if (plan.objection) return;
+  plan.objection = fmt::format("{}: {}", plan.situation.saved.checkpoint->folder.string(),
+                               fmt::format(format, std::forward<Args>(args)...));
+}
+
+// A new run trains the tokens that the prepare step chose, and a resumed run those that it has.
+void choose_trained_tokens(Plan& plan) {
+  constexpr const char* setting = "trainable_token_indices";
+  Situation& given = plan.situation;
+  std::vector<int64_t>& tokens = given.job.adapter.trained_tokens;
+  if (given.inputs) tokens = given.inputs->trained_tokens;
+  const std::optional<SavedRun>& saved = given.saved.checkpoint;
+  if (!given.job.adapter.is_used || !saved || !saved->trained_tokens) return;
+
+  const std::vector<int64_t> fresh = std::exchange(tokens, *saved->trained_tokens);
+  // Without the weights, there is no telling which tokens a new run would train.
+  if (tokens == fresh || given.model_fingerprint.empty()) return;
+  if (given.job.settings.find(setting) != nullptr) {
+    object(plan, "trains the rows of other tokens than {}; leave that out to go on with those",
+           given.job.settings.describe(setting));
+  }
+  announce(plan,
+           "the checkpoint trains the rows of {} tokens where a new run would train {}, and it "
+           "goes on so; to train those too, export it and give it as --adapter_name_or_path",
+           tokens.size(), fresh.size());
+}
+
+// Drops from the checkpoint's state whatever was true only of other examples.
+void compare_inputs(Plan& plan, const Inputs& inputs) {
+  const Situation& given = plan.situation;
+  RunState& state = plan.state;
+  if (!given.model_fingerprint.empty() && state.model_fingerprint != given.model_fingerprint) {
+    object(plan,
+           "was trained from another model than {}; name that model, or choose another "
+           "--output_dir",
+           inputs.model_name);
+  }
+  if (state.data_fingerprint != inputs.train_fingerprint) {
+    if (!given.job.output.ignore_data_skip) {
+      object(plan,
+             "was trained on other examples than {} now gives, because the data, its settings or "
+             "the way xlaunch reads it has changed; restore them, or add --ignore_data_skip to go "
+             "on from its weights and optimizer state, with these examples from their beginning",
+             inputs.data_name);
+    }
+    announce(plan, "the examples have changed, so they start from their beginning");
+    state.position = {};
+  }
+  Evaluations& evaluations = state.evaluations;
+  if (state.held_out_fingerprint != inputs.eval_fingerprint) {
+    if (evaluations.last_loss) {
+      announce(plan, "the held-out examples have changed, so their earlier losses no longer count");
+    }
+    evaluations = {};
+  } else if (given.saved.has_lost_best) {
+    announce(plan, "the best step so far, {}, has no checkpoint; the best is chosen from here on",
+             evaluations.best_step);
+    evaluations.best_loss.reset();
+  }
+}
+
+void choose_start(Plan& plan) {
+  const Situation& given = plan.situation;
+  RunState& state = plan.state;
+  SettingTexts settings = RunRecord::settings_of(given.job);
+  if (given.saved.checkpoint) {
+    state = given.saved.checkpoint->state;
+    if (const auto changes = changed_settings(state.settings, settings); !changes.empty()) {
+      announce(plan, "settings changed since the checkpoint: {}", fmt::join(changes, ", "));
+    }
+    if (given.inputs) compare_inputs(plan, *given.inputs);
+  }
+  state.settings = std::move(settings);
+  state.model_fingerprint = given.model_fingerprint;
+  if (!given.inputs) return;
+  state.data_fingerprint = given.inputs->train_fingerprint;
+  state.held_out_fingerprint = given.inputs->eval_fingerprint;
+}
+
+// The global batch defines the result, so it outlasts any change in the number of ranks. For that
+// reason too, one that is given on resuming need not be the product of the other numbers.
+int64_t choose_global_batch(Plan& plan, int64_t data_ranks) {
+  const JobSpec& job = plan.situation.job;
+  const Saved& saved = plan.situation.saved;
+  if (saved.restarted) return saved.restarted->global_batch;
+  if (!saved.checkpoint) {
+    // A job may be planned before the checkpoint that it names exists.
+    return names_checkpoint(job) && job.batch.global ? *job.batch.global
+                                                     : global_batch_size(job, data_ranks);
+  }
+  const int64_t kept = saved.checkpoint->state.global_batch;
+  if (job.batch.global && *job.batch.global != kept) {
+    announce(plan, "the global batch changes from {} to {}", kept, *job.batch.global);
+  } else if (!job.batch.global && kept != global_batch_size(job, data_ranks)) {
+    announce(plan,
+             "keeping the checkpoint's global batch of {}; --global_batch_size would change it",
+             kept);
+  }
+  return job.batch.global.value_or(kept);
+}
+
+std::optional<int64_t> count_steps(const Plan& plan) {
+  const Situation& given = plan.situation;
+  std::optional<int64_t> steps;
+  if (given.inputs) {
+    steps = given.saved.step() + updates_left(given.job, given.inputs->train_size.examples,
+                                              plan.state.global_batch, plan.state.position);
+  }
+  return given.job.batch.max_steps > 0 ? given.job.batch.max_steps : steps;
+}
+
+// Whether `run` is the one that the job asks for, and has gone as far as is asked.
+bool is_all_done(const Plan& plan, const FinishedRun& run, int64_t steps) {
+  const JobSpec& job = plan.situation.job;
+  const Saved& saved = plan.situation.saved;
+  const Evaluations& evaluations = plan.state.evaluations;
+  const auto [model_step, last] = run.ending.model;
+
+  // A lost model is written again only from a checkpoint that has been checked.
+  const bool is_best =
+      keeps_best(job) && evaluations.best_loss && evaluations.best_step == model_step;
+  const bool is_checked = saved.checkpoint && (model_step == saved.step() || is_best);
+  if (!run.has_whole_model && !(run.has_checkpoint && is_checked)) return false;
+
+  if (saved.step() > last || (saved.step() < last && !saved.takes_newest(job))) return false;
+  if (saved.checkpoint) {
+    // Fewer updates than were made, from a checkpoint before them, are another course.
+    if (saved.step() < steps && steps < last) return false;
+  } else if ((job.output.overwrite && !saved.restarted) ||
+             run.fingerprint != plan.state.fingerprint()) {
+    return false;
+  }
+  const std::optional<int64_t>& spent = run.ending.spent_patience;
+  const bool lacks_patience = spent && job.output.patience && *job.output.patience <= *spent &&
+                              (!saved.checkpoint || evaluations.best_loss);
+  return steps <= last || lacks_patience;
+}
+
+void look_for_ending(Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const Saved& saved = plan.situation.saved;
+  plan.has_nothing_left =
+      saved.finished && plan.steps && is_all_done(plan, *saved.finished, *plan.steps);
+  if (plan.has_nothing_left) {
+    const Ending& ending = saved.finished->ending;
+    announce(plan, "nothing is left to train: the run in {} {} at step {}, and stays as it is; {}",
+             job.output.folder, ending.spent_patience ? "stopped early" : "finished",
+             ending.model.run_step,
+             !saved.checkpoint       ? "it has no checkpoint to go on from"
+             : ending.spent_patience ? "raise --early_stopping_patience to go on"
+                                     : "raise --max_steps or --num_train_epochs to go on");
+  } else if (saved.takes_newest(job) && !saved.checkpoint) {
+    announce(plan, "{} holds no checkpoint of this job, so training starts from the beginning",
+             job.output.folder);
+  }
+}
+
+Demand demand_of(const Plan& plan, int64_t data_ranks) {
+  const JobSpec& job = plan.situation.job;
+  const Machine& machine = plan.situation.machine;
+  const DataSize data = plan.situation.size_of_data();
+  const int64_t batch = plan.state.global_batch;
+  const int64_t tokens = micro_batch_tokens(job, batch, data_ranks, data.longest);
+  return {.compute = choose_precision(job.precision, machine.hardware.processor,
+                                      machine.hardware.has_bf16),
+          .world_size = machine.world_size,
+          .micro_batch_tokens = tokens,
+          .accumulates = micro_batches_per_update(data, batch, data_ranks, tokens) > 1,
+          .available_bytes = machine.hardware.memory_bytes,
+          .platform = machine.platform(),
+          .can_accumulate = can_accumulate(data, batch, data_ranks, tokens)};
+}
+
+// Free memory varies, and a run that goes on must not round differently because of it. So on as
+// many ranks, a restart keeps its strategy, and it and a resume keep their micro-batch.
+void choose_arrangement(Plan& plan) {
+  const Situation& given = plan.situation;
+  Demand& demand = plan.demand;
+  if (const auto& record = given.saved.restarted;
+      record && record->world_size == demand.world_size) {
+    for (const Strategy strategy : all_strategies) {
+      if (record->strategy == name_of(strategy)) demand.earlier_choice = strategy;
+    }
+    plan.earlier_tokens = record->micro_batch_tokens;
+  }
+  MicroBatchChoice& choice = plan.state.micro_batch;
+  const std::array chosen_for{demand.world_size, plan.state.global_batch,
+                              demand.micro_batch_tokens};
+  if (choice.chosen_for == chosen_for) plan.earlier_tokens = choice.tokens;
+
+  plan.chosen = evaluate(plan, choose_layout(given.job, given.model, demand));
+  choice = {chosen_for, plan.chosen.micro_batch_tokens};
+  if (given.inputs) {
+    plan.eval_batch_tokens = given.job.batch.eval_per_device * given.inputs->eval_longest;
+  }
+}
+
+}  // namespace
+
+Plan resolve(Situation situation) {
+  const int64_t data_ranks = check_mesh(situation.job, situation.machine.world_size).data_ranks();
+  Plan plan{std::move(situation)};
+  choose_trained_tokens(plan);
+  choose_start(plan);
+  plan.state.global_batch = choose_global_batch(plan, data_ranks);
+  plan.steps = count_steps(plan);
+  look_for_ending(plan);
+  plan.demand = demand_of(plan, data_ranks);
+  choose_arrangement(plan);
+  if (!plan.has_nothing_left) add_notices(plan);
+  return plan;
+}
+
+MeshShape check_mesh(const JobSpec& job, int64_t world_size) {
+  return make_layout(job.layout, job.layout.strategy.value_or(Strategy::zero3), DType::fp32,
+                     world_size)
+      .mesh;
+}
+
+}  // namespace xlaunch

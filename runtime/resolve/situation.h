@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "runtime/folder/saved.h"
+#include "runtime/job/model/model_config.h"
+#include "runtime/job/plan/platform.h"
+#include "runtime/job/settings/inputs.h"
+#include "runtime/job/settings/job_spec.h"
+
+// The facts that a job is resolved against, as plain values. The launcher gathers them before a
+// start, and the workers again once they know their world.
+namespace xlaunch {
+
+// What one rank runs on. Where ranks differ, each field is the least that any of them has.
+struct Hardware {
+  std::string name;
+  Processor processor = Processor::cpu;
+  int64_t memory_bytes = 0;
+  bool has_bf16 = false;
+  // Beside a GPU: the rank's share of the host's memory, if that is known.
+  std::optional<int64_t> host_bytes;
+  bool is_assumed = false;
+  bool has_nvlink = false;
+  // A bound on the memory that is spent on speed, other than `memory_bytes`. It has no part in the
+  // choice of a strategy.
+  std::optional<int64_t> spendable_bytes;
+};
+
+// The file system that will hold the output folder.
+struct Disk {
+  std::string folder;
+  double free_bytes = 0;
+};
+
+struct Machine {
+  Hardware hardware;
+  int64_t world_size = 1;
+  int64_t ranks_per_node = 1;
+  // Only the launcher looks for these two: a node's GPUs that the job leaves unused, and the disk.
+  int64_t idle_gpus = 0;
+  std::optional<Disk> disk;
+
+  int64_t nodes() const { return world_size / ranks_per_node; }
+  Platform platform() const { return {hardware.processor, ranks_per_node, hardware.has_nvlink}; }
+};
+
+struct Situation {
+  JobSpec job;
+  ModelConfig model;
+  // Empty unless the model's weights have been read, which only the workers do.
+  std::string model_fingerprint;
+  // Empty if the data has not been read, or if the prepare step refused it or the adapter.
+  std::optional<Inputs> inputs;
+  bool are_inputs_refused = false;
+  Machine machine;
+  Saved saved;
+
+  // Data that has not been read counts as one example of the greatest length allowed.
+  DataSize size_of_data() const;
+};
+
+}  // namespace xlaunch
