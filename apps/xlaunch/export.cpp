@@ -12,7 +12,6 @@
 #include "runtime/folder/commands.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
-#include "runtime/folder/top_model.h"
 #include "runtime/job/adapter/adapter_files.h"
 
 namespace xlaunch {

@@ -73,7 +73,7 @@ int run_plan(const Settings& flags, const Arguments& arguments) try {
   }
 
   Situation situation = survey_job(request, job);
-  if (assumed) plan_for(situation.machine, *assumed);
+  if (assumed) situation.machine.hardware = *assumed;
   const Plan plan = resolve(std::move(situation));
   if (plan.objection) print_notice(*plan.objection);
   for (const std::string& sentence : idle_settings(plan.situation.job)) print_notice(sentence);

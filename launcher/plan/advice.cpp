@@ -92,7 +92,7 @@ class Adviser {
       };
       const Misfit misfit{.given = plan->situation.job.layout,
                           .chosen = plan->chosen.layout,
-                          .micro_batch_tokens = plan->demand.micro_batch_tokens,
+                          .micro_batch_tokens = plan->least_tokens,
                           .longest_example = plan->situation.size_of_data().longest,
                           .processor = situation.machine.hardware.processor,
                           .host_is_short = plan->chosen.host_shortfall > 0};

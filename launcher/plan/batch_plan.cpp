@@ -43,7 +43,7 @@ void check_plan(const JobRequest& request, Situation situation,
                 const std::optional<Hardware>& hardware, bool speaks) {
   check_tensor_size(situation.model, situation.job.layout.tensor);
   situation.machine.idle_gpus = 0;
-  if (hardware) plan_for(situation.machine, *hardware);
+  if (hardware) situation.machine.hardware = *hardware;
   const Plan plan = resolve(std::move(situation));
   if (!hardware) return;
   require_fit(plan, request);
@@ -135,12 +135,9 @@ fs::path check_batch(JobRequest request, const SbatchOptions& options,
     Situation situation = request.situation(job, find_model_config(job), std::nullopt);
     Situation shortest = situation;
     shortest.job.data.max_length = 1;
-    if (hardware) plan_for(shortest.machine, *hardware);
-    if (!fetches || (hardware && !resolve(shortest).chosen.fits)) {
-      check_plan(request, situation, hardware, /*speaks=*/!fetches);
-    } else {
-      check_plan(request, shortest, hardware, /*speaks=*/false);
-    }
+    if (hardware) shortest.machine.hardware = *hardware;
+    const bool is_hopeless = fetches && hardware && !resolve(shortest).chosen.fits;
+    check_plan(request, fetches && !is_hopeless ? shortest : situation, hardware, !fetches);
   }
   if (fetches) {
     const Inputs inputs = Inputs::parse(run_prepare("train", request.settings));

@@ -129,9 +129,4 @@ std::optional<Disk> find_disk(const fs::path& folder) {
   return Disk{nearest.string(), static_cast<double>(space.available)};
 }
 
-void plan_for(Machine& machine, const Hardware& hardware) {
-  machine.hardware = hardware;
-  if (hardware.is_assumed) machine.disk.reset();
-}
-
 }  // namespace xlaunch

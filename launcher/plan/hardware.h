@@ -26,7 +26,4 @@ int64_t parse_host_memory(const JobSettings::Value& size);
 // systems do not.
 std::optional<Disk> find_disk(const std::filesystem::path& folder);
 
-// Puts `hardware` in place of this machine's. An assumed GPU's machine has other disks too.
-void plan_for(Machine& machine, const Hardware& hardware);
-
 }  // namespace xlaunch

@@ -49,7 +49,7 @@ std::string row(std::string_view label, std::string_view text) {
 Candidate leanest(const Plan& plan) {
   Layout layout = plan.chosen.layout;
   layout.policy.remake = plan.situation.job.layout.remake.value_or(true);
-  return evaluate(plan, layout, plan.demand.micro_batch_tokens);
+  return evaluate(plan, layout, plan.least_tokens);
 }
 
 // Each strategy with and without checkpointing, then offload and tensor parallelism.

@@ -9,7 +9,6 @@
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/saved.h"
-#include "runtime/folder/top_model.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/formats/weight_files.h"
 #include "runtime/job/adapter/adapter_files.h"

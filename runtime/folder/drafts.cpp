@@ -6,8 +6,7 @@
 
 #include "env/base/error.h"
 #include "runtime/folder/earlier_run.h"
-#include "runtime/folder/superseded.h"
-#include "runtime/folder/top_model.h"
+#include "runtime/folder/result.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/formats/weight_files.h"
 

@@ -13,6 +13,9 @@ namespace xlaunch {
 // Until the new run has saved, the old one keeps its checkpoints and its model where they are. Only
 // its logs (record, summary, metrics and history) wait in a hidden folder, since the new run writes
 // its own. While that folder exists, every checkpoint is the old run's.
+//
+// The folders superseded-N within a run's folder hold results that the run has left behind. They
+// are neither resumed from nor counted against a limit.
 
 bool is_being_replaced(const fs::path& output);
 // Where the logs are of the run whose checkpoints the folder holds.
@@ -29,10 +32,20 @@ bool is_half_set_aside(const fs::path& output);
 void restore_replaced_run(const fs::path& output);
 void remove_logs(const fs::path& output);
 
-// Moves the checkpoints after `step` into a new folder within `output`, where they are neither
-// taken for the newest nor counted against a limit. With `with_model`, that folder also gets the
-// model. Returns it, if there was anything to keep.
+// Moves the checkpoints after `step` into a new superseded-N. With `with_model`, that folder also
+// gets the model. Returns it, if there was anything to keep.
 std::optional<fs::path> supersede_after(const fs::path& output, int64_t step, bool with_model);
+
+// For a run whose best step no longer counts: keeps that checkpoint and the final model.
+void keep_former_best(const fs::path& output, int64_t best_step);
+
+// A first save may be of a run that is being stopped as a mistake, or that has diverged. So
+// the run that it replaces is only outgoing: it becomes a superseded-N, which the same job removes
+// if it trains on. `logs` is the folder that holds its logs.
+void make_outgoing(const fs::path& output, const fs::path& logs);
+void drop_outgoing_run(const fs::path& output);
+// Makes what an earlier job left outgoing stay for good.
+void keep_outgoing_run(const fs::path& output);
 
 // Relative to `folder`.
 std::vector<fs::path> files_below(const fs::path& folder);

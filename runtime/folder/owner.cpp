@@ -12,8 +12,6 @@
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
-#include "runtime/folder/superseded.h"
-#include "runtime/folder/top_model.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {

@@ -4,10 +4,22 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "runtime/folder/record.h"
 
 namespace xlaunch {
+
+// Whether the file has a name that a model's or an adapter's weights, or their index, are given.
+bool is_weights_file(const std::filesystem::path& file);
+
+// The model's weights and companion files that the folder holds.
+std::vector<std::filesystem::path> model_files_in(const std::filesystem::path& folder);
+
+// Whether it has a model's or an adapter's weights at its top.
+bool holds_model(const std::filesystem::path& folder);
+// Whether it has their config too, and all of them at their full length. No element is read.
+bool holds_whole_model(const std::filesystem::path& folder);
 
 // Whether xlaunch has trained in this folder.
 bool is_run_folder(const std::filesystem::path& folder);

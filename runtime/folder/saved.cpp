@@ -3,7 +3,6 @@
 #include "env/base/file.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
-#include "runtime/folder/top_model.h"
 #include "runtime/formats/manifest.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/adapter/adapter_files.h"

@@ -1,11 +1,13 @@
-#include "runtime/resolve/notices.h"
+// What a job's user would want to know before it starts, and that does not stop it.
 
 #include <algorithm>
 #include <cmath>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/settings/adapter_settings.h"
+#include "runtime/resolve/resolve.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch {
@@ -24,7 +26,7 @@ std::string about_idle_gpus(const Machine& machine) {
 
 std::string about_other_precision(const Plan& plan) {
   const std::optional<DType>& asked = plan.situation.job.precision;
-  if (!asked || asked == plan.demand.compute) return "";
+  if (!asked || asked == plan.precision) return "";
   return fmt::format("{} has no bf16 arithmetic, so fp16 is used instead",
                      plan.situation.machine.hardware.name);
 }
@@ -84,7 +86,8 @@ int64_t checkpoints_kept(const Plan& plan) {
 
 std::string about_disk(const Plan& plan) {
   const std::optional<Disk>& disk = plan.situation.machine.disk;
-  if (!disk) return "";
+  // Other hardware has other disks.
+  if (!disk || plan.situation.machine.hardware.is_assumed) return "";
   const int64_t kept = checkpoints_kept(plan);
   const double needed = disk_bytes(plan.situation, kept);
   if (needed <= disk->free_bytes) return "";
@@ -103,15 +106,33 @@ std::string about_missing_bf16(const Situation& situation) {
 }
 
 std::string about_memory(const Plan& plan) {
-  if (plan.chosen.memory.total() <= plan.demand.available_bytes) return "";
+  const int64_t available = plan.situation.machine.hardware.memory_bytes;
+  if (plan.chosen.memory.total() <= available) return "";
   return fmt::format(
       "each rank needs about {} and {} is free; if it runs out, `xlaunch plan` shows what would "
       "fit",
       format_bytes(static_cast<double>(plan.chosen.memory.total())),
-      format_bytes(static_cast<double>(plan.demand.available_bytes)));
+      format_bytes(static_cast<double>(available)));
 }
 
 }  // namespace
+
+double disk_bytes(const Situation& situation, int64_t checkpoints) {
+  const JobSpec& job = situation.job;
+  return static_cast<double>(training_shape(situation.model, job.adapter).parameter_count()) *
+         static_cast<double>(checkpoints * state_bytes_per_parameter(job.optimizer) +
+                             element_bytes(job.output.dtype.value_or(DType::bf16)));
+}
+
+std::vector<std::string> Plan::warnings(bool is_quiet) const {
+  std::vector<std::string> texts;
+  for (const auto& [kind, text] : notices) {
+    if (kind == Notice::Kind::warning || (kind == Notice::Kind::hint && !is_quiet)) {
+      texts.push_back(text);
+    }
+  }
+  return texts;
+}
 
 void add_notices(Plan& plan) {
   using enum Notice::Kind;

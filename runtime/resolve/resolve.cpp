@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "runtime/job/plan/batches.h"
-#include "runtime/resolve/notices.h"
 
 namespace xlaunch {
 namespace {
@@ -176,44 +175,30 @@ void look_for_ending(Plan& plan) {
   }
 }
 
-Demand demand_of(const Plan& plan, int64_t data_ranks) {
-  const JobSpec& job = plan.situation.job;
-  const Machine& machine = plan.situation.machine;
-  const DataSize data = plan.situation.size_of_data();
-  const int64_t batch = plan.state.global_batch;
-  const int64_t tokens = micro_batch_tokens(job, batch, data_ranks, data.longest);
-  return {.compute = choose_precision(job.precision, machine.hardware.processor,
-                                      machine.hardware.has_bf16),
-          .world_size = machine.world_size,
-          .micro_batch_tokens = tokens,
-          .accumulates = micro_batches_per_update(data, batch, data_ranks, tokens) > 1,
-          .available_bytes = machine.hardware.memory_bytes,
-          .platform = machine.platform(),
-          .can_accumulate = can_accumulate(data, batch, data_ranks, tokens)};
+// What was asked for, or else the fastest. A GPU without bf16 takes fp16 in its place.
+DType choose_precision(std::optional<DType> asked, const Hardware& hardware) {
+  if (hardware.has_bf16) return asked.value_or(DType::bf16);
+  if (hardware.processor == Processor::cpu) return asked.value_or(DType::fp32);
+  return asked == DType::fp32 ? DType::fp32 : DType::fp16;
 }
 
 // Free memory varies, and a run that goes on must not round differently because of it. So on as
 // many ranks, a restart keeps its strategy, and it and a resume keep their micro-batch.
-void choose_arrangement(Plan& plan) {
-  const Situation& given = plan.situation;
-  Demand& demand = plan.demand;
-  if (const auto& record = given.saved.restarted;
-      record && record->world_size == demand.world_size) {
+void choose_candidate(Plan& plan) {
+  const int64_t world_size = plan.situation.machine.world_size;
+  const std::optional<RunRecord>& record = plan.situation.saved.restarted;
+  if (record && record->world_size == world_size) {
     for (const Strategy strategy : all_strategies) {
-      if (record->strategy == name_of(strategy)) demand.earlier_choice = strategy;
+      if (record->strategy == name_of(strategy)) plan.earlier_strategy = strategy;
     }
     plan.earlier_tokens = record->micro_batch_tokens;
   }
   MicroBatchChoice& choice = plan.state.micro_batch;
-  const std::array chosen_for{demand.world_size, plan.state.global_batch,
-                              demand.micro_batch_tokens};
+  const std::array chosen_for{world_size, plan.state.global_batch, plan.least_tokens};
   if (choice.chosen_for == chosen_for) plan.earlier_tokens = choice.tokens;
 
-  plan.chosen = evaluate(plan, choose_layout(given.job, given.model, demand));
+  plan.chosen = evaluate(plan, choose_layout(plan));
   choice = {chosen_for, plan.chosen.micro_batch_tokens};
-  if (given.inputs) {
-    plan.eval_batch_tokens = given.job.batch.eval_per_device * given.inputs->eval_longest;
-  }
 }
 
 }  // namespace
@@ -221,13 +206,19 @@ void choose_arrangement(Plan& plan) {
 Plan resolve(Situation situation) {
   const int64_t data_ranks = check_mesh(situation.job, situation.machine.world_size).data_ranks();
   Plan plan{std::move(situation)};
+  const Situation& given = plan.situation;
   choose_trained_tokens(plan);
   choose_start(plan);
   plan.state.global_batch = choose_global_batch(plan, data_ranks);
   plan.steps = count_steps(plan);
   look_for_ending(plan);
-  plan.demand = demand_of(plan, data_ranks);
-  choose_arrangement(plan);
+  plan.precision = choose_precision(given.job.precision, given.machine.hardware);
+  plan.least_tokens = micro_batch_tokens(given.job, plan.state.global_batch, data_ranks,
+                                         given.size_of_data().longest);
+  if (given.inputs) {
+    plan.eval_batch_tokens = given.job.batch.eval_per_device * given.inputs->eval_longest;
+  }
+  choose_candidate(plan);
   if (!plan.has_nothing_left) add_notices(plan);
   return plan;
 }

@@ -111,7 +111,7 @@ void Setup::adopt(const Plan& plan) {
   job = plan.situation.job;
   state = plan.state;
   total_steps = plan.steps.value_or(0);
-  platform = plan.demand.platform;
+  platform = plan.situation.machine.platform();
   layout = plan.chosen.layout;
   micro_batch_tokens = plan.chosen.micro_batch_tokens;
   eval_batch_tokens = plan.eval_batch_tokens;

@@ -11,7 +11,7 @@
 #include "runtime/formats/output_folder.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/model/model_files.h"
-#include "runtime/resolve/plan.h"
+#include "runtime/resolve/resolve.h"
 #include "runtime/train/folder_lock.h"
 
 namespace xlaunch {

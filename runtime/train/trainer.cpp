@@ -7,9 +7,8 @@
 
 #include "env/machine/gpu_errors.h"
 #include "env/machine/machine.h"
+#include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
-#include "runtime/folder/superseded.h"
-#include "runtime/folder/top_model.h"
 #include "runtime/job/settings/schedule.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"

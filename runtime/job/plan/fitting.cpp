@@ -8,19 +8,6 @@ namespace xlaunch {
 
 namespace {
 
-// The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
-// update. ZeRO-2 is as fast with one micro-batch, and reduces gradients once for each further one.
-// ZeRO-3 also gathers for each.
-std::vector<Strategy> strategies_to_try(const LayoutSpec& spec, const Demand& demand) {
-  using enum Strategy;
-  if (demand.earlier_choice) return {*demand.earlier_choice};
-  if (spec.offload_param) return {zero3};
-  if (make_layout(spec, zero1, demand.compute, demand.world_size).mesh.shard == 1) {
-    return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
-  }
-  return demand.accumulates ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
-}
-
 // The job's own wishes, with what `auto` added.
 LayoutSpec spec_in_force(const Misfit& job) {
   LayoutSpec spec = job.given;
@@ -70,40 +57,6 @@ std::vector<std::string> flags_for(const LayoutSpec& spec, const LayoutSpec& giv
 }
 
 }  // namespace
-
-DType choose_precision(std::optional<DType> asked, Processor processor, bool has_bf16) {
-  if (has_bf16) return asked.value_or(DType::bf16);
-  if (processor == Processor::cpu) return asked.value_or(DType::fp32);
-  return asked == DType::fp32 ? DType::fp32 : DType::fp16;
-}
-
-Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand) {
-  check_tensor_size(model, job.layout.tensor);
-  LayoutSpec spec = job.layout;
-  if (spec.strategy) return make_layout(spec, *spec.strategy, demand.compute, demand.world_size);
-
-  Layout layout;
-  const auto finds_fit = [&] {
-    return std::ranges::any_of(strategies_to_try(spec, demand), [&](Strategy strategy) {
-      layout = make_layout(spec, strategy, demand.compute, demand.world_size);
-      return plan_memory(model, layout, job, demand.micro_batch_tokens, demand.platform,
-                         demand.can_accumulate)
-                 .total() <= demand.available_bytes;
-    });
-  };
-  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
-  if (demand.platform.is_gpu()) {
-    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
-    savings.emplace_back("offload_param", &spec.offload_param);
-  }
-  if (finds_fit()) return layout;
-  for (const auto& [name, is_on] : savings) {
-    if (job.settings.find(name) != nullptr) continue;
-    *is_on = true;
-    if (finds_fit()) break;
-  }
-  return layout;
-}
 
 std::optional<Layout> try_layout(const ModelConfig& model, const LayoutSpec& spec, DType compute,
                                  int64_t world_size) {

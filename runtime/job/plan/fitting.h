@@ -9,34 +9,12 @@
 
 #include "runtime/job/plan/memory_plan.h"
 
-// Fits a job to its hardware: the choices that resolve() makes, and the flags that would mend a
-// misfit.
+// The flags that would make a job fit its memory, for the plan's advice and after a GPU ran out.
 namespace xlaunch {
 
 // Each needs less memory than the one before.
 inline constexpr std::array all_strategies{Strategy::ddp, Strategy::zero1, Strategy::zero2,
                                            Strategy::zero3};
-
-// What was asked for, or else the fastest. A GPU without bf16 takes fp16 in its place.
-DType choose_precision(std::optional<DType> asked, Processor processor, bool has_bf16);
-
-// What a job needs from one rank, before its layout is known.
-struct Demand {
-  DType compute = DType::fp32;
-  int64_t world_size = 1;
-  int64_t micro_batch_tokens = 0;
-  bool accumulates = false;
-  int64_t available_bytes = 0;
-  Platform platform;
-  // What `auto` chose before a restart.
-  std::optional<Strategy> earlier_choice;
-  // `accumulates` is about a usual update, and this about the fullest.
-  bool can_accumulate = true;
-};
-
-// The strategy that the job names; else the fastest that fits, with checkpointing or offload only
-// if none fits without and the job has not ruled them out. Failing that, the smallest.
-Layout choose_layout(const JobSpec& job, const ModelConfig& model, const Demand& demand);
 
 // Empty if the world or the model does not allow it. `spec` names its strategy.
 std::optional<Layout> try_layout(const ModelConfig& model, const LayoutSpec& spec, DType compute,

@@ -2,9 +2,8 @@
 
 #include <catch2/generators/catch_generators.hpp>
 #include <map>
-#include <set>
 
-#include "runtime/job/plan/spare_memory.h"
+#include "runtime/job/plan/fitting.h"
 #include "runtime/job/plan/unit_layout.h"
 #include "tests/support/refusal.h"
 
@@ -78,39 +77,6 @@ const ModelConfig tiny_llama{.vocab_size = 32000,
                              .kv_heads = 4,
                              .head_dim = 64};
 
-TEST_CASE("spare memory goes to larger micro-batches, then to keeping activations") {
-  const Layout layout = make_layout({}, Strategy::ddp, DType::bf16, 1);
-  const Platform gpu{Processor::gpu};
-  const UpdateSize update{{.examples = 1000, .tokens = 512'000, .longest = 512}, 12};
-  const auto arranged = [&](int64_t bytes, const JobSettings& settings = {},
-                            std::optional<int64_t> earlier = std::nullopt) {
-    return use_spare_memory(make_job_spec(settings), tiny_llama, layout,
-                            {DType::bf16, 1, 512, true, bytes, gpu}, update, earlier);
-  };
-  const JobSpec job = make_job_spec({});
-  const auto needs = [&](const Arrangement& chosen) {
-    return plan_memory(tiny_llama, chosen.layout, job, chosen.micro_batch_tokens, gpu).total();
-  };
-
-  std::set<int64_t> rows;
-  for (int64_t bytes = needs({layout, 512}); bytes < int64_t{40} << 30; bytes += 1 << 27) {
-    const Arrangement chosen = arranged(bytes);
-    rows.insert(chosen.micro_batch_tokens / 512);
-    const bool spends = chosen.micro_batch_tokens > 512 || !chosen.layout.policy.remake;
-    CHECK(needs(chosen) <= (spends ? bytes * 85 / 100 : bytes));
-  }
-  CHECK(rows == std::set<int64_t>{1, 2, 3, 4, 6, 12});
-
-  constexpr int64_t plenty = int64_t{80} << 30;
-  CHECK_FALSE(arranged(plenty).layout.policy.remake);
-  CHECK(arranged(plenty, {}, 1024).micro_batch_tokens == 1024);
-  JobSettings fixed;
-  fixed.set("micro_batch_tokens", {"512", "the test"});
-  fixed.set("remake_activations", {"true", "the test"});
-  CHECK(arranged(plenty, fixed).micro_batch_tokens == 512);
-  CHECK(arranged(plenty, fixed).layout.policy.remake);
-}
-
 TEST_CASE("16-bit gradients are summed behind each shared link before they cross it") {
   using Rounds = std::vector<int64_t>;
   CHECK(exchange_rounds(4, 4, /*is_on_pcie=*/true) == Rounds{4});
@@ -133,20 +99,6 @@ TEST_CASE("the plan counts NCCL's buffers for each axis that has peers") {
   CHECK(runtime_of({}, 8, true) == 1024 + 1536);
   CHECK(runtime_of({}, 64, true) == 1024 + 1536 + 768);
   CHECK(runtime_of({.replicate = 2, .tensor = 2}, 16, true) == 1024 + (384 + 192) + 768 + 384);
-}
-
-TEST_CASE("auto takes the fastest strategy that fits") {
-  REQUIRE(decoder_shape(tiny_llama).parameter_count() == 1'100'048'384);
-  const auto choice = [&](int64_t ranks, bool accumulates, double gibibytes) {
-    const Demand demand{DType::bf16, ranks, 128, accumulates,
-                        static_cast<int64_t>(gibibytes * 0x1p30)};
-    return choose_layout(make_job_spec({}), tiny_llama, demand).strategy;
-  };
-  CHECK(choice(1, true, 24) == Strategy::ddp);
-  CHECK(choice(2, true, 24) == Strategy::zero1);
-  CHECK(choice(2, false, 24) == Strategy::zero2);
-  CHECK(choice(2, true, 12) == Strategy::zero2);
-  CHECK(choice(2, true, 10.5) == Strategy::zero3);
 }
 
 TEST_CASE("once the plan has proved wrong, the flags also name what auto had chosen") {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "runtime/job/plan/batches.h"
 #include "tests/support/refusal.h"
@@ -102,6 +103,46 @@ TEST_CASE("a job that fits stays fitting as memory grows, with the same batch an
     CHECK(plan.chosen.layout.policy.compute == DType::bf16);
   }
   CHECK(has_fitted);
+}
+
+TEST_CASE("auto takes the fastest strategy that fits") {
+  REQUIRE(disk_bytes(on_gpus(1), 0) == 2 * 1'100'048'384.0);
+  const auto choice = [&](int64_t ranks, bool accumulates, double gibibytes) {
+    Situation situation =
+        on_gpus(ranks, {{"per_device_train_batch_size", "1"},
+                        {"gradient_accumulation_steps", accumulates ? "2" : "1"}});
+    situation.inputs->train_size = {1000, 128'000, 128};
+    situation.machine.hardware = {"cpu", Processor::cpu, static_cast<int64_t>(gibibytes * 0x1p30),
+                                  /*has_bf16=*/true};
+    return resolve(situation).chosen.layout.strategy;
+  };
+  CHECK(choice(1, true, 24) == Strategy::ddp);
+  CHECK(choice(2, true, 24) == Strategy::zero1);
+  CHECK(choice(2, false, 24) == Strategy::zero2);
+  CHECK(choice(2, true, 12) == Strategy::zero2);
+  CHECK(choice(2, true, 10.5) == Strategy::zero3);
+}
+
+TEST_CASE("spare memory goes to larger micro-batches, then to keeping activations") {
+  Texts given{{"strategy", "ddp"},
+              {"per_device_train_batch_size", "1"},
+              {"gradient_accumulation_steps", "12"}};
+  Situation situation = on_gpus(1, given);
+  CHECK_FALSE(resolve(situation).chosen.layout.policy.remake);
+  given.insert({{"micro_batch_tokens", "512"}, {"remake_activations", "true"}});
+  const Candidate fixed = resolve(on_gpus(1, given)).chosen;
+  CHECK(fixed.micro_batch_tokens == 512);
+  CHECK(fixed.layout.policy.remake);
+
+  std::set<int64_t> rows;
+  for (int64_t bytes = fixed.memory.total(); bytes < 40 * gibibyte; bytes += gibibyte / 8) {
+    situation.machine.hardware.memory_bytes = bytes;
+    const Candidate chosen = resolve(situation).chosen;
+    rows.insert(chosen.micro_batch_tokens / 512);
+    const bool spends = chosen.micro_batch_tokens > 512 || !chosen.layout.policy.remake;
+    CHECK(chosen.memory.total() <= (spends ? bytes * 85 / 100 : bytes));
+  }
+  CHECK(rows == std::set<int64_t>{1, 2, 3, 4, 6, 12});
 }
 
 TEST_CASE("a resumed run keeps its micro-batch when more memory is free") {

@@ -1,0 +1,172 @@
+// What each way to run a job costs, and which way is taken.
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/plan/footprint.h"
+#include "runtime/resolve/resolve.h"
+#include "runtime/tensors/slice.h"
+
+namespace xlaunch {
+namespace {
+
+// Bounds on the memory that is spent on speed.
+struct SpendingLimits {
+  // Of the available memory. The rest is for the plan's error and, on a host, for other programs.
+  double share;
+  // Larger micro-batches are no faster.
+  int64_t tokens;
+};
+
+constexpr SpendingLimits on_gpu{0.85, 65536};
+constexpr SpendingLimits on_cpu{0.5, 4096};
+
+MemoryPlan memory_of(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
+  const Situation& given = plan.situation;
+  return plan_memory(given.model, layout, given.job, micro_batch_tokens, given.machine.platform(),
+                     can_accumulate(given.size_of_data(), plan.state.global_batch,
+                                    layout.mesh.data_ranks(), micro_batch_tokens));
+}
+
+int64_t sent_bytes(const Situation& situation, const Candidate& candidate) {
+  const ModelConfig& model = situation.model;
+  const auto& [strategy, mesh, policy] = candidate.layout;
+  const auto others = [](int64_t bytes, int64_t ranks) { return bytes / ranks * (ranks - 1); };
+  const Footprint footprint(training_shape(model, situation.job.adapter), candidate.layout);
+  // Frozen weights that stay whole are gathered only once, at the start.
+  const int64_t weights = footprint.trained * element_bytes(policy.compute) +
+                          (policy.transient_weights ? footprint.frozen : 0);
+  const auto gradients = [&](const GradientRoute& route) {
+    return footprint.trained * element_bytes(route.is_narrow ? DType::bf16 : DType::fp32);
+  };
+  const int64_t of_shards =
+      gradients(route_over_shards(candidate.layout, situation.machine.platform()));
+  const int64_t of_replicas =
+      gradients(route_over_replicas(candidate.layout, situation.machine.platform())) / mesh.shard;
+  const int64_t passes = candidate.micro_batches;
+
+  const int64_t gathers = policy.transient_weights ? 2 * passes : 1;
+  const int64_t reductions = policy.transient_gradients ? passes : 1;
+  // Attention and the MLP each sum the hidden states in every pass; the embedding and head once.
+  const int64_t sums = passes * (model.layers * (policy.recompute ? 6 : 4) + 2);
+  const int64_t hidden =
+      candidate.micro_batch_tokens * model.hidden_size * element_bytes(policy.compute);
+  return gathers * others(weights, mesh.shard) + reductions * others(of_shards, mesh.shard) +
+         2 * others(of_replicas, mesh.replicate) + 2 * sums * others(hidden, mesh.tensor);
+}
+
+// How many examples of the greatest length make room for nearly any update's share of one rank.
+int64_t rows_for_whole_update(const DataSize& data, int64_t global_batch, int64_t data_ranks) {
+  constexpr double above_the_mean = 1.25;
+  const int64_t rows = divide_up(global_batch, data_ranks);
+  const double fill =
+      static_cast<double>(data.tokens) / static_cast<double>(data.examples * data.longest);
+  return std::min(
+      rows, static_cast<int64_t>(std::ceil(above_the_mean * fill * static_cast<double>(rows))));
+}
+
+// The strategies worth trying, fastest first. ZeRO-1 moves as many bytes as DDP and divides the
+// update. ZeRO-2 is as fast with one micro-batch, and reduces gradients once for each further one.
+// ZeRO-3 also gathers for each.
+std::vector<Strategy> strategies_to_try(const Plan& plan, const LayoutSpec& spec) {
+  using enum Strategy;
+  if (plan.earlier_strategy) return {*plan.earlier_strategy};
+  if (spec.offload_param) return {zero3};
+  const Situation& given = plan.situation;
+  const MeshShape mesh = make_layout(spec, zero1, plan.precision, given.machine.world_size).mesh;
+  if (mesh.shard == 1) return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
+  const int64_t micro_batches = micro_batches_per_update(
+      given.size_of_data(), plan.state.global_batch, mesh.data_ranks(), plan.least_tokens);
+  return micro_batches > 1 ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
+}
+
+}  // namespace
+
+DataSize Situation::size_of_data() const {
+  if (inputs) return inputs->train_size;
+  const int64_t most =
+      job.data.max_length < longest_example ? job.data.max_length : model.max_positions;
+  const int64_t length = std::min(most, job.batch.micro_batch_tokens.value_or(most));
+  return {1, length, length};
+}
+
+Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
+  const Situation& situation = plan.situation;
+  Candidate candidate{
+      .layout = layout,
+      .micro_batch_tokens = micro_batch_tokens,
+      .micro_batches = micro_batches_per_update(situation.size_of_data(), plan.state.global_batch,
+                                                layout.mesh.data_ranks(), micro_batch_tokens),
+      .memory = memory_of(plan, layout, micro_batch_tokens)};
+  candidate.sent_bytes = sent_bytes(situation, candidate);
+  const Hardware& hardware = situation.machine.hardware;
+  if (hardware.host_bytes && (layout.policy.offload_optimizer || layout.policy.offload_param)) {
+    candidate.host_shortfall = std::max<int64_t>(candidate.memory.host - *hardware.host_bytes, 0);
+  }
+  candidate.fits =
+      candidate.memory.total() <= hardware.memory_bytes && candidate.host_shortfall == 0;
+  return candidate;
+}
+
+Candidate evaluate(const Plan& plan, const Layout& layout) {
+  const Situation& given = plan.situation;
+  const Hardware& hardware = given.machine.hardware;
+  const SpendingLimits limits = hardware.processor == Processor::gpu ? on_gpu : on_cpu;
+  const auto available =
+      static_cast<double>(hardware.spendable_bytes.value_or(hardware.memory_bytes));
+  const auto fits_in = [&](double share, const Layout& tried, int64_t tokens) {
+    return static_cast<double>(memory_of(plan, tried, tokens).total()) <= share * available;
+  };
+  const auto merged_tokens = [&] {
+    if (plan.earlier_tokens && fits_in(1, layout, *plan.earlier_tokens))
+      return *plan.earlier_tokens;
+    const DataSize data = given.size_of_data();
+    const int64_t whole =
+        rows_for_whole_update(data, plan.state.global_batch, layout.mesh.data_ranks());
+    // Only sizes that cut the update evenly are tried, each at least a tenth below the last.
+    for (int64_t rows = std::min(whole, limits.tokens / data.longest); rows > 0;
+         rows -= divide_up(rows, 10)) {
+      rows = divide_up(whole, divide_up(whole, rows));
+      if (rows * data.longest <= plan.least_tokens) break;
+      if (fits_in(limits.share, layout, rows * data.longest)) return rows * data.longest;
+    }
+    return plan.least_tokens;
+  };
+
+  const int64_t tokens = given.job.batch.micro_batch_tokens ? plan.least_tokens : merged_tokens();
+  Layout keeping = layout;
+  keeping.policy.remake = false;
+  const bool keeps = !given.job.layout.remake && fits_in(limits.share, keeping, tokens);
+  return evaluate(plan, keeps ? keeping : layout, tokens);
+}
+
+Layout choose_layout(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const Machine& machine = plan.situation.machine;
+  check_tensor_size(plan.situation.model, job.layout.tensor);
+  LayoutSpec spec = job.layout;
+  if (spec.strategy) return make_layout(spec, *spec.strategy, plan.precision, machine.world_size);
+
+  Layout layout;
+  const auto finds_fit = [&] {
+    return std::ranges::any_of(strategies_to_try(plan, spec), [&](Strategy strategy) {
+      layout = make_layout(spec, strategy, plan.precision, machine.world_size);
+      return memory_of(plan, layout, plan.least_tokens).total() <= machine.hardware.memory_bytes;
+    });
+  };
+  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
+  if (machine.platform().is_gpu()) {
+    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
+    savings.emplace_back("offload_param", &spec.offload_param);
+  }
+  if (finds_fit()) return layout;
+  for (const auto& [name, is_on] : savings) {
+    if (job.settings.find(name) != nullptr) continue;
+    *is_on = true;
+    if (finds_fit()) break;
+  }
+  return layout;
+}
+
+}  // namespace xlaunch
