@@ -8,6 +8,7 @@
 #include "env/base/file.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/model/chat_templates.h"
+#include "runtime/job/model/model_shape.h"
 
 namespace xlaunch {
 
