@@ -23,7 +23,7 @@ DECIDED = [
 
 
 def plan(job, ranks, **settings):
-    command, _ = job.command(ranks, **settings)
+    command, _ = job.command(ranks, output_dir=job.folder / "run", **settings)
     command[command.index("train")] = "plan"
     result = subprocess.run(
         [*command, "--json"], env=job.environment, capture_output=True, text=True, check=True
@@ -34,7 +34,7 @@ def plan(job, ranks, **settings):
 def agreed(job, ranks, **settings):
     """Plans and runs one command, and returns what both decided."""
     foretold, _ = plan(job, ranks, **settings)
-    done = job.run(ranks, **settings).summary
+    done = job.run(ranks, output_dir=job.folder / "run", **settings).summary
     assert {name: foretold[name] for name in DECIDED} == {name: done[name] for name in DECIDED}
     assert foretold["memory_bytes"] == done["planned_memory_bytes"]
     return done["resumed_from_step"], done["global_batch_size"], done["total_steps"]
@@ -43,7 +43,6 @@ def agreed(job, ranks, **settings):
 def test_a_fresh_run_and_its_resumptions_do_as_planned(tmp_path):
     job = Job(
         tmp_path,
-        output_dir=tmp_path / "run",
         mixed_precision=None,
         global_batch_size=None,
         per_device_train_batch_size=1,
@@ -62,7 +61,7 @@ def test_a_fresh_run_and_its_resumptions_do_as_planned(tmp_path):
     write_rows(tmp_path / "rows.jsonl", make_rows(23, seed=1))
     foretold, stderr = plan(job, 1, num_train_epochs=1)
     assert foretold["inputs_refused"]
-    assert job.refusal(1, num_train_epochs=1) in stderr
+    assert job.refusal(1, output_dir=tmp_path / "run", num_train_epochs=1) in stderr
     assert agreed(job, 1, num_train_epochs=1, ignore_data_skip=True) == (9, 4, 9 + 6)
 
 

@@ -241,7 +241,7 @@ TEST_CASE("a finished run leaves nothing to train, unless more is asked or its w
 }
 
 TEST_CASE("a quiet launcher keeps the warnings about what is trained and about the disk") {
-  Situation situation = on_gpus(2, {{"lora_r", "4"}, {"max_steps", "10"}});
+  Situation situation = on_gpus(2, {{"use_peft", "false"}, {"lora_r", "4"}, {"max_steps", "10"}});
   situation.machine.disk = Disk{"/small", 1e6};
   const Plan plan = resolve(situation);
   CHECK(plan.warnings().size() == 3);
