@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "runtime/data/examples/examples.h"
-#include "runtime/job/plan/cut.h"
+#include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/job_spec.h"
 
 // What tokenizing left of the data named `name`.

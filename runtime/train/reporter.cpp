@@ -14,7 +14,7 @@
 #include "env/machine/machine.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
-#include "runtime/job/plan/cut.h"
+#include "runtime/job/settings/inputs.h"
 #include "runtime/kernels/cudnn_attention.h"
 
 namespace xlaunch {

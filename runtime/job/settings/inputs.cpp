@@ -1,10 +1,19 @@
 #include "runtime/job/settings/inputs.h"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "env/base/json.h"
+#include "env/base/words.h"
 
 namespace xlaunch {
+
+std::string describe(const Cut& cut) {
+  return fmt::format("{} cut to max_length, losing {}, {} of them from {}",
+                     count_text(cut.examples, "example"), count_text(cut.tokens, "token"),
+                     fmt::group_digits(cut.targets), count_text(cut.answers, "answer"));
+}
 
 Inputs Inputs::parse(std::string_view text) {
   const Json json = parse_json(text, "the prepare step's result");

@@ -26,6 +26,9 @@ struct Cut {
   int64_t answers = 0;  // that lost their end, or are lost whole
 };
 
+// "2 examples cut to max_length, losing 30 tokens, 12 of them from 1 answer"
+std::string describe(const Cut& cut);
+
 // What the prepare step left on this node: a checked model folder and tokenized examples.
 struct Inputs {
   std::string model_name;  // for people
