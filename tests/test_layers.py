@@ -24,6 +24,7 @@ WITHOUT_TORCH = [
     "runtime/job/plan",
     "runtime/telemetry",
     "runtime/folder",
+    "runtime/resolve",
     "runtime/hub",
     "runtime/data/files",
     "runtime/data/rows",

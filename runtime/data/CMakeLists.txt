@@ -2,7 +2,7 @@ find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(simdjson REQUIRED)
 find_package(BZip2 REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET
-                  libutf8proc libxxhash oniguruma zlib libzstd liblz4)
+                  libutf8proc oniguruma zlib libzstd liblz4)
 
 xlaunch_layer(data FOLDERS ../text ../text/jinja ../text/tokenizer files rows examples chat encoding
               PUBLIC xlaunch_job

@@ -12,7 +12,6 @@
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
-#include "runtime/folder/superseded.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {

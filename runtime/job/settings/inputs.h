@@ -26,6 +26,9 @@ struct Cut {
   int64_t answers = 0;  // that lost their end, or are lost whole
 };
 
+// "2 examples cut to max_length, losing 30 tokens, 12 of them from 1 answer"
+std::string describe(const Cut& cut);
+
 // What the prepare step left on this node: a checked model folder and tokenized examples.
 struct Inputs {
   std::string model_name;  // for people
@@ -38,6 +41,10 @@ struct Inputs {
   bool built_in_model = false;
   DataSize train_size;
   Cut train_cut;
+  // Examples::fingerprint() of the two, and the tokens of the longest held-out example.
+  std::string train_fingerprint;
+  std::string eval_fingerprint;
+  int64_t eval_longest = 0;
   // Held-out examples that are among the training examples too.
   int64_t held_out_overlap = 0;
   // The model's commit, if it came from the Hub.
