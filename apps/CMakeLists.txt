@@ -2,8 +2,7 @@ add_subdirectory(prepare)
 add_subdirectory(ray)
 xlaunch_program(xlaunch xlaunch xlaunch_launcher)
 
-find_package(CLI11 REQUIRED)
-target_link_libraries(xlaunch PRIVATE xlaunch_plan xlaunch_report xlaunch_watch CLI11::CLI11)
+target_link_libraries(xlaunch PRIVATE xlaunch_plan xlaunch_report xlaunch_watch)
 get_directory_property(torch_version DIRECTORY ${PROJECT_SOURCE_DIR}/runtime DEFINITION Torch_VERSION)
 set_source_files_properties(xlaunch/installation.cpp PROPERTIES
                             COMPILE_DEFINITIONS XLAUNCH_TORCH_VERSION="${torch_version}")

@@ -1,10 +1,9 @@
 find_package(Boost 1.88 REQUIRED CONFIG)
-find_package(yaml-cpp REQUIRED)
 # Only the header: the library is loaded when it is needed.
 find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 
 xlaunch_layer(launcher FOLDERS os options supervisor monitor output rendezvous cluster host
-              PUBLIC xlaunch_env PRIVATE Boost::headers yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
+              PUBLIC xlaunch_env xlaunch_job PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})
 add_subdirectory(plan)
 add_subdirectory(watch)

@@ -12,7 +12,7 @@ namespace {
 std::string held_out_split(const JobSpec& job) {
   const DataSpec& data = job.data;
   if (!data.eval_path.empty() || data.eval_fraction > 0) return "";
-  const bool evaluates = job.output.evaluation.unit != Interval::Unit::never;
+  const bool evaluates = job.output.evaluation.unit != Interval::Every::never;
   return data.dataset.test_split.empty() && evaluates ? "test" : data.dataset.test_split;
 }
 

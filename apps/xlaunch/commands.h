@@ -4,30 +4,37 @@
 #include <string_view>
 #include <vector>
 
-#include "launcher/options/flags.h"
+#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 
-// A command of the launcher. Its help and its completion come from here alone.
-//
-// The name of a value tells completion what to offer: words in lower case between | are choices,
-// and FILE, FOLDER and PATH are paths.
-struct Command {
-  struct Option {
-    std::string_view name;
-    // Empty for a switch.
-    std::string_view value_name;
-    std::string_view help;
-  };
+// A command's part of the command line, parsed.
+struct Invocation {
+  // The launch flags, from either side of the command's name.
+  Settings flags;
+  // The command's own options.
+  Settings options;
+  // The other words, in order.
+  Arguments arguments;
+};
 
+// A command of the launcher. Its parsing, its help and its completion come from here alone.
+struct Command {
   // What it takes besides its own options.
   enum class Takes {
+    // Only operands.
     nothing,
+    // LAUNCH flags, though it launches nothing.
+    launch_flags,
+    // TRAIN settings; LAUNCH flags are without effect.
     train_settings,
     // LAUNCH flags and TRAIN settings.
     job,
     // Another command of xlaunch's, after --.
     command,
+    // Any program, after --.
+    program,
   };
 
   std::string_view name;
@@ -36,16 +43,19 @@ struct Command {
   std::string_view summary;
   std::string_view description;
   std::string_view example;
-  std::vector<Option> options;
-  // The name of the values that are no option's.
+  std::vector<SettingRow> options;
+  // Stands for its operands, as a Field's placeholder does for a value.
   std::string_view operand;
   Takes takes = Takes::nothing;
   bool needs_runtime = false;
   // After launch flags, which it has no use for, its name means a program if there is one.
   bool yields_to_program = false;
-  // Gets the launch flags that stood before the name and the arguments after it, and returns the
-  // exit status. It is not called for --help.
-  int (*run)(const Settings& flags, const Arguments& arguments);
+  // Returns the exit status. It is not called for --help.
+  int (*run)(const Invocation& call);
+
+  bool takes_settings() const { return takes == Takes::train_settings || takes == Takes::job; }
+  // `flags` stood before the command's name, and `arguments` after it.
+  Invocation parse(Settings flags, Arguments arguments) const;
 };
 
 // In the order of `xlaunch --help`.
@@ -69,11 +79,9 @@ Command ray_command();
 Command completion_command();
 Command help_command();
 
-// For whatever is not a command. `arguments` begin with the program.
-int run_program(const Settings& flags, const Arguments& arguments);
-// For flags with --hostfile. `arguments` begin with the command's or the program's name.
-int run_on_hosts(const Settings& flags, const Arguments& arguments);
+// `xlaunch -m train` runs the user's module of that name.
+bool names_a_program(const Settings& flags);
 // What preview and fetch share: becomes `xlaunch-prepare step` with the settings.
-int run_prepare_step(const char* step, Settings flags, const Arguments& arguments);
+int run_prepare_step(const char* step, const Invocation& call);
 
 }  // namespace xlaunch

@@ -8,8 +8,9 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"
-#include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/setting.h"
+#include "launcher/options/flag_table.h"
+#include "runtime/job/settings/command_line.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
@@ -21,58 +22,26 @@ constexpr std::string_view zsh_script =
 #include "completion/xlaunch.zsh.inc"
     ;
 
-// A row of any of the three tables.
-struct Option {
-  std::string_view name;
-  std::string value_name;
-  std::string_view help;
-  char letter = 0;
-  // An older name, or one that only passes through: offered when nothing else fits.
-  bool is_minor = false;
-};
+using Rows = std::vector<const SettingRow*>;
 
-void add_launch_flags(std::vector<Option>& options) {
-  for (const Flag& flag : launch_flags()) {
-    if (!flag.refusal.empty() || flag.name == "help") continue;
-    const std::string_view help = find_launch_flag(flag.setting_name())->help;
-    options.push_back({flag.name, std::string(flag.value_name), help, flag.letter, help.empty()});
+// The flags that `command` takes or, without one, those that stand before a command.
+Rows rows_of(const Command* command) {
+  Rows rows{find_row(launch_flags(), "help")};
+  const auto add = [&](std::span<const SettingRow> more) {
+    for (const SettingRow& row : more) {
+      if (row.refusal.empty()) rows.push_back(&row);
+    }
+  };
+  if (command != nullptr) add(command->options);
+  if (command != nullptr && command->takes_settings()) {
+    for (const SettingGroup& group : training_rows()) add(group.settings);
   }
+  if (command == nullptr || command->takes == Command::Takes::job) add(launch_flags());
+  return rows;
 }
 
-void add_train_settings(std::vector<Option>& options) {
-  JobSpec job;
-  for (const SettingGroup& group : settings_table(job)) {
-    for (const SettingRow& row : group.settings) {
-      const bool is_switch = row.field.kind == Field::Kind::boolean;
-      for (const std::string_view name : row.names) {
-        options.push_back(
-            {name, is_switch ? "" : row.field.placeholder, row.help, 0, name != row.names.front()});
-      }
-    }
-  }
-}
-
-// Without a command, those that stand before one.
-std::vector<Option> options_of(const Command* command) {
-  using Takes = Command::Takes;
-  std::vector<Option> options{{"help", "", "show the help", 'h'}};
-  if (command != nullptr) {
-    for (const auto& [name, value_name, help] : command->options) {
-      options.push_back({name, std::string(value_name), help});
-    }
-    if (command->takes == Takes::train_settings || command->takes == Takes::job) {
-      add_train_settings(options);
-    }
-  }
-  if (command == nullptr || command->takes == Takes::job) add_launch_flags(options);
-  return options;
-}
-
-// The name in `--some-name=value`, with underscores.
-std::string name_in(std::string_view word) {
-  std::string name(word.substr(0, word.find('=')).substr(std::min<size_t>(2, word.size())));
-  std::ranges::replace(name, '-', '_');
-  return name;
+std::string awaited_by(const SettingRow& row) {
+  return row.field.needs_value() ? row.field.placeholder : "";
 }
 
 class Answer {
@@ -94,14 +63,19 @@ class Answer {
     }
   }
 
-  // With dashes, if that is how the user has begun.
-  void add_options(const std::vector<Option>& options) {
+  // With dashes, if that is how the user has begun. Older names, and flags that only pass through,
+  // are offered when nothing else fits.
+  void add_flags(const Rows& rows) {
     const bool has_dashes = typed_.find('-', 2) != std::string::npos;
     for (const bool minor : {false, true}) {
-      for (const Option& option : options) {
-        std::string word = fmt::format("--{}", option.name);
-        if (has_dashes) std::ranges::replace(word, '_', '-');
-        if (option.is_minor == minor) add(word, option.help);
+      for (const SettingRow* row : rows) {
+        const std::string_view help =
+            row->same_as.empty() ? row->help : find_row(launch_flags(), row->same_as)->help;
+        for (const std::string_view name : row->names) {
+          std::string word = fmt::format("--{}", name);
+          if (has_dashes) std::ranges::replace(word, '_', '-');
+          if (minor == (help.empty() || name != row->name())) add(word, help);
+        }
       }
       if (!lines_.empty()) return;
     }
@@ -123,29 +97,29 @@ class Answer {
 // What the finished words of a command line leave open.
 struct Place {
   const Command* command = nullptr;
-  std::vector<Option> options = options_of(nullptr);
+  Rows rows = rows_of(nullptr);
   // The name of the value that the last word waits for.
   std::string awaited;
   bool is_in_program = false;
 
-  const Option* find(const std::string& word) const {
-    const std::string name = name_in(word);
-    const auto found = std::ranges::find_if(options, [&](const Option& option) {
-      return word.starts_with("--") ? option.name == name : word == std::string{'-', option.letter};
+  const SettingRow* find(const std::string& word) const {
+    const std::string name = long_name_in(word);
+    const auto found = std::ranges::find_if(rows, [&](const SettingRow* row) {
+      return std::ranges::count(row->names, name) > 0 || word == std::string{'-', row->letter};
     });
-    return found == options.end() ? nullptr : &*found;
+    return found == rows.end() ? nullptr : *found;
   }
 
   void pass(const std::string& word) {
     if (is_in_program || !std::exchange(awaited, "").empty()) return;
     if (word == "--" && command != nullptr) {
       *this = {.is_in_program = command->takes != Command::Takes::command};
-    } else if (const Option* option = find(word)) {
-      if (word.find('=') == std::string::npos) awaited = option->value_name;
-      is_in_program = option->name == "module" || option->name == "no_python";
+    } else if (const SettingRow* row = find(word)) {
+      if (word.find('=') == std::string::npos) awaited = awaited_by(*row);
+      is_in_program = row->name() == "module" || row->name() == "no_python";
     } else if (command == nullptr && !word.starts_with('-') && !is_filler(word)) {
       command = find_command(word);
-      options = options_of(command);
+      rows = rows_of(command);
       is_in_program = command == nullptr;
     }
   }
@@ -155,8 +129,8 @@ struct Place {
   }
 };
 
-int run_completion(const Settings& flags, const Arguments& arguments) {
-  if (!flags.empty()) flags.begin()->second.reject("has no use in completion; leave it out");
+int run_completion(const Invocation& call) {
+  const Arguments& arguments = call.arguments;
   if (arguments != Arguments{"bash"} && arguments != Arguments{"zsh"}) {
     refuse("write `xlaunch completion bash` or `xlaunch completion zsh`");
   }
@@ -172,8 +146,8 @@ std::string complete(const Arguments& words) {
   std::string typed = words.empty() ? "" : words.back();
   if (const size_t equals = typed.find('=');
       typed.starts_with("--") && equals != std::string::npos) {
-    const Option* option = place.find(typed);
-    place.awaited = option == nullptr ? "FILE" : option->value_name;
+    const SettingRow* row = place.find(typed);
+    place.awaited = row == nullptr ? "FILE" : awaited_by(*row);
     if (place.awaited.empty()) place.awaited = "true|false";
     typed.erase(0, equals + 1);
   }
@@ -184,7 +158,7 @@ std::string complete(const Arguments& words) {
   } else if (!place.awaited.empty()) {
     answer.add_values(place.awaited);
   } else if (typed.starts_with('-')) {
-    answer.add_options(place.options);
+    answer.add_flags(place.rows);
   } else {
     answer.add_values(place.command == nullptr ? "COMMAND|FILE" : place.command->operand);
   }

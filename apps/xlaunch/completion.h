@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "launcher/options/flags.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

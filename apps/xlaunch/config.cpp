@@ -1,15 +1,14 @@
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/visible.h"
-#include "launcher/options/accelerate_file.h"
 #include "launcher/plan/wizard.h"
+#include "runtime/job/import/accelerate_file.h"
 
 namespace xlaunch {
 namespace {
 
-int run_config(const Settings& flags, const Arguments& arguments) {
-  Settings given = flags;
-  const Arguments rest = take_launch_flags(arguments, given);
+int run_config(const Invocation& call) {
+  const Arguments& rest = call.arguments;
   const bool asks = rest.empty();
   if (!asks && rest != Arguments{"default"}) {
     refuse("config does not take {:?}; see `xlaunch config --help`", rest.back());
@@ -17,7 +16,7 @@ int run_config(const Settings& flags, const Arguments& arguments) {
 
   std::filesystem::path path = default_accelerate_file();
   LaunchChoices choices = LaunchChoices::detect();
-  for (const auto& [name, setting] : given) {
+  for (const auto& [name, setting] : call.flags) {
     if (name == "config_file") {
       path = setting.value;
     } else if (name == "mixed_precision") {
@@ -44,18 +43,20 @@ int run_config(const Settings& flags, const Arguments& arguments) {
 }  // namespace
 
 Command config_command() {
-  return {
-      .name = "config",
-      .usage = "config [default] [OPTIONS]",
-      .summary = "ask how to launch, and save the answers",
-      .description = R"(
+  return {.name = "config",
+          .usage = "config [default] [OPTIONS]",
+          .summary = "ask how to launch, and save the answers",
+          .description = R"(
 Asks how jobs should be launched, and saves the answers where xlaunch and accelerate both look.
 `default` asks nothing, and saves what suits this machine. A replaced file is kept as a copy.)",
-      .example = "xlaunch config default --config_file launch.yaml",
-      .options = {{"config_file", "FILE", "Save there, instead of in accelerate's default file"},
-                  {"mixed_precision", "no|bf16|fp16", "The precision to save, or to suggest"}},
-      .operand = "default",
-      .run = run_config};
+          .example = "xlaunch config default --config_file launch.yaml",
+          .options = {option("config_file", "FILE",
+                             "Save there, instead of in accelerate's default file"),
+                      option("mixed_precision", "no|bf16|fp16",
+                             "The precision to save, or to suggest")},
+          .operand = "default",
+          .takes = Command::Takes::launch_flags,
+          .run = run_config};
 }
 
 }  // namespace xlaunch

@@ -1,6 +1,5 @@
 #include <nlohmann/json.hpp>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "apps/xlaunch/installation.h"
 #include "env/base/error.h"
@@ -11,7 +10,7 @@
 #include "env/report/sections.h"
 #include "launcher/options/program.h"
 #include "launcher/os/spawn.h"
-#include "launcher/plan/job_settings.h"
+#include "launcher/plan/job_request.h"
 #include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
@@ -57,13 +56,12 @@ Json describe_config(Settings flags) {
   return config;
 }
 
-int run_env(const Settings& flags, const Arguments& arguments) {
-  Settings launch_flags = flags;
-  Arguments rest = take_launch_flags(arguments, launch_flags);
-  const bool as_json = take_switch(rest, "json");
-  if (!rest.empty()) {
-    refuse("env does not take {:?}; to launch the program env, write /usr/bin/env", rest.front());
+int run_env(const Invocation& call) {
+  if (!call.arguments.empty()) {
+    refuse("env does not take {:?}; to launch the program env, write /usr/bin/env",
+           call.arguments.front());
   }
+  const bool as_json = is_switched_on(call.options, "json");
 
   Json report{
       {"format_version", report_version},
@@ -77,7 +75,7 @@ int run_env(const Settings& flags, const Arguments& arguments) {
       {"network", describe_network()},
       {"scheduler", describe_scheduler()},
       {"variables", describe_variables()},
-      {"config", describe_config(launch_flags)}};
+      {"config", describe_config(call.flags)}};
   add_findings(report);
   print_result(as_json ? report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"
                        : report_as_text(report));
@@ -87,17 +85,18 @@ int run_env(const Settings& flags, const Arguments& arguments) {
 }  // namespace
 
 Command env_command() {
-  return {
-      .name = "env",
-      .usage = "env [--json] [--config_file FILE]",
-      .summary = "describe this machine, for a bug report",
-      .description = R"(
+  return {.name = "env",
+          .usage = "env [--json] [--config_file FILE]",
+          .summary = "describe this machine, for a bug report",
+          .description = R"(
 Prints this machine's versions, hardware, limits and settings with secrets masked, to paste into a
 bug report, and then whatever looks wrong.)",
-      .example = "xlaunch env --json > machine.json",
-      .options = {{"json", "", "Print one object"},
-                  {"config_file", "FILE", "Check this file, instead of accelerate's default one"}},
-      .run = run_env};
+          .example = "xlaunch env --json > machine.json",
+          .options = {option("json", "", "Print one object"),
+                      option("config_file", "FILE",
+                             "Check this file, instead of accelerate's default one")},
+          .takes = Command::Takes::launch_flags,
+          .run = run_env};
 }
 
 }  // namespace xlaunch

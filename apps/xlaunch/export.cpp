@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
 #include <cstdlib>
 
 #include "apps/xlaunch/commands.h"
@@ -36,43 +35,23 @@ std::string prepare_merge(const fs::path& source, JobSettings settings) {
   return run_prepare("weights", settings);
 }
 
-int run_export(const Settings& flags, const Arguments& arguments) try {
-  if (!flags.empty()) {
-    flags.begin()->second.reject("has no use in export, which is one process; leave it out");
+int run_export(const Invocation& call) try {
+  if (call.arguments.size() != 2) {
+    refuse("export takes a CHECKPOINT and a folder OUT; see `xlaunch export --help`");
   }
-  std::string checkpoint;
-  std::string folder;
+  const std::string& checkpoint = call.arguments[0];
+  const std::string& folder = call.arguments[1];
+  const bool overwrite = is_switched_on(call.options, "overwrite_output_dir");
+  const bool merge = is_switched_on(call.options, "merge");
   std::string dtype = "auto";
-  bool overwrite = false;
-  bool merge = false;
   JobSettings base;
-  CLI::App command;
-  command.add_option("CHECKPOINT", checkpoint)->required();
-  command.add_option("OUT", folder)->required();
-  command.add_option("--save_dtype,--save-dtype", dtype)
-      ->check(CLI::IsMember({"auto", "fp32", "bf16", "fp16"}));
-  command.add_flag("--overwrite_output_dir,--overwrite-output-dir", overwrite);
-  CLI::Option* merging = command.add_flag("--merge", merge);
-  const auto add_setting = [&](const std::string& name, const char* dashed) {
-    const auto store = [&base, name](const std::string& text) {
-      base.set(name, {text, "--" + name});
-    };
-    command.add_option_function<std::string>(fmt::format("--{},--{}", name, dashed), store)
-        ->needs(merging);
-  };
-  add_setting("model_name_or_path", "model-name-or-path");
-  add_setting("cache_dir", "cache-dir");
-  for (const std::string name : {"load_in_4bit", "load_in_8bit", "bnb_4bit_use_double_quant"}) {
-    const auto store = [&base, name](int64_t count) {
-      base.set(name, {count > 0 ? "true" : "false", "--" + name});
-    };
-    command.add_flag_function("--" + name, store)->needs(merging);
-  }
-  add_setting("bnb_4bit_quant_type", "bnb-4bit-quant-type");
-  try {
-    command.parse(Arguments(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::ParseError& error) {
-    refuse("export: {}; see `xlaunch export --help`", error.what());
+  for (const auto& [name, setting] : call.options) {
+    if (name == "save_dtype") {
+      dtype = setting.to_choice({"auto", "fp32", "bf16", "fp16"});
+    } else if (name != "overwrite_output_dir" && name != "merge") {
+      if (!merge) refuse("{} needs --merge; add that, or leave it out", setting.source);
+      base.set(name, setting);
+    }
   }
   require_lasting(folder, "the folder");
   if (is_ahead_of_script(checkpoint)) {
@@ -110,21 +89,21 @@ Writes the Hugging Face folder OUT from a checkpoint of any layout.
 CHECKPOINT may also be a run's folder, for its result: the final model, or else the newest
 checkpoint, or the best under --load_best_model_at_end.)",
       .example = "xlaunch export runs/chat/checkpoint-500 chat-model",
-      .options = {{"save_dtype", "auto|fp32|bf16|fp16",
-                   "auto is the dtype that the run would save"},
-                  {"overwrite_output_dir", "", "Replace a model in OUT"},
-                  {"merge", "",
-                   "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder"},
-                  {"model_name_or_path", "ID|FOLDER",
-                   "With --merge: the base, if not the adapter's own"},
-                  {"cache_dir", "FOLDER",
-                   "With --merge: where Hub files are kept, instead of the standard cache"},
-                  {"load_in_4bit", "",
-                   "With --merge: the adapter was trained on a 4-bit base, and does not say so; "
-                   "=false merges into the unquantised weights"},
-                  {"load_in_8bit", "", "With --merge: the same for an 8-bit base"},
-                  {"bnb_4bit_quant_type", "nf4|fp4", "With --load_in_4bit: as in training"},
-                  {"bnb_4bit_use_double_quant", "", "With --load_in_4bit: as in training"}},
+      .options =
+          {option("save_dtype", "auto|fp32|bf16|fp16", "auto is the dtype that the run would save"),
+           option("overwrite_output_dir", "", "Replace a model in OUT"),
+           option("merge", "",
+                  "Add the adapter into its base's weights; CHECKPOINT may be a PEFT folder"),
+           option("model_name_or_path", "ID|FOLDER",
+                  "With --merge: the base, if not the adapter's own"),
+           option("cache_dir", "FOLDER",
+                  "With --merge: where Hub files are kept, instead of the standard cache"),
+           option("load_in_4bit", "",
+                  "With --merge: the adapter was trained on a 4-bit base, and does not say so; "
+                  "=false merges into the unquantised weights"),
+           option("load_in_8bit", "", "With --merge: the same for an 8-bit base"),
+           option("bnb_4bit_quant_type", "nf4|fp4", "With --load_in_4bit: as in training"),
+           option("bnb_4bit_use_double_quant", "", "With --load_in_4bit: as in training")},
       .operand = "FOLDER",
       .needs_runtime = true,
       .run = run_export};

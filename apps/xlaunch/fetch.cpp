@@ -5,27 +5,27 @@
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "launcher/os/spawn.h"
+#include "launcher/plan/job_request.h"
 #include "launcher/plan/stored_settings.h"
-#include "runtime/job/settings/given_settings.h"
 #include "runtime/job/settings/settings.h"
 
 namespace xlaunch {
 namespace {
 
-int run_fetch(const Settings& flags, const Arguments& arguments) {
-  return run_prepare_step("fetch", flags, arguments);
+int run_fetch(const Invocation& call) {
+  return run_prepare_step("fetch", call);
 }
 
 }  // namespace
 
-int run_prepare_step(const char* step, Settings flags, const Arguments& arguments) {
+int run_prepare_step(const char* step, const Invocation& call) {
   Objections objections;
   std::vector<std::string> nulls;
-  JobSettings settings = read_job_settings(take_launch_flags(arguments, flags), objections, &nulls);
+  JobSettings settings = read_given_settings(call.arguments, objections, nulls);
   objections.refuse_if_any();
   adopt_stored_settings(settings, nulls);
-  if (!flags.empty()) {
-    notice("{} has no effect here: no worker starts", flags.begin()->second.source);
+  if (!call.flags.empty()) {
+    notice("{} has no effect here: no worker starts", call.flags.begin()->second.source);
   }
   const std::string program = sibling_executable("xlaunch-prepare");
   ::setenv(settings_variable, settings.serialize().c_str(), 1);

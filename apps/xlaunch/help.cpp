@@ -3,7 +3,9 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"
-#include "runtime/job/settings/settings.h"
+#include "launcher/options/flag_table.h"
+#include "runtime/job/settings/command_line.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
@@ -26,7 +28,8 @@ std::string example_section(std::string_view example) {
   return "\nExample:\n" + prefixed(example, "  ", "  ");
 }
 
-int run_help(const Settings& /*flags*/, const Arguments& arguments) {
+int run_help(const Invocation& call) {
+  const Arguments& arguments = call.arguments;
   if (arguments.size() > 1) refuse("help does not take {:?}; name one command", arguments[1]);
   const Command* command = arguments.empty() ? nullptr : find_command(arguments.front());
   if (command == nullptr && !arguments.empty()) {
@@ -46,20 +49,16 @@ std::string general_help() {
       "Usage:\n" + row("[LAUNCH] PROGRAM [ARGS]", "run script.py, -m module or any executable");
   for (const Command& command : commands()) text += row(command.usage, command.summary);
   return text + example_section(general_example) +
-         "\nLAUNCH: the flags of torchrun and `accelerate launch`, with - or _\n" +
-         launch_flags_help();
+         describe_flags("LAUNCH, the flags of torchrun and `accelerate launch`, with - or _",
+                        launch_flags());
 }
 
 std::string help_for(const Command& command) {
   std::string text = prefixed(command.usage, "Usage: xlaunch ", "       xlaunch ") +
                      prefixed(command.description, "\n", "") + example_section(command.example);
-  if (!command.options.empty()) text += "\nOptions:\n";
-  for (const auto& [name, value_name, help] : command.options) {
-    text += fmt::format("  --{}{}{}\n      {}\n", name, value_name.empty() ? "" : " ", value_name,
-                        help);
-  }
-  if (command.takes == Command::Takes::train_settings || command.takes == Command::Takes::job) {
-    text += settings_help();
+  text += describe_flags("Options", command.options);
+  if (command.takes_settings()) {
+    for (const auto& [title, rows] : training_rows()) text += describe_flags(title, rows);
   }
   return text;
 }

@@ -4,8 +4,8 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "launcher/options/executable.h"
-#include "launcher/options/setting.h"
 #include "launcher/os/spawn.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

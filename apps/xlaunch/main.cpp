@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "apps/xlaunch/completion.h"
 #include "apps/xlaunch/help.h"
@@ -13,8 +12,12 @@
 #include "env/base/file.h"
 #include "env/base/version.h"
 #include "env/base/visible.h"
+#include "launcher/cluster/slurm.h"
+#include "launcher/cluster/ssh_job.h"
 #include "launcher/cluster/ssh_node.h"
+#include "launcher/host/launch.h"
 #include "launcher/options/executable.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 namespace {
@@ -45,6 +48,21 @@ const Command* command_named(const std::string& name, const Settings& flags) {
   return launches && is_program ? nullptr : command;
 }
 
+// `words` begin with the program.
+int run_program(const Settings& flags, const Arguments& words) {
+  const LaunchOptions options = resolve_launch_options(flags, Workload::program);
+  compare_with_allocation(options);
+  return launch(options, resolve_program(words, options.given));
+}
+
+// For flags with --hostfile. `words` begin with the command's or the program's name.
+int run_on_hosts(const Settings& flags, const Arguments& words) {
+  const SshJob job = SshJob::plan(flags, words);
+  if (!is_switched_on(flags, "dry_run")) return job.run();
+  print_result(job.describe());
+  return 0;
+}
+
 int dispatch(Arguments arguments) {
   if (arguments == Arguments{ssh_node_command}) return serve_ssh_node();
   if (!arguments.empty() && arguments.front() == complete_command) {
@@ -53,7 +71,7 @@ int dispatch(Arguments arguments) {
   }
   if (!arguments.empty() && arguments.front() == "launch") arguments.erase(arguments.begin());
   Settings flags;
-  Arguments rest = take_leading_flags(arguments, flags);
+  const Arguments rest = take_leading_flags(arguments, flags);
   const Command* command = rest.empty() ? nullptr : command_named(rest.front(), flags);
   if (const auto answer = answer_question(flags, command, rest)) {
     print_result(*answer);
@@ -65,13 +83,12 @@ int dispatch(Arguments arguments) {
     return (flags.contains("hostfile") ? run_on_hosts : run_program)(flags, rest);
   }
   if (command->needs_runtime) require_runtime(command->name);
-  if (command->name == "train" || command->name == "test") {
-    Settings all = flags;
-    const Arguments own = take_launch_flags(rest, all);
-    if (all.contains("hostfile")) return run_on_hosts(all, own);
+  Invocation call = command->parse(flags, {rest.begin() + 1, rest.end()});
+  if ((command->name == "train" || command->name == "test") && call.flags.contains("hostfile")) {
+    call.arguments.emplace(call.arguments.begin(), command->name);
+    return run_on_hosts(call.flags, call.arguments);
   }
-  rest.erase(rest.begin());
-  return command->run(flags, rest);
+  return command->run(call);
 }
 
 // Otherwise the next file opened would take a closed stream's place, and receive its output.

@@ -1,4 +1,3 @@
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
@@ -7,7 +6,7 @@
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/plan_report.h"
 #include "runtime/job/model/chat_templates.h"
-#include "runtime/job/settings/idle_settings.h"
+#include "runtime/job/settings/job_spec.h"
 #include "runtime/job/settings/quick_start.h"
 #include "runtime/job/settings/stand_in_settings.h"
 
@@ -55,10 +54,9 @@ void warn_of_failed_gpus(const LaunchOptions& launch) {
   }
 }
 
-int run_plan(const Settings& flags, const Arguments& arguments) try {
-  Arguments rest = arguments;
-  const bool as_json = take_switch(rest, "json");
-  JobRequest request = JobRequest::read(flags, rest);
+int run_plan(const Invocation& call) try {
+  const bool as_json = is_switched_on(call.options, "json");
+  JobRequest request = JobRequest::read(call.flags, call.arguments);
   std::optional<Hardware> assumed;
   if (request.assumed_device) assumed = Hardware::assumed(*request.assumed_device);
   if (assumed && request.assumed_host_memory) {
@@ -100,7 +98,7 @@ with --data_path the data is tokenized too, which makes the plan exact.)",
           .example =
               "xlaunch --num_processes 16 --num_machines 2 plan --assume_device h100 "
               "--model_name_or_path FOLDER",
-          .options = {{"json", "", "Print one object"}},
+          .options = {option("json", "", "Print one object")},
           .operand = "FILE",
           .takes = Command::Takes::job,
           .run = run_plan};

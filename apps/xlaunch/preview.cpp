@@ -3,10 +3,8 @@
 namespace xlaunch {
 namespace {
 
-int run_preview(const Settings& flags, const Arguments& arguments) {
-  Arguments rest = arguments;
-  const bool as_json = std::erase(rest, "--json") > 0;
-  return run_prepare_step(as_json ? "preview-json" : "preview", flags, rest);
+int run_preview(const Invocation& call) {
+  return run_prepare_step(is_switched_on(call.options, "json") ? "preview-json" : "preview", call);
 }
 
 }  // namespace
@@ -22,8 +20,8 @@ and how many are truncated or have nothing to learn. Needs no weights.)",
       .example =
           "xlaunch preview --model_name_or_path HuggingFaceTB/SmolLM2-135M-Instruct --data_path "
           "chats.jsonl",
-      .options = {{"json", "",
-                   "Print every training example instead, as a line with input_ids and labels"}},
+      .options = {option(
+          "json", "", "Print every training example instead, as a line with input_ids and labels")},
       .operand = "FILE",
       .takes = Command::Takes::train_settings,
       .needs_runtime = true,

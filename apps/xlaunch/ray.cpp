@@ -1,4 +1,3 @@
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
@@ -9,12 +8,18 @@ namespace xlaunch {
 namespace {
 
 // Ray has no interface for this but Python's, so the work is done by apps/ray/xlaunch_ray.
-int run_ray(const Settings& flags, const Arguments& arguments) {
-  refuse_flags_before("ray", flags);
+int run_ray(const Invocation& call) {
   const fs::path folder = own_executable().parent_path();
   SpawnRequest request{.argv = resolve_program({"xlaunch_ray"}, {{"module", {"true"}}}).argv,
                        .environment = current_environment()};
-  request.argv.insert(request.argv.end(), arguments.begin(), arguments.end());
+  for (const auto& [name, setting] : call.options) {
+    if (name != "without_libraries") {
+      request.argv.push_back(fmt::format("--{}={}", name, setting.value));
+    } else if (setting.to_bool()) {
+      request.argv.push_back("--" + name);
+    }
+  }
+  request.argv.insert(request.argv.end(), call.arguments.begin(), call.arguments.end());
   request.environment["XLAUNCH_PROGRAMS"] = folder;
   const fs::path of_wheel = folder.parent_path() / "share/xlaunch";
   const fs::path home = fs::exists(of_wheel / "xlaunch_ray") ? of_wheel : folder;
@@ -34,17 +39,17 @@ Command ray_command() {
           .summary = "run a command on a Ray cluster",
           .description = "Reserves nodes of a Ray cluster, and runs an xlaunch command on them.",
           .example = "xlaunch ray --nodes 2 --gpus_per_node 8 -- train job.yaml",
-          .options = {{"nodes", "N|MIN:MAX", "1 unless given"},
-                      {"gpus_per_node", "N", "By default those of the largest node"},
-                      {"cpus_per_node", "N", "By default four for each GPU, or one"},
-                      {"timeout", "SECONDS", "How long to wait for MIN nodes (default 600)"},
-                      {"last_call", "SECONDS",
-                       "How long to wait for MAX nodes before taking fewer (default 30)"},
-                      {"max_losses", "N", "Lost nodes to survive (default 3)"},
-                      {"address", "ADDRESS", "The cluster, as ray.init takes it"},
-                      {"runtime_env", "FILE", "The runtime_env.json that --pack wrote"},
-                      {"pack", "FOLDER", "Write a runtime environment with xlaunch in it"},
-                      {"without_libraries", "", "Pack only the programs"}},
+          .options = {option("nodes", "N|MIN:MAX", "1 unless given"),
+                      option("gpus_per_node", "N", "By default those of the largest node"),
+                      option("cpus_per_node", "N", "By default four for each GPU, or one"),
+                      option("timeout", "SECONDS", "How long to wait for MIN nodes (default 600)"),
+                      option("last_call", "SECONDS",
+                             "How long to wait for MAX nodes before taking fewer (default 30)"),
+                      option("max_losses", "N", "Lost nodes to survive (default 3)"),
+                      option("address", "ADDRESS", "The cluster, as ray.init takes it"),
+                      option("runtime_env", "FILE", "The runtime_env.json that --pack wrote"),
+                      option("pack", "FOLDER", "Write a runtime environment with xlaunch in it"),
+                      option("without_libraries", "", "Pack only the programs")},
           .takes = Command::Takes::command,
           .run = run_ray};
 }

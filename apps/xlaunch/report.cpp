@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
@@ -32,11 +31,9 @@ void write_page(const fs::path& path, const std::string& page) try {
          error.code().message());
 }
 
-int run_report(const Settings& flags, const Arguments& arguments) {
-  if (!flags.empty()) flags.begin()->second.reject("has no use in report; leave it out");
-  Arguments rest = arguments;
-  const std::optional<Setting> output = take_option(rest, "output");
-  refuse_other_flags("report", rest);
+int run_report(const Invocation& call) {
+  const Arguments& rest = call.arguments;
+  const Setting* output = find_setting(call.options, "output");
   if (rest.size() > most_compared_runs) {
     refuse("{} runs are too many to compare; name at most {}", rest.size(), most_compared_runs);
   }
@@ -44,7 +41,7 @@ int run_report(const Settings& flags, const Arguments& arguments) {
   if (folders.empty()) folders.push_back(find_latest_run());
 
   const std::string page = make_report(folders);
-  if (!output) {
+  if (output == nullptr) {
     write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);
   } else if (output->value == "-") {
     print_verbatim(page);
@@ -66,7 +63,7 @@ and measured memory, restarts with their causes, and what limits the run. RUN is
 finished or not; without one it takes the latest run here, one folder down or in runs/.
 Given several, it writes comparison.html, with their tokens per second and scaling efficiency.)",
           .example = "xlaunch report runs/one-node runs/four-nodes",
-          .options = {{"output", "FILE", "Write the page there; - is standard output"}},
+          .options = {option("output", "FILE", "Write the page there; - is standard output")},
           .operand = "FOLDER",
           .yields_to_program = true,
           .run = run_report};

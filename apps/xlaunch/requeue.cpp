@@ -1,6 +1,5 @@
 #include "launcher/cluster/requeue.h"
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
@@ -26,11 +25,11 @@ Newest find_newest(const fs::path& output) {
   return {steps.front(), fs::last_write_time(checkpoint_path(output, steps.front()), removed)};
 }
 
-int run_requeue(const Settings& flags, const Arguments& arguments) {
+int run_requeue(const Invocation& call) {
+  const Arguments& arguments = call.arguments;
   if (arguments.size() < 3 || arguments[1] != "--") {
     refuse("write `xlaunch requeue OUTPUT_DIR -- srun ...`");
   }
-  refuse_flags_before("requeue", flags);
   const fs::path output = arguments.front();
   const Newest before = find_newest(output);
   return run_and_requeue({arguments.begin() + 2, arguments.end()}, [&]() -> std::optional<int64_t> {
@@ -58,6 +57,7 @@ pre-emption, it requeues the job if OUTPUT_DIR has gained a later checkpoint-STE
               "exec xlaunch requeue runs/chat -- srun xlaunch train job.yaml "
               "--resume_from_checkpoint auto",
           .operand = "FOLDER",
+          .takes = Command::Takes::program,
           .run = run_requeue};
 }
 

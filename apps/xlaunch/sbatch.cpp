@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "apps/xlaunch/installation.h"
 #include "env/base/error.h"
@@ -11,23 +10,21 @@
 #include "launcher/cluster/batch_job.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/options/executable.h"
+#include "launcher/options/flags.h"
 #include "launcher/plan/batch_plan.h"
+#include "runtime/job/settings/command_line.h"
 #include "runtime/job/settings/quick_start.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
 
-// It concerns the check here, and `train` on the nodes would refuse it.
-void move_assumed_device(Arguments& command, SbatchOptions& options) {
-  for (auto word = command.begin(); word != command.end(); ++word) {
-    const std::string name = word->substr(0, word->find('='));
-    if (name != "--assume_device" && name != "--assume-device") continue;
-    const bool has_value = name != *word;
-    if (!has_value && word + 1 == command.end()) refuse("{0} needs a value; write {0} NAME", name);
-    options.suggest("--assume-device", has_value ? word->substr(name.size() + 1) : word[1]);
-    command.erase(word, word + (has_value ? 1 : 2));
-    return;
-  }
+// Removes --assume_device from the job's command. It concerns the check here, and `train` on the
+// nodes would refuse it.
+std::optional<Setting> take_assumed_device(Arguments& command) {
+  CommandLine line = parse_flags(command, std::span(find_training_row("assume_device"), 1));
+  command = std::move(line.rest);
+  return line.flags.empty() ? std::nullopt : std::optional(line.flags.back().setting);
 }
 
 // The command's relative paths are those of the job.
@@ -63,10 +60,10 @@ int submit(const BatchJob& job, const Variables& variables) {
   });
 }
 
-int run_sbatch(const Settings& flags, const Arguments& arguments) try {
+int run_sbatch(const Invocation& call) try {
+  const Arguments& arguments = call.arguments;
   const auto divider = std::ranges::find(arguments, "--");
   const Arguments own(arguments.begin(), divider);
-  refuse_flags_before("sbatch", flags);
   Arguments command(divider == arguments.end() ? divider : divider + 1, arguments.end());
   if (!command.empty() && command.front() == "launch") command.erase(command.begin());
   if (command.empty()) {
@@ -74,13 +71,13 @@ int run_sbatch(const Settings& flags, const Arguments& arguments) try {
   }
 
   SbatchOptions options(own);
-  const auto dry_run_option = options.take("--dry-run");
-  const bool dry_run = dry_run_option && dry_run_option->to_bool();
+  const bool dry_run = is_switched_on(call.options, "dry_run");
   if (!dry_run) require_program("sbatch", "run this on a login node, or add --dry_run");
   enter_job_folder(options);
   require_log_folders(options);
-  if (std::ranges::count(command, "train") > 0) move_assumed_device(command, options);
-  const auto device = options.take("--assume-device");
+  std::optional<Setting> device;
+  if (std::ranges::count(command, "train") > 0) device = take_assumed_device(command);
+  if (const Setting* own_device = find_setting(call.options, "assume_device")) device = *own_device;
 
   Settings launch_flags;
   Arguments rest = take_leading_flags(command, launch_flags);
@@ -130,9 +127,9 @@ the plan against the nodes and GPUs asked for, and fetches the model and the dat
 saves and requeues itself before its time limit. Options other than those below go to sbatch.)",
       .example =
           "xlaunch sbatch --nodes 2 --gres gpu:h100:8 --exclusive --time 4:00:00 -- train job.yaml",
-      .options = {{"dry_run", "", "Print the batch script, and submit nothing"},
-                  {"assume_device", "NAME",
-                   "The GPUs to check the plan against, such as a100-40gb or h100"}},
+      .options = {option("dry_run", "", "Print the batch script, and submit nothing"),
+                  option("assume_device", "NAME",
+                         "The GPUs to check the plan against, such as a100-40gb or h100")},
       .takes = Command::Takes::command,
       .run = run_sbatch};
 }

@@ -8,8 +8,8 @@
 namespace xlaunch {
 namespace {
 
-int run_test(const Settings& flags, const Arguments& arguments) {
-  JobRequest request = JobRequest::read(flags, arguments);
+int run_test(const Invocation& call) {
+  JobRequest request = JobRequest::read(call.flags, call.arguments);
   LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
   settings.suggest("ddp_timeout", {"30", "the test's default"});
@@ -31,7 +31,7 @@ int run_test(const Settings& flags, const Arguments& arguments) {
                   .fingerprint = {{"purpose", "test"}},
                   .native = true,
                   .on_gpus = request.on_gpus};
-  for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
+  for (const auto& [name, given] : settings.given()) program.fingerprint[name] = given.value;
   return launch(options, program);
 }
 

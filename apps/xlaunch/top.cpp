@@ -1,7 +1,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "apps/xlaunch/arguments.h"
 #include "apps/xlaunch/commands.h"
 #include "env/base/color.h"
 #include "env/base/error.h"
@@ -60,18 +59,16 @@ int follow(RunReader& reader, Seconds interval) {
   }
 }
 
-int run_top(const Settings& flags, const Arguments& arguments) {
-  if (!flags.empty()) flags.begin()->second.reject("has no use in top; leave it out");
-  Arguments rest = arguments;
-  const bool once = take_switch(rest, "once");
+int run_top(const Invocation& call) {
+  const Arguments& rest = call.arguments;
+  const bool once = is_switched_on(call.options, "once");
   Seconds interval{1};
-  if (const auto given = take_option(rest, "interval")) {
+  if (const Setting* given = find_setting(call.options, "interval")) {
     interval = given->to_seconds();
     if (interval < shortest_interval || interval > longest_interval) {
       given->reject("is out of range; use 0.05 to 3600 seconds");
     }
   }
-  refuse_other_flags("top", rest);
   if (rest.size() > 1) {
     refuse("top watches one run, not {:?} too; `xlaunch report` compares several", rest[1]);
   }
@@ -90,19 +87,20 @@ int run_top(const Settings& flags, const Arguments& arguments) {
 }  // namespace
 
 Command top_command() {
-  return {.name = "top",
-          .usage = "top [--once] [--interval SECONDS] [RUN]",
-          .summary = "watch a run and its ranks, live",
-          .description = R"(
+  return {
+      .name = "top",
+      .usage = "top [--once] [--interval SECONDS] [RUN]",
+      .summary = "watch a run and its ranks, live",
+      .description = R"(
 Shows a run's state and loss, and each rank's speed, memory and use of its time, until the run has
 finished or you press q. It only reads RUN, the run's --output_dir, so it works from any node that
 sees that folder. Without RUN it takes the latest run here, one folder down or in runs/.)",
-          .example = "xlaunch top runs/chat",
-          .options = {{"once", "", "Print it once, with every rank; the default off a terminal"},
-                      {"interval", "SECONDS", "The time between two looks (default 1)"}},
-          .operand = "FOLDER",
-          .yields_to_program = true,
-          .run = run_top};
+      .example = "xlaunch top runs/chat",
+      .options = {option("once", "", "Print it once, with every rank; the default off a terminal"),
+                  option("interval", "SECONDS", "The time between two looks (default 1)")},
+      .operand = "FOLDER",
+      .yields_to_program = true,
+      .run = run_top};
 }
 
 }  // namespace xlaunch

@@ -14,7 +14,7 @@
 #include "runtime/folder/record.h"
 #include "runtime/job/plan/batches.h"
 #include "runtime/job/settings/adapter_settings.h"
-#include "runtime/job/settings/idle_settings.h"
+#include "runtime/job/settings/job_spec.h"
 #include "runtime/job/settings/quick_start.h"
 #include "runtime/job/settings/stand_in_settings.h"
 
@@ -57,7 +57,7 @@ void check_model_fits(const JobRequest& request, const JobSpec& job) {
 
 void check_against_inputs(const JobRequest& request, const Inputs& inputs) {
   const JobSpec job = make_job_spec(request.settings);
-  if (job.output.evaluation.unit != Interval::Unit::never && inputs.eval_examples.empty()) {
+  if (job.output.evaluation.unit != Interval::Every::never && inputs.eval_examples.empty()) {
     refuse("{} needs held-out data; add --eval_data_path",
            job.settings.describe(job.settings.find("eval_strategy") != nullptr ? "eval_strategy"
                                                                                : "eval_steps"));
@@ -83,8 +83,8 @@ void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& optio
                               "the quick start"});
 }
 
-int run_train(const Settings& flags, const Arguments& arguments) try {
-  const Submission submission(flags, arguments);
+int run_train(const Invocation& call) try {
+  const Submission submission(call.flags, call.arguments);
   std::optional<JobRequest> submitted = submission.read();
   if (!submitted) return 0;
   JobRequest& request = *submitted;
@@ -130,7 +130,7 @@ int run_train(const Settings& flags, const Arguments& arguments) try {
                       {earlier_starts_variable, std::to_string(options.earlier_starts)}},
       .native = true,
       .on_gpus = request.on_gpus};
-  for (const auto& [name, value] : settings.given()) program.fingerprint[name] = value.text;
+  for (const auto& [name, given] : settings.given()) program.fingerprint[name] = given.value;
   return launch(options, program, JobNotes(output, options.earlier_starts));
 } catch (const PrepareFailed& failure) {
   return failure.status;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

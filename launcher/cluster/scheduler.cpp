@@ -57,7 +57,7 @@ bool can_stand_alone(const Settings& settings, const std::optional<Tasks>& tasks
     return false;
   }
   const Setting* rank = find_setting(settings, "node_rank");
-  const bool has_own_rank = rank != nullptr && rank->origin != Origin::file;
+  const bool has_own_rank = rank != nullptr && rank->origin != Origin::accelerate_file;
   const bool can_meet = settings.contains("master_addr") || settings.contains("rdzv_endpoint") ||
                         (tasks && tasks->place.node_count == 1);
   return can_meet && (has_own_rank || !has_fixed_ranks(settings));
@@ -121,7 +121,7 @@ bool is_one_rank(const Tasks& tasks, const Settings& settings) {
 // refused here, they would wait.
 std::optional<std::string> compare_node_rank(const Settings& settings, const Tasks& tasks) {
   const Setting* rank = find_setting(settings, "node_rank");
-  if (rank == nullptr || rank->origin == Origin::file ||
+  if (rank == nullptr || rank->origin == Origin::accelerate_file ||
       rank->value == std::to_string(tasks.place.node_rank)) {
     return std::nullopt;
   }
@@ -243,7 +243,7 @@ void Scheduler::settle_as_node(Settings& settings) {
   }
   // A script may give each node a step of its own, and with it a rank.
   const Setting* nodes = find_setting(settings, "nnodes");
-  if (place.node_count == 1 && nodes != nullptr && nodes->origin != Origin::file &&
+  if (place.node_count == 1 && nodes != nullptr && nodes->origin != Origin::accelerate_file &&
       nodes->value == get_variable("SLURM_JOB_NUM_NODES")) {
     return;
   }
@@ -292,7 +292,7 @@ void Scheduler::settle_as_rank(Settings& settings) {
                            "numa_binding",
                            "virtual_local_rank"}) {
     const auto idle = settings.extract(name);
-    if (idle && idle.mapped().origin != Origin::file && place.rank == 0) {
+    if (idle && idle.mapped().origin != Origin::accelerate_file && place.rank == 0) {
       notice("{} has no effect: {} has started the ranks, and looks after them",
              idle.mapped().quoted(), tasks_->starter);
     }

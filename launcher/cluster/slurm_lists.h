@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

@@ -36,7 +36,7 @@ Setting require_variable(const char* name, const Setting& beside) {
 
 void fill_in(Settings& settings, const char* name, const std::function<Setting()>& find) {
   const Setting* given = find_setting(settings, name);
-  if (given != nullptr && given->origin != Setting::Origin::file) return;
+  if (given != nullptr && given->origin != Setting::Origin::accelerate_file) return;
   Setting found = find();
   if (given != nullptr && given->value != found.value && !is_switched_on(settings, "quiet")) {
     notice("{} overrides {}", found.quoted(), given->quoted());

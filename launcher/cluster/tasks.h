@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "env/worker/worker_env.h"
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

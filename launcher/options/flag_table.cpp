@@ -1,153 +1,159 @@
-#include <fmt/format.h>
+#include "launcher/options/flag_table.h"
 
-#include <algorithm>
-#include <utility>
+#include <vector>
 
-#include "launcher/options/accelerate_env.h"
-#include "launcher/options/flags.h"
+#include "runtime/job/import/accelerate_keys.h"
 
 namespace xlaunch {
 namespace {
 
-using enum Flag::Peer;
-
-constexpr Flag alias(std::string_view name, std::string_view value_name, std::string_view of) {
-  return {.name = name, .peer = accelerate, .value_name = value_name, .same_as = of};
+SettingRow launch_flag(std::string_view name, SettingRow::Peer peer,
+                       std::string_view placeholder = "", std::string_view help = "",
+                       char letter = 0) {
+  SettingRow row = option(name, placeholder, help);
+  row.peer = peer;
+  row.letter = letter;
+  return row;
 }
 
-constexpr Flag refused(std::string_view name, Flag::Peer peer, std::string_view why) {
-  return {.name = name, .peer = peer, .refusal = why};
+SettingRow accelerate_alias(std::string_view name, std::string_view placeholder,
+                            std::string_view of) {
+  SettingRow row = launch_flag(name, SettingRow::Peer::accelerate, placeholder);
+  row.same_as = of;
+  return row;
 }
 
-constexpr std::string_view no_tpu = "TPUs are not supported; use `accelerate launch` for them";
-constexpr std::string_view no_aws = "SageMaker is not supported; use `accelerate launch` for it";
-constexpr std::string_view no_filter = "use --hostfile with --include or --exclude";
+SettingRow refused_flag(std::string_view name, SettingRow::Peer peer, std::string_view why) {
+  SettingRow row = launch_flag(name, peer);
+  row.refusal = why;
+  return row;
+}
 
-constexpr Flag own_flags[] = {
-    {"num_processes", accelerate, "N", "workers in the whole job"},
-    {"nproc_per_node", torchrun, "N|auto|cpu|gpu", "workers on this node"},
-    {"cpu", accelerate, "", "use no GPU"},
-    {"multi_gpu", accelerate, "", "use several GPUs"},
-    {"gpu_ids", accelerate, "LIST", "the GPUs to use, among those visible"},
-    {"virtual_local_rank", torchrun, "", "show each worker only its own GPU, as device 0"},
-    {"mixed_precision", accelerate, "no|bf16|fp16|fp8", "the precision to compute in"},
-    {"config_file", accelerate, "FILE", "accelerate's YAML or JSON"},
-    {"module", both, "", "the program is a Python module", 'm'},
-    {"no_python", both, "", "execute the program itself"},
-    {"run_path", torchrun, "", "the program is a Python script"},
-    {"dry_run", xlaunch, "", "show each setting with its source, and start nothing"},
+std::vector<SettingRow> make_launch_flags() {
+  using enum SettingRow::Peer;
+  constexpr std::string_view no_tpu = "TPUs are not supported; use `accelerate launch` for them";
+  constexpr std::string_view no_aws = "SageMaker is not supported; use `accelerate launch` for it";
+  constexpr std::string_view no_filter = "use --hostfile with --include or --exclude";
 
-    {"nnodes", torchrun, "N|MIN:MAX", "nodes in the job"},
-    {"node_rank", torchrun, "N", "this node's place"},
-    {"master_addr", torchrun, "HOST", "node 0's address"},
-    {"master_port", torchrun, "PORT", "29500 on several nodes, any free port on one"},
-    alias("num_machines", "N", "nnodes"),
-    alias("machine_rank", "N", "node_rank"),
-    alias("main_process_ip", "HOST", "master_addr"),
-    alias("main_process_port", "PORT", "master_port"),
-    {"rdzv_backend", both, "static|c10d|etcd", "c10d and etcd are elastic"},
-    {"rdzv_endpoint", torchrun, "HOST:PORT", "where the nodes meet"},
-    {"rdzv_id", torchrun, "ID", "names the job; nodes of another are turned away"},
-    {"rdzv_conf", both, "K=V,...", "join_timeout, last_call_timeout, keep_alive_interval..."},
-    {"local_addr", torchrun, "HOST", "the address at which other nodes reach this one"},
-    {"standalone", torchrun, "", "one node, on a free port"},
-    {"job_token_file", xlaunch, "FILE", "the nodes' secret, instead of ~/.xlaunch/job_token"},
-    {"open_to_anyone", xlaunch, "", "do without that secret: whoever reaches the job can join it"},
-    {"ignore_scheduler", xlaunch, "", "read no layout from Slurm, mpirun or an outer launcher"},
-    {"hostfile", xlaunch, "FILE", "start every `HOST slots=N` of the file over ssh"},
-    {"include", xlaunch, "HOSTS", "only these of the hostfile: a@b:0,2"},
-    {"exclude", xlaunch, "HOSTS", "all of the hostfile but these"},
-    {"ssh_port", xlaunch, "PORT", "ssh's -p"},
-    {"ssh_config", xlaunch, "FILE", "ssh's -F"},
+  std::vector<SettingRow> rows = {
+      launch_flag("num_processes", accelerate, "N", "workers in the whole job"),
+      launch_flag("nproc_per_node", torchrun, "N|auto|cpu|gpu", "workers on this node"),
+      launch_flag("cpu", accelerate, "", "use no GPU"),
+      launch_flag("multi_gpu", accelerate, "", "use several GPUs"),
+      launch_flag("gpu_ids", accelerate, "LIST", "the GPUs to use, among those visible"),
+      launch_flag("virtual_local_rank", torchrun, "",
+                  "show each worker only its own GPU, as device 0"),
+      launch_flag("mixed_precision", accelerate, "no|bf16|fp16|fp8", "the precision to compute in"),
+      launch_flag("config_file", accelerate, "FILE", "accelerate's YAML or JSON"),
+      launch_flag("module", both, "", "the program is a Python module", 'm'),
+      launch_flag("no_python", both, "", "execute the program itself"),
+      launch_flag("run_path", torchrun, "", "the program is a Python script"),
+      launch_flag("dry_run", none, "", "show each setting with its source, and start nothing"),
 
-    {"max_restarts", both, "N", "restarts after failures: 3 for train, else 0"},
-    {"hang_timeout", xlaunch, "SECONDS", "the shortest limit between heartbeats; 0 for none"},
-    {"silence_timeout", xlaunch, "SECONDS", "fail when no rank prints or beats for so long"},
-    {"monitor_interval", both, "SECONDS", "how often heartbeats are read"},
-    {"shutdown_timeout", torchrun, "SECONDS", "from asking workers to stop to killing them"},
-    {"signals_to_handle", torchrun, "LIST", "the signals that stop the job"},
+      launch_flag("nnodes", torchrun, "N|MIN:MAX", "nodes in the job"),
+      launch_flag("node_rank", torchrun, "N", "this node's place"),
+      launch_flag("master_addr", torchrun, "HOST", "node 0's address"),
+      launch_flag("master_port", torchrun, "PORT", "29500 on several nodes, any free port on one"),
+      accelerate_alias("num_machines", "N", "nnodes"),
+      accelerate_alias("machine_rank", "N", "node_rank"),
+      accelerate_alias("main_process_ip", "HOST", "master_addr"),
+      accelerate_alias("main_process_port", "PORT", "master_port"),
+      launch_flag("rdzv_backend", both, "static|c10d|etcd", "c10d and etcd are elastic"),
+      launch_flag("rdzv_endpoint", torchrun, "HOST:PORT", "where the nodes meet"),
+      launch_flag("rdzv_id", torchrun, "ID", "names the job; nodes of another are turned away"),
+      launch_flag("rdzv_conf", both, "K=V,...",
+                  "join_timeout, last_call_timeout, keep_alive_interval..."),
+      launch_flag("local_addr", torchrun, "HOST",
+                  "the address at which other nodes reach this one"),
+      launch_flag("standalone", torchrun, "", "one node, on a free port"),
+      launch_flag("job_token_file", none, "FILE",
+                  "the nodes' secret, instead of ~/.xlaunch/job_token"),
+      launch_flag("open_to_anyone", none, "",
+                  "do without that secret: whoever reaches the job can join it"),
+      launch_flag("ignore_scheduler", none, "",
+                  "read no layout from Slurm, mpirun or an outer launcher"),
+      launch_flag("hostfile", none, "FILE", "start every `HOST slots=N` of the file over ssh"),
+      launch_flag("include", none, "HOSTS", "only these of the hostfile: a@b:0,2"),
+      launch_flag("exclude", none, "HOSTS", "all of the hostfile but these"),
+      launch_flag("ssh_port", none, "PORT", "ssh's -p"),
+      launch_flag("ssh_config", none, "FILE", "ssh's -F"),
 
-    {"log_dir", both, "FOLDER", "where log files and error.json go"},
-    {"redirects", torchrun, "STREAMS", "to files only: 1 out, 2 err, 3 both, or 0:1,1:2", 'r'},
-    {"tee", both, "STREAMS", "to files and the console", 't'},
-    {"log_line_prefix_template", torchrun, "TEXT",
-     "${rank} ${local_rank} ${hostname} ${role_name}"},
-    {"ranks_filter", xlaunch, "LIST", "show only these ranks"},
-    {"local_ranks_filter", torchrun, "LIST", "show only these local ranks"},
-    {"duplicate_stdout_filters", torchrun, "LIST", "copy matching lines to filtered_stdout.log"},
-    {"duplicate_stderr_filters", torchrun, "LIST", "copy matching lines to filtered_stderr.log"},
-    {"role", both, "NAME", "the workers' ROLE_NAME"},
-    {"quiet", accelerate, "", "say only what goes wrong", 'q'},
+      launch_flag("max_restarts", both, "N", "restarts after failures: 3 for train, else 0"),
+      launch_flag("hang_timeout", none, "SECONDS",
+                  "the shortest limit between heartbeats; 0 for none"),
+      launch_flag("silence_timeout", none, "SECONDS",
+                  "fail when no rank prints or beats for so long"),
+      launch_flag("monitor_interval", both, "SECONDS", "how often heartbeats are read"),
+      launch_flag("shutdown_timeout", torchrun, "SECONDS",
+                  "from asking workers to stop to killing them"),
+      launch_flag("signals_to_handle", torchrun, "LIST", "the signals that stop the job"),
 
-    {"numa_binding", torchrun, "exclusive|node|socket|core-complex|none",
-     "the CPUs that a worker is bound to; exclusive by default"},
-    {"num_cpu_threads_per_process", accelerate, "N", "each worker's OMP_NUM_THREADS"},
-    {"enable_cpu_affinity", accelerate, "", "let accelerate bind the script's CPUs instead"},
-    {"use_fsdp", accelerate, "", "with accelerate's --fsdp_* flags"},
-    {"use_deepspeed", accelerate, "", "with --deepspeed_config_file, --zero_stage and the like"},
-    {"use_parallelism_config", accelerate, "", "with accelerate's --parallelism_config_* flags"},
-    {"use_megatron_lm", accelerate, "", "with accelerate's --megatron_lm_* flags"},
-    {"debug", accelerate, "", "accelerate's checks of collective operations"},
-    {"help", both, "", "show this text", 'h'},
-    {"version", xlaunch, "", "show the version"},
+      launch_flag("log_dir", both, "FOLDER", "where log files and error.json go"),
+      launch_flag("redirects", torchrun, "STREAMS",
+                  "to files only: 1 out, 2 err, 3 both, or 0:1,1:2", 'r'),
+      launch_flag("tee", both, "STREAMS", "to files and the console", 't'),
+      launch_flag("log_line_prefix_template", torchrun, "TEXT",
+                  "${rank} ${local_rank} ${hostname} ${role_name}"),
+      launch_flag("ranks_filter", none, "LIST", "show only these ranks"),
+      launch_flag("local_ranks_filter", torchrun, "LIST", "show only these local ranks"),
+      launch_flag("duplicate_stdout_filters", torchrun, "LIST",
+                  "copy matching lines to filtered_stdout.log"),
+      launch_flag("duplicate_stderr_filters", torchrun, "LIST",
+                  "copy matching lines to filtered_stderr.log"),
+      launch_flag("role", both, "NAME", "the workers' ROLE_NAME"),
+      launch_flag("quiet", accelerate, "", "say only what goes wrong", 'q'),
 
-    // These change nothing under the peers either, for a program started as ours are.
-    {"same_network", accelerate},
-    {"main_training_function", accelerate, "NAME"},
-    {"no_tpu_cluster", accelerate},
-    {"start_method", torchrun, "NAME"},
-    // Checked by value.
-    {"event_log_handler", torchrun, "NAME"},
-    {"logs_specs", torchrun, "NAME"},
-    {"mpirun_hostfile", accelerate, "FILE"},
-    {"deepspeed_hostfile", accelerate, "FILE"},
-    {"deepspeed_multinode_launcher", accelerate, "NAME"},
+      launch_flag("numa_binding", torchrun, "exclusive|node|socket|core-complex|none",
+                  "the CPUs that a worker is bound to; exclusive by default"),
+      launch_flag("num_cpu_threads_per_process", accelerate, "N", "each worker's OMP_NUM_THREADS"),
+      launch_flag("enable_cpu_affinity", accelerate, "",
+                  "let accelerate bind the script's CPUs instead"),
+      launch_flag("use_fsdp", accelerate, "", "with accelerate's --fsdp_* flags"),
+      launch_flag("use_deepspeed", accelerate, "",
+                  "with --deepspeed_config_file, --zero_stage and the like"),
+      launch_flag("use_parallelism_config", accelerate, "",
+                  "with accelerate's --parallelism_config_* flags"),
+      launch_flag("use_megatron_lm", accelerate, "", "with accelerate's --megatron_lm_* flags"),
+      launch_flag("debug", accelerate, "", "accelerate's checks of collective operations"),
+      launch_flag("help", both, "", "show this text", 'h'),
+      launch_flag("version", none, "", "show the version"),
 
-    refused("deepspeed_exclusion_filter", accelerate, no_filter),
-    refused("deepspeed_inclusion_filter", accelerate, no_filter),
-    refused("print_completion", torchrun, "run `xlaunch completion bash`, or zsh"),
-    refused("tpu", accelerate, no_tpu),
-    refused("tpu_cluster", accelerate, no_tpu),
-    refused("tpu_use_sudo", accelerate, no_tpu),
-    refused("downcast_bf16", accelerate, no_tpu),
-    refused("vm", accelerate, no_tpu),
-    refused("env", accelerate, no_tpu),
-    refused("aws_access_key_id", accelerate, no_aws),
-    refused("aws_secret_access_key", accelerate, no_aws),
-};
+      // These change nothing under the peers either, for a program started as ours are.
+      launch_flag("same_network", accelerate),
+      launch_flag("main_training_function", accelerate, "NAME"),
+      launch_flag("no_tpu_cluster", accelerate),
+      launch_flag("start_method", torchrun, "NAME"),
+      // Checked by value.
+      launch_flag("event_log_handler", torchrun, "NAME"),
+      launch_flag("logs_specs", torchrun, "NAME"),
+      launch_flag("mpirun_hostfile", accelerate, "FILE"),
+      launch_flag("deepspeed_hostfile", accelerate, "FILE"),
+      launch_flag("deepspeed_multinode_launcher", accelerate, "NAME"),
+
+      refused_flag("deepspeed_exclusion_filter", accelerate, no_filter),
+      refused_flag("deepspeed_inclusion_filter", accelerate, no_filter),
+      refused_flag("print_completion", torchrun, "run `xlaunch completion bash`, or zsh"),
+      refused_flag("tpu", accelerate, no_tpu),
+      refused_flag("tpu_cluster", accelerate, no_tpu),
+      refused_flag("tpu_use_sudo", accelerate, no_tpu),
+      refused_flag("downcast_bf16", accelerate, no_tpu),
+      refused_flag("vm", accelerate, no_tpu),
+      refused_flag("env", accelerate, no_tpu),
+      refused_flag("aws_access_key_id", accelerate, no_aws),
+      refused_flag("aws_secret_access_key", accelerate, no_aws),
+  };
+  for (const PassedSetting& passed : passed_settings()) {
+    const bool is_toggle = passed.form == PassedSetting::Form::toggle;
+    rows.push_back(launch_flag(passed.name, accelerate, is_toggle ? "" : "VALUE"));
+  }
+  return rows;
+}
 
 }  // namespace
 
-std::span<const Flag> launch_flags() {
-  static const std::vector<Flag> flags = [] {
-    std::vector<Flag> all(std::begin(own_flags), std::end(own_flags));
-    for (const PassedSetting& passed : passed_settings()) {
-      const bool is_switch = passed.form == PassedSetting::Form::toggle;
-      all.push_back({passed.name, accelerate, is_switch ? "" : "VALUE"});
-    }
-    return all;
-  }();
-  return flags;
-}
-
-const Flag* find_launch_flag(std::string_view name) {
-  const auto flags = launch_flags();
-  const auto found = std::ranges::find(flags, name, &Flag::name);
-  return found == flags.end() ? nullptr : &*found;
-}
-
-std::string launch_flags_help() {
-  std::string text;
-  for (const Flag& flag : launch_flags()) {
-    if (flag.help.empty() && flag.same_as.empty()) continue;
-    const std::string letter = flag.letter != 0 ? fmt::format("-{}, ", flag.letter) : "";
-    std::string usage = fmt::format("  {}--{} {}", letter, flag.name, flag.value_name);
-    constexpr size_t column = 37;
-    if (usage.size() > column) text += std::exchange(usage, "") + "\n";
-    text += fmt::format("{:<{}} {}{}{}\n", usage, column, flag.help,
-                        flag.same_as.empty() ? "" : "--", flag.same_as);
-  }
-  return text;
+std::span<const SettingRow> launch_flags() {
+  static const std::vector<SettingRow> rows = make_launch_flags();
+  return rows;
 }
 
 }  // namespace xlaunch

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

@@ -9,11 +9,11 @@
 #include "env/base/text.h"
 #include "env/machine/devices.h"
 #include "launcher/cluster/scheduler.h"
-#include "launcher/options/accelerate_env.h"
 #include "launcher/options/gpu_choice.h"
 #include "launcher/options/merge.h"
 #include "launcher/options/rendezvous_options.h"
 #include "launcher/os/spawn.h"
+#include "runtime/job/import/accelerate_keys.h"
 
 namespace xlaunch {
 namespace {

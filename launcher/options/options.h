@@ -3,13 +3,14 @@
 #include <csignal>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "env/worker/worker_env.h"
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

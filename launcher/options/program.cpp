@@ -12,6 +12,7 @@
 #include "env/base/text.h"
 #include "env/machine/devices.h"
 #include "launcher/options/executable.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 namespace {

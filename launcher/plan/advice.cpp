@@ -28,7 +28,7 @@ std::string respell(const std::string& flag, const JobSettings& settings) {
   const std::string name = flag.substr(2, space - 2);
   const std::string value = flag.substr(space + 1);
   const auto source_of = [&](const std::string& setting) {
-    const JobSettings::Value* held = settings.find(setting);
+    const Setting* held = settings.find(setting);
     std::string source = held != nullptr ? held->source : "";
     if (source.starts_with("--")) std::replace(source.begin() + 2, source.end(), '-', '_');
     return source;

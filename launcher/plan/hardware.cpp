@@ -97,22 +97,22 @@ std::optional<Hardware> Hardware::known(std::string_view name) {
   return std::nullopt;
 }
 
-Hardware Hardware::assumed(const JobSettings::Value& name) {
-  if (const auto hardware = known(name.text)) return *hardware;
+Hardware Hardware::assumed(const Setting& name) {
+  if (const auto hardware = known(name.value)) return *hardware;
   std::vector<std::string_view> names;
   for (const KnownGpu& gpu : known_gpus) names.push_back(gpu.name);
-  refuse("{}: {:?} is no known device; use one of {}", name.source, name.text,
+  refuse("{}: {:?} is no known device; use one of {}", name.source, name.value,
          fmt::join(names, ", "));
 }
 
-int64_t parse_host_memory(const JobSettings::Value& size) {
-  const std::string word = to_lower(size.text);
+int64_t parse_host_memory(const Setting& size) {
+  const std::string word = to_lower(size.value);
   const size_t unit = std::min(word.find('g'), word.size());
   const double gibibytes = parse_real(word.substr(0, unit)).value_or(0);
   const std::set<std::string> units{"", "g", "gb", "gib"};
   if (gibibytes <= 0 || gibibytes > 1e6 || !units.contains(word.substr(unit))) {
     refuse("{}: {:?} is no amount of memory; give each node's in GiB, such as 64", size.source,
-           size.text);
+           size.value);
   }
   return static_cast<int64_t>(std::ldexp(gibibytes, 30));
 }

@@ -27,10 +27,10 @@ struct Hardware {
   // A GPU as sites call theirs: "a100", "nvidia_h100" or "Tesla-V100-SXM2-32GB".
   static std::optional<Hardware> known(std::string_view name);
   // The GPU that --assume_device names. Refuses an unknown one, listing those that are known.
-  static Hardware assumed(const JobSettings::Value& name);
+  static Hardware assumed(const Setting& name);
 };
 
 // "31", "31GB" or "31 GiB", which all count GiB as a machine's memory is sold.
-int64_t parse_host_memory(const JobSettings::Value& size);
+int64_t parse_host_memory(const Setting& size);
 
 }  // namespace xlaunch

@@ -7,10 +7,13 @@
 #include "env/base/text.h"
 #include "env/machine/cuda.h"
 #include "env/machine/gpus.h"
+#include "launcher/options/flag_table.h"
 #include "launcher/os/spawn.h"
-#include "launcher/plan/job_settings.h"
 #include "launcher/plan/stored_settings.h"
+#include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_targets.h"
+#include "runtime/job/import/accelerate.h"
+#include "runtime/job/plan/schedule.h"
 #include "runtime/job/settings/given_settings.h"
 #include "runtime/job/settings/stand_in_settings.h"
 
@@ -63,11 +66,25 @@ void check_gpu_count(const LaunchOptions& launch) {
 
 }  // namespace
 
-JobRequest JobRequest::read(Settings flags, const Arguments& arguments) {
+JobSettings read_given_settings(const Arguments& arguments, Objections& objections,
+                                std::vector<std::string>& nulls) {
+  JobSettings settings = read_job_settings(arguments, objections, nulls);
+  objections.attempt([&] { adopt_adapter_config(settings); });
+  return settings;
+}
+
+JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch,
+                                 Objections objections) {
+  return import_settings(
+      std::move(given), {launch.given, launch.config_file, launch.local_workers, launch.logs.quiet},
+      std::move(objections));
+}
+
+JobRequest JobRequest::read(const Settings& flags, const Arguments& arguments) {
   Objections objections;
   JobRequest request;
   std::vector<std::string> nulls;
-  request.given = read_job_settings(take_launch_flags(arguments, flags), objections, &nulls);
+  request.given = read_given_settings(arguments, objections, nulls);
   if (!objections.attempt([&] { request.launch = resolve_launch_options(flags); })) {
     objections.refuse_if_any();
   }
@@ -85,12 +102,11 @@ JobSettings JobRequest::settings_with(const Flags& added) const {
   for (const std::string& text : added) {
     const size_t space = text.find(' ');
     const std::string flag = text.substr(0, space);
-    std::string name = flag.substr(2);
-    std::ranges::replace(name, '-', '_');
+    const std::string name = with_underscores(flag.substr(2));
     std::string value = space == std::string::npos ? "true" : text.substr(space + 1);
     std::erase(value, '"');
-    if (name != "gradient_accumulation_steps" && find_launch_flag(name) != nullptr) {
-      options.training[name] = {value, flag};
+    if (name != "gradient_accumulation_steps" && find_row(launch_flags(), name) != nullptr) {
+      options.given[name] = {value, flag};
     } else {
       own.take(name);
       own.set(name, {value, flag});
@@ -133,6 +149,7 @@ Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder
                                 const std::optional<DataSize>& data) const {
   const fs::path config_file = model_folder / "config.json";
   const ModelConfig model = read_model_config(config_file);
+  check_schedule(job.schedule);
   check_remote_code(job, config_file);
   check_adapter_names(model, job);
   return {.job = job,

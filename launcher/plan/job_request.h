@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "launcher/options/flags.h"
 #include "launcher/options/options.h"
 #include "launcher/plan/plan.h"
+#include "runtime/job/settings/objections.h"
 
 namespace xlaunch {
 
@@ -15,14 +15,14 @@ namespace xlaunch {
 struct JobRequest {
   LaunchOptions launch;
   JobSettings settings;
-  std::optional<JobSettings::Value> assumed_device;
-  std::optional<JobSettings::Value> assumed_host_memory;
+  std::optional<Setting> assumed_device;
+  std::optional<Setting> assumed_host_memory;
   bool on_gpus = false;
   // The flags and the recipe, before other tools' files were merged in.
   JobSettings given;
 
-  // `flags` stood before the command's name, and `arguments` after it.
-  static JobRequest read(Settings flags, const Arguments& arguments);
+  // `flags` are the launch flags, and `arguments` the recipe and the training flags.
+  static JobRequest read(const Settings& flags, const Arguments& arguments);
 
   // What `settings` would be with these flags at the end of the command. Refuses as `read` would.
   JobSettings settings_with(const Flags& added) const;
@@ -30,11 +30,20 @@ struct JobRequest {
   // Decides `on_gpus`, and warns if that leaves GPUs idle. Refuses settings that this machine or
   // this build cannot honour; `remedy` then follows "add --cpu".
   void choose_device(const JobSpec& job, std::string_view remedy = "");
-  // The job on this machine, and on as many like it as the launch has nodes. Refuses settings
-  // that this model cannot honour. The result refers to this request.
+  // The job on this machine, and on as many like it as the launch has nodes. Refuses a faulty
+  // schedule, and settings that this model cannot honour. The result refers to this request.
   Situation situation(const JobSpec& job, const std::filesystem::path& model_folder,
                       const std::optional<DataSize>& data) const;
 };
+
+// The flags and the recipe, above the config of an adapter that they name. The other arguments are
+// those of read_job_settings.
+JobSettings read_given_settings(const Arguments& arguments, Objections& objections,
+                                std::vector<std::string>& nulls);
+
+// Merges `given` with the accelerate, DeepSpeed and FSDP settings that it and `launch` bring along.
+JobSettings resolve_job_settings(JobSettings given, const LaunchOptions& launch,
+                                 Objections objections = {});
 
 // A step of xlaunch-prepare failed, and has said why.
 struct PrepareFailed : std::exception {

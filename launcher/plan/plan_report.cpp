@@ -97,8 +97,8 @@ std::string job_rows(const Plan& plan) {
 
 std::string setting_rows(const JobSettings& settings) {
   std::string text = "\nSettings (the others have their defaults)\n";
-  for (const auto& [name, value] : settings.given()) {
-    text += fmt::format("  {:<28} {:<14} {}\n", name, value.text, value.source);
+  for (const auto& [name, given] : settings.given()) {
+    text += fmt::format("  {:<28} {:<14} {}\n", name, given.value, given.source);
   }
   return text;
 }
@@ -233,7 +233,7 @@ std::string plan_as_json(const Plan& plan) {
   }
   const Json values = settings.to_json();
   for (const auto& [name, value] : values.items()) {
-    const JobSettings::Value* given = settings.find(name);
+    const Setting* given = settings.find(name);
     json["settings"][name] = {{"value", value},
                               {"source", given != nullptr ? given->source : "default"}};
   }

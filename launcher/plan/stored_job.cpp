@@ -85,16 +85,16 @@ bool is_overtaken(const fs::path& folder, const RunRecord& record, const LaunchO
 // Empty unless the job starts from weights that a later command of the script has replaced.
 std::string find_replaced_input(const JobSettings& settings) {
   for (const char* name : {"model_name_or_path", "adapter_name_or_path"}) {
-    const JobSettings::Value* input = settings.find(name);
-    if (input != nullptr && is_ahead_of_script(input->text)) return input->text;
+    const Setting* input = settings.find(name);
+    if (input != nullptr && is_ahead_of_script(input->value)) return input->value;
   }
   return "";
 }
 
 }  // namespace
 
-Submission::Submission(Settings flags, const Arguments& arguments)
-    : flags_(std::move(flags)), arguments_(take_launch_flags(arguments, flags_)) {
+Submission::Submission(Settings flags, Arguments arguments)
+    : flags_(std::move(flags)), arguments_(std::move(arguments)) {
   std::error_code removed;
   digest_ = digest_of(
       fmt::format("{}\n{}", fs::current_path(removed).string(), fmt::join(arguments_, "\n")));
@@ -149,7 +149,9 @@ Submission::Start Submission::restore(JobRequest& request) const {
 
   const std::string source = fs::path(folder) / record_file;
   JobSettings first;
-  for (const auto& [name, text] : record->settings) first.set(name, {text, source});
+  for (const auto& [name, text] : record->settings) {
+    first.set(name, {text, source, Setting::Origin::recipe});
+  }
   first.set("output_dir", {folder, source});
   // A record without a command is of a release that did not store these two either.
   const bool has_both = !record->command.empty();

@@ -10,8 +10,8 @@ namespace xlaunch {
 // A command line of `train`, which a scheduler may run again long after its files were edited.
 class Submission {
  public:
-  // `flags` stood before the command's name, and `arguments` after it.
-  Submission(Settings flags, const Arguments& arguments);
+  // `flags` are the launch flags, and `arguments` the recipe and the training flags.
+  Submission(Settings flags, Arguments arguments);
 
   // The job as it is given now or, after a restart by the scheduler, as it was first given.
   // Empty, which it says, if the restart leaves this command nothing to do.

@@ -130,9 +130,9 @@ void displace_precision(const JobSettings& given, SettingTexts& stored) {
     stored.erase("mixed_precision");
   }
   for (const auto& [name, other] : {std::pair{"bf16", "fp16"}, {"fp16", "bf16"}}) {
-    const JobSettings::Value* value = given.find(name);
+    const Setting* value = given.find(name);
     if (value == nullptr) continue;
-    const bool is_on = parse_boolean(value->text) == true;
+    const bool is_on = parse_boolean(value->value) == true;
     if (is_on) stored.erase(other);
     if (is_on != (type_in(stored, "mixed_precision") == name)) stored.erase("mixed_precision");
   }
@@ -143,7 +143,7 @@ void displace_precision(const JobSettings& given, SettingTexts& stored) {
 JobSettings folder_settings(const JobSettings& settings) {
   JobSettings own;
   for (const char* name : {"output_dir", "resume_from_checkpoint", "overwrite_output_dir"}) {
-    if (const JobSettings::Value* value = settings.find(name)) own.set(name, *value);
+    if (const Setting* value = settings.find(name)) own.set(name, *value);
   }
   return own;
 }
@@ -175,7 +175,7 @@ void adopt_stored_settings(JobSettings& given, const std::vector<std::string>& n
     for (const char* name : rivalry.stored) settings.erase(name);
   }
   for (const auto& [name, text] : settings) {
-    given.suggest(name, {rebased(name, text, *stored), stored->source});
+    given.suggest(name, {rebased(name, text, *stored), stored->source, Setting::Origin::recipe});
   }
 }
 

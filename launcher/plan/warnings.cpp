@@ -16,10 +16,10 @@ namespace {
 int64_t checkpoints_kept(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
   const Interval& saving = job.output.saving;
-  if (saving.unit == Interval::Unit::never) return 0;
+  if (saving.unit == Interval::Every::never) return 0;
   double saves = 1;
-  if (saving.unit == Interval::Unit::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
-  if (saving.unit == Interval::Unit::steps) {
+  if (saving.unit == Interval::Every::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
+  if (saving.unit == Interval::Every::steps) {
     saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
   }
   const auto count = static_cast<int64_t>(std::ceil(saves));

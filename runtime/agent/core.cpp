@@ -21,7 +21,7 @@
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/plan/platform.h"
-#include "runtime/job/settings/switch_variable.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

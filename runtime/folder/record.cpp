@@ -81,7 +81,7 @@ RunRecord RunRecord::describe(const JobSpec& job) {
 
 SettingTexts RunRecord::settings_of(const JobSpec& job) {
   SettingTexts settings;
-  for (const auto& [name, value] : job.settings.given()) settings[name] = value.text;
+  for (const auto& [name, given] : job.settings.given()) settings[name] = given.value;
   for (const char* name : {"output_dir", "overwrite_output_dir", "resume_from_checkpoint"}) {
     settings.erase(name);
   }

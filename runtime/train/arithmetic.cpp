@@ -10,7 +10,7 @@
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/plan/batches.h"
-#include "runtime/job/settings/switch_variable.h"
+#include "runtime/job/settings/setting.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/table.h"
 #include "runtime/stage/parameter.h"

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "runtime/comm/group.h"
-#include "runtime/job/settings/watch_spec.h"
+#include "runtime/job/settings/job_spec.h"
 #include "runtime/telemetry/timeline.h"
 
 namespace xlaunch {

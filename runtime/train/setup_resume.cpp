@@ -219,7 +219,7 @@ void Setup::look_for_ending() {
 }
 
 bool Setup::keeps_best() const {
-  return job.output.load_best || job.output.saving.unit == Interval::Unit::best;
+  return job.output.load_best || job.output.saving.unit == Interval::Every::best;
 }
 
 fs::path Setup::find_saved_step(int64_t step) const {

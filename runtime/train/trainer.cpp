@@ -9,7 +9,7 @@
 #include "env/machine/machine.h"
 #include "runtime/folder/result.h"
 #include "runtime/folder/superseded.h"
-#include "runtime/job/settings/schedule.h"
+#include "runtime/job/plan/schedule.h"
 #include "runtime/train/arithmetic.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/model_loading.h"
@@ -22,7 +22,7 @@ namespace xlaunch {
 
 namespace {
 
-using Unit = Interval::Unit;
+using Every = Interval::Every;
 
 // The longest round interval, up to transformers' 500, that gives a curve of fifty points.
 double usual_logging_steps(int64_t total_steps) {
@@ -84,15 +84,15 @@ class Trainer {
 
   // For the step that has just been made.
   bool is_due(const Interval& interval) const {
-    if (interval.unit == Unit::epoch) return state_.position.row == 0;
+    if (interval.unit == Every::epoch) return state_.position.row == 0;
     const double steps = interval.steps < 1
                              ? std::ceil(interval.steps * static_cast<double>(total_steps_))
                              : interval.steps;
-    return interval.unit == Unit::steps && learner_.step() % static_cast<int64_t>(steps) == 0;
+    return interval.unit == Every::steps && learner_.step() % static_cast<int64_t>(steps) == 0;
   }
 
   bool is_evaluation_due() const {
-    const double done = output_.evaluation.unit == Unit::epoch
+    const double done = output_.evaluation.unit == Every::epoch
                             ? order_.epochs_done()
                             : static_cast<double>(learner_.step());
     return is_due(output_.evaluation) && done >= output_.eval_delay;
@@ -144,10 +144,10 @@ class Trainer {
         is_last || (metrics.step == 1 && output_.log_first_step) || metrics.eval_loss;
     Interval logging = output_.logging;
     if (logging.steps == 0) logging.steps = usual_logging_steps(total_steps_);
-    if (logging.unit != Unit::never && (is_due(logging) || must_log)) log(metrics);
+    if (logging.unit != Every::never && (is_due(logging) || must_log)) log(metrics);
 
     const bool saves_at_intervals =
-        output_.saving.unit == Unit::steps || output_.saving.unit == Unit::epoch;
+        output_.saving.unit == Every::steps || output_.saving.unit == Every::epoch;
     if (is_due(output_.saving) || (saves_at_intervals && is_over())) is_save_owed_ = true;
     save_if_owed();
   }

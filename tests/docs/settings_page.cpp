@@ -6,10 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "launcher/options/flags.h"
+#include "launcher/options/flag_table.h"
 #include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
@@ -65,8 +64,7 @@ void print_training() {
   fmt::print(
       "\n## Training\n\nEach is a flag of `train`, `plan`, `preview` and `fetch`, and a key of a "
       "[recipe](training.md#recipes).\nOlder names, and other tools', follow the first.\n");
-  JobSpec job;
-  for (const SettingGroup& group : settings_table(job)) {
+  for (const SettingGroup& group : training_rows()) {
     fmt::print("\n### {}\n\n| Setting | Takes | Default | Meaning |\n|-|-|-|-|\n", group.title);
     for (const SettingRow& row : group.settings) {
       const std::string& takes = row.field.placeholder;
@@ -98,12 +96,12 @@ void print_foreign() {
   refused.print("Refused", "Because");
 }
 
-std::string_view origin(Flag::Peer peer) {
+std::string_view origin(SettingRow::Peer peer) {
   switch (peer) {
-    case Flag::Peer::torchrun: return "torchrun";
-    case Flag::Peer::accelerate: return "accelerate";
-    case Flag::Peer::both: return "both";
-    case Flag::Peer::xlaunch: break;
+    case SettingRow::Peer::torchrun: return "torchrun";
+    case SettingRow::Peer::accelerate: return "accelerate";
+    case SettingRow::Peer::both: return "both";
+    case SettingRow::Peer::none: break;
   }
   return "";
 }
@@ -114,14 +112,16 @@ void print_launch() {
       "`test`. accelerate's flags for\nFSDP, DeepSpeed and the like are "
       "[taken too](from-accelerate.md#flags).\n\n| Flag | From | Meaning |\n|-|-|-|\n");
   Reasons refused;
-  for (const Flag& flag : launch_flags()) {
-    const std::string name = fmt::format("--{}", flag.name);
+  for (const SettingRow& flag : launch_flags()) {
+    const std::string name = fmt::format("--{}", flag.name());
     if (!flag.refusal.empty()) refused.add(flag.refusal, code(name));
     if (flag.help.empty() && flag.same_as.empty()) continue;
-    fmt::print("| {}{} | {} | {} |\n", flag.letter != 0 ? fmt::format("`-{}`, ", flag.letter) : "",
-               code(flag.value_name.empty() ? name : fmt::format("{} {}", name, flag.value_name)),
-               origin(flag.peer),
-               flag.same_as.empty() ? cell(flag.help) : fmt::format("`--{}`", flag.same_as));
+    fmt::print(
+        "| {}{} | {} | {} |\n", flag.letter != 0 ? fmt::format("`-{}`, ", flag.letter) : "",
+        code(flag.field.placeholder.empty() ? name
+                                            : fmt::format("{} {}", name, flag.field.placeholder)),
+        origin(flag.peer),
+        flag.same_as.empty() ? cell(flag.help) : fmt::format("`--{}`", flag.same_as));
   }
   refused.print("Refused", "Because");
 }

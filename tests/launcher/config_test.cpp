@@ -1,8 +1,10 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "launcher/options/accelerate_file.h"
+#include "launcher/options/flag_table.h"
+#include "launcher/options/flags.h"
 #include "launcher/options/options.h"
 #include "launcher/options/program.h"
+#include "runtime/job/import/accelerate_file.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 
@@ -30,6 +32,26 @@ TEST_CASE("flags take dashes, underscores, prefixes and booleans, and stop at th
   CHECK(take_leading_flags({"--standalone", "false"}, flags) == Arguments{"false"});
 }
 
+TEST_CASE("values and the program's words arrive as they were written") {
+  const Arguments odd = {"", "[a,b]", "[]", "[[aa]]", "{}", "%%", "++", "a=b", "-1", "-x=1", "-m"};
+  for (const std::string& word : odd) {
+    CAPTURE(word);
+    for (const Arguments& line : {Arguments{"--role", word, "x"}, {"--role=" + word, "x"}}) {
+      Settings flags;
+      CHECK(take_leading_flags(line, flags) == Arguments{"x"});
+      CHECK(flags.at("role").value == word);
+    }
+  }
+  Arguments program = {"x", "--cpu", "--role=", "--", "--help"};
+  program.insert(program.begin() + 1, odd.begin(), odd.end());
+  for (Arguments line : {Arguments{}, {"--"}, {"--debug"}, {"--debug", "--"}}) {
+    line.insert(line.end(), program.begin(), program.end());
+    Settings flags;
+    CHECK(take_leading_flags(line, flags) == program);
+    CHECK_FALSE(flags.contains("cpu"));
+  }
+}
+
 TEST_CASE("a command keeps all but the exact launch flags") {
   Settings flags;
   CHECK(take_launch_flags({"a.yaml", "--num-processes", "2", "--max", "5", "--cpu",
@@ -43,6 +65,8 @@ TEST_CASE("bad flags are refused by name, with a remedy") {
   CHECK_REFUSED(resolve({"--num_proceses", "2"}), "did you mean --num_processes?");
   CHECK_REFUSED(resolve({"--rdzv", "a"}), "could be --rdzv_backend or");
   CHECK_REFUSED(resolve({"--nnodes"}), "--nnodes needs a value");
+  CHECK_REFUSED(resolve({"--role", "--cpu", "x"}), "--role needs a value; write --role NAME");
+  CHECK_REFUSED(resolve({"--a,b"}), "unknown flag --a,b");
   CHECK_REFUSED(resolve({"--nproc_per_node=0"}),
                 "--nproc_per_node=0 must be a whole number from 1 to 1024");
   CHECK_REFUSED(resolve({"--nnodes=3:2"}), "MIN above MAX");
@@ -105,10 +129,10 @@ TEST_CASE("accelerate's file reads the same however it was saved") {
   for (const std::string& content : std::vector<std::string>{
            "\ufeffdistributed_type: 'NO'  \r\nnum_processes: 2 # two\r\n\r\n",
            "---\ndistributed_type: no\nnum_processes: \"2\"\n...\n",
-           "distributed_type: NO\rnum_processes: 2\r",
-           "```yaml\ndistributed_type:\u00a0NO\nnum_processes: 2.0\n```\n",
+           "distributed_type: NO\rnum_processes: 2\r", "distributed_type: NO\nnum_processes: 2.0\n",
            "{\n\t\"distributed_type\": \"NO\",\n\t\"num_processes\": 2\n}", utf16}) {
-    const Settings settings = read_accelerate_file(scratch.write("a.yaml", content));
+    const Settings settings =
+        read_accelerate_file(scratch.write("a.yaml", content), launch_flags());
     CHECK(settings.size() == 1);
     CHECK(settings.at("num_processes").to_int(1, 8) == 2);
   }
@@ -117,7 +141,7 @@ TEST_CASE("accelerate's file reads the same however it was saved") {
 TEST_CASE("a broken accelerate file is refused with its place") {
   const Scratch scratch;
   const auto read = [&](const std::string& content) {
-    read_accelerate_file(scratch.write("a.yaml", content));
+    read_accelerate_file(scratch.write("a.yaml", content), launch_flags());
   };
   CHECK_REFUSED(read(""), "holds no `key: value` lines");
   CHECK_REFUSED(read("num_processes: 2"), "has no distributed_type");
@@ -126,6 +150,7 @@ TEST_CASE("a broken accelerate file is refused with its place") {
   CHECK_REFUSED(read("fsdp_config:\n\tfsdp_version: 2"), "a.yaml:2: indented with a tab");
   CHECK_REFUSED(read("distributed_type: XLA"), "a.yaml:1: distributed_type=XLA cannot be honoured");
   CHECK_REFUSED(read("distributed_type: [NO\n"), "broken YAML");
+  CHECK_REFUSED(read("```yaml\ndistributed_type: NO\n```\n"), "a.yaml:1:1: broken YAML");
   CHECK_REFUSED(read("distributed_type: NO\n---\nnum_processes: 2"), "a second YAML document");
   CHECK_REFUSED(read("gpu_ids: &a [*a]\n"), "nested list");
   CHECK_REFUSED(read("gpu_ids: " + std::string(100000, '[')), "nested too deeply");

@@ -52,13 +52,6 @@ std::string text_of(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-// A value that was given stays, and if it differs, that is announced.
-void put_beneath(JobSettings& settings, const char* name, JobSettings::Value value) {
-  const auto given = settings.take(name);
-  settings.set(name, std::move(value));
-  if (given) settings.set(name, *given);
-}
-
 bool holds_only_adapter(const fs::path& folder) {
   std::error_code absent;
   const auto has = [&](const char* name) { return fs::exists(folder / name, absent); };
@@ -103,27 +96,29 @@ StoredTensors read_all_tensors(const fs::path& folder) {
 }  // namespace
 
 void adopt_adapter_config(JobSettings& settings) {
-  const JobSettings::Value* model = settings.find("model_name_or_path");
-  if (model != nullptr && holds_only_adapter(model->text)) {
+  const Setting* model = settings.find("model_name_or_path");
+  if (model != nullptr && holds_only_adapter(model->value)) {
     if (settings.find("adapter_name_or_path") != nullptr) {
       refuse("{} is an adapter itself; name its base", settings.describe("model_name_or_path"));
     }
     settings.set("adapter_name_or_path", settings.take("model_name_or_path").value());
   }
-  const JobSettings::Value* folder = settings.find("adapter_name_or_path");
+  const Setting* folder = settings.find("adapter_name_or_path");
   if (folder == nullptr) return;
-  const fs::path path = fs::path(folder->text) / adapter_config_file;
+  const fs::path path = fs::path(folder->value) / adapter_config_file;
   if (std::error_code absent; !fs::exists(path, absent)) {
     refuse("{}: there is no {}; name a PEFT adapter's folder, which `hf download` can fetch",
            settings.describe("adapter_name_or_path"), path.string());
   }
 
-  const Json config = read_adapter_config(folder->text);
+  const Json config = read_adapter_config(folder->value);
   for (const auto& [key, value] : config.items()) {
     const auto* known = std::ranges::find_if(
         settings_by_key, [&wanted = key](const auto& pair) { return wanted == pair.first; });
     if (known != std::end(settings_by_key)) {
-      if (!value.is_null()) put_beneath(settings, known->second, {text_of(value), path});
+      if (value.is_null()) continue;
+      const std::string written = fmt::format("{}: {}={:.80}", path.string(), key, text_of(value));
+      settings.set(known->second, {text_of(value), path, Setting::Origin::tool_file, written});
     } else if (!is_plain(key, value)) {
       refuse("{}: {}={:.80} is not implemented; merge this adapter with PEFT, and use the result",
              path.string(), key, value.dump());

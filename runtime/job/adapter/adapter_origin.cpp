@@ -86,8 +86,8 @@ void check_sample(const Json& recorded, const std::string& base, const std::stri
 void adopt_quantization(JobSettings& settings, const Json& recorded, const std::string& source) {
   if (!recorded.is_object()) return;
   for (const char* name : bits_names) {
-    const JobSettings::Value* given = settings.find(name);
-    if (given == nullptr || parse_boolean(given->text) == is_on(recorded, name)) continue;
+    const Setting* given = settings.find(name);
+    if (given == nullptr || parse_boolean(given->value) == is_on(recorded, name)) continue;
     notice("{} overrides the quantised base that {} was trained on", settings.describe(name),
            fs::path(source).parent_path().string());
     return;
@@ -137,7 +137,7 @@ void adopt_origin(JobSettings& settings, const Json& config, const std::string& 
     settings.set("model_name_or_path", {base, source});
   }
   const Json revision = member(config, "revision");
-  if (revision.is_string() && base == settings.find("model_name_or_path")->text) {
+  if (revision.is_string() && base == settings.find("model_name_or_path")->value) {
     settings.suggest("model_revision", {revision, source});
   }
   adopt_quantization(settings, member(member(config, notes_key), quantization_key), source);

@@ -60,7 +60,7 @@ void check_adapter_names(const ModelConfig& config, const JobSpec& job) {
   Objections objections;
   const auto object = [&](const char* setting, const std::vector<std::string>& names,
                           const std::string& choices) {
-    const JobSettings::Value* given = job.settings.find(setting);
+    const Setting* given = job.settings.find(setting);
     // What is stored has been trained as it is.
     const auto is_source = [&](const char* file) { return given->source.ends_with(file); };
     if (given == nullptr || is_source(adapter_config_file) || is_source(record_file) ||

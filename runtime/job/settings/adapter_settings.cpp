@@ -73,30 +73,19 @@ Field token_ids(std::vector<int64_t>& target) {
           }};
 }
 
-// Only checked here; resolve_adapter reads it.
-Field unbound_switch() {
-  return {Field::Kind::boolean, "", "true or false",
-          [](std::string_view text) { return parse_boolean(text).has_value(); }};
-}
-
-bool is_on(const JobSettings& settings, const char* name) {
-  const JobSettings::Value* value = settings.find(name);
-  return value != nullptr && parse_boolean(value->text) == true;
-}
-
 void check_kind(const JobSettings& settings) {
-  if (is_on(settings, "use_dora")) {
+  if (settings.is_on("use_dora")) {
     refuse("{} is not implemented; leave it out for plain LoRA", settings.describe("use_dora"));
   }
-  const JobSettings::Value* task = settings.find("lora_task_type");
-  if (task != nullptr && to_lower(trim(task->text)) != "causal_lm") {
+  const Setting* task = settings.find("lora_task_type");
+  if (task != nullptr && to_lower(trim(task->value)) != "causal_lm") {
     refuse("{} is not implemented; use CAUSAL_LM", settings.describe("lora_task_type"));
   }
 }
 
 std::string optimizer_name(const JobSettings& settings) {
-  const JobSettings::Value* optim = settings.find("optim");
-  return optim != nullptr ? to_lower(trim(optim->text)) : "";
+  const Setting* optim = settings.find("optim");
+  return optim != nullptr ? to_lower(trim(optim->value)) : "";
 }
 
 // bf16 is the nearest that there is to an optimizer with quantised moments.
@@ -154,16 +143,13 @@ SettingGroup adapter_settings(AdapterSpec& adapter) {
            text(adapter.path, "FOLDER"),
            "",
            "A PEFT adapter to train further"},
-          {{"use_dora"}, unbound_switch(), "false", "Only false: the adapters are plain LoRA"},
+          {{"use_dora"}, boolean(), "false", "Only false: the adapters are plain LoRA"},
           {{"lora_task_type"},
            {Field::Kind::text, "TYPE", "CAUSAL_LM", [](std::string_view) { return true; }},
            "CAUSAL_LM",
            "Only CAUSAL_LM"},
-          {{"load_in_4bit"},
-           unbound_switch(),
-           "false",
-           "Hold frozen projections in 4 bits (QLoRA)"},
-          {{"load_in_8bit"}, unbound_switch(), "false", "Hold frozen projections in 8 bits"},
+          {{"load_in_4bit"}, boolean(), "false", "Hold frozen projections in 4 bits (QLoRA)"},
+          {{"load_in_8bit"}, boolean(), "false", "Hold frozen projections in 8 bits"},
           {{"bnb_4bit_quant_type"},
            choice(adapter.quantization, {{"nf4", Quantization::nf4}, {"fp4", Quantization::fp4}}),
            "nf4",
@@ -188,8 +174,8 @@ void resolve_adapter(JobSpec& job) {
   if (adapter.is_used) check_kind(settings);
   resolve_moments(job);
 
-  const bool in_4_bits = is_on(settings, "load_in_4bit");
-  const bool in_8_bits = is_on(settings, "load_in_8bit");
+  const bool in_4_bits = settings.is_on("load_in_4bit");
+  const bool in_8_bits = settings.is_on("load_in_8bit");
   if (in_4_bits && in_8_bits) {
     refuse("{} contradicts {}; keep one", settings.describe("load_in_4bit"),
            settings.describe("load_in_8bit"));
@@ -208,15 +194,15 @@ std::vector<std::string> adapter_remarks(const JobSpec& job) {
   const JobSettings& settings = job.settings;
   std::vector<std::string> sentences;
   const auto needs = [&](const char* name, const char* other) {
-    const JobSettings::Value* value = settings.find(name);
-    if (value == nullptr || parse_boolean(value->text) == false) return;
+    const Setting* value = settings.find(name);
+    if (value == nullptr || parse_boolean(value->value) == false) return;
     sentences.push_back(fmt::format("{} has no effect without {}", settings.describe(name), other));
   };
   if (!job.adapter.is_used) {
     for (const char* name : lora_names) needs(name, "use_peft");
     for (const char* name : {"use_rslora", "use_dora", "lora_task_type"}) needs(name, "use_peft");
   }
-  if (!is_on(settings, "load_in_4bit")) {
+  if (!settings.is_on("load_in_4bit")) {
     needs("bnb_4bit_quant_type", "load_in_4bit");
     needs("bnb_4bit_compute_dtype", "load_in_4bit");
     needs("bnb_4bit_use_double_quant", "load_in_4bit");

@@ -5,80 +5,64 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/settings/command_line.h"
 #include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/job_spec.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 
 namespace {
 
 // The Trainer's parser turns a switch off by --no_NAME.
-bool is_negation(std::string_view spelling) {
-  const std::string name = with_underscores(spelling);
-  if (!name.starts_with("no_") || find_row(name) != nullptr) return false;
-  const SettingRow* setting = find_row(name.substr(3));
-  return setting != nullptr ? setting->field.kind == Field::Kind::boolean
-                            : find_foreign_setting(name.substr(3)).has_value();
+bool is_negation(const std::string& name) {
+  if (!name.starts_with("no_") || find_training_row(name) != nullptr) return false;
+  const SettingRow* row = find_training_row(name.substr(3));
+  return row != nullptr ? row->field.kind == Field::Kind::boolean
+                        : find_foreign_setting(name.substr(3)).has_value();
 }
 
-bool looks_like_recipe(std::string_view word) {
-  const std::string name = to_lower(word);
-  return name.ends_with(".yaml") || name.ends_with(".yml");
+// Every long flag gets a row, so that one refusal can name all those that are unknown.
+const SettingRow* row_for_flag(const std::string& flag) {
+  static const SettingRow negation{.field = {Field::Kind::toggle}};
+  // Other tools' flags stand alone, or take one value or several: --include_for_metrics inputs loss
+  static const SettingRow any_other{.field = {Field::Kind::list}};
+  const std::string name = long_name_in(flag);
+  if (name.empty()) return nullptr;
+  if (const SettingRow* row = find_training_row(name)) return row;
+  return is_negation(name) ? &negation : &any_other;
 }
 
 // The recipe's keys, and then the flags.
-std::vector<Given> read_arguments(const std::vector<std::string>& arguments) {
-  std::vector<Given> flags;
-  std::optional<std::string> recipe;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const std::string& word = arguments[i];
-    if (!word.starts_with('-')) {
-      if (recipe || (i > 0 && !looks_like_recipe(word))) {
-        refuse(
-            "unexpected argument {:?}; train takes one recipe file, and flags with one value each",
-            word);
-      }
-      recipe = word;
-      continue;
+std::vector<Given> read_arguments(const Arguments& arguments) {
+  const auto [flags, operands] = parse_flags(arguments, row_for_flag);
+  for (const std::string& word : operands) {
+    if (word.starts_with('-')) {
+      const std::string flag = word.substr(0, word.find('='));
+      refuse_unknown_setting(flag.substr(1), flag);
     }
-    const size_t equals = word.find('=');
-    const std::string flag = word.substr(0, equals);
-    const std::string name = flag.substr(flag.starts_with("--") ? 2 : 1);
-    if (word == flag && is_negation(name)) {
-      flags.push_back({name.substr(3), {"false", flag}});
-      continue;
+    if (&word != &operands.front() || (word != arguments.front() && !looks_like_recipe(word))) {
+      refuse("unexpected argument {:?}; train takes one recipe file, and flags with one value each",
+             word);
     }
-    const SettingRow* setting = find_row(name);
-    const bool has_next = i + 1 < arguments.size() && !arguments[i + 1].starts_with("--");
-    const bool is_switch = setting == nullptr || setting->field.kind == Field::Kind::boolean;
-    std::string text = "true";
-    if (equals != std::string::npos) {
-      text = word.substr(equals + 1);
-    } else if (has_next && !(is_switch && looks_like_recipe(arguments[i + 1]))) {
-      text = arguments[++i];
-      // Some of the other tools' flags take a list too: --include_for_metrics inputs loss
-      const bool is_list = setting == nullptr || setting->field.kind == Field::Kind::list;
-      while (is_list && i + 1 < arguments.size() && !arguments[i + 1].starts_with('-') &&
-             !looks_like_recipe(arguments[i + 1])) {
-        text += " " + arguments[++i];
-      }
-    } else if (!is_switch) {
-      refuse("{} needs a value; use {}", flag, setting->field.expected);
-    }
-    flags.push_back({name, {text, flag}});
   }
-  std::vector<Given> all = recipe ? read_recipe(*recipe) : std::vector<Given>();
-  all.insert(all.end(), flags.begin(), flags.end());
+  std::vector<Given> all = operands.empty() ? std::vector<Given>() : read_recipe(operands.front());
+  for (const auto& [row, setting] : flags) {
+    const std::string name = setting.source.substr(2);
+    if (is_negation(with_underscores(name))) {
+      all.push_back({name.substr(3), {setting.to_bool() ? "false" : "true", setting.source}});
+    } else {
+      all.push_back({name, setting});
+    }
+  }
   return all;
 }
 
 // The keys of another tool's mapping, such as dataset_kwargs, each as a setting of its own.
 std::vector<Given> keys_of(const Given& mapping) {
-  const auto& [text, source] = mapping.value;
+  const std::string& source = mapping.setting.source;
   std::vector<Given> keys;
-  if (ForeignSetting().is_neutral(text)) return keys;
-  const Json json = parse_json(text, source);
+  if (ForeignSetting().is_neutral(mapping.setting.value)) return keys;
+  const Json json = parse_json(mapping.setting.value, source);
   if (!json.is_object()) refuse("{}: {} must be a mapping of keys to values", source, mapping.name);
   std::string name = with_underscores(mapping.name);
   if (name == "activation_checkpointing_kwargs") name = "gradient_checkpointing_kwargs";
@@ -92,9 +76,25 @@ std::vector<Given> keys_of(const Given& mapping) {
 void set_foreign(const Given& given, JobSettings& settings, Objections& objections) {
   const auto foreign = find_foreign_setting(with_underscores(given.name));
   if (given.is_null && names_token(given.name)) return;
-  if (!foreign || !foreign->has_keys) return settings.set(given.name, given.value);
+  if (!foreign || !foreign->has_keys) {
+    settings.set(given.name, given.setting);
+    return;
+  }
   for (const Given& key : keys_of(given)) {
-    objections.attempt([&] { settings.set(key.name, key.value); });
+    objections.attempt([&] { settings.set(key.name, key.setting); });
+  }
+}
+
+// A recipe's null is None in transformers, TRL and PEFT. That turns these settings off, where
+// leaving them out would not. Any other setting is left unset.
+void apply_null(std::string_view name, const Setting& null, JobSettings& settings) {
+  constexpr std::pair<std::string_view, const char*> turned_off[] = {
+      {"max_grad_norm", "0"},
+      {"max_length", "none"},
+      {"assistant_only_loss", "false"},
+      {"use_peft", "false"}};
+  for (const auto& [off, value] : turned_off) {
+    if (name == off) settings.suggest(name, {value, null.source, null.origin});
   }
 }
 
@@ -102,8 +102,8 @@ void check_values(const JobSettings& settings, Objections& objections) {
   JobSpec scratch;
   for (const SettingGroup& group : settings_table(scratch)) {
     for (const SettingRow& row : group.settings) {
-      if (const JobSettings::Value* value = settings.find(row.names.front())) {
-        objections.attempt([&] { store_given(row, *value); });
+      if (const Setting* setting = settings.find(row.name())) {
+        objections.attempt([&] { store_setting(row, *setting); });
       }
     }
   }
@@ -112,17 +112,12 @@ void check_values(const JobSettings& settings, Objections& objections) {
 }  // namespace
 
 bool is_known_setting(std::string_view name) {
-  return find_row(name) != nullptr || find_foreign_setting(with_underscores(name)).has_value();
-}
-
-void store_given(const SettingRow& row, const JobSettings::Value& value) {
-  if (row.field.store(value.text)) return;
-  refuse("{}: {:?} is no value for {}; use {}", value.source, value.text, row.names.front(),
-         row.field.expected);
+  return find_training_row(name) != nullptr ||
+         find_foreign_setting(with_underscores(name)).has_value();
 }
 
 JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections,
-                              std::vector<std::string>* nulls) {
+                              std::vector<std::string>& nulls) {
   const std::vector<Given> all = read_arguments(arguments);
   JobSettings settings;
   for (auto given = all.begin(); given != all.end(); ++given) {
@@ -130,19 +125,19 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
       return with_underscores(later.name) == with_underscores(given->name);
     };
     objections.attempt([&] {
-      if (find_row(given->name) != nullptr) {
-        if (!given->is_null) settings.set(given->name, given->value);
+      if (find_training_row(given->name) != nullptr) {
+        if (!given->is_null) settings.set(given->name, given->setting);
       } else if (std::none_of(given + 1, all.end(), is_same)) {
         // Only the last value is judged, so a flag can turn off what a recipe is refused for.
         set_foreign(*given, settings, objections);
       }
     });
   }
-  objections.attempt([&] { adopt_adapter_config(settings); });
   for (const Given& given : all) {
-    const SettingRow* row = given.is_null ? find_row(given.name) : nullptr;
-    if (row != nullptr) objections.attempt([&] { apply_null(given, *row, settings); });
-    if (row != nullptr && nulls != nullptr) nulls->emplace_back(row->names.front());
+    const SettingRow* row = given.is_null ? find_training_row(given.name) : nullptr;
+    if (row == nullptr) continue;
+    objections.attempt([&] { apply_null(row->name(), given.setting, settings); });
+    nulls.emplace_back(row->name());
   }
   check_values(settings, objections);
   return settings;
@@ -150,7 +145,8 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
 
 JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
   Objections objections;
-  JobSettings settings = read_job_settings(arguments, objections);
+  std::vector<std::string> nulls;
+  JobSettings settings = read_job_settings(arguments, objections, nulls);
   objections.refuse_if_any();
   return settings;
 }

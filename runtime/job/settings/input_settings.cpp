@@ -4,18 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "env/base/text.h"
-#include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
-
-Field optional_boolean(std::optional<bool>& target) {
-  return {Field::Kind::boolean, "", "true or false", [&target](std::string_view text) {
-            target = parse_boolean(text);
-            return target.has_value();
-          }};
-}
 
 // A JSON list of strings, or else words between spaces or commas, such as [PAD].
 Field tokens(std::vector<std::string>& target) {
@@ -146,11 +138,11 @@ std::vector<SettingGroup> input_settings(JobSpec& job) {
             "",
             R"(Make each row from templates over its columns: {"user": "{{ q }}", "assistant": ...})"},
            {{"completion_only_loss"},
-            optional_boolean(job.data.completion_only_loss),
+            boolean(job.data.completion_only_loss),
             "",
             "Learn only the completion; on for rows that have one"},
            {{"assistant_only_loss"},
-            optional_boolean(job.data.assistant_only_loss),
+            boolean(job.data.assistant_only_loss),
             "",
             "Learn only the assistant's turns; on for conversations"},
            {{"skip_bad_rows"},

@@ -5,23 +5,20 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "runtime/job/settings/adapter_settings.h"
-#include "runtime/job/settings/given_settings.h"
-#include "runtime/job/settings/schedule.h"
+#include "runtime/job/settings/settings_table.h"
 #include "runtime/job/settings/stand_in_settings.h"
 
 namespace xlaunch {
 
 namespace {
 
-using Unit = Interval::Unit;
-
 void store_values(JobSpec& job) {
   for (const SettingGroup& group : settings_table(job)) {
-    for (const SettingRow& setting : group.settings) {
-      if (const JobSettings::Value* value = job.settings.find(setting.names.front())) {
-        store_given(setting, *value);
-      } else if (!setting.fallback.empty()) {
-        setting.field.store(setting.fallback);
+    for (const SettingRow& row : group.settings) {
+      if (const Setting* setting = job.settings.find(row.name())) {
+        store_setting(row, *setting);
+      } else if (!row.fallback.empty()) {
+        row.field.store(row.fallback);
       }
     }
   }
@@ -29,23 +26,19 @@ void store_values(JobSpec& job) {
 
 void check_precision(JobSpec& job) {
   const JobSettings& settings = job.settings;
-  const auto switched = [&](const char* name) -> std::optional<bool> {
-    const JobSettings::Value* value = settings.find(name);
-    return value != nullptr ? parse_boolean(value->text) : std::nullopt;
-  };
   const auto conflict = [&](const char* first, const char* second) {
     refuse("{} contradicts {}; keep one", settings.describe(first), settings.describe(second));
   };
-  if (switched("bf16") == true && switched("fp16") == true) conflict("bf16", "fp16");
-  if (const JobSettings::Value* mixed = settings.find("mixed_precision")) {
+  if (settings.is_on("bf16") && settings.is_on("fp16")) conflict("bf16", "fp16");
+  if (const Setting* mixed = settings.find("mixed_precision")) {
     for (const char* name : {"bf16", "fp16"}) {
-      if (switched(name) == true && to_lower(trim(mixed->text)) != name) {
+      if (settings.is_on(name) && to_lower(trim(mixed->value)) != name) {
         conflict(name, "mixed_precision");
       }
     }
   }
   // Ruling out bf16 leaves nothing for the hardware to decide.
-  if (!job.precision && switched("bf16") == false) job.precision = DType::fp32;
+  if (!job.precision && settings.is("bf16", "false")) job.precision = DType::fp32;
 }
 
 // Settings that only matter beside another are refused without it, rather than ignored.
@@ -74,10 +67,11 @@ void check_dependents(const JobSpec& job) {
           {"profile_from", "profile_steps"}, "--profile");
 
   const char* evaluation = "--eval_strategy steps or epoch";
-  const bool evaluates = job.output.evaluation.unit != Unit::never;
+  const bool evaluates = job.output.evaluation.unit != Interval::Every::never;
   require(evaluates, {"early_stopping_patience"}, evaluation);
   require(evaluates || !job.output.load_best, {"load_best_model_at_end"}, evaluation);
-  require(evaluates || job.output.saving.unit != Unit::best, {"save_strategy"}, evaluation);
+  require(evaluates || job.output.saving.unit != Interval::Every::best, {"save_strategy"},
+          evaluation);
   require(
       !job.layout.offload_param || job.layout.strategy.value_or(Strategy::zero3) == Strategy::zero3,
       {"offload_param"}, "--strategy zero3");
@@ -95,7 +89,7 @@ void check_intervals(JobSpec& job) {
   if (job.settings.find("eval_steps") == nullptr) {
     output.evaluation.steps = output.logging.steps > 0 ? output.logging.steps : 500;
   } else if (job.settings.find("eval_strategy") == nullptr) {
-    output.evaluation.unit = Unit::steps;
+    output.evaluation.unit = Interval::Every::steps;
   }
 }
 
@@ -128,8 +122,35 @@ JobSpec make_job_spec(const JobSettings& settings, DataNeed data) {
            settings.describe("num_train_epochs"));
   }
   if (job.schedule.warmup_ratio > 1) refuse("{}: use at most 1", settings.describe("warmup_ratio"));
-  check_schedule(job.schedule);
   return job;
+}
+
+std::vector<std::string> idle_settings(const JobSpec& job) {
+  std::vector<std::string> sentences;
+  const auto unless = [&](bool is_used, std::initializer_list<const char*> names,
+                          const char* cause) {
+    for (const char* name : names) {
+      const Setting* value = job.settings.find(name);
+      if (is_used || value == nullptr || parse_real(value->value) == 0) continue;
+      sentences.push_back(fmt::format("{} has no effect beside {}", job.settings.describe(name),
+                                      job.settings.describe(cause)));
+    }
+  };
+  const OutputSpec& output = job.output;
+  unless(job.optimizer.algorithm == Algorithm::adamw,
+         {"adam_beta1", "adam_beta2", "adam_epsilon", "adam_bias_correction"}, "optim");
+  unless(output.saving.unit == Interval::Every::steps, {"save_steps"}, "save_strategy");
+  unless(output.evaluation.unit == Interval::Every::steps, {"eval_steps"}, "eval_strategy");
+  unless(output.evaluation.unit != Interval::Every::never, {"eval_delay"}, "eval_strategy");
+  unless(job.watch.profile, {"profile_from", "profile_steps"}, "profile");
+  unless(job.watch.tensorboard || job.watch.logging_dir.empty(), {"logging_dir"}, "report_to");
+  unless(job.batch.max_steps <= 0, {"num_train_epochs"}, "max_steps");
+  if (job.schedule.type == "constant") {
+    unless(false, {"warmup_steps", "warmup_ratio"}, "lr_scheduler_type");
+  } else {
+    unless(job.schedule.warmup_steps == 0, {"warmup_ratio"}, "warmup_steps");
+  }
+  return sentences;
 }
 
 }  // namespace xlaunch

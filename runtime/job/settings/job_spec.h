@@ -4,11 +4,11 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "runtime/job/settings/adapter_spec.h"
 #include "runtime/job/settings/data_spec.h"
 #include "runtime/job/settings/settings.h"
-#include "runtime/job/settings/watch_spec.h"
 #include "runtime/tensors/dtype.h"
 
 namespace xlaunch {
@@ -75,8 +75,8 @@ struct LossScaleSpec {
 
 // When something recurs.
 struct Interval {
-  enum class Unit { never, steps, epoch, best };
-  Unit unit = Unit::never;
+  enum class Every { never, steps, epoch, best };
+  Every unit = Every::never;
   double steps = 0;  // below 1: a fraction of all steps
 };
 
@@ -95,6 +95,15 @@ struct OutputSpec {
   double patience_threshold = 0;
   std::string resume;  // empty, "auto" or a path
   bool ignore_data_skip = false;
+};
+
+// What a run records beyond what every run does.
+struct WatchSpec {
+  bool profile = false;
+  std::optional<int64_t> profile_from;  // empty: the first update of this start
+  int64_t profile_steps = 0;
+  bool tensorboard = false;
+  std::string logging_dir;  // empty: inside the output folder
 };
 
 // A training job: defaults, recipe and flags, merged and validated. The settings table fills every
@@ -127,5 +136,9 @@ enum class DataNeed { required, optional };
 
 // Refuses a bad value or combination, naming where each part came from.
 JobSpec make_job_spec(const JobSettings& settings, DataNeed data = DataNeed::required);
+
+// A sentence for each given setting that another one puts out of use. Such pairs are common in
+// files that people share, so they are announced rather than refused.
+std::vector<std::string> idle_settings(const JobSpec& job);
 
 }  // namespace xlaunch

@@ -7,8 +7,6 @@
 #include <set>
 
 #include "env/base/error.h"
-#include "env/base/pasted_text.h"
-#include "env/base/text.h"
 #include "runtime/job/settings/given_settings.h"
 
 namespace xlaunch {
@@ -59,11 +57,11 @@ class ValueReader {
 
 YAML::Node parse_mapping(const std::filesystem::path& path) {
   std::vector<YAML::Node> documents;
-  const std::string text = unwrap_pasted(read_text(path, recipe_limit_bytes));
+  const std::string text = read_settings_file(path, recipe_limit_bytes);
   try {
     documents = YAML::LoadAll(text);
   } catch (const YAML::Exception& error) {
-    // Not replaced in silence, because a template in the recipe may mean one.
+    // The parser's own message would point at a line that looks right.
     if (const size_t at = text.find("\u00a0"); at != std::string::npos) {
       refuse("{}:{}: broken YAML, with a no-break space as web pages have; retype it as a space",
              path.string(), 1 + std::ranges::count(text.substr(0, at), '\n'));
@@ -94,7 +92,7 @@ std::vector<Given> read_recipe(const std::filesystem::path& path) {
     const bool is_read = key == "recipe_version" || is_known_setting(key);
     const std::string text = is_read ? ValueReader(place, key).text_of(item.second) : "";
     if (key != "recipe_version") {
-      keys.push_back({key, {text, place}, item.second.IsNull()});
+      keys.push_back({key, {text, place, Setting::Origin::recipe}, item.second.IsNull()});
     } else if (text != recipe_version) {
       refuse("{}: recipe_version {:?} is not {}; upgrade xlaunch", place, text, recipe_version);
     }

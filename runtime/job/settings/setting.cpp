@@ -5,15 +5,16 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
+#include <limits>
 
 #include "env/base/error.h"
-#include "env/base/json.h"
 #include "env/base/text.h"
 
 namespace xlaunch {
-
 namespace {
+
+constexpr size_t longest_quote = 80;
+constexpr double longest_seconds = 1e8;
 
 template <class T>
 std::optional<T> parse_number(std::string_view text) {
@@ -34,19 +35,80 @@ std::optional<T> parse_number(std::string_view text) {
   return value;
 }
 
-template <class Target>
-Field whole_number(Target& target, int64_t least, int64_t most) {
-  return {Field::Kind::integer, "N",
-          most < field::largest_count ? fmt::format("a whole number from {} to {}", least, most)
-                                      : fmt::format("a whole number of at least {}", least),
-          [&target, least, most](std::string_view text) {
-            const int64_t value = parse_integer(text).value_or(least - 1);
-            target = value;
-            return value >= least && value <= most;
-          }};
+}  // namespace
+
+int Setting::to_int(int lowest, int highest) const {
+  const auto number = parse_integer(value);
+  if (number && *number >= lowest && *number <= highest) return static_cast<int>(*number);
+  if (highest == std::numeric_limits<int>::max()) {
+    reject(fmt::format("must be a whole number from {} up", lowest));
+  }
+  reject(fmt::format("must be a whole number from {} to {}", lowest, highest));
 }
 
-}  // namespace
+bool Setting::to_bool() const {
+  if (const auto truth = parse_boolean(value)) return *truth;
+  reject("must be true or false");
+}
+
+Seconds Setting::to_seconds() const {
+  const auto number = parse_real(value);
+  if (number && *number >= 0 && *number <= longest_seconds) return Seconds(*number);
+  reject("must be a number of seconds, such as 30 or 0.5");
+}
+
+std::string Setting::to_choice(std::initializer_list<std::string_view> choices) const {
+  const std::string word = to_lower(trim(value));
+  for (const std::string_view choice : choices) {
+    if (word == to_lower(choice)) return std::string(choice);
+  }
+  reject(fmt::format("must be one of {}", fmt::join(choices, ", ")));
+}
+
+Setting Setting::with_key(std::string_view name) const {
+  if (origin != Origin::recipe || !written.empty()) return *this;
+  return {value, fmt::format("{}: {}", source, name), origin};
+}
+
+std::string Setting::quoted() const {
+  if (!written.empty()) return written;
+  std::string shown = value.size() > longest_quote ? value.substr(0, longest_quote) + "..." : value;
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
+  return fmt::format("{}={}", source, shown);
+}
+
+void Setting::reject(std::string_view complaint) const {
+  refuse("{} {}", quoted(), complaint);
+}
+
+const Setting* find_setting(const Settings& settings, std::string_view name) {
+  const auto found = settings.find(name);
+  return found == settings.end() ? nullptr : &found->second;
+}
+
+bool is_switched_on(const Settings& settings, std::string_view name) {
+  const Setting* setting = find_setting(settings, name);
+  return setting != nullptr && setting->to_bool();
+}
+
+bool merge_setting(Settings& settings, std::string_view name, Setting offer, bool quiet) {
+  if (const Setting* held = find_setting(settings, name)) {
+    const bool agree = mean_the_same(held->value, offer.value);
+    const bool is_weaker = offer.origin < held->origin;
+    if (!agree && !quiet) {
+      announce_override((is_weaker ? *held : offer).with_key(name),
+                        (is_weaker ? offer : *held).with_key(name));
+    }
+    if (is_weaker) return agree;
+  }
+  settings.insert_or_assign(std::string(name), std::move(offer));
+  return true;
+}
+
+void announce_override(const Setting& stronger, const Setting& weaker) {
+  if (weaker.origin == Setting::Origin::tool_default) return;
+  notice("{} overrides {}", stronger.quoted(), weaker.quoted());
+}
 
 std::optional<bool> parse_boolean(std::string_view text) {
   const std::string word = to_lower(trim(text));
@@ -71,80 +133,34 @@ std::optional<double> parse_real(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-namespace field {
-
-Field boolean(bool& target) {
-  return {Field::Kind::boolean, "", "true or false", [&target](std::string_view text) {
-            const auto value = parse_boolean(text);
-            target = value.value_or(false);
-            return value.has_value();
-          }};
+bool mean_the_same(std::string_view first, std::string_view second) {
+  const auto number = parse_real(first);
+  const auto truth = parse_boolean(first);
+  return (number && number == parse_real(second)) || (truth && truth == parse_boolean(second)) ||
+         to_lower(trim(first)) == to_lower(trim(second));
 }
 
-Field boolean(std::optional<bool>& target) {
-  return {Field::Kind::boolean, "", "true or false",
-          [&target](std::string_view text) { return (target = parse_boolean(text)).has_value(); }};
+std::vector<std::string> split_list(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  while (!text.empty()) {
+    const size_t end = std::min(text.find(separator), text.size());
+    if (const auto piece = trim(text.substr(0, end)); !piece.empty()) pieces.emplace_back(piece);
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return pieces;
 }
 
-Field integer(int64_t& target, int64_t least, int64_t most) {
-  return whole_number(target, least, most);
+bool is_left_on(const char* variable) {
+  const std::string text = get_variable(variable).value_or("1");
+  const auto is_on = parse_boolean(text);
+  if (!is_on) refuse("{}={:?}; use 0 or 1", variable, text);
+  return *is_on;
 }
 
-Field integer(std::optional<int64_t>& target, int64_t least, int64_t most) {
-  return whole_number(target, least, most);
+std::string read_settings_file(const std::filesystem::path& path, size_t limit_bytes) {
+  std::string content = read_text(path, limit_bytes);
+  if (content.find('\n') == std::string::npos) std::ranges::replace(content, '\r', '\n');
+  return content;
 }
-
-Field real(double& target, Range range) {
-  std::string expected = "a number";
-  if (std::isfinite(range.from)) expected += fmt::format(" of at least {}", range.from);
-  if (std::isfinite(range.below)) expected += fmt::format(" and below {}", range.below);
-  return {Field::Kind::real, "X", expected, [&target, range](std::string_view text) {
-            const auto value = parse_real(text);
-            target = value.value_or(0);
-            return value && *value >= range.from && *value < range.below;
-          }};
-}
-
-Field text(std::string& target, std::string placeholder) {
-  return {Field::Kind::text, std::move(placeholder), "text that is not empty",
-          [&target](std::string_view text) {
-            target = text;
-            return !text.empty();
-          }};
-}
-
-Field mapping(std::map<std::string, std::string>& target) {
-  return {Field::Kind::mapping, "JSON", R"(a flat JSON object such as {"min_lr": 1e-6})",
-          [&target](std::string_view text) {
-            Json json;
-            try {
-              json = parse_json(text, "");
-            } catch (const Refusal&) {
-              return false;
-            }
-            if (!json.is_object()) return false;
-            for (const auto& [key, value] : json.items()) {
-              if (value.is_structured()) return false;
-              if (value.is_null()) continue;
-              target[key] = value.is_string() ? value.get<std::string>() : value.dump();
-            }
-            return true;
-          }};
-}
-
-Field one_of(std::vector<std::string_view> names, std::function<void(size_t)> choose) {
-  Field field{Field::Kind::text, fmt::format("{}", fmt::join(names, "|")),
-              fmt::format("one of {}", fmt::join(names, ", "))};
-  field.store = [names = std::move(names), choose = std::move(choose)](std::string_view text) {
-    const std::string word = to_lower(trim(text));
-    const auto found =
-        std::ranges::find_if(names, [&](std::string_view name) { return to_lower(name) == word; });
-    if (found != names.end()) choose(found - names.begin());
-    return found != names.end();
-  };
-  return field;
-}
-
-}  // namespace field
 
 }  // namespace xlaunch

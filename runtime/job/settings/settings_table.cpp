@@ -1,10 +1,8 @@
-// The rows of the settings table that say how to train.
+#include "runtime/job/settings/settings_table.h"
 
+#include "env/base/error.h"
 #include "env/base/text.h"
 #include "runtime/job/settings/adapter_settings.h"
-#include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/schedule.h"
-#include "runtime/job/settings/setting.h"
 #include "runtime/job/settings/stand_in_settings.h"
 #include "runtime/job/settings/watch_settings.h"
 
@@ -13,7 +11,6 @@ namespace xlaunch {
 namespace {
 
 using namespace field;
-using Unit = Interval::Unit;
 
 constexpr int64_t most_ranks = 1 << 20;
 constexpr int64_t most_rows = 1 << 24;
@@ -47,6 +44,24 @@ Field resume_point(std::string& target) {
             target = !value ? text : *value ? "auto" : "";
             return !text.empty();
           }};
+}
+
+// job/plan/schedule.cpp has a curve for each.
+Field schedule_type(std::string& target) {
+  const std::vector<std::string_view> names = {"linear",
+                                               "cosine",
+                                               "constant",
+                                               "constant_with_warmup",
+                                               "cosine_with_restarts",
+                                               "cosine_with_min_lr",
+                                               "cosine_warmup_with_min_lr",
+                                               "polynomial",
+                                               "inverse_sqrt",
+                                               "warmup_stable_decay",
+                                               "WarmupLR",
+                                               "WarmupDecayLR",
+                                               "WarmupCosineLR"};
+  return one_of(names, [&target, names](size_t i) { target = names[i]; });
 }
 
 Field offload(bool& target) {
@@ -110,7 +125,7 @@ SettingGroup optimizer_settings(JobSpec& job) {
       {
           {{"learning_rate"}, real(schedule.learning_rate), "5e-5", "The peak learning rate"},
           {{"lr_scheduler_type"},
-           one_of(schedule_names(), [&schedule](size_t i) { schedule.type = schedule_names()[i]; }),
+           schedule_type(schedule.type),
            "linear",
            "The schedule; the capitalised ones are DeepSpeed's"},
           {{"lr_scheduler_kwargs"},
@@ -298,9 +313,10 @@ SettingGroup launcher_settings() {
 }
 
 SettingGroup output_settings(OutputSpec& output) {
+  using Every = Interval::Every;
   const auto unit = [](Interval& interval) {
     return choice(interval.unit,
-                  {{"no", Unit::never}, {"steps", Unit::steps}, {"epoch", Unit::epoch}});
+                  {{"no", Every::never}, {"steps", Every::steps}, {"epoch", Every::epoch}});
   };
   const auto steps = [](Interval& interval) {
     return real(interval.steps, {.from = 1e-9, .below = 1e12});
@@ -346,10 +362,10 @@ SettingGroup output_settings(OutputSpec& output) {
            "0",
            "Updates or epochs, as eval_strategy counts, before the first evaluation that is due"},
           {{"save_strategy"},
-           choice(output.saving.unit, {{"no", Unit::never},
-                                       {"steps", Unit::steps},
-                                       {"epoch", Unit::epoch},
-                                       {"best", Unit::best}}),
+           choice(output.saving.unit, {{"no", Every::never},
+                                       {"steps", Every::steps},
+                                       {"epoch", Every::epoch},
+                                       {"best", Every::best}}),
            "steps",
            "When a checkpoint is saved"},
           {{"save_steps"}, steps(output.saving), "500", "Updates between checkpoints"},
@@ -394,6 +410,25 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(stand_in_settings());
   table.push_back(launcher_settings());
   return table;
+}
+
+const std::vector<SettingGroup>& training_rows() {
+  static JobSpec unused;
+  static const std::vector<SettingGroup> table = settings_table(unused);
+  return table;
+}
+
+const SettingRow* find_training_row(std::string_view name) {
+  for (const SettingGroup& group : training_rows()) {
+    if (const SettingRow* row = find_row(group.settings, name)) return row;
+  }
+  return nullptr;
+}
+
+void store_setting(const SettingRow& row, const Setting& setting) {
+  if (row.field.store(setting.value)) return;
+  refuse("{}: {:?} is no value for {}; use {}", setting.source, setting.value, row.name(),
+         row.field.expected);
 }
 
 }  // namespace xlaunch

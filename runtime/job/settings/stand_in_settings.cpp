@@ -38,19 +38,9 @@ Field torch_type() {
           }};
 }
 
-Field unbound_switch() {
-  return {Field::Kind::boolean, "", "true or false",
-          [](std::string_view text) { return parse_boolean(text).has_value(); }};
-}
-
-std::optional<bool> switched(const JobSpec& job, std::string_view name) {
-  const JobSettings::Value* value = job.settings.find(name);
-  return value != nullptr ? parse_boolean(value->text) : std::nullopt;
-}
-
 std::optional<DType> type_named_by(const JobSpec& job, const char* name) {
-  const JobSettings::Value* value = job.settings.find(name);
-  return value != nullptr ? parse_torch_type(value->text) : std::nullopt;
+  const Setting* value = job.settings.find(name);
+  return value != nullptr ? parse_torch_type(value->value) : std::nullopt;
 }
 
 // As in the Trainer, mixed precision decides the arithmetic, and else the weights' type does.
@@ -73,7 +63,7 @@ void save_in_dtype(JobSpec& job) {
 void check_full_eval(const JobSpec& job) {
   for (const DType type : {DType::bf16, DType::fp16}) {
     const std::string name = fmt::format("{}_full_eval", name_of(type));
-    if (switched(job, name) != true || job.precision == type) continue;
+    if (!job.settings.is_on(name) || job.precision == type) continue;
     refuse(
         "{} needs --mixed_precision {}, since evaluation computes as training does; add that, "
         "or leave it out",
@@ -94,38 +84,38 @@ SettingGroup stand_in_settings() {
                torch_type(),
                "auto",
                "With load_in_4bit, sets mixed_precision where that is not given"},
-              {{"bf16_full_eval"}, unbound_switch(), "false", "Needs mixed_precision bf16"},
-              {{"fp16_full_eval"}, unbound_switch(), "false", "Needs mixed_precision fp16"},
+              {{"bf16_full_eval"}, field::boolean(), "false", "Needs mixed_precision bf16"},
+              {{"fp16_full_eval"}, field::boolean(), "false", "Needs mixed_precision fp16"},
               {{"do_eval"},
-               unbound_switch(),
+               field::boolean(),
                "false",
                "Require held-out data; of a Hub data set, its test split unless other is named"},
               {{"trust_remote_code"},
-               unbound_switch(),
+               field::boolean(),
                "false",
                "No model's own code is run, so this is refused for a model that has any"},
           }};
 }
 
 void resolve_stand_ins(JobSpec& job) {
-  if (switched(job, "load_in_4bit") == true) compute_in(job, "bnb_4bit_compute_dtype");
+  if (job.settings.is_on("load_in_4bit")) compute_in(job, "bnb_4bit_compute_dtype");
   compute_in(job, "dtype");
   save_in_dtype(job);
   check_full_eval(job);
   DatasetSpec& dataset = job.data.dataset;
-  if (switched(job, "do_eval") == true && !dataset.name.empty() && dataset.test_split.empty()) {
+  if (job.settings.is_on("do_eval") && !dataset.name.empty() && dataset.test_split.empty()) {
     dataset.test_split = "test";
   }
 }
 
 void refuse_do_eval(const JobSpec& job) {
-  if (switched(job, "do_eval") != true) return;
+  if (!job.settings.is_on("do_eval")) return;
   refuse("{} needs held-out data; add --eval_data_path or --eval_fraction, or leave it out",
          job.settings.describe("do_eval"));
 }
 
 void check_remote_code(const JobSpec& job, const std::filesystem::path& config_file) {
-  if (switched(job, "trust_remote_code") != true) return;
+  if (!job.settings.is_on("trust_remote_code")) return;
   const Json config = read_json_object(config_file);
   const Json classes = config.value("auto_map", Json());
   // The code in Falcon's repositories is what transformers took in.

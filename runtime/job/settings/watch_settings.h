@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/job/settings/setting.h"
-#include "runtime/job/settings/watch_spec.h"
+#include "runtime/job/settings/job_spec.h"
+#include "runtime/job/settings/row.h"
 
 namespace xlaunch {
 

@@ -142,12 +142,16 @@ def test_accelerates_file_survives_being_loaded_and_saved_by_python(planner):
     assert planner.plan("--config_file a.yaml").pick(expected) == expected
 
 
-def test_files_may_come_as_pasted_from_a_page(planner):
-    planner.write("job.yaml", "```yaml\rmax_steps: 1_000\rdeepspeed: ds.json\r```\r")
-    planner.write(
-        "ds.json",
-        '```json\n{"zero_optimization": {\n"stage": 3, // }\n},\n"_note": ",}",\n}\n```\n',
-    )
+def test_a_markdown_fence_gets_the_parsers_error(planner):
+    planner.write("job.yaml", "```yaml\nmax_steps: 1\n```\n")
+    assert "job.yaml:1:1: broken YAML" in planner.refusal("job.yaml")
+    planner.write("ds.json", "```json\n{}\n```\n")
+    assert "ds.json:1:1: " in planner.refusal("--deepspeed ds.json")
+
+
+def test_files_may_have_any_line_ends_comments_and_last_commas(planner):
+    planner.write("job.yaml", "# mine\rmax_steps: 1_000\rdeepspeed: ds.json\r")
+    planner.write("ds.json", '\n{"zero_optimization": {\n"stage": 3, // }\n},\n"_note": ",}",\n}\n')
     plan = planner.plan("--num_processes 2 job.yaml")
     assert (plan["total_steps"], plan.source("max_steps")) == (1000, "job.yaml:2")
     assert plan["strategy"] == "zero3"
@@ -371,6 +375,7 @@ def test_every_default_of_training_arguments_is_taken(planner):
         (["--lora_target_parameters a b"], "lora_target_parameters=a b is not implemented"),
         (["--load_in_4bit True"], "--load_in_4bit True freezes the weights"),
         (["--label_smoothing_factor 0.1"], "label_smoothing_factor=0.1 is not implemented"),
+        (["--lr_scheduler_type cosine_with_min_lr"], "needs either min_lr or min_lr_rate"),
         (["--optim lion_8bit"], '"lion_8bit" is no value for optim'),
         (["--mixed_precision fp8"], "--mixed_precision=fp8 is not implemented"),
         (["--use_megatron_lm"], "Megatron-LM"),

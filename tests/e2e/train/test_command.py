@@ -77,7 +77,7 @@ def test_a_recipe_holds_the_flags_and_loses_to_them(tmp_path):
         run.folder,
     ]
     result = subprocess.run(command, env=job.environment, capture_output=True, text=True)
-    assert f"seed=42 (--seed) overrides 1 ({recipe}:{len(lines) + 1})" in result.stderr
+    assert f"--seed=42 overrides {recipe}:{len(lines) + 1}: seed=1" in result.stderr
     assert run.summary["world_size"] == 2
     assert_same_curve(run, expected)
 

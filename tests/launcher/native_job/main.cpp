@@ -15,6 +15,7 @@
 #include "env/worker/heartbeat.h"
 #include "env/worker/worker_env.h"
 #include "launcher/host/launch.h"
+#include "launcher/options/flags.h"
 #include "launcher/os/spawn.h"
 
 namespace xlaunch {

@@ -1,4 +1,4 @@
-#include "launcher/plan/config_keys.h"
+#include "runtime/job/import/config_keys.h"
 
 #include <algorithm>
 #include <cctype>
@@ -6,13 +6,12 @@
 
 #include "env/base/error.h"
 #include "env/base/json.h"
-#include "env/base/pasted_text.h"
 #include "env/base/text.h"
 
 namespace xlaunch {
 namespace {
 
-constexpr size_t limit_bytes = size_t{256} << 10;
+constexpr size_t json_limit_bytes = size_t{256} << 10;
 constexpr size_t limit_keys = 2000;
 
 bool lies_within(std::string_view path, std::string_view section) {
@@ -60,22 +59,22 @@ std::vector<size_t> lines_of_keys(std::string_view text) {
   return lines;
 }
 
-std::string text_of(const Json& value) {
+std::string flat_text(const Json& value) {
   if (value.is_string()) return value;
   if (!value.is_array()) return value.dump();
   std::string joined;
-  for (const Json& item : value) joined += (joined.empty() ? "" : ",") + text_of(item);
+  for (const Json& item : value) joined += (joined.empty() ? "" : ",") + flat_text(item);
   return joined;
 }
 
 // The parser tells of each key before its value, and so of repeated keys too.
-ConfigKeys::Entries flatten(const std::string& text, const std::string& place, bool has_lines,
-                            ConfigKeys::Entries& nulls) {
+Settings flatten(const std::string& text, const std::string& place, bool has_lines,
+                 Settings& nulls) {
   const std::vector<size_t> lines = lines_of_keys(text);
   if (lines.size() > limit_keys) {
     refuse("{}: has more than {} keys; check that it is the right file", place, limit_keys);
   }
-  ConfigKeys::Entries entries;
+  Settings entries;
   std::vector<std::string> paths;  // by depth
   size_t keys_seen = 0;
   int open_lists = 0;
@@ -99,8 +98,8 @@ ConfigKeys::Entries flatten(const std::string& text, const std::string& place, b
         notice("{} is given twice; the later value counts", source);
       }
     } else if (event == value || event == array_end) {
-      (parsed.is_null() ? nulls : entries)[paths.back()] = {{text_of(parsed), source},
-                                                            Layer::config_file};
+      (parsed.is_null() ? nulls : entries)[paths.back()] = {flat_text(parsed), source,
+                                                            Setting::Origin::tool_file};
     }
     return true;
   };
@@ -116,17 +115,13 @@ bool is_comment(std::string_view path) {
 
 }  // namespace
 
-Key launch_key(const Setting& setting) {
-  return {setting, setting.origin == Setting::Origin::file ? Layer::accelerate_file : Layer::flag};
-}
-
 ConfigKeys ConfigKeys::read_json(const Setting& given) {
   const bool is_inline = trim(given.value).starts_with('{');
   if (std::error_code ignored; !is_inline && !std::filesystem::exists(given.value, ignored)) {
     given.reject("names no file; correct the path, or give the JSON itself");
   }
   const std::string& place = is_inline ? given.source : given.value;
-  std::string text = unwrap_pasted(is_inline ? given.value : read_text(given.value, limit_bytes));
+  std::string text = is_inline ? given.value : read_settings_file(given.value, json_limit_bytes);
   drop_last_commas(text);
   if (const Json json = parse_json(text, place); !json.is_object()) {
     given.reject(fmt::format("holds a JSON {}, not an object; check the path", json.type_name()));
@@ -139,7 +134,7 @@ ConfigKeys ConfigKeys::read_json(const Setting& given) {
 ConfigKeys ConfigKeys::from_launch(const Settings& settings, std::string_view prefix) {
   ConfigKeys keys;
   for (const auto& [name, setting] : settings) {
-    if (name.starts_with(prefix)) keys.entries_[name.substr(prefix.size())] = launch_key(setting);
+    if (name.starts_with(prefix)) keys.entries_[name.substr(prefix.size())] = setting;
   }
   return keys;
 }
@@ -157,22 +152,22 @@ void ConfigKeys::strip_prefix(std::string_view prefix) {
   }
 }
 
-std::optional<Key> ConfigKeys::take(std::string_view path) {
+std::optional<Setting> ConfigKeys::take(std::string_view path) {
   asked_.emplace_back(path);
   auto node = entries_.extract(asked_.back());
   if (!node || to_lower(trim(node.mapped().value)) == "auto") return std::nullopt;
   return std::move(node.mapped());
 }
 
-std::optional<Key> ConfigKeys::take_null(std::string_view path) {
+std::optional<Setting> ConfigKeys::take_null(std::string_view path) {
   auto node = nulls_.extract(std::string(path));
   return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
-ConfigKeys::Entries ConfigKeys::take_section(std::string_view path) {
+Settings ConfigKeys::take_section(std::string_view path) {
   asked_.emplace_back(path);
   std::erase_if(nulls_, [&](const auto& entry) { return lies_within(entry.first, path); });
-  Entries taken;
+  Settings taken;
   for (auto entry = entries_.begin(); entry != entries_.end();) {
     const auto current = entry++;
     if (lies_within(current->first, path)) taken.insert(entries_.extract(current));
@@ -203,7 +198,7 @@ std::optional<std::string> ConfigKeys::closest_path(std::string_view path) const
   return std::nullopt;
 }
 
-std::string ConfigKeys::describe_unknown(const std::string& path, const Key& key,
+std::string ConfigKeys::describe_unknown(const std::string& path, const Setting& key,
                                          std::string_view tool) const {
   for (const std::string& asked : asked_) {
     if (asked == path || !lies_within(asked, path)) continue;
@@ -220,7 +215,7 @@ std::string ConfigKeys::describe_unknown(const std::string& path, const Key& key
 }
 
 void ConfigKeys::object_to_rest(std::string_view tool, Objections& objections) const {
-  Entries left = entries_;
+  Settings left = entries_;
   for (const auto& entry : nulls_) {
     const auto is_known = [&](const std::string& asked) { return lies_within(asked, entry.first); };
     if (std::ranges::none_of(asked_, is_known)) left.insert(entry);

@@ -2,18 +2,16 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "launcher/plan/deepspeed_keys.h"
-#include "launcher/plan/readers.h"
+#include "runtime/job/import/deepspeed_keys.h"
+#include "runtime/job/import/readers.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {
 
-constexpr const char* by_default = "DeepSpeed's default";
-
-class Reader {
+class DeepSpeedReader {
  public:
-  explicit Reader(LayeredSettings& settings) : settings_(settings) {}
+  explicit DeepSpeedReader(Import& settings) : settings_(settings) {}
 
   void read_launch(ConfigKeys& keys) {
     read_stage(keys.take("zero_stage"));
@@ -24,11 +22,10 @@ class Reader {
   }
 
   void read_file(ConfigKeys& keys) {
-    settings_.offer("global_batch_size", keys.take("train_batch_size"));
-    settings_.offer("per_device_train_batch_size", keys.take("train_micro_batch_size_per_gpu"));
-    for (const char* name : {"gradient_accumulation_steps", "dataloader_drop_last"}) {
-      settings_.offer(name, keys.take(name));
-    }
+    settings_.offer(keys, {{"train_batch_size", "global_batch_size"},
+                           {"train_micro_batch_size_per_gpu", "per_device_train_batch_size"},
+                           {"gradient_accumulation_steps", "gradient_accumulation_steps"},
+                           {"dataloader_drop_last", "dataloader_drop_last"}});
     read_clipping(keys.take("gradient_clipping"));
     if (const auto key = keys.take_null("gradient_clipping")) {
       settings_.offer("max_grad_norm", "0", *key);
@@ -48,8 +45,8 @@ class Reader {
   }
 
   void finish() {
-    if (!find_sharding_size(settings_)) settings_.offer_default("strategy", "ddp", by_default);
-    for (const Key& key : parameter_devices_) {
+    if (!settings_.sharding_size()) settings_.offer_default("strategy", "ddp", deepspeed_default);
+    for (const Setting& key : parameter_devices_) {
       if (settings_.is("strategy", "zero3")) {
         settings_.offer("offload_param", key);
       } else if (key.value == "cpu") {
@@ -57,8 +54,8 @@ class Reader {
       }
     }
     if (!uses_fp16()) return;
-    settings_.offer_default("loss_scale_window", "1000", by_default);
-    settings_.offer_default("hysteresis", "2", by_default);
+    settings_.offer_default("loss_scale_window", "1000", deepspeed_default);
+    settings_.offer_default("hysteresis", "2", deepspeed_default);
   }
 
  private:
@@ -67,20 +64,20 @@ class Reader {
     return precision && precision->value == "fp16";
   }
 
-  void read_stage(const std::optional<Key>& key) {
+  void read_stage(const std::optional<Setting>& key) {
     if (!key) return;
     const int64_t stage = parse_integer(key->value).value_or(-1);
     if (stage < 0 || stage > 3) key->reject("must be 0, 1, 2 or 3");
-    if (const auto size = find_sharding_size(settings_); size && stage == 0) {
-      return settings_.announce_override(*size, *key);
+    if (const auto size = settings_.sharding_size(); size && stage == 0) {
+      return settings_.note_override(*size, *key);
     }
     settings_.offer("strategy", stage == 0 ? "ddp" : fmt::format("zero{}", stage), *key);
   }
 
-  void read_offload(std::optional<Key> optimizer, std::optional<Key> parameters) {
-    for (std::optional<Key>* device : {&optimizer, &parameters}) {
+  void read_offload(std::optional<Setting> optimizer, std::optional<Setting> parameters) {
+    for (std::optional<Setting>* device : {&optimizer, &parameters}) {
       if (!*device) continue;
-      Key& key = **device;
+      Setting& key = **device;
       if (to_lower(key.value) == "nvme") {
         settings_.object(key, "is not implemented; offload to cpu instead");
         key.value = "cpu";
@@ -91,7 +88,7 @@ class Reader {
     if (parameters) parameter_devices_.push_back(*parameters);
   }
 
-  void read_clipping(const std::optional<Key>& key) {
+  void read_clipping(const std::optional<Setting>& key) {
     if (!key || to_lower(key->value) == "none") return;
     settings_.offer("max_grad_norm", parse_boolean(key->value) == false ? "0" : key->value, *key);
   }
@@ -121,13 +118,13 @@ class Reader {
     read_stage(keys.take("zero_optimization.stage"));
     // The oldest files have switches where sections came later.
     if (const auto key = keys.take("zero_optimization")) {
-      read_stage(Key{{key->to_bool() ? "1" : "0", key->source}, key->layer});
+      read_stage(key->translated(key->to_bool() ? "1" : "0"));
     }
     const auto device = [&](const char* section, std::initializer_list<const char*> switches) {
       auto key = keys.take(fmt::format("zero_optimization.{}.device", section));
       for (const char* name : switches) {
         const auto old = keys.take(fmt::format("zero_optimization.{}", name));
-        if (old && old->to_bool()) key = Key{{"cpu", old->source}, old->layer};
+        if (old && old->to_bool()) key = old->translated("cpu");
       }
       return key;
     };
@@ -136,7 +133,7 @@ class Reader {
   }
 
   void read_precision(ConfigKeys& keys) {
-    std::vector<std::pair<std::string, Key>> ruled_out;
+    std::vector<std::pair<std::string, Setting>> ruled_out;
     for (const auto& [path, type] : {std::pair{"fp16.enabled", "fp16"},
                                      {"bf16.enabled", "bf16"},
                                      {"bfloat16.enabled", "bf16"}}) {
@@ -167,20 +164,20 @@ class Reader {
     }
   }
 
-  LayeredSettings& settings_;
-  // Whether these count depends on the stage, which any layer may set.
-  std::vector<Key> parameter_devices_;
+  Import& settings_;
+  // Whether these count depends on the stage, which any file or flag may set.
+  std::vector<Setting> parameter_devices_;
 };
 
 }  // namespace
 
-void read_deepspeed(ConfigKeys launch, const std::optional<Key>& json, LayeredSettings& settings) {
-  Reader reader(settings);
+void read_deepspeed(ConfigKeys launch, const std::optional<Setting>& json, Import& settings) {
+  DeepSpeedReader reader(settings);
   reader.read_launch(launch);
   if (json) {
     ConfigKeys keys = ConfigKeys::read_json(*json);
     reader.read_file(keys);
-  } else if (!find_sharding_size(settings)) {
+  } else if (!settings.sharding_size()) {
     settings.offer_default("strategy", "zero2", "accelerate's default stage");
   }
   reader.finish();

@@ -3,16 +3,14 @@
 #include <fmt/ranges.h>
 
 #include "env/base/error.h"
-#include "launcher/plan/deepspeed_keys.h"
+#include "runtime/job/import/deepspeed_keys.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {
 
-constexpr const char* by_default = "DeepSpeed's default";
-
 // A section's type. Refuses a section that has other keys but not this one.
-std::optional<Key> take_type(ConfigKeys& keys, const std::string& section) {
+std::optional<Setting> take_type(ConfigKeys& keys, const std::string& section) {
   auto type = keys.take(section + ".type");
   if (!type && keys.has_section(section + ".params")) {
     refuse("{} needs {}.type; add it",
@@ -21,9 +19,9 @@ std::optional<Key> take_type(ConfigKeys& keys, const std::string& section) {
   return type;
 }
 
-void read_adam(ConfigKeys& keys, bool is_adamw, LayeredSettings& settings) {
-  settings.offer("adam_epsilon", keys.take("optimizer.params.eps"));
-  settings.offer("adam_bias_correction", keys.take("optimizer.params.bias_correction"));
+void read_adam(ConfigKeys& keys, bool is_adamw, Import& settings) {
+  settings.offer(keys, {{"optimizer.params.eps", "adam_epsilon"},
+                        {"optimizer.params.bias_correction", "adam_bias_correction"}});
   if (const auto key = keys.take("optimizer.params.betas")) {
     const std::vector<std::string> betas = split_list(key->value);
     if (betas.size() != 2) key->reject("must be two numbers, such as [0.9, 0.999]");
@@ -45,19 +43,19 @@ void read_adam(ConfigKeys& keys, bool is_adamw, LayeredSettings& settings) {
 }
 
 // The scheduler's peak, if it has one, replaces the optimizer's rate.
-void read_optimizer(ConfigKeys& keys, const std::optional<Key>& peak, LayeredSettings& settings) {
+void read_optimizer(ConfigKeys& keys, const std::optional<Setting>& peak, Import& settings) {
   const auto type = take_type(keys, "optimizer");
   if (!type) return;
   const std::string name = type->to_choice({"AdamW", "Adam", "FusedAdam", "CPUAdam", "SGD"});
   const bool has_rate = keys.has_section("optimizer.params.lr");
   const auto rate = keys.take("optimizer.params.lr");
   if (rate && peak && parse_real(rate->value) != parse_real(peak->value)) {
-    settings.announce_override(*peak, *rate);
+    settings.note_override(*peak, *rate);
   } else {
     settings.offer("learning_rate", rate);
   }
   if (!has_rate && !keys.has_section("scheduler.params.warmup_max_lr")) {
-    settings.offer_default("learning_rate", "1e-3", by_default);
+    settings.offer_default("learning_rate", "1e-3", deepspeed_default);
   }
   settings.offer("weight_decay", keys.take("optimizer.params.weight_decay"));
   settings.offer("weight_decay_all", "true", *type);
@@ -67,18 +65,18 @@ void read_optimizer(ConfigKeys& keys, const std::optional<Key>& peak, LayeredSet
   if (is_in_force) settings.offer("sgd_momentum", momentum);
 }
 
-void read_warmup(ConfigKeys& keys, LayeredSettings& settings) {
+void read_warmup(ConfigKeys& keys, Import& settings) {
   const bool is_given = keys.has_section("scheduler.params.warmup_num_steps");
   const auto steps = keys.take("scheduler.params.warmup_num_steps");
   if (const auto ratio = settings.find("warmup_ratio")) {
-    if (steps) settings.announce_override(*ratio, *steps);
+    if (steps) settings.note_override(*ratio, *steps);
     return;
   }
   settings.offer("warmup_steps", steps);
-  if (!is_given) settings.offer_default("warmup_steps", "1000", by_default);
+  if (!is_given) settings.offer_default("warmup_steps", "1000", deepspeed_default);
 }
 
-void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings) {
+void read_schedule(ConfigKeys& keys, const Setting& type, Import& settings) {
   const std::string name = type.to_choice({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"});
   const bool is_in_force = settings.offer("lr_scheduler_type", name, type);
   read_warmup(keys, settings);
@@ -111,12 +109,12 @@ void read_schedule(ConfigKeys& keys, const Key& type, LayeredSettings& settings)
   if (!is_in_force || arguments.empty()) return;
   const std::string place = type.source.substr(0, type.source.rfind('.'));
   settings.offer("lr_scheduler_kwargs",
-                 Key{{fmt::format("{{{}}}", fmt::join(arguments, ", ")), place}, type.layer});
+                 Setting{fmt::format("{{{}}}", fmt::join(arguments, ", ")), place, type.origin});
 }
 
 }  // namespace
 
-void read_optimizer_and_schedule(ConfigKeys& keys, LayeredSettings& settings) {
+void read_optimizer_and_schedule(ConfigKeys& keys, Import& settings) {
   const auto schedule = take_type(keys, "scheduler");
   constexpr const char* peak_path = "scheduler.params.warmup_max_lr";
   read_optimizer(keys, ConfigKeys(keys).take(peak_path), settings);

@@ -5,7 +5,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "launcher/plan/readers.h"
+#include "runtime/job/import/readers.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
@@ -26,7 +26,7 @@ constexpr std::array<Sharding, 5> shardings{{{"full_shard", "zero3", false},
 
 struct Wish {
   Sharding sharding;
-  Key key;
+  Setting key;
 };
 
 const Sharding* find_sharding(std::string_view text) {
@@ -41,7 +41,7 @@ const Sharding* find_sharding(std::string_view text) {
   return nullptr;
 }
 
-Wish wish_of(const Key& key, bool may_be_boolean) {
+Wish wish_of(const Setting& key, bool may_be_boolean) {
   const auto reshards = may_be_boolean ? parse_boolean(key.value) : std::nullopt;
   const Sharding* sharding = reshards ? &shardings[*reshards ? 0 : 1] : find_sharding(key.value);
   if (sharding == nullptr) {
@@ -53,12 +53,12 @@ Wish wish_of(const Key& key, bool may_be_boolean) {
   return {*sharding, key};
 }
 
-class Reader {
+class FsdpReader {
  public:
-  explicit Reader(LayeredSettings& settings) : settings_(settings) {}
+  explicit FsdpReader(Import& settings) : settings_(settings) {}
 
   // "full_shard auto_wrap", a recipe's list of such words, or just "true".
-  void read_options(const Key& options) {
+  void read_options(const Setting& options) {
     if (parse_boolean(options.value)) return;
     std::string words = to_lower(options.value);
     std::ranges::replace_if(
@@ -66,7 +66,7 @@ class Reader {
         ' ');
     std::optional<Wish> wish;
     for (const std::string& word : split_list(words, ' ')) {
-      const Key key{{word, options.source}, options.layer};
+      const Setting key{word, options.source, options.origin};
       if (word == "offload") {
         offload(key);
       } else if (const Sharding* sharding = find_sharding(word)) {
@@ -119,10 +119,10 @@ class Reader {
   }
 
   void finish(int local_workers) {
-    std::ranges::stable_sort(wishes_, std::greater(), [](const Wish& w) { return w.key.layer; });
-    if (const auto size = find_sharding_size(settings_)) {
+    std::ranges::stable_sort(wishes_, std::greater(), [](const Wish& w) { return w.key.origin; });
+    if (const auto size = settings_.sharding_size()) {
       std::erase_if(wishes_, [&](const Wish& wish) {
-        if (wish.sharding.name == "no_shard") settings_.announce_override(*size, wish.key);
+        if (wish.sharding.name == "no_shard") settings_.note_override(*size, wish.key);
         return wish.sharding.name == "no_shard";
       });
     }
@@ -138,7 +138,7 @@ class Reader {
   }
 
  private:
-  void offload(const Key& key) {
+  void offload(const Setting& key) {
     if (settings_.offer("offload_optimizer", "cpu", key)) offload_ = key;
   }
 
@@ -149,16 +149,16 @@ class Reader {
     settings_.offer_default("dp_shard_size", std::to_string(std::max(shards, 1)), wish.key.source);
   }
 
-  LayeredSettings& settings_;
+  Import& settings_;
   int version_ = 1;
   std::vector<Wish> wishes_;
-  std::optional<Key> offload_;
+  std::optional<Setting> offload_;
 };
 
 }  // namespace
 
-void read_fsdp(FsdpSources sources, int local_workers, LayeredSettings& settings) {
-  Reader reader(settings);
+void read_fsdp(FsdpSources sources, int local_workers, Import& settings) {
+  FsdpReader reader(settings);
   if (sources.options) reader.read_options(*sources.options);
   reader.read_keys(std::move(sources.launch));
   if (sources.json) {

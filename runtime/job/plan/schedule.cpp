@@ -1,4 +1,4 @@
-#include "runtime/job/settings/schedule.h"
+#include "runtime/job/plan/schedule.h"
 
 #include <fmt/ranges.h>
 
@@ -14,12 +14,18 @@ namespace xlaunch {
 
 namespace {
 
+int64_t count_warmup_steps(const ScheduleSpec& spec, int64_t total_steps) {
+  if (spec.warmup_steps >= 1) return static_cast<int64_t>(spec.warmup_steps);
+  const double ratio = spec.warmup_steps > 0 ? spec.warmup_steps : spec.warmup_ratio;
+  return static_cast<int64_t>(std::ceil(ratio * static_cast<double>(total_steps)));
+}
+
 // A schedule's inputs. It notes which arguments were asked for, so that the rest can be refused.
-class Inputs {
+class CurveInputs {
  public:
-  Inputs(const ScheduleSpec& spec, int64_t total_steps)
+  CurveInputs(const ScheduleSpec& spec, int64_t total_steps)
       : peak(spec.learning_rate),
-        warmup(static_cast<double>(warmup_steps(spec, total_steps))),
+        warmup(static_cast<double>(count_warmup_steps(spec, total_steps))),
         total(static_cast<double>(total_steps)),
         spec_(spec) {}
 
@@ -86,51 +92,51 @@ double share_of(double rate, double peak) {
   return peak > 0 ? rate / peak : 0;
 }
 
-Curve after_warmup(const Inputs& in, Curve decay) {
+Curve after_warmup(const CurveInputs& in, Curve decay) {
   return [warmup = in.warmup, span = std::max(1.0, in.total - in.warmup), decay = std::move(decay)](
              double step) { return step < warmup ? step / warmup : decay((step - warmup) / span); };
 }
 
-Curve constant(Inputs&) {
+Curve constant(CurveInputs&) {
   return [](double) { return 1.0; };
 }
 
-Curve constant_with_warmup(Inputs& in) {
+Curve constant_with_warmup(CurveInputs& in) {
   return after_warmup(in, constant(in));
 }
 
-Curve linear(Inputs& in) {
+Curve linear(CurveInputs& in) {
   return after_warmup(in, [](double p) { return std::max(0.0, 1 - p); });
 }
 
-Curve cosine_decay(Inputs& in, double floor) {
+Curve cosine_decay(CurveInputs& in, double floor) {
   return [floor, cycles = in.number("num_cycles").value_or(0.5)](double p) {
     return above_floor(floor, half_cosine(2 * cycles * p));
   };
 }
 
-Curve cosine(Inputs& in) {
+Curve cosine(CurveInputs& in) {
   return after_warmup(in, cosine_decay(in, 0));
 }
 
-Curve cosine_with_restarts(Inputs& in) {
+Curve cosine_with_restarts(CurveInputs& in) {
   return after_warmup(in, [cycles = in.number("num_cycles").value_or(1)](double p) {
     return p >= 1 ? 0 : half_cosine(std::fmod(cycles * p, 1));
   });
 }
 
-double minimum_share(Inputs& in) {
+double minimum_share(CurveInputs& in) {
   const auto rate = in.number("min_lr");
   const auto share = in.number("min_lr_rate");
   if (rate.has_value() == share.has_value()) in.lack("either min_lr or min_lr_rate");
   return share ? *share : share_of(*rate, in.peak);
 }
 
-Curve cosine_with_min_lr(Inputs& in) {
+Curve cosine_with_min_lr(CurveInputs& in) {
   return after_warmup(in, cosine_decay(in, minimum_share(in)));
 }
 
-Curve cosine_warmup_with_min_lr(Inputs& in) {
+Curve cosine_warmup_with_min_lr(CurveInputs& in) {
   const Curve curve = cosine_with_min_lr(in);
   return [curve, start = in.number("warmup_lr_rate"), warmup = in.warmup](double step) {
     if (step >= warmup) return curve(step + 1);
@@ -138,7 +144,7 @@ Curve cosine_warmup_with_min_lr(Inputs& in) {
   };
 }
 
-Curve polynomial(Inputs& in) {
+Curve polynomial(CurveInputs& in) {
   const double floor = share_of(in.number("lr_end").value_or(1e-7), in.peak);
   if (floor >= 1) in.lack("an lr_end below the learning rate");
   return after_warmup(in, [floor, power = in.number("power").value_or(1)](double p) {
@@ -146,7 +152,7 @@ Curve polynomial(Inputs& in) {
   });
 }
 
-Curve inverse_sqrt(Inputs& in) {
+Curve inverse_sqrt(CurveInputs& in) {
   const double timescale = in.number("timescale").value_or(in.warmup > 0 ? in.warmup : 10000);
   if (timescale == 0) in.lack("a timescale above 0");
   return [timescale, warmup = in.warmup](double step) {
@@ -160,7 +166,7 @@ double descend(std::string_view shape, double p, double cycles) {
   return shape == "linear" ? 1 - p : 1 - std::sqrt(p);
 }
 
-Curve warmup_stable_decay(Inputs& in) {
+Curve warmup_stable_decay(CurveInputs& in) {
   const auto decay = in.number("num_decay_steps");
   if (!decay) in.lack("num_decay_steps");
   const double stable = in.number("num_stable_steps").value_or(in.total - in.warmup - *decay);
@@ -178,7 +184,7 @@ Curve warmup_stable_decay(Inputs& in) {
 }
 
 // DeepSpeed steps its schedule after the update, from -1, and warms up for at least two steps.
-Curve deepspeed_warmup(Inputs& in, double floor, Curve later) {
+Curve deepspeed_warmup(CurveInputs& in, double floor, Curve later) {
   const bool logarithmic = in.word("warmup_type", {"log", "linear"}) == "log";
   return [=, warmup = std::max(2.0, in.warmup), later = std::move(later)](double step) {
     const double i = std::max(0.0, step - 1);
@@ -187,26 +193,26 @@ Curve deepspeed_warmup(Inputs& in, double floor, Curve later) {
   };
 }
 
-double deepspeed_floor(Inputs& in) {
+double deepspeed_floor(CurveInputs& in) {
   return share_of(in.number("warmup_min_lr").value_or(0), in.peak);
 }
 
-double deepspeed_span(Inputs& in) {
+double deepspeed_span(CurveInputs& in) {
   return in.number("total_num_steps").value_or(in.total) - std::max(2.0, in.warmup);
 }
 
-Curve warmup_lr(Inputs& in) {
+Curve warmup_lr(CurveInputs& in) {
   return deepspeed_warmup(in, deepspeed_floor(in), constant(in));
 }
 
-Curve warmup_decay_lr(Inputs& in) {
+Curve warmup_decay_lr(CurveInputs& in) {
   const double floor = deepspeed_floor(in);
   return deepspeed_warmup(in, floor, [floor, span = deepspeed_span(in)](double past) {
     return above_floor(floor, std::max(0.0, (span - past) / std::max(1.0, span)));
   });
 }
 
-Curve warmup_cosine_lr(Inputs& in) {
+Curve warmup_cosine_lr(CurveInputs& in) {
   const double start = in.number("warmup_min_ratio").value_or(0);
   const double floor = in.number("cos_min_ratio").value_or(1e-4);
   const Curve curve =
@@ -216,12 +222,12 @@ Curve warmup_cosine_lr(Inputs& in) {
   return [curve](double step) { return step == 0 ? 0 : curve(step); };
 }
 
-struct Kind {
+struct CurveKind {
   std::string_view name;
-  Curve (*make)(Inputs&);
+  Curve (*make)(CurveInputs&);
 };
 
-constexpr auto kinds = std::to_array<Kind>({
+constexpr auto kinds = std::to_array<CurveKind>({
     {"linear", linear},
     {"cosine", cosine},
     {"constant", constant},
@@ -239,22 +245,10 @@ constexpr auto kinds = std::to_array<Kind>({
 
 }  // namespace
 
-std::vector<std::string_view> schedule_names() {
-  std::vector<std::string_view> names(kinds.size());
-  std::ranges::transform(kinds, names.begin(), &Kind::name);
-  return names;
-}
-
-int64_t warmup_steps(const ScheduleSpec& spec, int64_t total_steps) {
-  if (spec.warmup_steps >= 1) return static_cast<int64_t>(spec.warmup_steps);
-  const double ratio = spec.warmup_steps > 0 ? spec.warmup_steps : spec.warmup_ratio;
-  return static_cast<int64_t>(std::ceil(ratio * static_cast<double>(total_steps)));
-}
-
 Schedule make_schedule(const ScheduleSpec& spec, int64_t total_steps) {
-  const auto* kind = std::ranges::find(kinds, spec.type, &Kind::name);
+  const auto* kind = std::ranges::find(kinds, spec.type, &CurveKind::name);
   if (kind == kinds.end()) fail("no schedule is called {:?}", spec.type);
-  Inputs inputs(spec, total_steps);
+  CurveInputs inputs(spec, total_steps);
   Curve curve = kind->make(inputs);
   inputs.refuse_unused();
   return [peak = spec.learning_rate, curve = std::move(curve)](int64_t applied) {

@@ -1,4 +1,4 @@
-#include "launcher/options/accelerate_file.h"
+#include "runtime/job/import/accelerate_file.h"
 
 #include <fmt/ranges.h>
 #include <yaml-cpp/depthguard.h>
@@ -9,15 +9,13 @@
 
 #include "env/base/error.h"
 #include "env/base/file.h"
-#include "env/base/pasted_text.h"
 #include "env/base/text.h"
-#include "launcher/options/accelerate_env.h"
-#include "launcher/options/flags.h"
+#include "runtime/job/import/accelerate_keys.h"
 
 namespace xlaunch {
 namespace {
 
-constexpr size_t limit_bytes = size_t{256} << 10;
+constexpr size_t accelerate_limit_bytes = size_t{256} << 10;
 constexpr size_t most_unknown_named = 20;
 
 const std::vector<std::string> flag_keys = {
@@ -97,9 +95,10 @@ std::string remedy_for(const std::string& section, const std::string& key) {
              : "remove it";
 }
 
-class Reader {
+class AccelerateReader {
  public:
-  explicit Reader(const fs::path& path) : path_(path.string()) {}
+  AccelerateReader(const fs::path& path, std::span<const SettingRow> flags)
+      : path_(path.string()), flags_(flags) {}
 
   Settings read(const YAML::Node& document) {
     if (!document.IsMap()) {
@@ -155,7 +154,7 @@ class Reader {
     const std::string path = fmt::format("{}.{:.80}", section, key);
     settings_[std::string(unread_key_prefix) + path] = {
         is_among(tuning_keys, path) ? "" : remedy_for(section, key), source_,
-        Setting::Origin::file};
+        Setting::Origin::accelerate_file};
   }
 
   void store(const std::string& name, const YAML::Node& value) {
@@ -170,14 +169,14 @@ class Reader {
       refuse("{} holds a section where a value belongs; check the indent", source_);
     }
     const std::string text = fmt::format("{}", fmt::join(items, ","));
-    if (!text.empty()) settings_[name] = {text, source_, Setting::Origin::file};
+    if (!text.empty()) settings_[name] = {text, source_, Setting::Origin::accelerate_file};
   }
 
   void read_section(const std::string& section, const YAML::Node& entries) {
     if (entries.IsNull()) return;
     if (!entries.IsMap()) refuse("{} must hold indented `key: value` lines, or {{}}", source_);
     if (entries.size() == 0) return;
-    Setting keys{"", source_, Setting::Origin::file};
+    Setting keys{"", source_, Setting::Origin::accelerate_file};
     const std::string prefix = section.substr(0, section.find('_') + 1);
     for_each_entry(entries, [&](const std::string& key, const YAML::Node& value) {
       keys.value += (keys.value.empty() ? "" : ",") + key;
@@ -185,10 +184,10 @@ class Reader {
       const bool adds_prefix = !key.starts_with(prefix) &&
                                (prefix == "fsdp_" || prefix == "fp8_" || prefix == "dynamo_");
       std::string name =
-          adds_prefix || find_launch_flag(prefix + key) != nullptr ? prefix + key : key;
+          adds_prefix || find_row(flags_, prefix + key) != nullptr ? prefix + key : key;
       if (name == "fsdp_backward_prefetch_policy") name = "fsdp_backward_prefetch";
-      const Flag* flag = find_launch_flag(name);
-      if (flag == nullptr) return keep_unread(section, key);
+      const SettingRow* flag = find_row(flags_, name);
+      if (flag == nullptr || flag->name() != name) return keep_unread(section, key);
       if (!flag->refusal.empty() && !value.IsNull()) {
         refuse("{} cannot be honoured: {}", source_, flag->refusal);
       }
@@ -204,7 +203,7 @@ class Reader {
   }
 
   void switch_on(const char* name, const Setting& cause) {
-    settings_[name] = {"true", cause.source, Setting::Origin::file};
+    settings_[name] = {"true", cause.source, Setting::Origin::accelerate_file};
   }
 
   void translate() {
@@ -232,7 +231,8 @@ class Reader {
     const auto use_cpu = take("use_cpu");
     if (use_cpu && use_cpu->to_bool()) switch_on("cpu", *use_cpu);
     if (mode == "no") {
-      settings_.try_emplace("num_processes", Setting{"1", type->source, Setting::Origin::file});
+      settings_.try_emplace("num_processes",
+                            Setting{"1", type->source, Setting::Origin::accelerate_file});
     } else if (mode == "multi_cpu") {
       switch_on("cpu", *type);
     } else {
@@ -249,33 +249,30 @@ class Reader {
   }
 
   std::string path_;
+  std::span<const SettingRow> flags_;
   // The place of the entry being read.
   std::string source_;
   std::vector<std::string> unknown_;
   Settings settings_;
 };
 
-// Undoes what copying from a web page or a chat does to a file, and keeps the lines' numbers.
-std::string tidy(const std::string& text, const fs::path& path) {
-  constexpr std::string_view no_break_space = "\u00a0";
+// Empties the lines that hold only a comment, of YAML or of JSON. Refuses YAML that is indented
+// with a tab, because the parser's own message would not name the tab.
+std::string without_comment_lines(const std::string& text, const fs::path& path) {
   const bool is_json = trim(text).starts_with('{');
-  std::string tidied;
+  std::string kept;
   std::istringstream lines(text);
   int number = 0;
-  for (std::string line; std::getline(lines, line); tidied += line + '\n') {
+  for (std::string line; std::getline(lines, line); kept += line + '\n') {
     ++number;
-    for (size_t at = 0; (at = line.find(no_break_space, at)) != std::string::npos;) {
-      line.replace(at, no_break_space.size(), " ");
-    }
     const std::string_view content = trim(line);
-    if (content.empty() || content.starts_with("```") || content.starts_with("//") ||
-        content.starts_with('#')) {
+    if (content.empty() || content.starts_with("//") || content.starts_with('#')) {
       line.clear();
     } else if (!is_json && line.find('\t') < line.find_first_not_of(" \t")) {
       refuse("{}:{}: indented with a tab, which YAML forbids; use spaces", path.string(), number);
     }
   }
-  return tidied;
+  return kept;
 }
 
 }  // namespace
@@ -287,8 +284,9 @@ fs::path default_accelerate_file() {
   return fs::path(home) / "accelerate/default_config.yaml";
 }
 
-Settings read_accelerate_file(const fs::path& path) {
-  const std::string text = tidy(unwrap_pasted(read_text(path, limit_bytes)), path);
+Settings read_accelerate_file(const fs::path& path, std::span<const SettingRow> flags) {
+  const std::string text =
+      without_comment_lines(read_settings_file(path, accelerate_limit_bytes), path);
   try {
     auto documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -296,7 +294,7 @@ Settings read_accelerate_file(const fs::path& path) {
       refuse("{}:{}: a second YAML document begins; keep one", path.string(),
              documents[1].Mark().line + 1);
     }
-    return Reader(path).read(documents.empty() ? YAML::Node() : documents.front());
+    return AccelerateReader(path, flags).read(documents.empty() ? YAML::Node() : documents.front());
   } catch (const YAML::DeepRecursion& error) {
     refuse("{}:{}: nested too deeply; flatten it", path.string(), error.mark.line + 1);
   } catch (const YAML::Exception& error) {

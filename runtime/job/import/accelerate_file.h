@@ -1,8 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
+#include <string_view>
 
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 
@@ -14,9 +17,9 @@ inline constexpr std::string_view unread_key_prefix = "unread ";
 // Where `accelerate config` saves its answers.
 std::filesystem::path default_accelerate_file();
 
-// Reads a file of any age as settings under their flags' names. `distributed_type` becomes the
+// Reads a file of any age as settings under the names of `flags`. `distributed_type` becomes the
 // switch of its mode, and stays too if it is a MULTI_ one; "deepspeed_config" lists the keys of
 // that section.
-Settings read_accelerate_file(const std::filesystem::path& path);
+Settings read_accelerate_file(const std::filesystem::path& path, std::span<const SettingRow> flags);
 
 }  // namespace xlaunch

@@ -1,31 +1,18 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "launcher/options/setting.h"
 #include "runtime/job/settings/objections.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
-
-// Where a value was written. Later ones win.
-enum class Layer { tool_default, accelerate_file, config_file, recipe, flag };
-
-struct Key : Setting {
-  Layer layer = Layer::flag;
-};
-
-// A setting of `accelerate launch`, from its file or its flags.
-Key launch_key(const Setting& setting);
 
 // The keys of another tool's configuration that no reader has taken yet, by dotted path.
 class ConfigKeys {
  public:
-  using Entries = std::map<std::string, Key, std::less<>>;
-
   ConfigKeys() = default;
   // Reads the JSON object that `given` holds or names. Nulls are absent but to take_null, and lists
   // are joined by commas. A key's source is "FILE:LINE: path".
@@ -36,14 +23,14 @@ class ConfigKeys {
   // Lets every key be written with or without `prefix`.
   void strip_prefix(std::string_view prefix);
 
-  // Empty too for "auto", which leaves the value to the other layers.
-  std::optional<Key> take(std::string_view path);
+  // Empty too for "auto", which leaves the value to the other files and the flags.
+  std::optional<Setting> take(std::string_view path);
   // The key, if it was written with a null.
-  std::optional<Key> take_null(std::string_view path);
+  std::optional<Setting> take_null(std::string_view path);
   // The keys at and below `path`.
-  Entries take_section(std::string_view path);
+  Settings take_section(std::string_view path);
   bool has_section(std::string_view path) const;
-  const Entries& rest() const { return entries_; }
+  const Settings& rest() const { return entries_; }
 
   // Of the paths that were asked for, the one that `path` misspells in its first unknown part.
   std::optional<std::string> closest_path(std::string_view path) const;
@@ -52,11 +39,11 @@ class ConfigKeys {
   void object_to_rest(std::string_view tool, Objections& objections) const;
 
  private:
-  std::string describe_unknown(const std::string& path, const Key& key,
+  std::string describe_unknown(const std::string& path, const Setting& key,
                                std::string_view tool) const;
 
-  Entries entries_;
-  Entries nulls_;
+  Settings entries_;
+  Settings nulls_;
   std::vector<std::string> asked_;
 };
 

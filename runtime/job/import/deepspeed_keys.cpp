@@ -1,6 +1,6 @@
 // The keys of a DeepSpeed config that stand for no setting of ours.
 
-#include "launcher/plan/deepspeed_keys.h"
+#include "runtime/job/import/deepspeed_keys.h"
 
 #include "env/base/text.h"
 #include "runtime/job/settings/setting.h"
@@ -94,15 +94,15 @@ constexpr std::string_view stage3_tuning =
     "max_live_parameters max_reuse_distance gather_16bit_weights_on_model_save "
     "module_granularity_threshold use_all_reduce_for_fetch_params allgather_sequential";
 
-ConfigKeys::Entries take_all(ConfigKeys& keys, const Paths& paths) {
-  ConfigKeys::Entries taken;
+Settings take_all(ConfigKeys& keys, const Paths& paths) {
+  Settings taken;
   for (const std::string& name : split_list(paths.names, ' ')) {
     taken.merge(keys.take_section(std::string(paths.prefix) + name));
   }
   return taken;
 }
 
-void object_to_features(ConfigKeys& keys, LayeredSettings& settings) {
+void object_to_features(ConfigKeys& keys, Import& settings) {
   constexpr std::string_view complaint =
       "would change the result and is not implemented; remove it";
   for (const Paths& paths : features) {
@@ -138,7 +138,7 @@ void object_to_features(ConfigKeys& keys, LayeredSettings& settings) {
 
 }  // namespace
 
-void dispose_of_other_keys(ConfigKeys& keys, LayeredSettings& settings) {
+void dispose_of_other_keys(ConfigKeys& keys, Import& settings) {
   object_to_features(keys, settings);
   for (const Paths& paths : tuning) settings.idle(take_all(keys, paths), tunes_deepspeed);
   for (const char* prefix : {"zero_optimization.", "zero_optimization.stage3_"}) {

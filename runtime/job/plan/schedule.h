@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <string_view>
-#include <vector>
 
 #include "runtime/job/settings/job_spec.h"
 
@@ -11,10 +9,6 @@ namespace xlaunch {
 
 // The learning rate of an update, from the number of updates applied before it.
 using Schedule = std::function<double(int64_t applied)>;
-
-std::vector<std::string_view> schedule_names();
-
-int64_t warmup_steps(const ScheduleSpec& spec, int64_t total_steps);
 
 Schedule make_schedule(const ScheduleSpec& spec, int64_t total_steps);
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/job/settings/row.h"
+
+namespace xlaunch {
+
+// The flags of torchrun and `accelerate launch`, and xlaunch's own. Each row has one name.
+std::span<const SettingRow> launch_flags();
+
+}  // namespace xlaunch
