@@ -2,7 +2,6 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "runtime/job/import/deepspeed_keys.h"
 #include "runtime/job/import/readers.h"
 #include "runtime/job/settings/setting.h"
 

@@ -1,8 +1,7 @@
 // The keys of a DeepSpeed config that stand for no setting of ours.
 
-#include "runtime/job/import/deepspeed_keys.h"
-
 #include "env/base/text.h"
+#include "runtime/job/import/readers.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "env/base/error.h"
-#include "runtime/job/import/deepspeed_keys.h"
+#include "runtime/job/import/readers.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {

@@ -10,6 +10,13 @@ namespace xlaunch {
 // deepspeed_config_file gave, if either did.
 void read_deepspeed(ConfigKeys launch, const std::optional<Setting>& json, Import& settings);
 
+// The parts of the DeepSpeed reader that have files of their own.
+inline constexpr const char* deepspeed_default = "DeepSpeed's default";
+inline constexpr std::string_view tunes_deepspeed = "they tune or watch DeepSpeed's own engine";
+void read_optimizer_and_schedule(ConfigKeys& keys, Import& settings);
+// Notes as idle, or objects to, every key that is left.
+void dispose_of_other_keys(ConfigKeys& keys, Import& settings);
+
 struct FsdpSources {
   // accelerate's fsdp_* settings.
   ConfigKeys launch;
