@@ -16,7 +16,7 @@ namespace {
 
 using namespace nvml;
 
-constexpr unsigned most_cpus = 8192;
+constexpr unsigned affinity_bits = 8192;
 
 // Loaded once and never unloaded. A function that an older driver lacks says so by its status.
 struct Library {
@@ -39,7 +39,7 @@ struct Library {
     auto* function = find<const char*(Status)>("nvmlErrorString");
     if (function == nullptr) return fmt::format("error {}", unsigned{status});
     const std::string text = function(status);
-    // The toolkit's stand-in for linking answers with a banner of ten lines.
+    // The CUDA toolkit has a stub of this library for linking, whose error is a ten-line banner.
     return text.find("stub library") == std::string::npos
                ? text
                : "libnvidia-ml.so.1 is the CUDA toolkit's stub, so take its folder off "
@@ -74,10 +74,10 @@ class Reader {
       gpu_.capability = 10 * major + minor;
     }
     constexpr unsigned word_bits = CHAR_BIT * sizeof(unsigned long);
-    std::array<unsigned long, most_cpus / word_bits> mask{};
-    if (!ask(nvml_.nvmlDeviceGetCpuAffinity, most_cpus / word_bits, mask.data())) return;
+    std::array<unsigned long, affinity_bits / word_bits> mask{};
+    if (!ask(nvml_.nvmlDeviceGetCpuAffinity, affinity_bits / word_bits, mask.data())) return;
     gpu_.near_cpus.clear();
-    for (unsigned cpu = 0; cpu < most_cpus; ++cpu) {
+    for (unsigned cpu = 0; cpu < affinity_bits; ++cpu) {
       if ((mask[cpu / word_bits] >> cpu % word_bits & 1) != 0) gpu_.near_cpus.push_back(cpu);
     }
   }
@@ -120,7 +120,7 @@ class Reader {
     if (ask(nvml_.nvmlDeviceGetFieldValues, 1, &action) && action.status == success) {
       if (action.value == recover_by_reset) gpu_.fault = "needs a reset, says the driver";
       if (action.value == recover_by_reboot) gpu_.fault = "needs a reboot, says the driver";
-      // The other actions let work go on.
+      // The recovery actions with higher numbers let running work go on.
       if (action.value > recover_by_reboot) gpu_.weakness = "should be drained, says the driver";
     }
     if (unsigned mode = 0;
