@@ -26,7 +26,8 @@ using Rows = std::vector<const SettingRow*>;
 
 // The flags that `command` takes or, without one, those that stand before a command.
 Rows rows_of(const Command* command) {
-  Rows rows{find_row(launch_flags(), "help")};
+  static const SettingRow help = option("help", "", "show the help");
+  Rows rows{&help};
   const auto add = [&](std::span<const SettingRow> more) {
     for (const SettingRow& row : more) {
       if (row.refusal.empty()) rows.push_back(&row);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "launcher/cluster/sbatch_options.h"
+#include "launcher/os/variables.h"
 
 namespace xlaunch {
 

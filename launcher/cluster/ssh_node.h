@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/options/flags.h"
+#include "launcher/os/variables.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 

@@ -66,6 +66,7 @@ TEST_CASE("bad flags are refused by name, with a remedy") {
   CHECK_REFUSED(resolve({"--rdzv", "a"}), "could be --rdzv_backend or");
   CHECK_REFUSED(resolve({"--nnodes"}), "--nnodes needs a value");
   CHECK_REFUSED(resolve({"--role", "--cpu", "x"}), "--role needs a value; write --role NAME");
+  CHECK_REFUSED(resolve({"--debug", "---x"}), "unknown flag ---x");
   CHECK_REFUSED(resolve({"--a,b"}), "unknown flag --a,b");
   CHECK_REFUSED(resolve({"--nproc_per_node=0"}),
                 "--nproc_per_node=0 must be a whole number from 1 to 1024");

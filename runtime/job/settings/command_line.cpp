@@ -45,10 +45,12 @@ bool is_well_formed(const std::string& flag) {
 
 // For a flag that need not take the word that follows it.
 bool can_be_value(const Field& field, const std::string& word) {
+  const bool is_toggle = field.kind == Field::Kind::toggle;
+  // CLI11 offers negative numbers too, and words such as "-" and "---x".
+  if (word.starts_with('-')) return !is_toggle && !word.starts_with("--");
   if (!word.starts_with(own_word_mark) || word.starts_with(joined_mark)) return true;
   const std::string plain = to_lower(unmarked(word));
-  if (field.kind == Field::Kind::toggle) return plain == "true" || plain == "false";
-  return !looks_like_recipe(plain);
+  return is_toggle ? plain == "true" || plain == "false" : !looks_like_recipe(plain);
 }
 
 [[noreturn]] void refuse_missing_value(const std::string& flag, const Field& field) {
@@ -85,7 +87,7 @@ void add_flag(CLI::App& app, const std::string& flag, const SettingRow& row, Com
     added->expected(0, 1);
   }
   added->check([&row](const std::string& word) -> std::string {
-    return can_be_value(row.field, word) ? "" : "is an operand";
+    return can_be_value(row.field, word) ? "" : "takes no such value";
   });
 }
 
@@ -116,6 +118,8 @@ CommandLine parse_flags(const Arguments& arguments, const FindRow& find, Parse e
     app.parse(Arguments(words.rbegin(), words.rend()));
   } catch (const CLI::ArgumentMismatch&) {
     refuse_missing_value(words.back(), find(words.back())->field);
+  } catch (const CLI::ParseError& error) {
+    refuse("{}; see --help", error.what());
   }
   for (std::string& word : app.remaining()) line.rest.push_back(unmarked(std::move(word)));
   line.rest.insert(line.rest.end(), divider, arguments.end());
