@@ -96,7 +96,7 @@ def test_every_setting_and_flag_of_the_help_is_offered_once():
     shown = output(XLAUNCH, "--help") + output(XLAUNCH, "train", "--help")
     offered = candidates("train", "--")
     assert len(offered) == len(set(offered))
-    listed = re.findall(r"^  (?:-\w, )?(--\w+)", shown, re.MULTILINE)
+    listed = re.findall(r"^  (?:-\w, |    )(--\w+)", shown, re.MULTILINE)
     assert len(listed) > 100
     assert set(listed) == set(offered)
 
