@@ -5,7 +5,7 @@
 #include "env/base/text.h"
 #include "env/process/spawn.h"
 #include "launcher/options/executable.h"
-#include "launcher/options/setting.h"
+#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 namespace {

@@ -17,10 +17,10 @@ Hardware these_gpus(const std::vector<std::string>& entries);
 // A GPU as sites call theirs: "a100", "nvidia_h100" or "Tesla-V100-SXM2-32GB".
 std::optional<Hardware> known_gpu(std::string_view name);
 // The GPU that --assume_device names. Refuses an unknown one, listing those that are known.
-Hardware assumed_gpu(const JobSettings::Value& name);
+Hardware assumed_gpu(const Setting& name);
 
 // "31", "31GB" or "31 GiB", which all count GiB as a machine's memory is sold.
-int64_t parse_host_memory(const JobSettings::Value& size);
+int64_t parse_host_memory(const Setting& size);
 
 // The disk that holds `folder`, or will. Empty if it does not tell its size, as some network file
 // systems do not.

@@ -64,7 +64,7 @@ bool names_checkpoint(const JobSpec& job) {
 }
 
 bool keeps_best(const JobSpec& job) {
-  return job.output.load_best || job.output.saving.unit == Interval::Unit::best;
+  return job.output.load_best || job.output.saving.unit == Interval::Every::best;
 }
 
 bool lies_in(const fs::path& checkpoint, const fs::path& output) {

@@ -17,6 +17,7 @@
 #include "env/worker/worker_env.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/host/launch.h"
+#include "launcher/options/flags.h"
 
 namespace xlaunch {
 namespace {
