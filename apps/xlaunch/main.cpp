@@ -14,6 +14,7 @@
 #include "env/base/visible.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/cluster/ssh_job.h"
+#include "launcher/cluster/scheduler.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/host/launch.h"
 #include "launcher/options/executable.h"

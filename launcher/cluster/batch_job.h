@@ -6,7 +6,7 @@
 #include <string>
 
 #include "launcher/cluster/sbatch_options.h"
-#include "launcher/os/variables.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
 

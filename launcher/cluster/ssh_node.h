@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/os/variables.h"
+#include "env/process/spawn.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {

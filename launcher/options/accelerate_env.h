@@ -1,7 +1,7 @@
 #pragma once
 
 #include "launcher/options/options.h"
-#include "launcher/os/variables.h"
+#include "env/process/spawn.h"
 
 namespace xlaunch {
 

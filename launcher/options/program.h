@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/os/variables.h"
+#include "env/process/spawn.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
