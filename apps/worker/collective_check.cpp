@@ -11,7 +11,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/machine/machine.h"
-#include "runtime/train/mesh_groups.h"
+#include "runtime/agent/core.h"
 
 namespace xlaunch {
 
@@ -76,7 +76,7 @@ class Trial {
 };
 
 // Collective over the whole job. A round takes as long as its slowest rank, and the best counts.
-void check(Agent::Core& agent, const char* axis, Group& group, Collective collective) {
+void check(Agent::Core& agent, std::string_view axis, Group& group, Collective collective) {
   Group& world = agent.control();
   Trial trial(group, collective, agent.device());
   double best_seconds = std::numeric_limits<double>::infinity();
@@ -108,18 +108,17 @@ int check_collectives(Agent& agent, const JobSpec& job) {
   Agent::Core& core = agent.core();
   const Layout layout = make_layout(job.layout, job.layout.strategy.value_or(Strategy::zero3),
                                     DType::fp32, agent.world_size());
-  const Mesh mesh = make_mesh(core, layout.mesh);
+  Mesh mesh = core.make_mesh(layout.mesh);
   if (agent.rank() == 0 && agent.world_size() > 1) {
     fmt::print("  {:<10} {:>5}  {:<15} {:>9} {:>14}\n", "axis", "ranks", "collective", "buffer",
                "speed");
   }
-  for (const auto& [axis, group] : {std::pair{"replicate", &mesh.replicate},
-                                    {"shard", &mesh.shard},
-                                    {"tensor", &mesh.tensor}}) {
-    if (group->size() == 1) continue;
+  for (const MeshAxis& each : mesh_axes) {
+    Group& group = mesh.group(each.axis);
+    if (group.size() == 1) continue;
     for (const Collective collective :
          {Collective::all_reduce, Collective::reduce_scatter, Collective::all_gather}) {
-      check(core, axis, *group, collective);
+      check(core, each.name, group, collective);
     }
   }
   if (agent.rank() != 0) return 0;

@@ -27,9 +27,6 @@ class Arena {
   void* allocate(size_t bytes);
   void release(void* block);
 
-  // The most of the range that was ever needed.
-  size_t high_water_bytes() const { return committed_; }
-
  private:
   void add_hole(size_t offset, size_t bytes);
   void remove_hole(size_t offset, size_t bytes);

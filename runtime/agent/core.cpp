@@ -121,6 +121,12 @@ Group& Agent::Core::world() {
   return *world_;
 }
 
+Mesh Agent::Core::make_mesh(const MeshShape& shape) {
+  return {shape, env_.rank, [this](const std::vector<int64_t>& ranks, Axes axes) -> Group& {
+            return make_device_group(ranks, /*overlaps=*/!axes.has(Axis::tensor));
+          }};
+}
+
 Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool overlaps) {
   Group group = connect(ranks, options_.backend, &heartbeat_, links_of(ranks));
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];

@@ -10,6 +10,7 @@
 #include "env/worker/worker_env.h"
 #include "runtime/comm/device_watch.h"
 #include "runtime/comm/group.h"
+#include "runtime/comm/mesh.h"
 #include "runtime/comm/network.h"
 #include "xlaunch/agent.h"
 
@@ -35,9 +36,8 @@ class Agent::Core {
   Group& world();
 
   // Groups live as long as the agent, so that an exception never tears one down in mid-collective.
-  // Every rank makes its groups in the same order. `ranks` rise, and include this one.
-  // `overlaps` if its callers compute between beginning a collective and waiting for it.
-  Group& make_device_group(const std::vector<int64_t>& ranks, bool overlaps);
+  // Every rank makes its groups in the same order.
+  Mesh make_mesh(const MeshShape& shape);
   // Like control(), for the use of one other thread.
   Group& make_background_group();
 
@@ -51,6 +51,9 @@ class Agent::Core {
   std::exception_ptr deferred_failure;
 
  private:
+  // `ranks` rise, and include this one. `overlaps` if the group's callers compute between beginning
+  // a collective and waiting for it.
+  Group& make_device_group(const std::vector<int64_t>& ranks, bool overlaps);
   Group connect(const std::vector<int64_t>& ranks, const BackendFactory& factory,
                 Heartbeat* heartbeat, GroupLinks links = {});
   GroupLinks links_of(const std::vector<int64_t>& ranks) const;

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "runtime/blocks/decoder_layer.h"
+#include "runtime/blocks/head.h"
 #include "runtime/blocks/vocabulary.h"
 
 namespace xlaunch {
@@ -42,7 +43,7 @@ struct LanguageModel::Decoder {
   Dropout embedding_dropout;
   std::deque<DecoderLayer> layers;
   Norm final_norm;
-  LossHead head;
+  Head head;
 };
 
 class LanguageModel::DecoderPass final : public Pass {
@@ -54,8 +55,8 @@ class LanguageModel::DecoderPass final : public Pass {
     return stage == 0 ? decoder_.embed(batch_) : decoder_.layers[stage - 1](x, angles_, batch_);
   }
 
-  at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {
-    return decoder_.head(decoder_.final_norm(x).value, batch_, grad_scale);
+  at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
+    return decoder_.head(decoder_.final_norm(x).value, batch_, weights);
   }
 
  private:
@@ -71,6 +72,8 @@ LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parame
 LanguageModel::~LanguageModel() = default;
 
 std::unique_ptr<Pass> LanguageModel::pass(TokenBatch batch) const {
+  // No block communicates with other data ranks.
+  if (batch.ids.numel() == 0) return std::make_unique<IdlePass>();
   return std::make_unique<DecoderPass>(*decoder_, std::move(batch));
 }
 

@@ -20,6 +20,8 @@ struct TokenBatch {
   at::Tensor targets;
   // One for each example, from the seed, the step and its row. Empty in evaluation: no dropout.
   std::vector<RandomKey> dropout_keys;
+  // The row of the data that each example lies in. A row's examples are neighbours, in order.
+  std::vector<int64_t> rows;
 
   // A random number for each token, from its example's key, as kernels::Dropout takes them. They
   // are made when first asked for, and kept in `made_counters`.

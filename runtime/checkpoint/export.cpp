@@ -109,9 +109,9 @@ fs::path find_adapter_to_merge(const fs::path& source) {
   return result.is_final_model ? source : *result.checkpoint;
 }
 
-void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
-                  Heartbeat& heartbeat, const std::vector<TypedTensor>& tensors,
-                  const fs::path& folder, const Companions& companions, const FolderOwner* owner) {
+void export_units(const std::deque<Unit>& units, Mesh& mesh, Group& world, Heartbeat& heartbeat,
+                  const std::vector<TypedTensor>& tensors, const fs::path& folder,
+                  const Companions& companions, const FolderOwner* owner) {
   std::optional<ModelWriter> writer;
   std::string failure;
   // Rank 0 keeps to the collectives after a failure, until all ranks hear of it.
@@ -133,12 +133,12 @@ void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
   auto tensor = tensors.begin();
   for (const Unit& unit : units) {
     heartbeat.enter(Phase::finishing, 0);
-    if (mesh.replicate.rank() == 0) {
+    if (unit.replicas().rank() == 0) {
       const at::Tensor flat = unit.gather_master();
       for (const PlacedSlice& block : unit.layout().blocks) {
-        if (mesh.shard.rank() != 0) break;
-        const at::Tensor whole =
-            join_blocks(block, flat, element_count(tensor++->tensor.shape), mesh.tensor);
+        if (unit.shards().rank() != 0) break;
+        const at::Tensor whole = join_blocks(block, flat, element_count(tensor++->tensor.shape),
+                                             mesh.group(Axis::tensor));
         write([&] { writer->append(whole); });
       }
     }

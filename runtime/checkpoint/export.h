@@ -18,10 +18,9 @@ class FolderOwner;
 // Collective over `world`. Rank 0 writes the units' master weights as `tensors`, one unit at a
 // time, with their companions. A failure to write is a Refusal on every rank. So is the loss of a
 // folder that has an `owner`.
-void export_units(const std::deque<Unit>& units, const Mesh& mesh, Group& world,
-                  Heartbeat& heartbeat, const std::vector<TypedTensor>& tensors,
-                  const std::filesystem::path& folder, const Companions& companions,
-                  const FolderOwner* owner);
+void export_units(const std::deque<Unit>& units, Mesh& mesh, Group& world, Heartbeat& heartbeat,
+                  const std::vector<TypedTensor>& tensors, const std::filesystem::path& folder,
+                  const Companions& companions, const FolderOwner* owner);
 
 Checkpoint open_for_export(const std::filesystem::path& path);
 

@@ -45,6 +45,10 @@ class Background final : public Transport {
     return enqueue([=, this] { return transport_->reduce_scatter(buffer); });
   }
 
+  Completion all_to_all(const Parcels& arrived, const Parcels& sent) override {
+    return enqueue([=, this] { return transport_->all_to_all(arrived, sent); });
+  }
+
  private:
   struct Job {
     std::function<Completion()> collective;

@@ -31,7 +31,8 @@ bool first_transfer_arrives(Group& group, c10::Device device, std::chrono::milli
 
   // Gradients will go from each rank straight to others, and not only round the ring.
   const at::Tensor arrived = buffer.new_zeros(buffer.sizes());
-  group.all_to_all(arrived, buffer, {.count = group.size()}).wait();
+  const std::vector<int64_t> counts(group.size(), elements_per_rank);
+  group.all_to_all(arrived, counts, buffer, counts).wait();
   return arrived.cpu().equal(group.own_part(expected).repeat(group.size()));
 }
 

@@ -28,7 +28,11 @@ void GradientSum::begin_exchange(const at::Tensor& terms, const at::Tensor& room
   const int64_t share = buffer_.numel() / group_.size();
   room.view({peers.count, -1, share}).copy_(terms.view({-1, peers.count, share}).transpose(0, 1));
   arrived_ = scratch(0, terms.numel());
-  round_ = group_.all_to_all(arrived_, room, peers);
+  std::vector<int64_t> counts(group_.size());
+  for (int64_t i = 0; i < peers.count; ++i) {
+    counts[peers.first + i * peers.stride] = terms.numel() / peers.count;
+  }
+  round_ = group_.all_to_all(arrived_, counts, room, counts);
 }
 
 void GradientSum::advance() {

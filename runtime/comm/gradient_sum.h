@@ -31,6 +31,13 @@ class GradientSum {
   void advance();
 
  private:
+  // Those who meet in one round: `count` ranks of the group, `stride` apart.
+  struct Peers {
+    int64_t first = 0;
+    int64_t stride = 1;
+    int64_t count = 0;
+  };
+
   void begin_exchange(const at::Tensor& terms, const at::Tensor& room);
   // The buffer's memory, which is free while its terms travel.
   at::Tensor scratch(int64_t start, int64_t count) const;

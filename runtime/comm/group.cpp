@@ -2,9 +2,10 @@
 
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
+#include <numeric>
 
 #include "env/base/error.h"
 #include "env/worker/span.h"
@@ -27,6 +28,20 @@ class Waiting {
  private:
   Heartbeat* heartbeat_;
 };
+
+Parcels cut_into_parcels(const at::Tensor& buffer, const std::vector<int64_t>& rows,
+                         int64_t ranks) {
+  if (std::ssize(rows) != ranks || std::ranges::min(rows) < 0 ||
+      std::reduce(rows.begin(), rows.end()) != buffer.size(0)) {
+    fail("all-to-all: the counts [{}] do not divide {} rows among {} ranks", fmt::join(rows, ", "),
+         buffer.size(0), ranks);
+  }
+  Parcels parcels(ranks);
+  for (int64_t rank = 0, first = 0; rank < ranks; first += rows[rank], ++rank) {
+    if (rows[rank] > 0) parcels[rank] = buffer.narrow(0, first, rows[rank]).view(-1);
+  }
+  return parcels;
+}
 
 // The first character of what together() exchanges.
 constexpr char succeeded = '+';
@@ -78,8 +93,18 @@ Pending Group::reduce_scatter(const at::Tensor& buffer) {
   return start("reduce-scatter", buffer, [&] { return transport_->reduce_scatter(buffer); });
 }
 
-Pending Group::all_to_all(const at::Tensor& arrived, const at::Tensor& sent, const Peers& peers) {
-  return start("all-to-all", sent, [&] { return transport_->all_to_all(arrived, sent, peers); });
+Pending Group::all_to_all(const at::Tensor& arrived, const std::vector<int64_t>& arrived_rows,
+                          const at::Tensor& sent, const std::vector<int64_t>& sent_rows) {
+  Parcels in = cut_into_parcels(arrived, arrived_rows, size_);
+  Parcels out = cut_into_parcels(sent, sent_rows, size_);
+  const at::Tensor own_in = std::exchange(in[rank_], {});
+  const at::Tensor own_out = std::exchange(out[rank_], {});
+  if (own_in.numel() != own_out.numel()) {
+    fail("all-to-all: rank {} sends itself {} elements but expects {}", rank_, own_out.numel(),
+         own_in.numel());
+  }
+  if (own_in.defined()) own_in.copy_(own_out);
+  return start("all-to-all", sent, [&] { return transport_->all_to_all(in, out); });
 }
 
 std::vector<double> Group::reduce_numbers(std::vector<double> numbers, Reduction reduction) {

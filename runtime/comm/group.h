@@ -41,7 +41,7 @@ struct GroupLinks {
 };
 
 // One communicator. Every method is collective: all ranks call the same ones in the same order,
-// from one thread. A group of one has no transport and does nothing, so callers never branch on it.
+// from one thread. A group of one needs no transport, so callers never branch on its size.
 class Group {
  public:
   Group() = default;
@@ -59,7 +59,11 @@ class Group {
   Pending all_reduce(const at::Tensor& buffer, Reduction reduction = Reduction::sum);
   Pending all_gather(const at::Tensor& buffer);
   Pending reduce_scatter(const at::Tensor& buffer);
-  Pending all_to_all(const at::Tensor& arrived, const at::Tensor& sent, const Peers& peers);
+  // `sent` begins with sent_rows[0] rows for rank 0, goes on with those for rank 1, and so on.
+  // `arrived` is filled likewise, with arrived_rows[i] rows from rank i, which must send just so
+  // many. Any count may be 0. The tensors are contiguous, of one type, and apart in memory.
+  Pending all_to_all(const at::Tensor& arrived, const std::vector<int64_t>& arrived_rows,
+                     const at::Tensor& sent, const std::vector<int64_t>& sent_rows);
 
   // The rest move host memory, and so need a group that can.
   std::vector<double> reduce_numbers(std::vector<double> numbers, Reduction reduction);

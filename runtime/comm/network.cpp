@@ -67,26 +67,26 @@ class BackendTransport final : public Transport {
     return completion("a reduce-scatter", {backend_->_reduce_scatter_base(part, whole)}, {buffer});
   }
 
-  Completion all_to_all(const at::Tensor& arrived, const at::Tensor& sent,
-                        const Peers& peers) override {
-    // c10d's own all-to-all would connect every pair of the group, even those with nothing to send.
+  // c10d's own all-to-all would connect every pair of the group, even those with nothing to send.
+  Completion all_to_all(const Parcels& arrived, const Parcels& sent) override {
+    exchanges_ = (exchanges_ + 1) % std::numeric_limits<int>::max();
+    std::vector<at::Tensor> buffers = arrived;
+    buffers.insert(buffers.end(), sent.begin(), sent.end());
+    std::erase_if(buffers, [](const at::Tensor& parcel) { return !parcel.defined(); });
+    // NCCL gives no work to wait for if a batch is empty.
+    if (buffers.empty()) return {};
     const auto post = [&] {
       Works works;
       if (backend_->supportsCoalescing()) backend_->startCoalescing();
-      for (int64_t i = 0; i < peers.count; ++i) {
-        const auto peer = static_cast<int>(peers.first + i * peers.stride);
-        if (peer == backend_->getRank()) continue;
-        std::vector<at::Tensor> in{arrived.view({peers.count, -1})[i]};
-        std::vector<at::Tensor> out{sent.view({peers.count, -1})[i]};
-        works.push_back(backend_->recv(in, peer, exchanges_));
-        works.push_back(backend_->send(out, peer, exchanges_));
+      for (int peer = 0; peer < backend_->getSize(); ++peer) {
+        std::vector<at::Tensor> in{arrived[peer]};
+        std::vector<at::Tensor> out{sent[peer]};
+        if (in[0].defined()) works.push_back(backend_->recv(in, peer, exchanges_));
+        if (out[0].defined()) works.push_back(backend_->send(out, peer, exchanges_));
       }
       return backend_->supportsCoalescing() ? Works{backend_->endCoalescing()} : works;
     };
-    const int64_t own = (backend_->getRank() - peers.first) / peers.stride;
-    arrived.view({peers.count, -1})[own].copy_(sent.view({peers.count, -1})[own]);
-    exchanges_ = (exchanges_ + 1) % std::numeric_limits<int>::max();
-    return completion("an all-to-all", blaming_peers("an all-to-all", post), {arrived, sent});
+    return completion("an all-to-all", blaming_peers("an all-to-all", post), buffers);
   }
 
  private:

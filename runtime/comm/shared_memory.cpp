@@ -49,6 +49,33 @@ class SharedMemory final : public Transport {
     return {};
   }
 
+  // A rank's slot has a section for each peer. No rank knows how much the others exchange, so each
+  // says in its own section, which carries no data, whether it needs another round.
+  Completion all_to_all(const Parcels& arrived, const Parcels& sent) override {
+    const int64_t section = slot_bytes / size_;
+    const auto has_more = [&](int64_t rank) -> std::byte& { return slot_of(rank)[rank * section]; };
+    bool goes_on = true;
+    for (int64_t start = 0; goes_on; start += section, ++round_) {
+      has_more(rank_) = std::byte{0};
+      for (int64_t peer = 0; peer < size_; ++peer) {
+        if (!sent[peer].defined()) continue;
+        const at::Tensor bytes = sent[peer].view(at::kByte);
+        const at::Tensor theirs = bytes.slice(0, start, start + section);
+        slot(rank_, peer * section, theirs).copy_(theirs);
+        if (bytes.numel() > start + section) has_more(rank_) = std::byte{1};
+      }
+      segment_->meet();
+      goes_on = false;
+      for (int64_t peer = 0; peer < size_; ++peer) {
+        goes_on = goes_on || has_more(peer) != std::byte{0};
+        if (!arrived[peer].defined()) continue;
+        const at::Tensor own = arrived[peer].view(at::kByte).slice(0, start, start + section);
+        own.copy_(slot(peer, rank_ * section, own));
+      }
+    }
+    return {};
+  }
+
  private:
   // Up to `count` elements of a rank's part, from `start`. Parts may differ in size by one.
   at::Tensor piece(const at::Tensor& buffer, int64_t rank, int64_t start, int64_t count) const {
@@ -57,10 +84,15 @@ class SharedMemory final : public Transport {
     return buffer.narrow(0, begin, std::min(count, end - begin));
   }
 
-  // Room for `like` in a rank's slot of this round, from element `start`.
+  // The memory that a rank writes to in this round.
+  std::byte* slot_of(int64_t rank) const {
+    return segment_->data() + (round_ % 2 * size_ + rank) * slot_bytes;
+  }
+
+  // Room for `like` in a rank's slot, from element `start`.
   at::Tensor slot(int64_t rank, int64_t start, const at::Tensor& like) const {
-    std::byte* data = segment_->data() + (round_ % 2 * size_ + rank) * slot_bytes;
-    return at::from_blob(data + start * like.element_size(), {like.numel()}, like.options());
+    return at::from_blob(slot_of(rank) + start * like.element_size(), {like.numel()},
+                         like.options());
   }
 
   void reduce_parts(const at::Tensor& buffer, Reduction reduction) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <stdexcept>
+#include <vector>
 
 namespace xlaunch {
 
@@ -15,12 +16,9 @@ class PeerError : public std::runtime_error {
 
 enum class Reduction { sum, max };
 
-// `count` ranks of a group, `stride` apart.
-struct Peers {
-  int64_t first = 0;
-  int64_t stride = 1;
-  int64_t count = 0;
-};
+// A flat tensor for each rank of a group. It is undefined where nothing travels, and so for this
+// rank itself.
+using Parcels = std::vector<at::Tensor>;
 
 // Moves bytes between the ranks of one group. Buffers are flat and worked on in place: a rank's
 // part is its equal share of the buffer, in rank order.
@@ -35,12 +33,8 @@ class Transport {
   virtual Completion all_gather(const at::Tensor& buffer) = 0;
   // Leaves the sum in this rank's part, and anything in the others.
   virtual Completion reduce_scatter(const at::Tensor& buffer) = 0;
-  // Sends part i of `sent` to the i-th of `peers`, this rank among them, and fills part i of
-  // `arrived` from that peer. Only groups with slow links are asked for it.
-  virtual Completion all_to_all(const at::Tensor& /*arrived*/, const at::Tensor& /*sent*/,
-                                const Peers& /*peers*/) {
-    throw std::logic_error("this transport has no all-to-all");
-  }
+  // Sends sent[i] to rank i, and fills arrived[i] with what rank i sends to this one.
+  virtual Completion all_to_all(const Parcels& arrived, const Parcels& sent) = 0;
 };
 
 }  // namespace xlaunch

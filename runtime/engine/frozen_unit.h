@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/engine/mesh.h"
+#include "runtime/comm/mesh.h"
 #include "runtime/engine/sharded_weights.h"
 #include "runtime/job/plan/frozen_layout.h"
 #include "runtime/stage/parameter.h"
@@ -14,7 +14,7 @@ namespace xlaunch {
 class FrozenUnit {
  public:
   // Adds its parameters to `parameters`.
-  FrozenUnit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+  FrozenUnit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPolicy& policy,
              HostLink& link, Parameters& parameters);
 
   const FrozenLayout& layout() const { return layout_; }

@@ -18,6 +18,8 @@ class ShardedWeights {
   ShardedWeights(int64_t size, at::ScalarType type, at::ScalarType shard_type, Group& group,
                  const ShardPolicy& policy, HostLink& link);
 
+  // The ranks that hold a shard each.
+  Group& group() const { return group_; }
   const at::Tensor& whole() const { return whole_.tensor(); }
   const at::Tensor& shard() const { return shard_; }
   // Says that shard() has been written to. The next gather brings the new weights.

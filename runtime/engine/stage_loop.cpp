@@ -1,10 +1,10 @@
 #include "runtime/engine/stage_loop.h"
 
 #include <c10/core/AutogradState.h>
-#include <c10/core/GradMode.h>
 
 #include <algorithm>
 
+#include "env/base/error.h"
 #include "env/worker/span.h"
 
 namespace xlaunch {
@@ -16,9 +16,25 @@ at::Tensor as_leaf(const at::Tensor& x) {
   return x.defined() ? x.detach().requires_grad_(x.is_floating_point()) : x;
 }
 
+// Sets this thread's autograd modes for a walk, and restores them after it.
+class WalkModes {
+ public:
+  explicit WalkModes(bool records_graphs) {
+    c10::AutogradState::get_tls_state().set_grad_mode(records_graphs);
+    // Autograd would hand each stage to a thread of the device's, and wait for it.
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  }
+  WalkModes(const WalkModes&) = delete;
+  WalkModes& operator=(const WalkModes&) = delete;
+  ~WalkModes() { c10::AutogradState::set_tls_state(before_); }
+
+ private:
+  c10::AutogradState before_ = c10::AutogradState::get_tls_state();
+};
+
 }  // namespace
 
-StageLoop::StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolicy& policy,
+StageLoop::StageLoop(const ModelShape& model, Mesh& mesh, const ShardPolicy& policy,
                      c10::Device device, Heartbeat& heartbeat, std::function<bool()> should_stop)
     : stages_(model.stages),
       weights_of_(stages_.size()),
@@ -27,9 +43,9 @@ StageLoop::StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolic
       heartbeat_(heartbeat),
       should_stop_(std::move(should_stop)),
       link_(device) {
-  parameters_.axis = {
-      mesh.tensor.rank(), mesh.tensor.size(),
-      [&group = mesh.tensor](const at::Tensor& tensor) { group.all_reduce(tensor).wait(); }};
+  Group& group = mesh.group(Axis::tensor);
+  parameters_.axis = {group.rank(), group.size(),
+                      [&group](const at::Tensor& tensor) { group.all_reduce(tensor).wait(); }};
   for (const auto& unit : model.units) {
     heartbeat_.enter(Phase::loading, 0);
     units_.emplace_back(unit, mesh, policy, link_, parameters_);
@@ -55,49 +71,75 @@ StageLoop::StageLoop(const ModelShape& model, const Mesh& mesh, const ShardPolic
 
 void StageLoop::begin_update(int64_t step) {
   step_ = step;
+  ++update_;
+  has_whole_gradients_ = false;
   for (Unit& unit : units_) unit.reset_gradients();
 }
 
-std::optional<at::Tensor> StageLoop::accumulate(Pass* pass, float grad_scale,
-                                                bool is_last_micro_batch) {
-  const c10::AutoGradMode with_gradients(true);
-  // Autograd would hand each stage to a thread of the device's, and wait for it.
-  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+std::optional<Tape> StageLoop::forward(std::unique_ptr<Pass> pass, Need need) {
+  const bool goes_back = need != Need::scores;
+  if (goes_back && has_whole_gradients_) {
+    fail("forward() came after the update's last micro-batch; call step() first");
+  }
+  const bool keeps_graphs = goes_back && !recompute_;
+  const Phase phase = goes_back ? Phase::forward : Phase::evaluating;
+  const WalkModes modes(keeps_graphs);
+  const Span span(Activity::forward);
   const size_t last = stages_.size() - 1;
-  std::vector<Activation> kept(stages_.size());
-  kept[last].input = as_leaf(forward(pass, Phase::forward, &kept));
+  is_stopped_ = false;
 
+  Tape tape(std::move(pass), update_);
+  at::Tensor x;
+  for (size_t stage = 0; stage < last; ++stage) {
+    visit(stage, stage + 1, phase, [&] {
+      const at::Tensor input = goes_back ? as_leaf(x) : x;
+      x = tape.pass_->forward(stage, input);
+      if (goes_back) tape.activations_.push_back({input, keeps_graphs ? x : at::Tensor()});
+    });
+  }
+  if (goes_back) tape.activations_.push_back({as_leaf(x)});
+  if (need != Need::gradients) {
+    const WalkModes scoring(/*records_graphs=*/false);
+    visit(last, std::nullopt, phase, [&] { tape.scores_ = tape.pass_->score(x, {}); });
+  }
+  if (is_stopped_) return std::nullopt;
+  return tape;
+}
+
+std::optional<at::Tensor> StageLoop::backward(Tape tape, const at::Tensor& weights,
+                                              bool is_last_micro_batch) {
+  if (tape.activations_.empty()) fail("backward() got a tape that was made for scores alone");
+  if (tape.update_ != update_ || has_whole_gradients_) {
+    fail("backward() got a tape of an update whose last micro-batch has gone back already");
+  }
+  const WalkModes modes(/*records_graphs=*/true);
   const Span span(Activity::backward);
-  at::Tensor loss;
+  const size_t last = stages_.size() - 1;
+  is_stopped_ = false;
+
+  Pass& pass = *tape.pass_;
+  at::Tensor scores;
   at::Tensor grad;
   for (size_t stage = last + 1; stage-- > first_trained_stage_;) {
     const auto next = stage > first_trained_stage_ ? std::optional(stage - 1) : std::nullopt;
     visit(stage, next, Phase::backward, [&] {
       for (const size_t unit : stages_[stage]) units_[unit].open_gradients();
-      if (pass == nullptr) return;
-      Activation activation = std::move(kept[stage]);
+      auto [input, output] = std::move(tape.activations_[stage]);
       if (stage == last) {
-        loss = pass->loss(activation.input, grad_scale);
-      } else {
-        backward(stage, *pass, activation, grad);
+        scores = pass.score(input, weights);
+      } else if (grad.defined()) {
+        if (recompute_) output = pass.forward(stage, input);
+        if (output.requires_grad()) output.backward(grad);
       }
-      pass->after_backward(stage);
-      grad = activation.input.defined() ? activation.input.grad() : at::Tensor();
+      pass.after_backward(stage);
+      grad = input.defined() ? input.grad() : at::Tensor();
     });
     if (!is_stopped_) reduce_finished_units(stage, is_last_micro_batch);
   }
   while (!reducing_.empty()) continue_reductions();
-  return is_stopped_ ? std::nullopt : std::optional(loss);
-}
-
-std::optional<at::Tensor> StageLoop::evaluate(Pass* pass) {
-  const c10::NoGradGuard without_gradients;
-  const at::Tensor x = forward(pass, Phase::evaluating, nullptr);
-  at::Tensor loss;
-  visit(stages_.size() - 1, std::nullopt, Phase::evaluating, [&] {
-    if (pass != nullptr) loss = pass->loss(x, std::nullopt);
-  });
-  return is_stopped_ ? std::nullopt : std::optional(loss);
+  if (is_stopped_) return std::nullopt;
+  has_whole_gradients_ = is_last_micro_batch;
+  return scores;
 }
 
 void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
@@ -121,29 +163,6 @@ void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
   for (ShardedWeights* weights : weights_of_[stage]) {
     if (std::ranges::find(upcoming, weights) == upcoming.end()) weights->release();
   }
-}
-
-at::Tensor StageLoop::forward(Pass* pass, Phase phase, std::vector<Activation>* kept) {
-  const Span span(Activity::forward);
-  is_stopped_ = false;
-  const bool keeps_graphs = kept != nullptr && !recompute_;
-  const c10::AutoGradMode mode(keeps_graphs);
-  at::Tensor x;
-  for (size_t stage = 0; stage + 1 < stages_.size(); ++stage) {
-    visit(stage, stage + 1, phase, [&] {
-      if (pass == nullptr) return;
-      const at::Tensor input = kept != nullptr ? as_leaf(x) : x;
-      x = pass->forward(stage, input);
-      if (kept != nullptr) (*kept)[stage] = {input, keeps_graphs ? x : at::Tensor()};
-    });
-  }
-  return x;
-}
-
-void StageLoop::backward(size_t stage, Pass& pass, Activation& activation, const at::Tensor& grad) {
-  if (!grad.defined()) return;
-  if (recompute_) activation.output = pass.forward(stage, activation.input);
-  if (activation.output.requires_grad()) activation.output.backward(grad);
 }
 
 // Reductions advance by one collective for each stage, which bounds how many are in flight and

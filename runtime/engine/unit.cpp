@@ -4,18 +4,19 @@
 
 namespace xlaunch {
 
-Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+Unit::Unit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPolicy& policy,
            HostLink& link, Parameters& parameters)
-    : mesh_(mesh),
-      policy_(policy),
+    : policy_(policy),
       link_(link),
-      layout_(shapes, mesh.shape, mesh.tensor.rank()),
-      slices_(layout_.slices_of_shard(mesh.shard.rank())),
+      tensor_rank_(mesh.index(Axis::tensor)),
+      layout_(shapes, mesh.shape(), tensor_rank_),
+      slices_(layout_.slices_of_shard(mesh.index(layout_.placement.sharded))),
+      replicas_(mesh.group(layout_.placement.replicated)),
       weights_(layout_.size, scalar_type(policy.compute),
-               policy.master_is_weights() ? at::kFloat : scalar_type(policy.compute), mesh.shard,
-               policy, link),
+               policy.master_is_weights() ? at::kFloat : scalar_type(policy.compute),
+               mesh.group(layout_.placement.sharded), policy, link),
       gradients_(layout_.size, at::kFloat, link.device()),
-      own_gradients_(mesh.shard.own_part(gradients_.tensor())) {
+      own_gradients_(shards().own_part(gradients_.tensor())) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     const PlacedParameter& placed = layout_.parameters[i];
     const Shape shape = placed.padded_shape();
@@ -33,8 +34,8 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const Sh
         {layout_.shard_size},
         at::TensorOptions(at::kFloat).device(policy.offload_optimizer ? at::kCPU : link.device()));
   };
-  // Sharing follows the policy and never the devices, so that offload makes its copies on a CPU
-  // too.
+  // Only the policy decides which tensors share memory. So offload makes its copies even when the
+  // device is the CPU, where tests can check them.
   if (policy.defers_shard_gradient()) {
     shard_gradient_ = deferred_.emplace(layout_.shard_size, at::kFloat, link.device()).tensor();
     deferred_->release();
@@ -60,10 +61,10 @@ void Unit::open_gradients() {
 bool Unit::begin_reduce(bool is_last_micro_batch) {
   if (!is_last_micro_batch && !policy_.transient_gradients) return false;
   // Replicas meet once an update, over the sum of all its micro-batches.
-  replicas_are_next_ = is_last_micro_batch && mesh_.replicate.size() > 1;
+  replicas_are_next_ = is_last_micro_batch && replicas_.size() > 1;
   gradients_are_open_ = false;
   if (policy_.offload_optimizer) summed_ = link_.mark();
-  begin_sum(mesh_.shard, gradients_.tensor(), GradientSum::Into::own_part);
+  begin_sum(shards(), gradients_.tensor(), GradientSum::Into::own_part);
   return true;
 }
 
@@ -79,7 +80,7 @@ bool Unit::continue_reduce() {
   if (std::exchange(replicas_are_next_, false)) {
     sum_->advance();
     if (std::exchange(has_earlier_sum_, false)) own_gradients_.add_(earlier_sum_on_device());
-    begin_sum(mesh_.replicate, own_gradients_, GradientSum::Into::whole_buffer);
+    begin_sum(replicas_, own_gradients_, GradientSum::Into::whole_buffer);
     return false;
   }
   keep_reduced();
@@ -114,8 +115,8 @@ void Unit::keep_reduced() {
 
 at::Tensor Unit::gather_master() const {
   at::Tensor whole = own_gradients_.new_empty({layout_.size});
-  mesh_.shard.own_part(whole).copy_(master_);
-  mesh_.shard.all_gather(whole).wait();
+  shards().own_part(whole).copy_(master_);
+  shards().all_gather(whole).wait();
   return whole;
 }
 

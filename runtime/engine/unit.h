@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "runtime/comm/gradient_sum.h"
+#include "runtime/comm/mesh.h"
 #include "runtime/engine/flat_buffer.h"
-#include "runtime/engine/mesh.h"
 #include "runtime/engine/sharded_weights.h"
 #include "runtime/job/plan/unit_layout.h"
 #include "runtime/stage/parameter.h"
@@ -14,32 +14,41 @@
 namespace xlaunch {
 
 // One stage's parameters in flat buffers, and this rank's shard of them. Every layout runs the same
-// cycle: gather, compute, reduce-scatter over `shard`, all-reduce over `replicate`, update the
+// cycle: gather, compute, reduce-scatter over shards(), all-reduce over replicas(), update the
 // shard. The policy only decides how long the whole buffers live, and where the shard does.
 //
-// Methods that reduce, and gather_master(), are collective.
+// The constructor, the methods that reduce, and gather_master() are collective.
 class Unit {
  public:
   // Adds its parameters to `parameters`.
-  Unit(const std::vector<ParameterShape>& shapes, const Mesh& mesh, const ShardPolicy& policy,
+  Unit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPolicy& policy,
        HostLink& link, Parameters& parameters);
 
   ShardedWeights& weights() { return weights_; }
+  // This rank's groups along the axes of the unit's Placement.
+  Group& shards() const { return weights_.group(); }
+  Group& replicas() const { return replicas_; }
 
   // Forgets the gradients, for a new update.
   void reset_gradients();
   // Makes the whole gradient ready to be added to.
   void open_gradients();
-  // After a micro-batch's last addition. False if the policy leaves the sum for a later one.
+  // Starts summing the gradient over ranks, once a micro-batch has added all of its own. False if
+  // the policy leaves that to a later micro-batch.
   bool begin_reduce(bool is_last_micro_batch);
   // Takes the reduction one collective further, and returns whether it is complete.
   bool continue_reduce();
 
-  // The shard: flat tensors, in which slices() lie.
+  // Where each tensor's elements lie in master() and gradient(), which are flat.
   const std::vector<PlacedSlice>& slices() const { return slices_; }
+  // Whether this rank, of all on the tensor axis that hold the slice, is the one that counts it.
+  bool counts(const PlacedSlice& placed) const {
+    return !placed.is_replicated || tensor_rank_ == 0;
+  }
+  // This rank's shard of the weights in fp32.
   const at::Tensor& master() const { return master_; }
-  // The update's gradient, summed over all data ranks; beside master(). It can be read from the
-  // end of the last reduction until reset_gradients().
+  // The update's gradient, summed over all data ranks, on master()'s device. It can be read from
+  // the end of the last reduction until reset_gradients().
   const at::Tensor& gradient() const { return shard_gradient_; }
   // Runs `change`, which alters master() and mirrors it in the tensor it is given, if that is
   // defined. The next gather brings the new weights.
@@ -54,27 +63,33 @@ class Unit {
   at::Tensor earlier_sum_on_device();
   void keep_reduced();
 
-  Mesh mesh_;
   ShardPolicy policy_;
   HostLink& link_;
+  int64_t tensor_rank_;
   UnitLayout layout_;
   std::vector<PlacedSlice> slices_;
+  Group& replicas_;
 
   ShardedWeights weights_;
+  // The whole gradient, to which layers add, and this rank's part of it, where reductions arrive.
   FlatBuffer gradients_;
-  // This rank's part of the buffer above.
   at::Tensor own_gradients_;
-  // What lasts. They are that part and the weights' shard, wherever the policy allows.
+  // This rank's summed gradient and master weights. To save memory they are views of
+  // `own_gradients_` and of the weights' shard, where the policy allows.
   at::Tensor shard_gradient_;
   at::Tensor master_;
-  // The memory of shard_gradient_, if the policy defers it.
+  // The memory of `shard_gradient_`, if the policy allocates that anew in each update.
   std::optional<FlatBuffer> deferred_;
 
+  // `gradients_` has been zeroed, and not yet handed to a reduction.
   bool gradients_are_open_ = false;
+  // `shard_gradient_` holds the sum of this update's earlier micro-batches.
   bool has_earlier_sum_ = false;
+  // The sum over replicas follows the sum over shards that is under way.
   bool replicas_are_next_ = false;
-  // If the gradient goes to the host: reached when this rank has added all of its own.
+  // If the gradient goes to the host: reached when this rank's layers have finished adding to it.
   std::optional<c10::Event> summed_;
+  // The reduction under way.
   std::optional<GradientSum> sum_;
 };
 

@@ -10,9 +10,9 @@ namespace xlaunch::kernels {
 // Returns fp32 [2, rows]: each row's logsumexp, and its target's logit (0 if it is not here).
 at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets);
 
-// Replaces logits by scale * (exp(logits - logsumexp) - one_hot(targets)); logsumexp is fp32
-// [rows].
+// Replaces logits by scales * (exp(logits - logsumexp) - one_hot(targets)); logsumexp and scales
+// are fp32 [rows].
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
-                            const at::Tensor& logsumexp, float scale);
+                            const at::Tensor& logsumexp, const at::Tensor& scales);
 
 }  // namespace xlaunch::kernels

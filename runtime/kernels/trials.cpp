@@ -111,7 +111,7 @@ Tensors try_cross_entropy(const Sample& sample) {
   // The first target and the last few are another rank's.
   const at::Tensor targets = values.numbers(sample.width / sample.tokens + 3);
   const at::Tensor statistics = logit_statistics(logits, targets);
-  replace_logits_by_grad(logits, targets, statistics[0], 64);
+  replace_logits_by_grad(logits, targets, statistics[0], values.fp32({sample.tokens}).mul_(32));
   return {statistics, logits};
 }
 

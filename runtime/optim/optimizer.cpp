@@ -39,7 +39,8 @@ void Optimizer::update(const at::Tensor& gradient, const at::Tensor& mirror,
   if (spec_.algorithm == Algorithm::sgd) {
     return kernels::sgd(shard, runs, {step.learning_rate, spec_.momentum});
   }
-  // The correction fades as steps pass, so the last of all has none.
+  // AdamW's bias correction divides by 1 - beta^step. The largest step makes that 1, and so
+  // turns the correction off.
   const int64_t number = spec_.bias_correction ? step.number : std::numeric_limits<int64_t>::max();
   kernels::adamw(shard, runs,
                  {step.learning_rate, spec_.beta1, spec_.beta2, spec_.epsilon, number});

@@ -19,7 +19,7 @@ struct UpdateStep {
   RandomKey rounding;
 };
 
-// AdamW or SGD on one flat shard. It is created on the shard, and never sees anything else.
+// AdamW or SGD on one flat shard. It holds moments for that shard alone, and never communicates.
 class Optimizer {
  public:
   // A tensor of the shard's size, under torch.optim's name for it.

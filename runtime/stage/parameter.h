@@ -29,6 +29,8 @@ struct Parameter {
   RowFormat format;
   // How many rows each of its tensors has here.
   std::vector<int64_t> part_rows;
+
+  int64_t real_rows() const { return value.size(0) - spare_rows; }
 };
 
 // The ranks that split each layer among them.

@@ -11,17 +11,17 @@ Checkpoints::Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner)
 
 void Checkpoints::adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step) {
   std::error_code absent;
-  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(lock_.owner().path(), learner_.step()),
+  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(lock_.owner().path(), learner_.steps()),
                       absent)) {
     return;
   }
-  saved_ = learner_.step();
+  saved_ = learner_.steps();
   best_step_ = best_step;
 }
 
 void Checkpoints::save(Manifest manifest, const Companions& companions,
                        std::optional<int64_t> best_step) {
-  if (learner_.step() == saved_) {
+  if (learner_.steps() == saved_) {
     best_step_ = best_step;
     return;
   }
@@ -29,7 +29,7 @@ void Checkpoints::save(Manifest manifest, const Companions& companions,
   finish();
   lock_.renew();
   learner_.save(lock_.owner(), std::move(manifest), companions);
-  saved_ = learner_.step();
+  saved_ = learner_.steps();
   best_step_ = best_step;
 }
 

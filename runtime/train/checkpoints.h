@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/learner/learner.h"
 #include "runtime/train/folder_lock.h"
-#include "runtime/train/learner.h"
 
 namespace xlaunch {
 

@@ -62,10 +62,10 @@ void quantize_into(const at::Tensor& target, int64_t first_byte, const FrozenBlo
   }
 }
 
-void load_frozen(FrozenUnit& unit, int64_t shard_rank, const Setup& setup,
-                 const SliceReader& reader, Heartbeat& heartbeat) {
+void load_frozen(FrozenUnit& unit, const Setup& setup, const SliceReader& reader,
+                 Heartbeat& heartbeat) {
   const at::Tensor& shard = unit.weights().shard();
-  const int64_t start = shard_rank * shard.numel();
+  const int64_t start = unit.weights().group().rank() * shard.numel();
   const DType plain = setup.layout.policy.compute;
   for (const FrozenBlock& block : unit.layout().blocks) {
     const int64_t begin = std::max(block.at, start);
@@ -159,7 +159,7 @@ void load_model(const Setup& setup, Learner& learner, Heartbeat& heartbeat) {
     start_adapter(setup, learner, base);
   }
   for (FrozenUnit& unit : learner.frozen_units()) {
-    load_frozen(unit, learner.mesh().shard.rank(), setup, base, heartbeat);
+    load_frozen(unit, setup, base, heartbeat);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/train/learner.h"
+#include "runtime/learner/learner.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {

@@ -9,15 +9,15 @@ Monitor::Monitor(Agent::Core& agent, const Setup& setup, Reporter& reporter)
       timeline_(agent.device().is_cuda() ? make_stream_clock(agent.device()) : nullptr),
       profiler_(setup.job.watch, setup.output, timeline_, agent.control(),
                 [&reporter](std::string_view message) { reporter.say(message); }),
-      sampler_(agent) {}
+      tally_(agent) {}
 
-void Monitor::after_update(const Sampler::Step& step) {
-  take(sampler_.add(step, timeline_.take()));
+void Monitor::after_update(const Tally::Step& step) {
+  take(tally_.add(step, timeline_.take()));
   profiler_.after_update(step.step);
 }
 
 const Sample& Monitor::finish() {
-  take(sampler_.flush());
+  take(tally_.flush());
   profiler_.finish();
   return whole_;
 }

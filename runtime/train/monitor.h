@@ -2,7 +2,7 @@
 
 #include "runtime/train/profiler.h"
 #include "runtime/train/reporter.h"
-#include "runtime/train/sampler.h"
+#include "runtime/train/tally.h"
 
 namespace xlaunch {
 
@@ -14,7 +14,7 @@ class Monitor {
   Monitor(Agent::Core& agent, const Setup& setup, Reporter& reporter);
 
   void before_update(int64_t step) { profiler_.before_update(step); }
-  void after_update(const Sampler::Step& step);
+  void after_update(const Tally::Step& step);
   // All of this start's updates.
   const Sample& finish();
 
@@ -24,7 +24,7 @@ class Monitor {
   Reporter& reporter_;
   Timeline timeline_;
   Profiler profiler_;
-  Sampler sampler_;
+  Tally tally_;
   Sample whole_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <ATen/ops/tensor.h>
 
-#include <algorithm>
-
 #include "env/worker/span.h"
 #include "runtime/job/plan/batches.h"
 #include "runtime/kernels/transfer.h"
@@ -11,10 +9,6 @@
 namespace xlaunch {
 
 namespace {
-
-int64_t target_count(const Examples& examples, int64_t row) {
-  return std::ranges::count_if(examples.labels(row).subspan(1), is_target);
-}
 
 TokenBatch join_examples(const Examples& examples, const std::vector<int64_t>& rows,
                          std::optional<RandomKey> dropout, c10::Device device) {
@@ -36,6 +30,7 @@ TokenBatch join_examples(const Examples& examples, const std::vector<int64_t>& r
       positions.push_back(i - start);
       if (!ends) continue;
       batch.offsets.push_back(std::ssize(ids));
+      batch.rows.push_back(row);
       if (dropout) {
         const RandomKey key = dropout->fold(row);
         batch.dropout_keys.push_back(start == 0 ? key : key.fold(start));
@@ -61,7 +56,7 @@ Work TokenDealer::deal(const Examples& examples, std::vector<int64_t> rows, int6
   Work work;
   std::vector<int64_t> lengths;
   for (const int64_t row : rows) {
-    work.loss_terms += target_count(examples, row);
+    work.loss_terms += objective_.terms(examples, row);
     lengths.push_back(std::ssize(examples.input_ids(row)));
   }
   Deal deal = deal_examples(lengths, data_ranks_, token_cap);
@@ -69,12 +64,16 @@ Work TokenDealer::deal(const Examples& examples, std::vector<int64_t> rows, int6
   for (const auto& micro_batch : deal) {
     for (const size_t index : micro_batch[data_rank_]) work.own_tokens += lengths[index];
   }
-  work.pass = [this, &examples, dropout, rows = std::move(rows),
-               deal = std::move(deal)](int64_t micro_batch) -> std::unique_ptr<Pass> {
+  work.lesson = [this, &examples, dropout, rows = std::move(rows),
+                 deal = std::move(deal)](int64_t micro_batch) -> Lesson {
     const Span joining(Activity::data);
     std::vector<int64_t> own;
     for (const size_t index : deal[micro_batch][data_rank_]) own.push_back(rows[index]);
-    return own.empty() ? nullptr : model_.pass(join_examples(examples, own, dropout, device_));
+    const TokenBatch batch = join_examples(examples, own, dropout, device_);
+    return {
+        model_.pass(batch),
+        [this, batch](const at::Tensor& log_probs) { return objective_.loss(log_probs, batch); },
+        objective_.known_weights(batch)};
   };
   return work;
 }

@@ -5,7 +5,8 @@
 
 #include "runtime/blocks/language_model.h"
 #include "runtime/data/examples/examples.h"
-#include "runtime/train/learner.h"
+#include "runtime/learner/work.h"
+#include "runtime/objectives/objective.h"
 
 namespace xlaunch {
 
@@ -13,11 +14,12 @@ namespace xlaunch {
 // the same rows, so no communication is needed to agree on it.
 class TokenDealer {
  public:
-  TokenDealer(const LanguageModel& model, const Learner& learner, c10::Device device)
+  TokenDealer(const LanguageModel& model, const Objective& objective, const Learner& learner)
       : model_(model),
-        data_rank_(learner.data_rank()),
-        data_ranks_(learner.mesh().shape.data_ranks()),
-        device_(device) {}
+        objective_(objective),
+        data_rank_(learner.mesh().index(data_axes)),
+        data_ranks_(learner.mesh().shape().data_ranks()),
+        device_(learner.agent().device()) {}
 
   // Each row's dropout comes from `dropout` and the row's number; without a key there is none.
   // The work refers to `examples` and to this object.
@@ -26,6 +28,7 @@ class TokenDealer {
 
  private:
   const LanguageModel& model_;
+  const Objective& objective_;
   int64_t data_rank_;
   int64_t data_ranks_;
   c10::Device device_;

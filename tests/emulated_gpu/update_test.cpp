@@ -7,7 +7,8 @@
 
 #include "runtime/blocks/language_model.h"
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/train/learner.h"
+#include "runtime/learner/work.h"
+#include "runtime/objectives/next_token.h"
 #include "tests/emulated_gpu/counter.h"
 #include "tests/emulated_gpu/stand_ins.h"
 #include "tests/support/scratch.h"
@@ -102,11 +103,15 @@ Update train(const Job& job, const std::function<void()>& before = [] {}) {
   }
   const LanguageModel model(config, learner.parameters());
   const TokenBatch batch = batch_of(job.rows);
-  const Work work{1, job.rows * length, [&](int64_t) { return model.pass(batch); }};
+  const NextToken objective;
+  const auto loss = [&](const at::Tensor& log_probs) { return objective.loss(log_probs, batch); };
+  const Work work{1, job.rows * length, [&](int64_t) {
+                    return Lesson{model.pass(batch), loss, objective.known_weights(batch)};
+                  }};
   std::optional<Update> last;
   for (int step = 0; step < 2; ++step) {
     before();
-    last = learner.update(work, 1e-2);
+    last = learn(learner, work, 1e-2);
   }
   REQUIRE(last);
   return last.value_or(Update{});

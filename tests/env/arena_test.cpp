@@ -18,13 +18,16 @@ TEST_CASE("an arena's blocks never overlap, and its holes join up again") {
     arena.release(blocks[i].data());
     blocks.erase(blocks.begin() + i);
   };
+  std::vector<const uint32_t*> edges;
   for (uint32_t mark = 0; mark < 2000; ++mark) {
     const size_t count = 1 + random() % 10000;
     blocks.emplace_back(static_cast<uint32_t*>(arena.allocate(count * sizeof(uint32_t))), count);
     std::ranges::fill(blocks.back(), mark);
+    edges.insert(edges.end(), {blocks.back().data(), blocks.back().data() + count});
     if (blocks.size() > 40) release(random() % blocks.size());
   }
-  CHECK(arena.high_water_bytes() == 2 << 20);
+  const auto [lowest, highest] = std::ranges::minmax(edges);
+  CHECK((highest - lowest) * sizeof(uint32_t) <= 2 << 20);
   while (!blocks.empty()) release(random() % blocks.size());
   CHECK(arena.allocate(range_bytes) != nullptr);
   CHECK(arena.allocate(1) == nullptr);

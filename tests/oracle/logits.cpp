@@ -18,9 +18,9 @@ int main(int argc, char** argv) {
   using namespace xlaunch;
   const ModelFiles files = open_model_files(argv[1]);
   const ModelShape shape = decoder_shape(files.config);
-  Group alone;
+  Mesh alone;
   Heartbeat heartbeat;
-  StageLoop loop(shape, {{}, alone, alone, alone}, {}, at::kCPU, heartbeat);
+  StageLoop loop(shape, alone, {}, at::kCPU, heartbeat);
   const SliceReader reader(files.weights);
   // In fp32 on one rank, the master is the weights.
   for (const Unit& unit : loop.units()) {

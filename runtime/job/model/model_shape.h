@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/job/model/model_config.h"
+#include "runtime/tensors/axes.h"
 #include "runtime/tensors/quantized_row.h"
 #include "runtime/tensors/shape.h"
 
@@ -39,6 +40,8 @@ struct ParameterShape {
   int64_t row_multiple = 1;
   // How a frozen matrix is held; `columns` is left for the layout to fill in.
   RowFormat format;
+  // The same for all parameters of a unit.
+  Placement placement;
 };
 
 // LoRA on a projection.
@@ -69,6 +72,12 @@ struct ModelShape {
 
 // A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
 inline constexpr int64_t vocabulary_multiple = 64;
+
+// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
+// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
+constexpr int64_t head_chunk_tokens(bool is_gpu) {
+  return is_gpu ? 4096 : 256;
+}
 
 // The embedding, a stage for each layer, and the final norm with the head.
 ModelShape decoder_shape(const ModelConfig& config);

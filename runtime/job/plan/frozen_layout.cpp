@@ -11,6 +11,7 @@ constexpr int64_t alignment_bytes = 256;
 FrozenLayout::FrozenLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
                            int64_t tensor_rank, DType plain) {
   const UnitLayout elements(unit, mesh, tensor_rank);
+  placement = elements.placement;
   auto block = elements.blocks.begin();
   for (size_t i = 0; i < unit.size(); ++i) {
     FrozenParameter& parameter =
@@ -30,8 +31,9 @@ FrozenLayout::FrozenLayout(const std::vector<ParameterShape>& unit, const MeshSh
     bytes += parameter.placed.spare_rows * row_bytes;
     parameter.bytes = bytes - parameter.placed.at;
   }
-  shard_bytes = divide_up(bytes, mesh.shard * alignment_bytes) * alignment_bytes;
-  bytes = shard_bytes * mesh.shard;
+  const int64_t shards = mesh.size(placement.sharded);
+  shard_bytes = divide_up(bytes, shards * alignment_bytes) * alignment_bytes;
+  bytes = shard_bytes * shards;
 }
 
 }  // namespace xlaunch

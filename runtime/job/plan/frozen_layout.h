@@ -28,6 +28,7 @@ struct FrozenLayout {
   FrozenLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh, int64_t tensor_rank,
                DType plain);
 
+  Placement placement;
   std::vector<FrozenParameter> parameters;
   std::vector<FrozenBlock> blocks;  // one for each tensor, in order
   int64_t bytes = 0;

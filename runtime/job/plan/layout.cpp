@@ -56,6 +56,32 @@ MeshShape make_mesh(const LayoutSpec& spec, Strategy strategy, int64_t world_siz
 
 }  // namespace
 
+int64_t MeshShape::size(Axes axes) const {
+  int64_t ranks = 1;
+  for (const MeshAxis& each : mesh_axes) ranks *= axes.has(each.axis) ? this->*each.size : 1;
+  return ranks;
+}
+
+int64_t MeshShape::index(Axes axes, int64_t rank) const {
+  int64_t place = 0;
+  int64_t stride = world_size();
+  for (const MeshAxis& each : mesh_axes) {
+    const int64_t length = this->*each.size;
+    stride /= length;
+    if (axes.has(each.axis)) place = place * length + rank / stride % length;
+  }
+  return place;
+}
+
+std::vector<int64_t> MeshShape::ranks_along(Axes axes, int64_t rank) const {
+  const int64_t elsewhere = index(axes.others(), rank);
+  std::vector<int64_t> ranks;
+  for (int64_t peer = 0; peer < world_size(); ++peer) {
+    if (index(axes.others(), peer) == elsewhere) ranks.push_back(peer);
+  }
+  return ranks;
+}
+
 std::string_view name_of(Strategy strategy) {
   return std::array{"ddp", "zero1", "zero2", "zero3"}.at(static_cast<size_t>(strategy));
 }

@@ -1,36 +1,42 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/job/model/model_config.h"
 #include "runtime/job/settings/job_spec.h"
+#include "runtime/tensors/axes.h"
 
 namespace xlaunch {
 
-struct MeshPoint {
-  int64_t replicate = 0;
-  int64_t shard = 0;
-  int64_t tensor = 0;
-};
-
-// Ranks are numbered with the tensor axis fastest, so that the busiest groups share a node.
+// How many ranks lie along each axis.
 struct MeshShape {
   int64_t replicate = 1;
   int64_t shard = 1;
   int64_t tensor = 1;
 
-  int64_t world_size() const { return replicate * shard * tensor; }
-  // Ranks that read different examples.
-  int64_t data_ranks() const { return replicate * shard; }
-  MeshPoint point_of(int64_t rank) const {
-    return {rank / (shard * tensor), rank / tensor % shard, rank % tensor};
-  }
-  int64_t rank_at(MeshPoint at) const {
-    return (at.replicate * shard + at.shard) * tensor + at.tensor;
-  }
+  int64_t size(Axes axes) const;
+  int64_t world_size() const { return size(Axes().others()); }
+  int64_t data_ranks() const { return size(data_axes); }
+  // The place of `rank` among ranks_along(axes, rank).
+  int64_t index(Axes axes, int64_t rank) const;
+  // The ranks that differ from `rank` only on `axes`, in rising order, `rank` included.
+  std::vector<int64_t> ranks_along(Axes axes, int64_t rank) const;
 };
+
+struct MeshAxis {
+  Axis axis;
+  std::string_view name;
+  int64_t MeshShape::* size;
+};
+
+// Ranks are numbered with the last axis fastest, so that the busiest groups share a node.
+inline constexpr std::array mesh_axes{MeshAxis{Axis::replicate, "replicate", &MeshShape::replicate},
+                                      MeshAxis{Axis::shard, "shard", &MeshShape::shard},
+                                      MeshAxis{Axis::tensor, "tensor", &MeshShape::tensor}};
 
 // How long a unit's buffers live, and where. The engine knows this and no strategy's name.
 struct ShardPolicy {

@@ -68,7 +68,7 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
   const int64_t kept = policy.recompute ? model.layers * hidden
                                         : model.layers * of_layer + footprint.adapter_activations;
   const int64_t in_backward = (policy.recompute ? of_layer : 0) + each.passing;
-  const int64_t logits = std::min(tokens, head_chunk_tokens(platform.processor)) *
+  const int64_t logits = std::min(tokens, head_chunk_tokens(platform.is_gpu())) *
                          round_up(divide_up(model.vocab_size, split), vocabulary_multiple);
 
   // A unit's sum takes a stage for each round, and meanwhile may hold a 16-bit copy of its terms.

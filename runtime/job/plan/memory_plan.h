@@ -10,12 +10,6 @@
 
 namespace xlaunch {
 
-// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
-// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
-constexpr int64_t head_chunk_tokens(Processor processor) {
-  return processor == Processor::gpu ? 4096 : 256;
-}
-
 // The peak bytes of the fullest rank. On a CPU the device and the host are one memory, so
 // offloaded state stays in the device's parts.
 struct MemoryPlan {

@@ -1,5 +1,7 @@
 #include "runtime/job/plan/unit_layout.h"
 
+#include "env/base/error.h"
+
 namespace xlaunch {
 
 namespace {
@@ -47,8 +49,13 @@ Shape PlacedParameter::padded_shape() const {
 }
 
 UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
-                       int64_t tensor_rank) {
+                       int64_t tensor_rank)
+    : placement(unit.empty() ? Placement() : unit.front().placement) {
   for (const ParameterShape& parameter : unit) {
+    if (parameter.placement != placement) {
+      fail("{} lies on other axes than {}; give it a unit of its own", parameter.name,
+           unit.front().name);
+    }
     size = round_up(size, alignment);
     PlacedParameter& placed = parameters.emplace_back(PlacedParameter{.at = size});
     for (const TensorShape& tensor : parameter.tensors) {
@@ -66,8 +73,9 @@ UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape&
     placed.spare_rows = round_up(placed.shape[0], parameter.row_multiple) - placed.shape[0];
     size = placed.at + element_count(placed.padded_shape());
   }
-  shard_size = round_up(divide_up(size, mesh.shard), mesh.replicate * alignment);
-  size = shard_size * mesh.shard;
+  const int64_t shards = mesh.size(placement.sharded);
+  shard_size = round_up(divide_up(size, shards), mesh.size(placement.replicated) * alignment);
+  size = shard_size * shards;
 }
 
 std::vector<PlacedSlice> UnitLayout::slices_of_shard(int64_t shard_rank) const {

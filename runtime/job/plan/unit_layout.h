@@ -38,6 +38,7 @@ struct UnitLayout {
   // The slices of one shard, placed relative to its start.
   std::vector<PlacedSlice> slices_of_shard(int64_t shard_rank) const;
 
+  Placement placement;
   std::vector<PlacedParameter> parameters;
   std::vector<PlacedSlice> blocks;  // one for each tensor, in order
   int64_t size = 0;

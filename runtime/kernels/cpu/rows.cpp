@@ -157,10 +157,10 @@ void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsu
 }
 
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
-                            float scale) {
+                            const float* scales) {
   for_each_row(logits, [=]<class T>(T* values, int64_t row) HWY_ATTR {
     const Vector shift = splat(logsumexp[row]);
-    const Vector factor = splat(scale);
+    const Vector factor = splat(scales[row]);
     const bool here = targets[row] >= 0 && targets[row] < logits.columns;
     const Vector target = here ? load(values + targets[row], 1) : shift;
     for_each_vector(logits.columns, [&](int64_t i, auto extent) XLAUNCH_INLINE {
@@ -217,8 +217,8 @@ void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsu
 }
 
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
-                            float scale) {
-  HWY_DYNAMIC_DISPATCH(replace_logits_by_grad)(logits, targets, logsumexp, scale);
+                            const float* scales) {
+  HWY_DYNAMIC_DISPATCH(replace_logits_by_grad)(logits, targets, logsumexp, scales);
 }
 
 }  // namespace xlaunch::kernels::cpu

@@ -36,11 +36,13 @@ __global__ void __launch_bounds__(threads_per_row)
 
 template <class T, int N>
 __global__ void __launch_bounds__(threads_per_row)
-    grad_kernel(T* logits, int width, const int64_t* targets, const float* logsumexp, float scale) {
+    grad_kernel(T* logits, int width, const int64_t* targets, const float* logsumexp,
+                const float* scales) {
   T* row = logits + own_row() * width;
   const int64_t wanted = targets[own_row()];
   const int target = wanted >= 0 && wanted < width ? static_cast<int>(wanted) : -1;
   const float whole = logsumexp[own_row()];
+  const float scale = scales[own_row()];
   for (int column = threadIdx.x * N; column < width; column += threads_per_row * N) {
     auto values = load<N>(row + column);
     for (int i = 0; i < N; ++i) {
@@ -61,10 +63,10 @@ void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsu
 }
 
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
-                            float scale) {
+                            const float* scales) {
   with_pack(logits.type, allows_wide(logits.columns, {logits.data}), [&]<class T, int N>() {
     launch(grad_kernel<T, N>, {dim3(logits.rows), dim3(threads_per_row)}, logits.data,
-           logits.columns, targets, logsumexp, scale);
+           logits.columns, targets, logsumexp, scales);
   });
 }
 

@@ -30,7 +30,7 @@ void rotate_heads(const Matrix& x, int64_t heads, const Matrix& cos, const Matri
 void logit_statistics(const Matrix& logits, const int64_t* targets, float* logsumexp,
                       float* target_logits);
 void replace_logits_by_grad(const Matrix& logits, const int64_t* targets, const float* logsumexp,
-                            float scale);
+                            const float* scales);
 
 // As FactorTerms.
 struct Factor {

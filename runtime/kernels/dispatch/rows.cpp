@@ -94,14 +94,15 @@ at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets)
 }
 
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
-                            const at::Tensor& logsumexp, float scale) {
+                            const at::Tensor& logsumexp, const at::Tensor& scales) {
   const Span span("replace_logits_by_grad");
-  const auto kernel = kernels_for(logits, targets, logsumexp).replace_logits_by_grad;
+  const auto kernel = kernels_for(logits, targets, logsumexp, scales).replace_logits_by_grad;
   if (kernel == nullptr || !is_plain(logits) || !is(targets, at::kLong, {logits.size(0)}) ||
-      !is(logsumexp, at::kFloat, targets.sizes())) {
-    return twin::replace_logits_by_grad(logits, targets, logsumexp, scale);
+      !is(logsumexp, at::kFloat, targets.sizes()) || !is(scales, at::kFloat, targets.sizes())) {
+    return twin::replace_logits_by_grad(logits, targets, logsumexp, scales);
   }
-  kernel(matrix(logits), targets.data_ptr<int64_t>(), logsumexp.data_ptr<float>(), scale);
+  kernel(matrix(logits), targets.data_ptr<int64_t>(), logsumexp.data_ptr<float>(),
+         scales.data_ptr<float>());
 }
 
 at::Tensor dequantize(const at::Tensor& rows, const RowFormat& format, at::ScalarType type) {

@@ -108,12 +108,12 @@ at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets)
 }
 
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
-                            const at::Tensor& logsumexp, float scale) {
+                            const at::Tensor& logsumexp, const at::Tensor& scales) {
   if (logits.numel() == 0) return;
   const LocalTargets local(targets, logits.size(1));
   const auto grad = (logits - logsumexp.unsqueeze(1)).exp_();
   grad.scatter_add_(1, local.column, -local.here.to(at::kFloat));
-  logits.copy_(grad.mul_(scale));
+  logits.copy_(grad.mul_(scales.unsqueeze(1)));
 }
 
 }  // namespace xlaunch::kernels::twin

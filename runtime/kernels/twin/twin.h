@@ -57,7 +57,7 @@ at::Tensor attention_backward(const at::Tensor& dy, const at::Tensor& qkv,
 
 at::Tensor logit_statistics(const at::Tensor& logits, const at::Tensor& targets);
 void replace_logits_by_grad(const at::Tensor& logits, const at::Tensor& targets,
-                            const at::Tensor& logsumexp, float scale);
+                            const at::Tensor& logsumexp, const at::Tensor& scales);
 
 at::Tensor join_up_factors(const at::Tensor& up, const LowRank& adapter);
 at::Tensor project_down(const at::Tensor& x, const at::Tensor& down, const LowRank& adapter);

@@ -27,6 +27,7 @@ class Peer final : public Transport {
     return {};
   }
   Completion reduce_scatter(const at::Tensor& /*buffer*/) override { return {}; }
+  Completion all_to_all(const Parcels& /*arrived*/, const Parcels& /*sent*/) override { return {}; }
 
  private:
   std::function<void(const at::Tensor&)> more_;

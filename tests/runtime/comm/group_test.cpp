@@ -3,23 +3,21 @@
 #include "runtime/comm/group.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <c10/core/InferenceMode.h>
-#include <netinet/in.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include <atomic>
 #include <csignal>
-#include <future>
 
 #include "env/base/error.h"
-#include "env/worker/job_token.h"
 #include "runtime/comm/first_transfer.h"
 #include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/network.h"
 #include "runtime/comm/segment.h"
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/stop_vote.h"
+#include "tests/runtime/comm/ranks.h"
 #include "tests/runtime/comm/store_backend.h"
 
 // LibTorch has a CHECK of its own.
@@ -36,40 +34,6 @@ using namespace std::chrono_literals;
 using Catch::Matchers::ContainsSubstring;
 
 constexpr int ranks = 3;
-
-// While `holder` is open the kernel gives its port to nobody else, yet the store can listen there.
-int hold_port(const Descriptor& holder) {
-  const int on = 1;
-  ::setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  socklen_t length = sizeof address;
-  REQUIRE(::bind(holder.get(), reinterpret_cast<sockaddr*>(&address), length) == 0);
-  ::getsockname(holder.get(), reinterpret_cast<sockaddr*>(&address), &length);
-  return ntohs(address.sin_port);
-}
-
-// Runs `body` on every rank of a Gloo group, and returns each rank's result.
-template <class Body>
-auto on_all_ranks(Body body, int size = ranks) {
-  const Descriptor holder(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const int port = hold_port(holder);
-  ::setenv(worker_key_variable, "the tests' key", /*replace=*/0);
-  std::vector<std::future<decltype(body(std::declval<Network&>(), std::declval<Group&>()))>>
-      threads(size);
-  for (int rank = 0; rank < size; ++rank) {
-    threads[rank] = std::async(std::launch::async, [&, rank] {
-      Network network(
-          {.rank = rank, .world_size = size, .master_addr = "127.0.0.1", .master_port = port}, 60s);
-      Group gloo(rank, size, network.connect("world", rank, size), nullptr);
-      auto result = body(network, gloo);
-      gloo.barrier();
-      return result;
-    });
-  }
-  std::vector<decltype(threads[0].get())> results(size);
-  std::ranges::transform(threads, results.begin(), [](auto& thread) { return thread.get(); });
-  return results;
-}
 
 std::unique_ptr<Transport> connect(std::string_view kind, Network& network, Group& gloo) {
   const auto rank = static_cast<int>(gloo.rank());
@@ -149,6 +113,55 @@ TEST_CASE("every transport gives the same collectives") {
     return static_cast<int>(agrees);
   });
   CHECK(agreed == std::vector<int>(ranks, 1));
+}
+
+TEST_CASE("every transport gives the same all-to-all, however uneven its counts") {
+  const std::string_view kind = GENERATE("gloo", "shared memory", "in the background");
+  const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16);
+  CAPTURE(kind, type);
+  // Rows by sender and receiver. In turn: all differ; rank 1 is idle; nothing travels; and one pair
+  // alone needs several rounds of shared memory.
+  using Table = std::array<std::array<int64_t, ranks>, ranks>;
+  const std::array tables{Table{{{1, 2, 3}, {4, 0, 6}, {0, 8, 9}}},
+                          Table{{{2, 0, 5}, {0, 0, 0}, {1, 0, 0}}}, Table{},
+                          Table{{{0, 1, 0}, {1, 1, 200'003}, {0, 2, 0}}}};
+  const auto agreed = on_all_ranks([&](Network& network, Group& gloo) {
+    Group group(gloo.rank(), ranks, connect(kind, network, gloo), nullptr);
+    const int64_t own = group.rank();
+    bool agrees = true;
+    for (const Table& rows : tables) {
+      const auto parcel = [&](int64_t from, int64_t to) {
+        const int64_t count = rows.at(from).at(to);
+        return at::arange(count * 3)
+            .remainder(23)
+            .add((from * ranks + to) * 23)
+            .to(type)
+            .view({count, 3});
+      };
+      const at::Tensor sent = at::cat({parcel(own, 0), parcel(own, 1), parcel(own, 2)});
+      const at::Tensor expected = at::cat({parcel(0, own), parcel(1, own), parcel(2, own)});
+      const at::Tensor arrived = expected.mul(0).sub(1);
+      group
+          .all_to_all(arrived, {rows[0].at(own), rows[1].at(own), rows[2].at(own)}, sent,
+                      {rows.at(own).begin(), rows.at(own).end()})
+          .wait();
+      agrees = agrees && arrived.equal(expected);
+    }
+    return static_cast<int>(agrees);
+  });
+  CHECK(agreed == std::vector<int>(ranks, 1));
+}
+
+TEST_CASE("an all-to-all in a group of one is a copy, and wrong counts are named") {
+  Group alone;
+  const at::Tensor sent = at::arange(1, 5);
+  const at::Tensor arrived = sent.mul(0);
+  alone.all_to_all(arrived, {4}, sent, {4}).wait();
+  CHECK(arrived.equal(sent));
+  CHECK_THROWS_WITH(alone.all_to_all(arrived, {4}, sent, {3}),
+                    "all-to-all: the counts [3] do not divide 4 rows among 1 ranks");
+  CHECK_THROWS_WITH(alone.all_to_all(arrived.slice(0, 1), {3}, sent, {4}),
+                    "all-to-all: rank 0 sends itself 4 elements but expects 3");
 }
 
 TEST_CASE("a rank begins collectives in the background before its peers do") {

@@ -141,11 +141,9 @@ class MirroredPeer final : public Transport {
   Completion reduce_scatter(const at::Tensor& buffer) override {
     return start(buffer, [](const at::Tensor& both) { both.chunk(2)[0].add_(both.chunk(2)[1]); });
   }
-  Completion all_to_all(const at::Tensor& arrived, const at::Tensor& sent,
-                        const Peers& peers) override {
-    return start(arrived, [sent, count = peers.count](const at::Tensor& all) {
-      all.view({count, -1}).copy_(sent.chunk(count)[0]);
-    });
+  Completion all_to_all(const Parcels& arrived, const Parcels& sent) override {
+    return start(arrived[1],
+                 [theirs = sent[1]](const at::Tensor& parcel) { parcel.copy_(theirs); });
   }
 
  private:

@@ -40,7 +40,7 @@ class Product final : public Pass {
     });
   }
 
-  at::Tensor loss(const at::Tensor& x, std::optional<float> /*grad_scale*/) override {
+  at::Tensor score(const at::Tensor& x, const at::Tensor& /*weights*/) override {
     const at::Tensor sum = forward(stages - 1, x).sum();
     sum.backward();
     return sum.detach();
@@ -63,9 +63,11 @@ std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy,
   };
   Group replicate(0, shape.replicate, mirrored_peer(), nullptr, links_of(shape.replicate));
   Group shard(0, shape.shard, mirrored_peer(), nullptr, links_of(shape.shard));
-  Group alone;
+  Mesh mesh(shape, 0, [&](const auto&, Axes axes) -> Group& {
+    return axes == Axis::shard ? shard : replicate;
+  });
   Heartbeat heartbeat;
-  StageLoop loop(model, {shape, replicate, shard, alone}, policy, at::kCPU, heartbeat);
+  StageLoop loop(model, mesh, policy, at::kCPU, heartbeat);
 
   const auto change = [&](const std::function<void(const Unit&)>& of_master) {
     for (Unit& unit : loop.units()) {
@@ -81,8 +83,8 @@ std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy,
   for (int64_t step = 1; step <= 3; ++step) {
     loop.begin_update(step);
     for (const bool is_last : {false, true}) {
-      Product pass(loop.parameters());
-      REQUIRE(loop.accumulate(&pass, 1, is_last));
+      auto tape = loop.forward(std::make_unique<Product>(loop.parameters()), Need::gradients);
+      REQUIRE((tape && loop.backward(std::move(*tape), {}, is_last)));
     }
     change([](const Unit& unit) { unit.master().sub_(unit.gradient(), 0.01); });
   }

@@ -41,6 +41,22 @@ TEST_CASE("ranks left over go to the data axis that was not given") {
   CHECK_REFUSED(sizes({.replicate = 2}, Strategy::ddp, 8), "needs dp_replicate_size 8");
 }
 
+TEST_CASE("a mesh gives the ranks along any set of axes") {
+  using Ranks = std::vector<int64_t>;
+  const MeshShape mesh{.replicate = 2, .shard = 3, .tensor = 2};
+  CHECK(mesh.ranks_along(Axis::tensor, 9) == Ranks{8, 9});
+  CHECK(mesh.ranks_along(Axis::shard, 9) == Ranks{7, 9, 11});
+  CHECK(mesh.ranks_along(data_axes, 9) == Ranks{1, 3, 5, 7, 9, 11});
+  CHECK(mesh.ranks_along({Axis::replicate, Axis::tensor}, 9) == Ranks{2, 3, 8, 9});
+  for (const Axes axes : {Axes(), Axes(Axis::replicate), data_axes, Axes(Axis::shard).others()}) {
+    for (int64_t rank = 0; rank < mesh.world_size(); ++rank) {
+      const Ranks ranks = mesh.ranks_along(axes, rank);
+      CHECK(std::ssize(ranks) == mesh.size(axes));
+      CHECK(ranks.at(mesh.index(axes, rank)) == rank);
+    }
+  }
+}
+
 TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   const MeshShape mesh{.shard = GENERATE(1, 2, 3, 7), .tensor = GENERATE(1, 2, 3)};
   const ModelShape model = decoder_shape(awkward);
@@ -50,12 +66,11 @@ TEST_CASE("the shards of a mesh hold every element of every tensor once") {
   }
 
   for (int64_t rank = 0; rank < mesh.world_size(); ++rank) {
-    const MeshPoint point = mesh.point_of(rank);
-    REQUIRE(mesh.rank_at(point) == rank);
+    const int64_t shard = mesh.index(Axis::shard, rank);
+    const int64_t tensor = mesh.index(Axis::tensor, rank);
     for (const auto& unit : model.units) {
-      for (const PlacedSlice& placed :
-           UnitLayout(unit, mesh, point.tensor).slices_of_shard(point.shard)) {
-        if (placed.is_replicated && point.tensor > 0) continue;
+      for (const PlacedSlice& placed : UnitLayout(unit, mesh, tensor).slices_of_shard(shard)) {
+        if (placed.is_replicated && tensor > 0) continue;
         placed.slice.for_each_run([&](int64_t i, int64_t position, int64_t length) {
           REQUIRE(placed.slice.count_before(position) == i);
           REQUIRE(placed.slice.count_before(position + length) == i + length);

@@ -240,7 +240,8 @@ TEST_CASE("the twins of cross-entropy match autograd over a vocabulary in two pa
   const auto logits = normal({6, 11}, at::kFloat, 1, 3).clone().requires_grad_();
   const auto targets = at::arange(6) * 2;
   const auto losses = at::cross_entropy_loss(logits, targets, {}, at::Reduction::None);
-  (losses.sum() * 0.25).backward();
+  const auto scales = normal({6}, at::kFloat, 2);
+  (losses * scales).sum().backward();
 
   const auto low = logits.detach().narrow(1, 0, 4).clone();
   const auto high = logits.detach().narrow(1, 4, 7).clone();
@@ -248,8 +249,8 @@ TEST_CASE("the twins of cross-entropy match autograd over a vocabulary in two pa
   const auto of_high = twin::logit_statistics(high, targets - 4);
   const auto logsumexp = of_low[0].logaddexp(of_high[0]);
   check_close(logsumexp - of_low[1] - of_high[1], losses.detach());
-  twin::replace_logits_by_grad(low, targets, logsumexp, 0.25);
-  twin::replace_logits_by_grad(high, targets - 4, logsumexp, 0.25);
+  twin::replace_logits_by_grad(low, targets, logsumexp, scales);
+  twin::replace_logits_by_grad(high, targets - 4, logsumexp, scales);
   check_close(at::cat({low, high}, 1), logits.grad());
 }
 
@@ -265,10 +266,11 @@ TEST_CASE("cross-entropy matches its twins, with masked logits and other ranks' 
   }
   const auto targets = (at::arange(rows) * 19).remainder(columns + 2) - 1;
   const auto logsumexp = twin::logit_statistics(logits, targets)[0];
+  const auto scales = at::arange(rows, at::kFloat).remainder(5).sub(1).mul(-1024);
   const auto run = [&](auto statistics, auto replace) {
     Tensors results = statistics(logits, targets).unbind();
     results[1] = results[1].clone();
-    replace(results.emplace_back(guarded(logits)), targets, logsumexp, 1024);
+    replace(results.emplace_back(guarded(logits)), targets, logsumexp, scales);
     return results;
   };
   check_against_twin([&] { return run(logit_statistics, replace_logits_by_grad); },
@@ -280,7 +282,7 @@ TEST_CASE("the kernels' exponential is within three units in the last place") {
   const auto exact = x.to(at::kDouble).exp();
   on_every_instruction_set([&] {
     const auto result = x.clone();
-    replace_logits_by_grad(result, at::arange(1) - 1, at::zeros({1}), 1);
+    replace_logits_by_grad(result, at::arange(1) - 1, at::zeros({1}), at::zeros({1}) + 1);
     CHECK((result / exact - 1).abs().max().item<double>() < 3 * 0x1p-23);
   });
 }

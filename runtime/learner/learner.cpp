@@ -1,5 +1,6 @@
-#include "runtime/train/learner.h"
+#include "runtime/learner/learner.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -7,11 +8,13 @@
 #include <cmath>
 #include <limits>
 
+#include "env/base/error.h"
+#include "env/machine/cuda.h"
 #include "env/worker/span.h"
+#include "runtime/gpu/gpu.h"
 #include "runtime/kernels/optimizer.h"
+#include "runtime/kernels/table.h"
 #include "runtime/kernels/transfer.h"
-#include "runtime/train/arithmetic.h"
-#include "runtime/train/mesh_groups.h"
 
 namespace xlaunch {
 
@@ -20,12 +23,30 @@ namespace {
 // One bad batch is skipped; this many in a row mean that the weights or the settings are at fault.
 constexpr int64_t most_bad_updates = 5;
 
+// Drops the device's kernels that fail their trials, and applies tf32 and portable_dropout.
+void prepare_arithmetic(c10::Device device, DType compute, const JobSpec& job, int rank) {
+  if (device.is_cuda()) {
+    for (const std::string& kernel : kernels::drop_wrong_kernels(device, scalar_type(compute))) {
+      notice("rank {} failed the check of its kernel for {}, and uses the slower ATen twin", rank,
+             kernel);
+    }
+  }
+  if (job.portable_dropout) kernels::kernels_of(device).attention_drops = false;
+  if (!job.tf32) return;
+  // Only now, since the trials ask for exact products. TF32 came to GPUs with bf16.
+  if (device.is_cuda() && built_with_cuda() && gpu::card().has_bf16) {
+    at::globalContext().setAllowTF32CuBLAS(true);
+  } else if (rank == 0) {
+    notice("tf32 has no effect: it needs a GPU of compute capability 8.0 or more");
+  }
+}
+
 }  // namespace
 
 Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layout,
                  const JobSpec& job)
     : agent_(agent),
-      mesh_(make_mesh(agent, layout.mesh)),
+      mesh_(agent.make_mesh(layout.mesh)),
       compute_(layout.policy.compute),
       offloads_(layout.policy.offload_optimizer || layout.policy.offload_param),
       offloads_optimizer_(layout.policy.offload_optimizer),
@@ -61,29 +82,41 @@ void Learner::load_weights(const SliceReader& reader) {
   load_weights([&](const Slice& slice, const at::Tensor& values) { reader.read(slice, values); });
 }
 
-std::optional<Update> Learner::update(const Work& work, double learning_rate) {
-  if (work.loss_terms == 0) {
-    ++step_;
-    return Update{.loss = std::numeric_limits<double>::quiet_NaN()};
-  }
-  const auto terms = static_cast<double>(work.loss_terms);
-  const auto grad_scale = static_cast<float>(loss_scale_.value() / terms);
-  loop_.begin_update(step_ + 1);
-  const auto own_loss = run(
-      work, [&](Pass* pass, bool is_last) { return loop_.accumulate(pass, grad_scale, is_last); });
-  if (!own_loss) return std::nullopt;
+std::optional<Tape> Learner::forward(std::unique_ptr<Pass> pass, Need need) {
+  if (need != Need::scores && !std::exchange(is_updating_, true)) loop_.begin_update(step_ + 1);
+  std::optional<Tape> tape = loop_.forward(std::move(pass), need);
+  if (!tape) is_updating_ = false;
+  return tape;
+}
 
+std::optional<at::Tensor> Learner::backward(Tape tape, const at::Tensor& weights,
+                                            bool is_last_micro_batch) {
+  if (!is_updating_) fail("backward() came outside an update; call forward() for gradients first");
+  const at::Tensor scaled = weights.mul(loss_scale_.value()).to(at::kFloat);
+  auto scores = loop_.backward(std::move(tape), scaled, is_last_micro_batch);
+  if (!scores) is_updating_ = false;
+  return scores;
+}
+
+Update Learner::step(double learning_rate, const at::Tensor& own_loss) {
+  if (!std::exchange(is_updating_, false)) {
+    ++step_;
+    return {.loss = std::numeric_limits<double>::quiet_NaN()};
+  }
+  if (!loop_.has_whole_gradients()) {
+    fail("step() came before the backward() that is marked as the last micro-batch's");
+  }
   // The device clips or skips by itself, so the host queues the optimizer before it reads the sums.
   // That is its one wait in an update, and it can then queue the next while the optimizer runs.
   // Offloaded state passes through the host, which must therefore know first.
-  const at::Tensor sums = sum_over_ranks(*own_loss);
+  const at::Tensor sums = sum_over_ranks(own_loss);
   const at::Tensor on_host = sums.to(at::kCPU, /*non_blocking=*/true);
   const c10::Event arrived = loop_.link().mark();
   if (!offloads_) apply(sums, learning_rate);
   arrived.synchronize();
 
   const double* read = on_host.const_data_ptr<double>();
-  Update update{.loss = read[0] / terms, .grad_norm = std::sqrt(read[1]) / loss_scale_.value()};
+  Update update{.loss = read[0], .grad_norm = std::sqrt(read[1]) / loss_scale_.value()};
   update.applied = std::isfinite(read[0]) && std::isfinite(read[1]);
   if (update.applied && offloads_) apply(offloads_optimizer_ ? on_host : sums, learning_rate);
   if (update.applied) ++applied_updates_;
@@ -92,48 +125,31 @@ std::optional<Update> Learner::update(const Work& work, double learning_rate) {
   return update;
 }
 
-std::optional<double> Learner::evaluate(const Work& work) {
-  const Span span(Activity::evaluation);
-  const auto own_loss = run(work, [&](Pass* pass, bool) { return loop_.evaluate(pass); });
-  if (!own_loss) return std::nullopt;
-  // Over the host's group, which gives every rank the same bits to compare with earlier losses.
-  return agent_.control().reduce_numbers({own_loss->item<double>()}, Reduction::sum)[0] /
-         static_cast<double>(work.loss_terms);
-}
-
-std::optional<at::Tensor> Learner::run(
-    const Work& work, const std::function<std::optional<at::Tensor>(Pass*, bool)>& micro_batch) {
-  at::Tensor loss = at::zeros({}, at::TensorOptions(at::kDouble).device(agent_.device()));
-  for (int64_t i = 0; i < work.micro_batches; ++i) {
-    const auto part = micro_batch(work.pass(i).get(), i + 1 == work.micro_batches);
-    if (!part) return std::nullopt;
-    if (part->defined() && mesh_.tensor.rank() == 0) loss.add_(part->reshape({}));
-  }
-  return loss;
-}
-
 at::Tensor Learner::own_squared_gradient() {
   const Span span({.name = "gradient norm", .activity = Activity::optimizer});
   at::Tensor sum = at::zeros({}, loop_.units().front().gradient().options().dtype(at::kDouble));
-  if (mesh_.replicate.rank() != 0) return sum;
   for (const Unit& unit : loop_.units()) {
+    if (unit.replicas().rank() != 0) continue;
     std::vector<kernels::Stretch> counted;
     for (const PlacedSlice& placed : unit.slices()) {
-      if (placed.is_replicated && mesh_.tensor.rank() != 0) continue;
-      counted.push_back({placed.at, placed.slice.count});
+      if (unit.counts(placed)) counted.push_back({placed.at, placed.slice.count});
     }
     kernels::add_sum_of_squares(sum, unit.gradient(), counted);
   }
   return sum;
 }
 
-// Ranks that hold the same weights must get the same bits. Those of a tensor group do from their
-// own sum, and the replicas' sum, which comes last, adds only zeros to the norm.
+// Ranks that hold the same weights must get the same bits. Two groups may add in different orders,
+// so the tensor axis follows the axes that cross it. The replicas, last, add only zeros to the
+// norm.
 at::Tensor Learner::sum_over_ranks(const at::Tensor& own_loss) {
   at::Tensor squares = own_squared_gradient();
   if (offloads_optimizer_) squares = kernels::send(squares, agent_.device());
   at::Tensor sums = at::stack({own_loss, squares});
-  for (Group* axis : {&mesh_.shard, &mesh_.tensor, &mesh_.replicate}) axis->all_reduce(sums).wait();
+  const Axes rest = Axes{Axis::tensor, Axis::replicate}.others();
+  for (const Axes axes : {rest, Axes(Axis::tensor), Axes(Axis::replicate)}) {
+    mesh_.group(axes).all_reduce(sums).wait();
+  }
   return sums;
 }
 
@@ -173,13 +189,12 @@ void Learner::judge(const Update& update) {
   }
 }
 
-bool Learner::require_health(const std::optional<Work>& sound) {
-  if (is_healthy()) return true;
-  const auto loss = sound ? evaluate(*sound) : std::numeric_limits<double>::quiet_NaN();
-  if (!loss) return false;
-  if (!std::isfinite(*loss)) fail_with_diagnosis("the loss or the gradient");
+void Learner::require_health(std::optional<double> retried_loss) {
+  if (is_healthy()) return;
+  if (!retried_loss || !std::isfinite(*retried_loss)) {
+    fail_with_diagnosis("the loss or the gradient");
+  }
   bad_updates_ = 0;
-  return true;
 }
 
 // A restart would only repeat the same steps, so this is a refusal.

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/train/learner.h"
+#include "runtime/learner/learner.h"
 #include "xlaunch/engine.h"
 
 namespace xlaunch {

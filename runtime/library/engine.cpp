@@ -1,5 +1,7 @@
 #include "xlaunch/engine.h"
 
+#include <ATen/ops/ones.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,9 +10,10 @@
 #include "env/base/json.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/formats/output_folder.h"
+#include "runtime/learner/work.h"
+#include "runtime/library/user_model.h"
 #include "runtime/train/checkpoints.h"
 #include "runtime/train/folder_lock.h"
-#include "runtime/train/user_model.h"
 
 namespace xlaunch {
 
@@ -80,11 +83,14 @@ struct Engine::State {
       return static_cast<int64_t>(agent.control().reduce_numbers({own}, reduction)[0]);
     };
     return {over_ranks(static_cast<double>(batches.size()), Reduction::max),
-            over_ranks(terms, Reduction::sum),
-            [this, &batches, dropout](int64_t i) -> std::unique_ptr<Pass> {
-              if (i >= std::ssize(batches)) return nullptr;
-              return model.pass(batches[i],
-                                dropout ? std::optional(dropout->fold(i)) : std::nullopt);
+            over_ranks(terms, Reduction::sum), [this, &batches, dropout](int64_t i) -> Lesson {
+              std::unique_ptr<Pass> pass = std::make_unique<IdlePass>();
+              if (i < std::ssize(batches)) {
+                pass = model.pass(batches[i],
+                                  dropout ? std::optional(dropout->fold(i)) : std::nullopt);
+              }
+              // The pass's one score is the loss itself.
+              return {std::move(pass), std::identity(), at::ones({}, agent.device())};
             }};
   }
 
@@ -133,18 +139,18 @@ std::optional<StepResult> Engine::step(const std::vector<MicroBatch>& micro_batc
                                        double learning_rate) {
   const RandomKey dropout =
       RandomKey(state_->job.seed).fold("dropout").fold(steps() + 1).fold(state_->agent.env().rank);
-  const auto update = state_->learner.update(state_->share(micro_batches, dropout), learning_rate);
+  const auto update = learn(state_->learner, state_->share(micro_batches, dropout), learning_rate);
   if (!update) return std::nullopt;
   if (state_->checkpoints && std::isfinite(update->loss)) state_->checkpoints->confirm();
   return StepResult{update->loss, update->grad_norm, update->applied};
 }
 
 std::optional<double> Engine::evaluate(const std::vector<MicroBatch>& micro_batches) {
-  return state_->learner.evaluate(state_->share(micro_batches, std::nullopt));
+  return xlaunch::evaluate(state_->learner, state_->share(micro_batches, std::nullopt));
 }
 
 int64_t Engine::steps() const {
-  return state_->learner.step();
+  return state_->learner.steps();
 }
 
 void Engine::save(const fs::path& folder, const std::string& note) {

@@ -17,18 +17,6 @@
 
 namespace xlaunch {
 
-// This rank's share of a global batch.
-struct Work {
-  // The same on every rank.
-  int64_t micro_batches = 0;
-  // What the loss is divided by: the number of its terms in the whole global batch.
-  int64_t loss_terms = 0;
-  // Null for a micro-batch in which this rank has nothing.
-  std::function<std::unique_ptr<Pass>(int64_t micro_batch)> pass;
-  // In all of this rank's micro-batches; only for reporting.
-  int64_t own_tokens = 0;
-};
-
 struct Update {
   double loss = 0;       // NaN if the batch had nothing to learn
   double grad_norm = 0;  // before clipping
@@ -37,7 +25,13 @@ struct Update {
 };
 
 // A sharded model with its optimizer: everything about training that does not depend on what the
-// model is or where its data comes from. All methods but the accessors are collective.
+// model is, what it should learn or where its data comes from. An update is
+//
+//   Tape tape = *learner.forward(pass, Need::both);       // for each micro-batch
+//   learner.backward(std::move(tape), weights, is_last);  // weights = d loss / d tape.scores()
+//   learner.step(learning_rate, own_loss);
+//
+// All methods but the accessors are collective.
 class Learner {
  public:
   // Of `job`, it uses the optimizer, the loss scale and the seed.
@@ -45,11 +39,9 @@ class Learner {
 
   const Parameters& parameters() const { return loop_.parameters(); }
   const Mesh& mesh() const { return mesh_; }
-  // Which of the mesh's data ranks this is; ranks of one tensor group read the same examples.
-  int64_t data_rank() const {
-    return mesh_.replicate.rank() * mesh_.shape.shard + mesh_.shard.rank();
-  }
-  int64_t step() const { return step_; }
+  Agent::Core& agent() const { return agent_; }
+  // Calls of step(), those before a restore included.
+  int64_t steps() const { return step_; }
   int64_t applied_updates() const { return applied_updates_; }
   double loss_scale() const { return loss_scale_.value(); }
   // False after an update whose loss or gradient was not finite for no ordinary reason. The
@@ -62,14 +54,18 @@ class Learner {
   void load_weights(const std::function<void(const Slice&, const at::Tensor&)>& read);
   void load_weights(const SliceReader& reader);
 
-  // Both return nothing if the job was told to stop meanwhile; nothing has changed
-  // then. update() throws once values have stayed non-finite for several updates.
-  std::optional<Update> update(const Work& work, double learning_rate);
-  std::optional<double> evaluate(const Work& work);
-  // Throws the diagnosis unless is_healthy(), or `sound`, which once gave a finite loss, still
-  // does: then the batch was at fault and not the weights. False if the job was told to stop
-  // meanwhile.
-  bool require_health(const std::optional<Work>& sound = {});
+  // As in StageLoop, but `weights` may be of any floating type, and get fp16's loss scale here.
+  // Both return nothing if the job was told to stop. The update's gradients are then dropped.
+  std::optional<Tape> forward(std::unique_ptr<Pass> pass, Need need);
+  std::optional<at::Tensor> backward(Tape tape, const at::Tensor& weights,
+                                     bool is_last_micro_batch);
+  // Clips and applies the gradients, and is the update's one wait for the device. `own_loss`, an
+  // fp64 scalar there, is summed over all ranks on the way. Without any gradients the update is
+  // skipped. Throws once values have stayed non-finite for several updates.
+  Update step(double learning_rate, const at::Tensor& own_loss);
+  // Throws the diagnosis unless is_healthy(), or `retried_loss` is finite. That is the present loss
+  // of a batch that once gave a finite one; if it still does, the weights were not at fault.
+  void require_health(std::optional<double> retried_loss = {});
 
   // Starts a checkpoint of `manifest` with the step and this object's state filled in.
   void save(const FolderOwner& owner, Manifest manifest, const Companions& companions);
@@ -79,14 +75,10 @@ class Learner {
                     const Companions& companions, const FolderOwner* owner = nullptr);
 
  private:
-  // The loss summed over this rank's micro-batches, of which one rank in each tensor group reports.
-  std::optional<at::Tensor> run(
-      const Work& work,
-      const std::function<std::optional<at::Tensor>(Pass*, bool is_last)>& micro_batch);
   at::Tensor own_squared_gradient();
   // fp64 [2] on the device: the loss and the gradient's squared norm, over all ranks.
   at::Tensor sum_over_ranks(const at::Tensor& own_loss);
-  // The optimizer's factor for the gradient, beside `sums`. It is not finite if they are not.
+  // What unscales and clips the gradient, on the device of `sums`. Not finite if they are not.
   at::Tensor grad_scale_from(const at::Tensor& sums) const;
   void apply(const at::Tensor& sums, double learning_rate);
   void judge(const Update& update);
@@ -106,6 +98,8 @@ class Learner {
   StageLoop loop_;
   std::vector<Optimizer> optimizers_;
   LossScale loss_scale_;
+  // From the first forward() that needs gradients until step() or a stop.
+  bool is_updating_ = false;
   int64_t step_ = 0;
   int64_t applied_updates_ = 0;
   int64_t bad_updates_ = 0;

@@ -1,4 +1,4 @@
-#include "runtime/train/user_model.h"
+#include "runtime/library/user_model.h"
 
 #include <ATen/Context.h>
 
@@ -22,13 +22,14 @@ class UserModel::UserPass final : public Pass {
     return model_.stages_[stage].forward((stage == 0 ? input() : x).clone());
   }
 
-  at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {
+  // The one score is the user's summed loss.
+  at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
     const at::Tensor loss = batch_.loss(forward(model_.stages_.size() - 1, x).to(at::kFloat));
     if (loss.numel() != 1) {
       refuse("MicroBatch::loss returned {} values; return their sum", loss.numel());
     }
-    if (grad_scale) loss.mul(*grad_scale).backward();
-    return loss.detach();
+    if (weights.defined()) loss.reshape({}).mul(weights).backward();
+    return loss.detach().reshape({});
   }
 
   void after_backward(size_t stage) override {

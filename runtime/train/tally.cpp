@@ -1,4 +1,4 @@
-#include "runtime/train/sampler.h"
+#include "runtime/train/tally.h"
 
 #include <ATen/Parallel.h>
 
@@ -50,10 +50,10 @@ double cpu_seconds() {
 
 }  // namespace
 
-Sampler::Sampler(Agent::Core& agent)
+Tally::Tally(Agent::Core& agent)
     : agent_(agent), last_seconds_(Timeline::steady_seconds()), last_cpu_seconds_(cpu_seconds()) {}
 
-std::optional<Sample> Sampler::add(const Step& step, const Times& times) {
+std::optional<Sample> Tally::add(const Step& step, const Times& times) {
   const double now = Timeline::steady_seconds();
   open_.extend({.step = step.step,
                 .learning_rate = step.learning_rate,
@@ -67,7 +67,7 @@ std::optional<Sample> Sampler::add(const Step& step, const Times& times) {
   return open_.updates >= updates_per_sample_ ? flush() : std::nullopt;
 }
 
-RankSample Sampler::measure_own() {
+RankSample Tally::measure_own() {
   RankSample own = std::exchange(own_, {});
   own.host_bytes = resident_memory_bytes();
   own.peak_host_bytes = std::max(peak_memory_bytes(), own.host_bytes);
@@ -84,7 +84,7 @@ RankSample Sampler::measure_own() {
   return own;
 }
 
-std::optional<Sample> Sampler::flush() {
+std::optional<Sample> Tally::flush() {
   if (open_.updates == 0) return std::nullopt;
   Group& world = agent_.control();
   // Taking the largest gathers each rank's row, finds the least of each update's negated time in

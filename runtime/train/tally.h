@@ -10,7 +10,7 @@ namespace xlaunch {
 
 // Adds up this rank's updates, and about once a second shares them with all ranks in one small
 // collective on the host.
-class Sampler {
+class Tally {
  public:
   // What is known of an update once it is done.
   struct Step {
@@ -21,7 +21,7 @@ class Sampler {
     int64_t own_tokens = 0;
   };
 
-  explicit Sampler(Agent::Core& agent);
+  explicit Tally(Agent::Core& agent);
 
   // Collective. `times` is this rank's since the update before.
   std::optional<Sample> add(const Step& step, const Times& times);

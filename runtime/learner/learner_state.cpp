@@ -4,7 +4,7 @@
 
 #include "env/base/json.h"
 #include "runtime/checkpoint/export.h"
-#include "runtime/train/learner.h"
+#include "runtime/learner/learner.h"
 
 namespace xlaunch {
 
@@ -31,25 +31,27 @@ void check_tensors(const Checkpoint& checkpoint, const std::vector<TensorShape>&
 }  // namespace
 
 std::vector<LiveSlice> Learner::owned_slices() {
-  const auto is_counted = [&](const PlacedSlice& placed) {
-    return !placed.is_replicated || mesh_.tensor.rank() == 0;
+  // Replicas hold the same shards, so each takes one stretch of all that its group holds.
+  struct Elements {
+    int64_t total = 0;
+    int64_t passed = 0;
   };
-  int64_t total = 0;
+  std::map<const Group*, Elements> of_replicas;
   for (const Unit& unit : loop_.units()) {
     for (const PlacedSlice& placed : unit.slices()) {
-      total += is_counted(placed) ? placed.slice.count : 0;
+      if (unit.counts(placed)) of_replicas[&unit.replicas()].total += placed.slice.count;
     }
   }
-  // Replicas hold the same shard, so each takes a stretch of it.
-  const int64_t from = cut(total, mesh_.replicate.rank(), mesh_.shape.replicate);
-  const int64_t to = cut(total, mesh_.replicate.rank() + 1, mesh_.shape.replicate);
 
   std::vector<LiveSlice> owned;
-  int64_t passed = 0;
   for (size_t i = 0; i < optimizers_.size(); ++i) {
     const Unit& unit = loop_.units()[i];
+    const Group& replicas = unit.replicas();
+    auto& [total, passed] = of_replicas[&replicas];
+    const int64_t from = cut(total, replicas.rank(), replicas.size());
+    const int64_t to = cut(total, replicas.rank() + 1, replicas.size());
     for (const PlacedSlice& placed : unit.slices()) {
-      if (!is_counted(placed)) continue;
+      if (!unit.counts(placed)) continue;
       const int64_t begin = std::max<int64_t>(from - passed, 0);
       const int64_t end = std::min(to - passed, placed.slice.count);
       passed += placed.slice.count;

@@ -1,0 +1,19 @@
+#include "runtime/comm/mesh.h"
+
+namespace xlaunch {
+
+Mesh::Mesh(const MeshShape& shape, int64_t rank, Connect connect)
+    : shape_(shape), rank_(rank), connect_(std::move(connect)) {
+  for (const MeshAxis& each : mesh_axes) group(each.axis);
+}
+
+Group& Mesh::group(Axes axes) {
+  static Group alone;
+  if (shape_.size(axes) == 1) return alone;
+  const std::vector<int64_t> ranks = shape_.ranks_along(axes, rank_);
+  Group*& known = groups_by_ranks_[ranks];
+  if (known == nullptr) known = &connect_(ranks, axes);
+  return *known;
+}
+
+}  // namespace xlaunch

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "runtime/learner/learner.h"
+
+namespace xlaunch {
+
+// This rank's part of one micro-batch, and what to learn from it.
+struct Lesson {
+  std::unique_ptr<Pass> pass;
+  // The sum of the loss's terms, which autograd can differentiate by the scores. It is not called
+  // if there are no scores.
+  std::function<at::Tensor(const at::Tensor& scores)> loss;
+  // That derivative, if it does not depend on the scores. Defined on all ranks or on none.
+  at::Tensor known_weights;
+};
+
+// This rank's share of a global batch.
+struct Work {
+  // The same on every rank.
+  int64_t micro_batches = 0;
+  // What the loss is divided by: the number of its terms in the whole global batch.
+  int64_t loss_terms = 0;
+  std::function<Lesson(int64_t micro_batch)> lesson;
+  // In all of this rank's micro-batches; only for reporting.
+  int64_t own_tokens = 0;
+};
+
+// Both are collective, and give the mean loss over all ranks' terms. They return nothing if the job
+// was told to stop meanwhile; nothing has changed then.
+std::optional<Update> learn(Learner& learner, const Work& work, double learning_rate);
+std::optional<double> evaluate(Learner& learner, const Work& work);
+
+}  // namespace xlaunch
