@@ -20,20 +20,21 @@ function(xlaunch_torch_layer name)
   xlaunch_use_torch(xlaunch_${name})
 endfunction()
 
-xlaunch_torch_layer(comm xlaunch_env xlaunch_store)
+xlaunch_torch_layer(comm xlaunch_env xlaunch_job xlaunch_store)
 xlaunch_torch_layer(agent xlaunch_comm xlaunch_gpu xlaunch_job)
 xlaunch_torch_layer(blocks xlaunch_kernels xlaunch_job)
 xlaunch_torch_layer(optim xlaunch_kernels xlaunch_job)
 xlaunch_torch_layer(engine xlaunch_kernels xlaunch_job xlaunch_comm xlaunch_telemetry)
 xlaunch_torch_layer(checkpoint xlaunch_engine xlaunch_folder)
-xlaunch_torch_layer(train xlaunch_agent xlaunch_checkpoint xlaunch_data xlaunch_blocks xlaunch_optim)
+xlaunch_torch_layer(learner xlaunch_agent xlaunch_checkpoint xlaunch_optim)
+xlaunch_torch_layer(train xlaunch_learner xlaunch_data xlaunch_blocks FOLDERS library)
 
 # What a program of one's own links; runtime/include holds its headers.
 add_library(xlaunch::runtime ALIAS xlaunch_train)
 target_compile_features(xlaunch_train PUBLIC cxx_std_20)
 
 # libxlaunch.so exports what these two define, and nothing else.
-set_source_files_properties(agent/agent.cpp train/engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(agent/agent.cpp library/engine.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # LibTorch ships Gloo's process group but none of Gloo's headers. The group holds Gloo's types only
 # by pointer, so declarations are enough.

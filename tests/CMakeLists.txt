@@ -29,7 +29,7 @@ xlaunch_tests(folder FOLDERS runtime/folder LIBRARIES xlaunch_folder ${CMAKE_DL_
 if(XLAUNCH_RUNTIME)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
   xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint runtime/engine
-                runtime/optim LIBRARIES xlaunch_train)
+                runtime/optim runtime/objectives LIBRARIES xlaunch_train)
   if(XLAUNCH_SANITIZE)
     xlaunch_tests(threads FOLDERS runtime/comm LIBRARIES xlaunch_comm)
   endif()

@@ -40,8 +40,10 @@ WITH_TORCH = [
     "runtime/engine",
     "runtime/optim",
     "runtime/checkpoint",
+    "runtime/learner",
     "runtime/objectives",
     "runtime/train",
+    "runtime/library",
 ]
 LAUNCHER = [
     "launcher/os",
@@ -63,6 +65,7 @@ TORCH_ROOMS = WITH_TORCH + PROGRAMS_WITH_TORCH
 # Rooms that stay unknown to a room although they come before it.
 HIDDEN = {
     "runtime/engine": ["runtime/blocks"],
+    "runtime/learner": ["runtime/blocks"],
     "runtime/blocks": ["runtime/job/plan", "runtime/comm", "runtime/agent"],
 }
 

@@ -42,6 +42,12 @@ struct LowRankShape {
   float dropout = 0;
 };
 
+// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
+// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
+constexpr int64_t head_chunk_tokens(bool is_gpu) {
+  return is_gpu ? 4096 : 256;
+}
+
 // A model without storage. The engine and the memory plan both work from this.
 struct ModelShape {
   // A unit's parameters are gathered, reduced and released together.
@@ -62,12 +68,6 @@ struct ModelShape {
 
 // A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
 inline constexpr int64_t vocabulary_multiple = 64;
-
-// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
-// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
-constexpr int64_t head_chunk_tokens(bool is_gpu) {
-  return is_gpu ? 4096 : 256;
-}
 
 // The embedding, a stage for each layer, and the final norm with the head.
 ModelShape decoder_shape(const ModelConfig& config);

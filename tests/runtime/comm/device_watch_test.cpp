@@ -9,10 +9,7 @@
 #include "env/base/file.h"
 #include "env/worker/heartbeat_file.h"
 #include "tests/support/scratch.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch {
 

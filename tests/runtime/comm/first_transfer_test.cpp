@@ -4,9 +4,7 @@
 
 #include <future>
 
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch {
 

@@ -8,6 +8,8 @@
 #include <sys/resource.h>
 
 #include <atomic>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <csignal>
 
 #include "env/base/error.h"
@@ -19,12 +21,7 @@
 #include "runtime/comm/stop_vote.h"
 #include "tests/runtime/comm/ranks.h"
 #include "tests/runtime/comm/store_backend.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch {
 

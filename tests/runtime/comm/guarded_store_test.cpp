@@ -8,10 +8,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "env/base/error.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch {
 

@@ -2,20 +2,18 @@
 
 #include "runtime/engine/stage_loop.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <c10/core/AutogradState.h>
 #include <fmt/format.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <numeric>
 
 #include "runtime/blocks/autograd.h"
 #include "tests/runtime/comm/ranks.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::test {
 

@@ -1,16 +1,14 @@
 #include <ATen/ops/arange.h>
 #include <fmt/format.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+
 #include "runtime/blocks/autograd.h"
 #include "runtime/engine/host_link.h"
 #include "runtime/engine/stage_loop.h"
 #include "tests/runtime/engine/late_device.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/generators/catch_generators_range.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::test {
 

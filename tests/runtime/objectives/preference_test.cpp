@@ -1,10 +1,14 @@
 // An objective of its own takes one file: this one adds a preference loss, and trains with it.
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/log_sigmoid.h>
 #include <ATen/ops/zeros.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdlib>
 
 #include "runtime/data/examples/examples_writer.h"
@@ -12,13 +16,7 @@
 #include "runtime/objectives/next_token.h"
 #include "runtime/train/token_work.h"
 #include "tests/support/scratch.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_floating_point.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::test {
 
