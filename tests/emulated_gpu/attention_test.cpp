@@ -1,17 +1,15 @@
 // What xlaunch does around LibTorch's CUDA kernels for attention.
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/fused_attention.h"
 #include "runtime/kernels/trials.h"
 #include "runtime/kernels/twin/twin.h"
 #include "tests/emulated_gpu/stand_ins.h"
 #include "tests/runtime/kernels/compare.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::kernels::test {
 

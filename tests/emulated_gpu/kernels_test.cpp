@@ -1,14 +1,12 @@
 // The CUDA kernels' own source, and the check that they pass at start-up, both on the CPU.
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
 #include "runtime/kernels/cuda/entries.h"
 #include "runtime/kernels/trials.h"
 #include "tests/emulated_gpu/stand_ins.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::kernels {
 

@@ -2,9 +2,7 @@
 
 #include <cstdlib>
 
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::gpu {
 

@@ -10,10 +10,7 @@
 
 #include "runtime/kernels/gpu_table.h"
 #include "runtime/kernels/twin/twin.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::kernels::test {
 

@@ -3,6 +3,8 @@
 #include <ATen/ops/arange.h>
 #include <fmt/format.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <cstdlib>
 
 #include "runtime/blocks/language_model.h"
@@ -12,12 +14,7 @@
 #include "tests/emulated_gpu/counter.h"
 #include "tests/emulated_gpu/stand_ins.h"
 #include "tests/support/scratch.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::kernels::test {
 

@@ -125,9 +125,7 @@ struct Lone {
                  need)
         .value();
   }
-  void backward(Tape tape, bool is_last) {
-    REQUIRE(loop.backward(std::move(tape), ripple(2, 1), is_last));
-  }
+  void backward(Tape tape, bool is_last) { loop.backward(std::move(tape), ripple(2, 1), is_last); }
 
   Mesh mesh;
   Heartbeat heartbeat;

@@ -169,15 +169,14 @@ std::pair<double, Gradients> by_autograd(const Llama& llama) {
     at::Tensor x = pass->forward(0, {}).requires_grad_();
     for (size_t layer = 1; layer <= 2; ++layer) x = pass->forward(layer, x);
     x = x * (x.square().mean(1, true) + 1e-5).rsqrt() * leaf("model.norm.weight");
-    at::Tensor logits = x.matmul(leaf("lm_head.weight").t());
+    at::Tensor logits = x.matmul(leaf("lm_head.weight").slice(0, 0, words).t());
     if (parameters.adapters.contains("lm_head")) {
       logits =
           logits +
           x.matmul(leaf("lm_head.lora_A.weight").t()).matmul(leaf("lm_head.lora_B.weight").t()) *
               parameters.adapters.at("lm_head").scale;
     }
-    return logits.slice(1, 0, words)
-        .log_softmax(1)
+    return logits.log_softmax(1)
         .slice(0, prompt_tokens - 1, -1)
         .gather(1, ids.slice(0, prompt_tokens).unsqueeze(1))
         .sum();
@@ -227,8 +226,8 @@ TEST_CASE("A preference objective gets the gradients that autograd gives over wh
 
 TEST_CASE("Weights that come after the scores give the same bits as weights known beforehand") {
   Flags flags = GENERATE(Flags{}, adapted);
-  flags["initial_scale_power"] = "8";
   const DType compute = GENERATE(DType::fp32, DType::fp16);
+  if (compute == DType::fp16) flags.insert({{"mixed_precision", "fp16"}, {"loss_scale", "256"}});
   CAPTURE(flags.size(), name_of(compute));
   Llama llama(flags, {.compute = compute});
   const Update fused = llama.update(NextToken());
