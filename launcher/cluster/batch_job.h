@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "launcher/cluster/sbatch_options.h"
 #include "env/process/spawn.h"
+#include "launcher/cluster/sbatch_options.h"
 
 namespace xlaunch {
 

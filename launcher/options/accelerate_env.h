@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launcher/options/options.h"
 #include "env/process/spawn.h"
+#include "launcher/options/options.h"
 
 namespace xlaunch {
 

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "launcher/options/options.h"
-#include "runtime/resolve/resolve.h"
 #include "runtime/job/settings/objections.h"
+#include "runtime/resolve/resolve.h"
 
 namespace xlaunch {
 

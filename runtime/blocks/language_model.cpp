@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/blocks/block.h"
+#include "runtime/blocks/head.h"
 #include "runtime/blocks/parts.h"
 #include "runtime/blocks/vocabulary.h"
 
@@ -39,7 +40,7 @@ struct LanguageModel::Decoder {
   Dropout embedding_dropout;
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
-  LossHead head;
+  Head head;
 };
 
 class LanguageModel::DecoderPass final : public Pass {
@@ -51,8 +52,8 @@ class LanguageModel::DecoderPass final : public Pass {
     return stage == 0 ? decoder_.embed(batch_) : (*decoder_.blocks[stage - 1])(x, batch_, shared_);
   }
 
-  at::Tensor loss(const at::Tensor& x, std::optional<float> grad_scale) override {
-    return decoder_.head(decoder_.final_norm(x).value, batch_, grad_scale);
+  at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
+    return decoder_.head(decoder_.final_norm(x).value, batch_, weights);
   }
 
  private:
@@ -68,6 +69,8 @@ LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parame
 LanguageModel::~LanguageModel() = default;
 
 std::unique_ptr<Pass> LanguageModel::pass(TokenBatch batch) const {
+  // No block communicates with other data ranks.
+  if (batch.ids.numel() == 0) return std::make_unique<IdlePass>();
   return std::make_unique<DecoderPass>(*decoder_, std::move(batch));
 }
 

@@ -42,7 +42,7 @@ endfunction()
 # Compiles the target's sources in unity batches: several of one folder as a single source, so that
 # the templates they share are compiled once. An edit recompiles its batch, hence the small size.
 function(xlaunch_batches target)
-  set(most_in_batch 8)
+  set(most_in_batch 10)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${XLAUNCH_UNITY} UNITY_BUILD_MODE GROUP
                                              UNITY_BUILD_RELOCATABLE ON)
   foreach(folder ${ARGN})
@@ -76,10 +76,11 @@ function(xlaunch_use_header target name)
   set_target_properties(${target} PROPERTIES PRECOMPILE_HEADERS_REUSE_FROM xlaunch_${name}_header)
 endfunction()
 
-# For a target whose own loops take the time. The precompiled headers have other flags.
-function(xlaunch_optimize target)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:RelWithDebInfo>:-O2>)
-  set_target_properties(${target} PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+# For sources whose own loops take the time. Each is compiled alone, and without the precompiled
+# headers, whose flags differ.
+function(xlaunch_optimize)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-O2>
+                              SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # xlaunch_layer(name FOLDERS ... PUBLIC ... PRIVATE ...): the static library xlaunch_<name>.

@@ -13,8 +13,9 @@ add_library(xlaunch_torch INTERFACE)
 target_link_libraries(xlaunch_torch INTERFACE ${TORCH_LIBRARIES})
 target_include_directories(xlaunch_torch SYSTEM INTERFACE ${TORCH_INCLUDE_DIRS})
 
-get_target_property(common xlaunch_common_header PRECOMPILE_HEADERS)
-xlaunch_header(torch LIBRARIES xlaunch_torch xlaunch_env HEADERS ${common} <ATen/core/Tensor.h>)
+# Every operator's header includes the same large ones as this one does.
+xlaunch_header(torch LIBRARIES xlaunch_torch xlaunch_env
+               HEADERS <ATen/core/Tensor.h> <ATen/ops/empty.h> <fmt/format.h> <filesystem>)
 
 function(xlaunch_use_torch target)
   target_link_libraries(${target} PUBLIC xlaunch_torch)

@@ -3,20 +3,18 @@
 #include <ATen/ops/arange.h>
 #include <fmt/format.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <cstdlib>
 
 #include "runtime/blocks/language_model.h"
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/train/learner.h"
+#include "runtime/learner/work.h"
+#include "runtime/objectives/next_token.h"
 #include "tests/emulated_gpu/counter.h"
 #include "tests/emulated_gpu/stand_ins.h"
 #include "tests/support/scratch.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_floating_point.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::kernels::test {
 
@@ -102,11 +100,15 @@ Update train(const Job& job, const std::function<void()>& before = [] {}) {
   }
   const LanguageModel model(config, learner.parameters());
   const TokenBatch batch = batch_of(job.rows);
-  const Work work{1, job.rows * length, [&](int64_t) { return model.pass(batch); }};
+  const NextToken objective;
+  const auto loss = [&](const at::Tensor& log_probs) { return objective.loss(log_probs, batch); };
+  const Work work{1, job.rows * length, [&](int64_t) {
+                    return Lesson{model.pass(batch), loss, objective.known_weights(batch)};
+                  }};
   std::optional<Update> last;
   for (int step = 0; step < 2; ++step) {
     before();
-    last = learner.update(work, 1e-2);
+    last = learn(learner, work, 1e-2);
   }
   REQUIRE(last);
   return last.value_or(Update{});

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/tensors/axes.h"
 #include "runtime/tensors/quantized_row.h"
 #include "runtime/tensors/shape.h"
 
@@ -36,6 +37,8 @@ struct ParameterShape {
   int64_t row_multiple = 1;
   // How a frozen matrix is held; `columns` is left for the layout to fill in.
   RowFormat format;
+  // The same for all parameters of a unit.
+  Placement placement;
 };
 
 // LoRA on a projection.
@@ -45,6 +48,12 @@ struct LowRankShape {
   float scale = 1;
   float dropout = 0;
 };
+
+// The head's logits exist for this many tokens at a time. Each chunk reads and writes the head's
+// whole gradient, which on a GPU takes as long as the product of several hundred tokens.
+constexpr int64_t head_chunk_tokens(bool is_gpu) {
+  return is_gpu ? 4096 : 256;
+}
 
 // A model without storage. The engine and the memory plan both work from this.
 struct ModelShape {

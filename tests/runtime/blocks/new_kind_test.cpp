@@ -159,10 +159,9 @@ struct Step {
 
 // Three updates of plain gradient descent on one rank. Nothing else here uses the engine.
 std::vector<Step> train(const ModelConfig& config, const TokenBatch& batch, bool recompute) {
-  Group alone;
+  Mesh alone;
   Heartbeat heartbeat;
-  StageLoop loop(decoder_shape(config), {{}, alone, alone, alone}, {.recompute = recompute},
-                 at::kCPU, heartbeat);
+  StageLoop loop(decoder_shape(config), alone, {.recompute = recompute}, at::kCPU, heartbeat);
   int64_t phase = 0;
   // In fp32 on one rank, the master is the weights.
   for (const Unit& unit : loop.units()) {
@@ -175,7 +174,10 @@ std::vector<Step> train(const ModelConfig& config, const TokenBatch& batch, bool
   std::vector<Step> steps(3);
   for (Step& step : steps) {
     loop.begin_update(1);
-    step.loss = loop.accumulate(model.pass(batch).get(), 1, true).value().item<double>();
+    Tape tape = loop.forward(model.pass(batch), Need::both).value();
+    step.loss = -tape.scores().sum().item<double>();
+    const at::Tensor weights = tape.scores().new_full(tape.scores().sizes(), -1);
+    loop.backward(std::move(tape), weights, /*is_last_micro_batch=*/true);
     for (const Unit& unit : loop.units()) {
       for (const auto& [slice, start, decays, is_replicated] : unit.slices()) {
         step.weights[slice.name] = unit.master().narrow(0, start, slice.count).clone();

@@ -4,9 +4,7 @@
 
 #include <future>
 
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch {
 
@@ -27,6 +25,7 @@ class Peer final : public Transport {
     return {};
   }
   Completion reduce_scatter(const at::Tensor& /*buffer*/) override { return {}; }
+  Completion all_to_all(const Parcels& /*arrived*/, const Parcels& /*sent*/) override { return {}; }
 
  private:
   std::function<void(const at::Tensor&)> more_;

@@ -1,16 +1,14 @@
 #include <ATen/ops/arange.h>
 #include <fmt/format.h>
 
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+
 #include "runtime/blocks/autograd.h"
 #include "runtime/engine/host_link.h"
 #include "runtime/engine/stage_loop.h"
 #include "tests/runtime/engine/late_device.h"
-
-// LibTorch has a CHECK of its own.
-#undef CHECK
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-#include <catch2/generators/catch_generators_range.hpp>
+#include "tests/support/torch_check.h"
 
 namespace xlaunch::test {
 
@@ -40,7 +38,7 @@ class Product final : public Pass {
     });
   }
 
-  at::Tensor loss(const at::Tensor& x, std::optional<float> /*grad_scale*/) override {
+  at::Tensor score(const at::Tensor& x, const at::Tensor& /*weights*/) override {
     const at::Tensor sum = forward(stages - 1, x).sum();
     sum.backward();
     return sum.detach();
@@ -63,9 +61,11 @@ std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy,
   };
   Group replicate(0, shape.replicate, mirrored_peer(), nullptr, links_of(shape.replicate));
   Group shard(0, shape.shard, mirrored_peer(), nullptr, links_of(shape.shard));
-  Group alone;
+  Mesh mesh(shape, 0, [&](const auto&, Axes axes) -> Group& {
+    return axes == Axis::shard ? shard : replicate;
+  });
   Heartbeat heartbeat;
-  StageLoop loop(model, {shape, replicate, shard, alone}, policy, at::kCPU, heartbeat);
+  StageLoop loop(model, mesh, policy, at::kCPU, heartbeat);
 
   const auto change = [&](const std::function<void(const Unit&)>& of_master) {
     for (Unit& unit : loop.units()) {
@@ -81,8 +81,8 @@ std::vector<at::Tensor> train(const MeshShape& shape, const ShardPolicy& policy,
   for (int64_t step = 1; step <= 3; ++step) {
     loop.begin_update(step);
     for (const bool is_last : {false, true}) {
-      Product pass(loop.parameters());
-      REQUIRE(loop.accumulate(&pass, 1, is_last));
+      auto tape = loop.forward(std::make_unique<Product>(loop.parameters()), Need::gradients);
+      REQUIRE((tape && loop.backward(std::move(*tape), {}, is_last)));
     }
     change([](const Unit& unit) { unit.master().sub_(unit.gradient(), 0.01); });
   }
