@@ -4,7 +4,7 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/process/spawn.h"
-#include "launcher/options/executable.h"
+#include "launcher/options/program.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {

@@ -17,8 +17,8 @@
 #include "launcher/cluster/ssh_job.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/host/launch.h"
-#include "launcher/options/executable.h"
 #include "launcher/options/flags.h"
+#include "launcher/options/program.h"
 
 namespace xlaunch {
 namespace {

@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "apps/xlaunch/commands.h"
-#include "env/base/color.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"

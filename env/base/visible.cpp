@@ -58,4 +58,8 @@ void print_verbatim(std::string_view text) {
   }
 }
 
+bool wants_color(int descriptor) {
+  return ::isatty(descriptor) != 0 && !get_variable("NO_COLOR") && get_variable("TERM") != "dumb";
+}
+
 }  // namespace xlaunch

@@ -31,4 +31,8 @@ void print_path(std::string_view path);
 // For text that holds escape sequences of xlaunch's own, or that only a program reads.
 void print_verbatim(std::string_view text);
 
+// Whether what goes to this descriptor may be coloured: it is a terminal, and not a dumb one, and
+// NO_COLOR is not set.
+bool wants_color(int descriptor);
+
 }  // namespace xlaunch

@@ -30,4 +30,8 @@ std::string describe_use(const Gpu& gpu);
 // Several cards, an RTX 40 among them, under a driver that wrongly offers peer-to-peer for those.
 bool misreports_peer_to_peer(const GpuSurvey& survey);
 
+// Whether an error's text means that a GPU's memory is used up. Only PyTorch's allocator has an
+// exception for that, and not on every card; the driver and each library have their own words.
+bool says_gpu_is_full(std::string_view error);
+
 }  // namespace xlaunch

@@ -8,7 +8,6 @@
 #include <map>
 
 #include "env/base/error.h"
-#include "env/machine/gpu_utilization.h"
 #include "env/machine/nvml_abi.h"
 
 namespace xlaunch {

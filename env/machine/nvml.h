@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -70,5 +71,9 @@ GpuSurvey ask_nvml(Links links);
 // Calls `report` with each Xid error of these cards from now on. Returns only if no more can come.
 void listen_for_xids(const std::vector<Gpu>& cards,
                      const std::function<void(const Gpu& card, int xid)>& report);
+
+// The share of the last moments in which the card ran any kernel, as nvidia-smi shows it. Empty if
+// the driver does not tell, as for a card in MIG mode. Loads NVML into this process.
+std::optional<double> gpu_utilization(const std::string& uuid);
 
 }  // namespace xlaunch

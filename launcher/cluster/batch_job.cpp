@@ -10,8 +10,8 @@
 #include "env/process/spawn.h"
 #include "env/worker/job_token.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/options/executable.h"
 #include "launcher/options/options.h"
+#include "launcher/options/program.h"
 
 namespace xlaunch {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "launcher/options/executable.h"
+#include "launcher/options/program.h"
 #include "launcher/os/guardian.h"
 
 namespace xlaunch {

@@ -13,7 +13,7 @@
 #include "env/worker/job_token.h"
 #include "launcher/cluster/hostfile.h"
 #include "launcher/cluster/shell.h"
-#include "launcher/options/executable.h"
+#include "launcher/options/program.h"
 #include "launcher/options/rendezvous_options.h"
 #include "launcher/supervisor/supervisor.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/monitor/pulse.h"
+#include "launcher/monitor/watchdog.h"
 #include "launcher/supervisor/failure.h"
 
 namespace xlaunch {

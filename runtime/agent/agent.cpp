@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "env/base/error.h"
-#include "env/machine/gpu_errors.h"
+#include "env/machine/gpus.h"
 #include "runtime/agent/core.h"
 
 namespace xlaunch {

@@ -7,7 +7,7 @@
 
 #include "runtime/blocks/autograd.h"
 #include "runtime/kernels/norm.h"
-#include "runtime/kernels/rope.h"
+#include "runtime/kernels/rows.h"
 
 namespace xlaunch {
 

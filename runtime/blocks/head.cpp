@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/matmul.h"
+#include "runtime/kernels/rows.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch {

@@ -6,7 +6,7 @@
 #include "runtime/blocks/block.h"
 #include "runtime/blocks/head.h"
 #include "runtime/blocks/parts.h"
-#include "runtime/blocks/vocabulary.h"
+#include "runtime/blocks/token_rows.h"
 
 namespace xlaunch {
 

@@ -1,10 +1,8 @@
 #include "runtime/blocks/parts.h"
 
 #include "runtime/blocks/autograd.h"
-#include "runtime/kernels/dropout.h"
-#include "runtime/kernels/gelu.h"
 #include "runtime/kernels/norm.h"
-#include "runtime/kernels/swiglu.h"
+#include "runtime/kernels/rows.h"
 
 namespace xlaunch {
 

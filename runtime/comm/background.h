@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "runtime/comm/group.h"
 #include "runtime/comm/segment.h"
-#include "runtime/comm/transport.h"
 
 namespace xlaunch {
 

@@ -10,7 +10,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "env/machine/gpu_errors.h"
+#include "env/machine/gpus.h"
 #include "env/worker/job_token.h"
 #include "runtime/comm/device_watch.h"
 #include "runtime/comm/guarded_store.h"

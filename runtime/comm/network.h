@@ -5,7 +5,7 @@
 #include <string>
 
 #include "env/worker/worker_env.h"
-#include "runtime/comm/transport.h"
+#include "runtime/comm/group.h"
 #include "xlaunch/backend.h"
 
 namespace xlaunch {

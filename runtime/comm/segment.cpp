@@ -13,7 +13,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/worker/span.h"
-#include "runtime/comm/transport.h"
+#include "runtime/comm/group.h"
 
 namespace xlaunch {
 

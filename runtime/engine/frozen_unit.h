@@ -4,7 +4,7 @@
 
 #include "runtime/comm/mesh.h"
 #include "runtime/engine/sharded_weights.h"
-#include "runtime/job/plan/frozen_layout.h"
+#include "runtime/job/plan/unit_layout.h"
 #include "runtime/stage/parameter.h"
 
 namespace xlaunch {

@@ -3,11 +3,26 @@
 #include <ATen/core/Tensor.h>
 
 #include "runtime/comm/group.h"
-#include "runtime/engine/flat_buffer.h"
 #include "runtime/engine/host_link.h"
 #include "runtime/job/plan/layout.h"
 
 namespace xlaunch {
+
+// A flat tensor whose memory can be given back while views of it live on. Dropping a tensor would
+// free nothing while autograd or a layer holds a view, so the storage itself is emptied.
+class FlatBuffer {
+ public:
+  FlatBuffer(int64_t size, at::ScalarType type, c10::Device device);
+
+  const at::Tensor& tensor() const { return tensor_; }
+  bool is_present() const { return tensor_.storage().nbytes() > 0; }
+  // The content is arbitrary after the buffer was absent.
+  void acquire();
+  void release();
+
+ private:
+  at::Tensor tensor_;
+};
 
 // A flat buffer of weights that the ranks of a group hold a shard each of, and gather to compute.
 // The policy decides how long the whole lives, and where the shard does. Gathering is collective.

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "runtime/telemetry/device_clock.h"
+#include "runtime/telemetry/timeline.h"
 
 namespace xlaunch {
 

@@ -6,7 +6,6 @@
 
 #include "runtime/comm/gradient_sum.h"
 #include "runtime/comm/mesh.h"
-#include "runtime/engine/flat_buffer.h"
 #include "runtime/engine/sharded_weights.h"
 #include "runtime/job/plan/unit_layout.h"
 #include "runtime/stage/parameter.h"

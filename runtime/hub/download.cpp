@@ -10,7 +10,7 @@
 #include "env/base/file.h"
 #include "env/base/progress.h"
 #include "env/base/text.h"
-#include "runtime/hub/hub_error.h"
+#include "runtime/hub/http.h"
 
 namespace xlaunch::hub {
 namespace {

@@ -7,7 +7,6 @@
 #include <ctime>
 #include <exception>
 
-#include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/version.h"
 #include "env/base/words.h"

@@ -8,7 +8,17 @@
 #include <string>
 #include <string_view>
 
+#include "env/base/error.h"
+
 namespace xlaunch::hub {
+
+// Neither the Hub nor the cache has what was asked for.
+class Unavailable : public Refusal {
+ public:
+  template <class... Args>
+  explicit Unavailable(fmt::format_string<Args...> format, Args&&... args)
+      : Refusal(fmt::format(format, std::forward<Args>(args)...)) {}
+};
 
 struct Response {
   int status = 0;       // 0 if none arrived

@@ -1,13 +1,26 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "env/base/file.h"
+#include "runtime/hub/http.h"
 
 namespace xlaunch::hub {
+
+inline constexpr size_t listing_limit_bytes = size_t{64} << 20;
+
+// Requests a URL, and sets `body` to that of a good answer.
+using AskForText = std::function<Response(const std::string& url, std::string& body)>;
+
+// Adds the path of every file in a commit's tree to `paths`, page by page. Returns the last answer,
+// which is good only if the list is whole.
+Response list_tree(const std::string& tree_url, const AskForText& ask,
+                   std::vector<std::string>& paths);
 
 // Whatever becomes part of a path in the cache passes one of these first.
 bool is_repo_id(std::string_view text);

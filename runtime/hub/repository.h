@@ -4,7 +4,6 @@
 #include <string>
 
 #include "runtime/hub/http.h"
-#include "runtime/hub/hub_error.h"
 #include "runtime/hub/hub_settings.h"
 #include "runtime/hub/repo_cache.h"
 

@@ -7,16 +7,12 @@
 
 #include <array>
 
-#include "env/machine/gpu_errors.h"
-#include "runtime/kernels/cross_entropy.h"
-#include "runtime/kernels/dropout.h"
-#include "runtime/kernels/gelu.h"
+#include "env/machine/gpus.h"
 #include "runtime/kernels/low_rank.h"
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
 #include "runtime/kernels/quantize.h"
-#include "runtime/kernels/rope.h"
-#include "runtime/kernels/swiglu.h"
+#include "runtime/kernels/rows.h"
 
 namespace xlaunch::kernels {
 

@@ -2,13 +2,11 @@
 
 #include <fcntl.h>
 
-#include <bit>
 #include <set>
 
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
 #include "runtime/formats/digest.h"
-#include "runtime/prepare/stored_elements.h"
 
 namespace xlaunch {
 namespace {

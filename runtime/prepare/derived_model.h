@@ -1,8 +1,12 @@
 #pragma once
 
+#include <bit>
+#include <cstdint>
 #include <filesystem>
+#include <type_traits>
 
 #include "runtime/job/model/model_files.h"
+#include "runtime/tensors/dtype.h"
 
 namespace xlaunch {
 
@@ -16,5 +20,17 @@ std::filesystem::path derive_folder(const std::filesystem::path& folder,
 // mean of the old ones, so that at first a new token is no likelier than a typical one.
 std::filesystem::path derive_grown_model(const ModelFiles& model, const Companions& replaced,
                                          int64_t vocab_size);
+
+// The value of a stored element: a float, or the bits of one of the 16-bit types.
+template <class Element>
+double widen(Element value, DType dtype) {
+  if constexpr (std::is_same_v<Element, float>) {
+    return value;
+  } else if (dtype == DType::bf16) {
+    return std::bit_cast<float>(uint32_t{value} << 16);
+  } else {
+    return static_cast<double>(std::bit_cast<_Float16>(value));
+  }
+}
 
 }  // namespace xlaunch

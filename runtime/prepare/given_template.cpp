@@ -5,7 +5,6 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "runtime/data/chat/tokenizer_files.h"
-#include "runtime/data/chat/turn_ends.h"
 
 namespace xlaunch {
 

@@ -2,7 +2,10 @@
 
 #include <set>
 
+#include "env/base/file.h"
+#include "runtime/data/encoding/cache.h"
 #include "runtime/data/files/hub_splits.h"
+#include "runtime/formats/digest.h"
 #include "runtime/prepare/model_source.h"
 
 namespace xlaunch {
@@ -14,6 +17,20 @@ std::string held_out_split(const JobSpec& job) {
   if (!data.eval_path.empty() || data.eval_fraction > 0) return "";
   const bool evaluates = job.output.evaluation.unit != Interval::Every::never;
   return data.dataset.test_split.empty() && evaluates ? "test" : data.dataset.test_split;
+}
+
+constexpr std::string_view train_rows =
+#include "quickstart/train.inc"
+    ;
+constexpr std::string_view held_out_rows =
+#include "quickstart/held_out.inc"
+    ;
+
+fs::path cached_rows(std::string_view rows) {
+  return CacheEntry{cache_folder() / "quickstart" / (Digest().add(rows).hex() + ".jsonl"),
+                    [&](const fs::path& draft) { write_file_atomically(draft, rows); },
+                    [](const fs::path& found) { File::open(found); }}
+      .ensure();
 }
 
 }  // namespace
@@ -66,6 +83,13 @@ void add_hub_data(JobData& data, const JobSpec& job) {
   if (!split.empty()) data.eval = fetch(split, held_names);
   data.train = fetch(spec.train_split, train_names);
   repository.mark_complete();
+}
+
+void use_quick_start_data(DataSpec& data) {
+  data.path = cached_rows(train_rows);
+  if (data.eval_path.empty() && data.eval_fraction == 0) {
+    data.eval_path = cached_rows(held_out_rows);
+  }
 }
 
 }  // namespace xlaunch

@@ -12,7 +12,6 @@
 #include "runtime/prepare/losses.h"
 #include "runtime/prepare/model_changes.h"
 #include "runtime/prepare/model_source.h"
-#include "runtime/prepare/quick_start.h"
 #include "runtime/prepare/stop_tokens.h"
 #include "runtime/text/json_edit.h"
 

@@ -8,7 +8,6 @@
 #include <map>
 #include <memory>
 
-#include "env/base/color.h"
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"

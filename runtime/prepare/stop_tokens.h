@@ -5,7 +5,7 @@
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/job/model/model_files.h"
 #include "runtime/job/settings/job_spec.h"
-#include "runtime/prepare/token_use.h"
+#include "runtime/prepare/untrained_tokens.h"
 
 namespace xlaunch {
 

@@ -8,8 +8,8 @@
 
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
+#include "runtime/prepare/derived_model.h"
 #include "runtime/prepare/special_tokens.h"
-#include "runtime/prepare/stored_elements.h"
 
 namespace xlaunch {
 namespace {

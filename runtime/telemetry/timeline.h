@@ -3,13 +3,26 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include "runtime/telemetry/device_clock.h"
-#include "runtime/telemetry/times.h"
+#include "runtime/telemetry/sample.h"
 #include "runtime/telemetry/trace.h"
 
 namespace xlaunch {
+
+// Times the work of a device that runs behind the host, by marks in its queue.
+class DeviceClock {
+ public:
+  virtual ~DeviceClock() = default;
+
+  virtual void mark() = 0;
+  // Takes the oldest mark if the device has reached it, and gives the seconds since the mark
+  // before, or 0 for the first. Never waits.
+  virtual std::optional<double> take() = 0;
+  // Waits for the device to reach every mark.
+  virtual void drain() = 0;
+};
 
 // Listens to this thread's spans while it lives: always to add up the time of each activity, and
 // on request to keep a trace. With a DeviceClock the times are the device's: an activity lasts from

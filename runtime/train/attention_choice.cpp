@@ -24,9 +24,9 @@ std::set<int64_t> usual_row_counts(const Setup& setup) {
   if (static_cast<double>(tokens) < least_fill * static_cast<double>(examples * longest)) {
     return counts;
   }
-  const std::vector<int64_t> lengths(std::min(setup.state.global_batch, examples), longest);
-  for (const auto& micro_batch :
-       deal_examples(lengths, setup.layout.mesh.data_ranks(), setup.micro_batch_tokens)) {
+  const std::vector<int64_t> lengths(std::min(setup.plan.state.global_batch, examples), longest);
+  for (const auto& micro_batch : deal_examples(lengths, setup.plan.chosen.layout.mesh.data_ranks(),
+                                               setup.plan.chosen.micro_batch_tokens)) {
     for (const auto& rows : micro_batch) counts.insert(std::ssize(rows));
   }
   counts.erase(0);
@@ -50,8 +50,9 @@ void choose_attention(const Setup& setup, c10::Device device, int rank) {
   for (const BlockShape& block : setup.model.config.blocks) {
     sizes.insert(block.attentions.begin(), block.attentions.end());
   }
-  const int64_t split = setup.layout.mesh.tensor;
-  const auto like = at::TensorOptions(scalar_type(setup.layout.policy.compute)).device(device);
+  const int64_t split = setup.plan.chosen.layout.mesh.tensor;
+  const auto like =
+      at::TensorOptions(scalar_type(setup.plan.chosen.layout.policy.compute)).device(device);
   for (const AttentionSize& size : sizes) {
     for (const int64_t rows : usual_row_counts(setup)) {
       kernels::Attention shape{.heads = size.heads / split,

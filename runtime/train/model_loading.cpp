@@ -66,7 +66,7 @@ void load_frozen(FrozenUnit& unit, const Setup& setup, const SliceReader& reader
                  Heartbeat& heartbeat) {
   const at::Tensor& shard = unit.weights().shard();
   const int64_t start = unit.weights().group().rank() * shard.numel();
-  const DType plain = setup.layout.policy.compute;
+  const DType plain = setup.plan.chosen.layout.policy.compute;
   for (const FrozenBlock& block : unit.layout().blocks) {
     const int64_t begin = std::max(block.at, start);
     const int64_t end = std::min(block.at + block.bytes, start + shard.numel());

@@ -21,19 +21,21 @@ constexpr double share_to_aim_for = 0.8;
 std::optional<Flags> flags_within(const Setup& setup, const JobSpec& job, int64_t budget) {
   const ModelConfig& model = setup.model.config;
   const Misfit misfit{.given = job.layout,
-                      .chosen = setup.layout,
-                      .micro_batch_tokens = setup.micro_batch_tokens,
+                      .chosen = setup.plan.chosen.layout,
+                      .micro_batch_tokens = setup.plan.chosen.micro_batch_tokens,
                       .longest_example = setup.examples.longest(),
                       .processor = Processor::gpu,
                       .trusts_auto = false};
   const int64_t host_budget =
-      available_memory_bytes() / setup.platform.ranks_per_node + resident_memory_bytes();
+      available_memory_bytes() / setup.plan.situation.machine.platform().ranks_per_node +
+      resident_memory_bytes();
   const auto fits = [&](const Layout& layout, int64_t tokens) {
-    const MemoryPlan plan = plan_memory(model, layout, job, tokens, setup.platform);
+    const MemoryPlan plan =
+        plan_memory(model, layout, job, tokens, setup.plan.situation.machine.platform());
     const bool offloads = layout.policy.offload_optimizer || layout.policy.offload_param;
     return plan.total() - plan.runtime <= budget && (!offloads || plan.host <= host_budget);
   };
-  return fewest_flags(model, misfit, setup.layout.mesh.world_size(), fits);
+  return fewest_flags(model, misfit, setup.plan.chosen.layout.mesh.world_size(), fits);
 }
 
 std::string advise(const Setup& setup, int64_t budget) {
@@ -59,7 +61,7 @@ std::string in_units(int64_t bytes) {
 
 void refuse_for_memory(const Setup& setup, int rank) {
   const gpu::Card card = gpu::card();
-  const int64_t planned = setup.memory.total() - setup.memory.runtime;
+  const int64_t planned = setup.plan.chosen.memory.total() - setup.plan.chosen.memory.runtime;
   const auto budget = static_cast<double>(std::min(planned, card.tensor_limit_bytes));
   refuse(
       "the {} of rank {} ran out of memory: {} of tensors were planned, and {} were in use, "

@@ -17,8 +17,8 @@ constexpr const char* the_events = "TensorBoard's events";
 
 Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::string> hosts,
                      int64_t step, int64_t total_steps) {
-  const Layout& layout = setup.layout;
-  const MemoryPlan& memory = setup.memory;
+  const Layout& layout = setup.plan.chosen.layout;
+  const MemoryPlan& memory = setup.plan.chosen.memory;
   return {.time = seconds_since_epoch(),
           .step = step,
           .total_steps = total_steps,
@@ -33,7 +33,7 @@ Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::
           .tensor_size = layout.mesh.tensor,
           .precision = std::string(name_of(layout.policy.compute)),
           .recomputes = layout.policy.recompute,
-          .global_batch_size = setup.state.global_batch,
+          .global_batch_size = setup.plan.state.global_batch,
           .planned_bytes = memory.total(),
           .planned_parts = {{"weights", memory.weights},
                             {"gradients", memory.gradients},
@@ -83,7 +83,8 @@ Recorder::Recorder(const Setup& setup, const WorkerEnv& env, std::vector<std::st
   if (!watch.tensorboard) return;
   const fs::path folder =
       watch.logging_dir.empty() ? setup.output / tensorboard_folder : fs::path(watch.logging_dir);
-  attempt(the_events, [&] { events_.emplace(folder, setup.state.is_step_open ? step : step + 1); });
+  attempt(the_events,
+          [&] { events_.emplace(folder, setup.plan.state.is_step_open ? step : step + 1); });
 }
 
 void Recorder::add(const Sample& sample) {

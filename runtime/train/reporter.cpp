@@ -96,14 +96,14 @@ Reporter::Reporter(const Setup& setup, Agent::Core& agent, int64_t step, int64_t
     : setup_(setup), speaks_(agent.env().rank == 0), first_step_(step), total_steps_(total_steps) {
   std::vector<std::string> hosts = agent.control().exchange(host_name());
   if (!speaks_) return;
-  metrics_.emplace(setup.lock().owner(), setup.state.is_step_open ? step - 1 : step);
+  metrics_.emplace(setup.lock().owner(), setup.plan.state.is_step_open ? step - 1 : step);
   recorder_.emplace(setup, agent.env(), std::move(hosts), step, total_steps,
                     [this](std::string_view message) { say(message); });
   print_banner(step);
 }
 
 void Reporter::print_banner(int64_t step) const {
-  const Layout& layout = setup_.layout;
+  const Layout& layout = setup_.plan.chosen.layout;
   const DType compute = layout.policy.compute;
   const auto row = [](std::string_view label, std::string_view text) {
     print_row(stderr, label, text);
@@ -128,10 +128,10 @@ void Reporter::print_banner(int64_t step) const {
   if (setup_.inputs.train_cut.examples > 0) row("cut", describe(setup_.inputs.train_cut));
   row("ranks", fmt::format("{} on {}, about {} each", layout.mesh.world_size(),
                            setup_.card ? setup_.card->name : "the CPU",
-                           format_bytes(static_cast<double>(setup_.memory.total()))));
+                           format_bytes(static_cast<double>(setup_.plan.chosen.memory.total()))));
   row("strategy", describe(layout));
   row("batch",
-      fmt::format("global batch of {}, {}", count_text(setup_.state.global_batch, "example"),
+      fmt::format("global batch of {}, {}", count_text(setup_.plan.state.global_batch, "example"),
                   count_text(total_steps_, "update")));
   row("precision", compute == DType::fp32
                        ? "fp32"
@@ -221,13 +221,13 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   }
   row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
                             format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),
-                            format_bytes(static_cast<double>(setup_.memory.total()))));
+                            format_bytes(static_cast<double>(setup_.plan.chosen.memory.total()))));
   row("result", setup_.output.string());
   std::fflush(stdout);
 }
 
 void Reporter::write_summary(const RunState& state, const Outcome& outcome) const {
-  const Layout& layout = setup_.layout;
+  const Layout& layout = setup_.plan.chosen.layout;
   const std::vector<int64_t> peaks(outcome.peak_bytes_by_rank.begin(),
                                    outcome.peak_bytes_by_rank.end());
   Json saves = Json::array();
@@ -257,7 +257,7 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"tp_size", layout.mesh.tensor},
       {"precision", name_of(layout.policy.compute)},
       {"global_batch_size", state.global_batch},
-      {"micro_batch_tokens", setup_.micro_batch_tokens},
+      {"micro_batch_tokens", setup_.plan.chosen.micro_batch_tokens},
       {"remake_activations", layout.policy.remake},
       {"cudnn_attention", kernels::has_cudnn_won_a_race()},
       {"step", outcome.step},
@@ -277,7 +277,7 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"held_out_examples", setup_.held_out ? setup_.held_out->size() : 0},
       {"held_out_overlap", setup_.inputs.held_out_overlap},
       {"best_step", state.evaluations.best_loss ? Json(state.evaluations.best_step) : Json()},
-      {"planned_memory_bytes", setup_.memory.total()},
+      {"planned_memory_bytes", setup_.plan.chosen.memory.total()},
       {"peak_memory_bytes", std::ranges::max(peaks)},
       {"peak_memory_bytes_by_rank", peaks},
       {"saves", saves},

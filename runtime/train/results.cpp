@@ -91,7 +91,7 @@ void Results::write_final_model(bool ends_sound) {
   if (loads_best && !keeps_model) load_best();
   if (learner_.applied_updates() == 0) {
     refuse("every update was skipped, so there is no trained model; {}",
-           setup_.layout.policy.compute == DType::fp16
+           setup_.plan.chosen.layout.policy.compute == DType::fp16
                ? "lower --initial_scale_power, or train for more steps"
                : "check that the examples have tokens to learn");
   }

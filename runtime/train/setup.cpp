@@ -84,31 +84,20 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   require_same(world, "data", inputs.train_fingerprint + inputs.eval_fingerprint);
   open_saved(agent);
 
-  const Plan plan = resolve({.job = job,
-                             .model = model.config,
-                             .model_fingerprint = fingerprint,
-                             .inputs = inputs,
-                             .machine = agree_on_machine(agent, card),
-                             .saved = saved_});
+  plan = resolve({.job = job,
+                  .model = model.config,
+                  .model_fingerprint = fingerprint,
+                  .inputs = inputs,
+                  .machine = agree_on_machine(agent, card),
+                  .saved = saved_});
   if (plan.objection) throw Refusal(*plan.objection);
-  adopt(plan);
+  job = plan.situation.job;
   open_best(agent);
-  has_nothing_left = leave_if_finished(plan);
+  plan.has_nothing_left = leave_if_finished();
   for (const auto& [kind, text] : plan.notices) {
     if (kind == Notice::Kind::start && world.rank() == 0) print_notice(text);
   }
   describe_result(world.rank() == 0);
-}
-
-void Setup::adopt(const Plan& plan) {
-  job = plan.situation.job;
-  state = plan.state;
-  total_steps = plan.steps.value_or(0);
-  platform = plan.situation.machine.platform();
-  layout = plan.chosen.layout;
-  micro_batch_tokens = plan.chosen.micro_batch_tokens;
-  eval_batch_tokens = plan.eval_batch_tokens;
-  memory = plan.chosen.memory;
 }
 
 void Setup::describe_result(bool writes) {

@@ -51,24 +51,16 @@ class Setup {
   // This rank's own, as it was before anything was allocated. Empty on a CPU.
   std::optional<gpu::Card> card;
 
-  // What resolve() decided; Plan describes each.
-  bool has_nothing_left = false;
-  RunState state;
-  int64_t total_steps = 0;
-  Platform platform;
-  Layout layout;
-  int64_t micro_batch_tokens = 0;
-  int64_t eval_batch_tokens = 0;
-  MemoryPlan memory;
+  // Its `has_nothing_left` is rank 0's verdict.
+  Plan plan;
 
  private:
-  void adopt(const Plan& plan);
   void describe_result(bool writes);
 
   // These are collective, and lie in setup_folder.cpp.
   void open_saved(Agent::Core& agent);
   void open_best(Agent::Core& agent);
-  bool leave_if_finished(const Plan& plan);
+  bool leave_if_finished();
 
   std::unique_ptr<FolderLock> lock_;
   std::string launch_id_;

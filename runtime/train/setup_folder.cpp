@@ -74,6 +74,7 @@ void Setup::open_saved(Agent::Core& agent) {
 
 // The best step is checked now, so that its damage does not show only when the training is over.
 void Setup::open_best(Agent::Core& agent) {
+  const RunState& state = plan.state;
   if (best_.empty() || !state.evaluations.best_loss) return;
   if (best_ == output) {
     step_of_kept_model = state.evaluations.best_step;
@@ -91,7 +92,7 @@ void Setup::open_best(Agent::Core& agent) {
 }
 
 // Returns rank 0's verdict on whether nothing is left to train, and then leaves the folder whole.
-bool Setup::leave_if_finished(const Plan& plan) {
+bool Setup::leave_if_finished() {
   const std::string verdict = lock_->change([&](FolderOwner& owner) {
     if (!plan.has_nothing_left) {
       if (!checkpoint && !saved_.restarted && resumes_in_place(job)) check_fresh_start(job);
@@ -115,12 +116,14 @@ fs::path Setup::find_saved_step(int64_t step) const {
 }
 
 RunRecord Setup::commit(Heartbeat& heartbeat) const {
+  const RunState& state = plan.state;
+  const Layout& layout = plan.chosen.layout;
   RunRecord record = RunRecord::describe(job);
   record.launch_id = launch_id_;
   record.global_batch = state.global_batch;
   record.world_size = layout.mesh.world_size();
   record.strategy = name_of(layout.strategy);
-  record.micro_batch_tokens = micro_batch_tokens;
+  record.micro_batch_tokens = plan.chosen.micro_batch_tokens;
   record.fingerprint = state.fingerprint();
   lock_->change([&](FolderOwner& owner) {
     owner.renew();
@@ -136,7 +139,7 @@ RunRecord Setup::commit(Heartbeat& heartbeat) const {
     }
     const bool is_auto = job.output.resume == "auto";
     const auto model = find_final_model(output);
-    const bool ends_sooner = model && total_steps < model->run_step;
+    const bool ends_sooner = model && plan.steps.value_or(0) < model->run_step;
     if (is_own || is_restart || (is_auto && !holds_model(output))) {
       record = owner.continue_run(record, is_own ? saved_.step() : 0,
                                   /*goes_back=*/!is_restart && (!is_auto || ends_sooner));

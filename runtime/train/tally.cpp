@@ -8,8 +8,8 @@
 #include <numeric>
 #include <span>
 
-#include "env/machine/gpu_utilization.h"
 #include "env/machine/machine.h"
+#include "env/machine/nvml.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/telemetry/timeline.h"
 

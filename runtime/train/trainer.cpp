@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "env/machine/gpu_errors.h"
+#include "env/machine/gpus.h"
 #include "env/machine/machine.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/job/plan/schedule.h"
@@ -32,9 +32,9 @@ class Trainer {
         learner_(learner),
         model_(setup.model.config, learner.parameters(), setup.job.adapter.trained_tokens),
         dealer_(model_, objective_, learner),
-        state_(setup.state),
+        state_(setup.plan.state),
         order_(setup.job, setup.examples.size(), state_.global_batch, state_.position),
-        total_steps_(setup.total_steps),
+        total_steps_(setup.plan.steps.value_or(0)),
         schedule_(make_schedule(setup.job.schedule, total_steps_)),
         results_(setup, learner, state_, reporter_),
         reporter_(setup, agent, learner.steps(), total_steps_) {}
@@ -71,7 +71,7 @@ class Trainer {
   bool is_over() const { return learner_.steps() >= total_steps_ || has_lost_patience(); }
 
   Work work_on(const std::vector<int64_t>& rows, std::optional<RandomKey> dropout) const {
-    return dealer_.deal(setup_.examples, rows, setup_.micro_batch_tokens, dropout);
+    return dealer_.deal(setup_.examples, rows, setup_.plan.chosen.micro_batch_tokens, dropout);
   }
 
   void update() {
@@ -86,7 +86,8 @@ class Trainer {
     const std::vector<int64_t> rows = order_.peek();
     const RandomKey dropout = RandomKey(setup_.job.seed).fold("dropout").fold(step);
     Metrics metrics{.learning_rate = schedule_(learner_.applied_updates())};
-    if (setup_.layout.policy.compute == DType::fp16) metrics.loss_scale = learner_.loss_scale();
+    if (setup_.plan.chosen.layout.policy.compute == DType::fp16)
+      metrics.loss_scale = learner_.loss_scale();
     const Work work = work_on(rows, dropout);
     const auto result = learn(learner_, work, metrics.learning_rate);
     if (!result) return std::nullopt;
@@ -152,7 +153,7 @@ class Trainer {
     std::vector<int64_t> rows(setup_.held_out->size());
     std::iota(rows.begin(), rows.end(), 0);
     const auto loss = evaluate(learner_, dealer_.deal(*setup_.held_out, std::move(rows),
-                                                      setup_.eval_batch_tokens, std::nullopt));
+                                                      setup_.plan.eval_batch_tokens, std::nullopt));
     if (!loss) return loss;
     state_.evaluations.last_loss = loss;
     state_.evaluations.last_step = learner_.steps();
@@ -248,9 +249,9 @@ class Trainer {
 
 int train(Agent& agent, const JobSpec& job, const Inputs& inputs) {
   const Setup setup(agent.core(), job, inputs);
-  if (setup.has_nothing_left) return 0;
+  if (setup.plan.has_nothing_left) return 0;
   try {
-    Learner learner(agent.core(), setup.shape, setup.layout, setup.job);
+    Learner learner(agent.core(), setup.shape, setup.plan.chosen.layout, setup.job);
     choose_attention(setup, agent.device(), agent.rank());
     load_model(setup, learner, agent.core().heartbeat());
     return Trainer(agent.core(), setup, learner).run();

@@ -8,6 +8,7 @@ dependencies:
   - ninja=1.13
   - pkg-config=0.29
   - fmt=12.1
+  - libboost-headers=1.91
   - nlohmann_json=3.12
   - simdjson=4.6
   - oniguruma=6.9

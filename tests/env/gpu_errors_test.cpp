@@ -1,7 +1,7 @@
-#include "env/machine/gpu_errors.h"
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+
+#include "env/machine/gpus.h"
 
 namespace xlaunch {
 

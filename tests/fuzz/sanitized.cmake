@@ -23,12 +23,10 @@ function(fuzzed_library name)
   add_library(${name} STATIC ${sources})
 endfunction()
 
-fuzzed_library(fuzzed_env env/error env/file env/text env/visible tests/support/scratch)
-fuzzed_library(fuzzed_text runtime/data/jinja/* runtime/data/tokenizer/* runtime/data/json_value
-               runtime/data/json_edit runtime/data/unicode runtime/data/value runtime/data/rows/row_file)
-fuzzed_library(fuzzed_files env/json env/version runtime/spec/pickle* runtime/spec/safetensors
-               runtime/spec/weight_files runtime/spec/zip_members runtime/formats/digest
-               runtime/checkpoint/manifest runtime/spec/model_shape)
+fuzzed_library(fuzzed_env env/base/* tests/support/scratch)
+fuzzed_library(fuzzed_text runtime/text/* runtime/text/jinja/* runtime/text/tokenizer/*
+               runtime/data/examples/encoder)
+fuzzed_library(fuzzed_files runtime/formats/*)
 target_link_libraries(fuzzed_text fuzzed_env)
 target_link_libraries(fuzzed_files fuzzed_env)
 

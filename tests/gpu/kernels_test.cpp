@@ -9,10 +9,10 @@
 
 #include "env/base/text.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/fused_attention.h"
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
+#include "runtime/kernels/rows.h"
 #include "runtime/kernels/trials.h"
 
 // LibTorch has a CHECK of its own.

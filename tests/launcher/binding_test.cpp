@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "launcher/host/topology.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch::test {

@@ -1,9 +1,8 @@
-#include "launcher/monitor/pulse.h"
-
 #include <catch2/catch_test_macros.hpp>
 #include <cstddef>
 
 #include "env/worker/heartbeat_file.h"
+#include "launcher/monitor/watchdog.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch {

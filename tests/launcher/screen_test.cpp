@@ -1,6 +1,6 @@
-#include "launcher/output/screen.h"
-
 #include <catch2/catch_test_macros.hpp>
+
+#include "launcher/output/console.h"
 
 namespace xlaunch::test {
 namespace {

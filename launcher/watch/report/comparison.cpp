@@ -6,7 +6,7 @@
 
 #include "launcher/watch/findings.h"
 #include "launcher/watch/report/chart.h"
-#include "launcher/watch/report/sections.h"
+#include "launcher/watch/report/report.h"
 #include "launcher/watch/wording.h"
 
 namespace xlaunch {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "launcher/watch/report/sections.h"
+#include "launcher/watch/report/report.h"
 #include "launcher/watch/wording.h"
 #include "runtime/telemetry/slow_ranks.h"
 

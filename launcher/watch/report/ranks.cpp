@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "launcher/watch/findings.h"
-#include "launcher/watch/report/sections.h"
+#include "launcher/watch/report/report.h"
 #include "launcher/watch/wording.h"
 
 namespace xlaunch {

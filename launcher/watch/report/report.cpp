@@ -3,7 +3,6 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/machine/machine.h"
-#include "launcher/watch/report/sections.h"
 #include "launcher/watch/run_reader.h"
 
 namespace xlaunch {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "runtime/data/chat/chat_format.h"
+#include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/job/model/chat_templates.h"
 #include "runtime/text/tokenizer/served.h"
 #include "runtime/text/tokenizer/tokenizer.h"
@@ -45,5 +47,9 @@ class TokenizerFiles {
   ChatTemplateChoice usual_template_;
   ChatTemplateChoice tool_template_;
 };
+
+// The tokens with which the chat template ends the assistant's last turn: that of an answer, and
+// then that of a tool call if it is another. Empty without a template, or if it writes none.
+std::vector<int32_t> turn_ends(const TokenizerFiles& files);
 
 }  // namespace xlaunch

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "env/base/error.h"
-#include "runtime/data/examples/example.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/data/examples/examples_writer.h"
 #include "runtime/text/value.h"
 

@@ -5,8 +5,8 @@
 #include "runtime/data/chat/content.h"
 #include "runtime/data/chat/other_columns.h"
 #include "runtime/data/encoding/token_rows.h"
-#include "runtime/data/examples/cutting.h"
 #include "runtime/data/examples/encoder.h"
+#include "runtime/data/examples/packing.h"
 
 namespace xlaunch {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "runtime/data/examples/example.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/job/settings/data_spec.h"
 #include "runtime/text/value.h"
 

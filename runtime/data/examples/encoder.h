@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/data/examples/example.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/text/tokenizer/tokenizer.h"
 
 namespace xlaunch::tokenizer {

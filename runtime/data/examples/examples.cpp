@@ -1,7 +1,5 @@
-#include "runtime/data/examples/examples.h"
 
 #include "env/base/error.h"
-#include "runtime/data/examples/examples_format.h"
 
 namespace xlaunch {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "env/base/file.h"
-#include "runtime/data/examples/examples_format.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/formats/digest.h"
 
 namespace xlaunch {

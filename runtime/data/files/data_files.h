@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "runtime/data/files/file_names.h"
-#include "runtime/data/files/left_out.h"
 
 namespace xlaunch {
 

@@ -1,7 +1,10 @@
 #include "runtime/data/files/file_names.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 
 #include "env/base/error.h"
 #include "env/base/file.h"
@@ -109,6 +112,16 @@ std::vector<DataSplit> splits_of_files(const std::vector<fs::path>& files,
     if (own != DataSplit::unnamed) splits[i] = own;
   }
   return splits;
+}
+
+void LeftOut::announce(std::string_view place) const {
+  constexpr size_t most_named = 100;
+  for (const auto& [why, listed] : names_) {
+    const std::set<std::string> names(listed.begin(), listed.end());
+    notice("{}: left out ({}): {}{}", place, why,
+           fmt::join(names | std::views::take(most_named), " "),
+           names.size() > most_named ? fmt::format(" and {} more", names.size() - most_named) : "");
+  }
 }
 
 }  // namespace xlaunch

@@ -1,12 +1,13 @@
 #pragma once
 
-// What the name of a file says about it, in a folder and on the Hub alike.
-
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
+
+// What the name of a file says about it, in a folder and on the Hub alike.
 
 namespace xlaunch {
 
@@ -44,5 +45,16 @@ std::vector<std::string> words_of(std::string_view name);
 // The words in `ignored` count as no keyword.
 std::vector<DataSplit> splits_of_files(const std::vector<std::filesystem::path>& files,
                                        const std::set<std::string>& ignored = {});
+
+// The files that lie among a job's data and are not read, so that the user learns of each.
+class LeftOut {
+ public:
+  void add(std::string why, std::string name) { names_[std::move(why)].push_back(std::move(name)); }
+  // Prints a line for each reason. `place` is the path or the data set that the job names.
+  void announce(std::string_view place) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> names_;
+};
 
 }  // namespace xlaunch

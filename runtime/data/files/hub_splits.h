@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/data/files/left_out.h"
+#include "runtime/data/files/file_names.h"
 
 namespace xlaunch {
 

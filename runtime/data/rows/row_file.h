@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "runtime/data/rows/text_stream.h"
 #include "runtime/text/value.h"
 
 namespace xlaunch {
@@ -45,5 +48,31 @@ std::unique_ptr<RowFile> open_text_rows(const std::filesystem::path& path);
 inline constexpr const char* opaque_cell_key = "bytes that are no text";
 
 void require_row_within_limit(size_t bytes, std::string_view file, int64_t line);
+
+// A format that is read line by line. A line ends with LF, CRLF or CR.
+class LineRows : public RowFile {
+ public:
+  explicit LineRows(const fs::path& path) : stream_(path), name_(path.string()) {}
+
+  double fraction_read() const override { return stream_.fraction_read(); }
+
+ protected:
+  const std::string& name() const { return name_; }
+
+  // Appends a line without its end. False at the end of the file.
+  bool append_line(RawRow& row);
+  // Skips lines that hold nothing but `filler`.
+  std::optional<RawRow> next_line(std::string_view filler);
+  // What the first `count` calls of next_line will give, or those that the file has.
+  std::vector<RawRow> look_ahead(size_t count, std::string_view filler);
+
+ private:
+  std::optional<RawRow> read_line();
+
+  TextStream stream_;
+  const std::string name_;
+  int64_t lines_ = 0;
+  std::deque<RawRow> read_ahead_;
+};
 
 }  // namespace xlaunch

@@ -7,7 +7,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "runtime/data/rows/line_rows.h"
+#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {

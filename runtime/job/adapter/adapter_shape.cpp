@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "env/base/error.h"
-#include "runtime/job/settings/module_names.h"
+#include "runtime/job/settings/adapter_settings.h"
 
 namespace xlaunch {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/job/plan/frozen_layout.h"
+#include "runtime/job/plan/unit_layout.h"
 
 namespace xlaunch {
 

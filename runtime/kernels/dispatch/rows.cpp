@@ -1,14 +1,11 @@
+#include "runtime/kernels/rows.h"
+
 #include <ATen/ops/empty.h>
 
 #include "env/base/error.h"
 #include "env/worker/span.h"
-#include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/dispatch/operands.h"
-#include "runtime/kernels/dropout.h"
-#include "runtime/kernels/gelu.h"
 #include "runtime/kernels/quantize.h"
-#include "runtime/kernels/rope.h"
-#include "runtime/kernels/swiglu.h"
 #include "runtime/kernels/table.h"
 #include "runtime/kernels/twin/quantize.h"
 #include "runtime/kernels/twin/twin.h"

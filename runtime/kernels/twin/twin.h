@@ -1,11 +1,10 @@
 #pragma once
 
 #include "runtime/kernels/attention.h"
-#include "runtime/kernels/dropout.h"
-#include "runtime/kernels/gelu.h"
 #include "runtime/kernels/low_rank.h"
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
+#include "runtime/kernels/rows.h"
 
 // Each kernel in plain ATen, for any device and any strides: the definition that the fast paths are
 // tested against, and the path for whatever they do not take. Results are rounded once, from fp32.

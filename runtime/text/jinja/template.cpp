@@ -4,7 +4,6 @@
 
 #include "env/base/error.h"
 #include "runtime/text/jinja/evaluator.h"
-#include "runtime/text/jinja/loop.h"
 #include "runtime/text/jinja/printing.h"
 #include "runtime/text/jinja/strings.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/text/tokenizer/pattern.h"
-#include "runtime/text/tokenizer/piece.h"
+#include "runtime/text/tokenizer/steps.h"
 
 namespace xlaunch::tokenizer {
 

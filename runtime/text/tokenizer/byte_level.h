@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/text/tokenizer/piece.h"
+#include "runtime/text/tokenizer/steps.h"
 
 // A byte-level vocabulary spells each byte as one printable character.
 namespace xlaunch::tokenizer {

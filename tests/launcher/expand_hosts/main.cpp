@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "env/base/error.h"
-#include "launcher/cluster/slurm_lists.h"
+#include "launcher/cluster/slurm.h"
 
 int main(int argc, char** argv) {
   return xlaunch::run_main([&] {

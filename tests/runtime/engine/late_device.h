@@ -5,7 +5,7 @@
 #include <functional>
 #include <memory>
 
-#include "runtime/comm/transport.h"
+#include "runtime/comm/group.h"
 
 namespace xlaunch::test {
 

@@ -1,3 +1,5 @@
+#include "runtime/kernels/rows.h"
+
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/cross_entropy_loss.h>
@@ -13,10 +15,7 @@
 #include <cmath>
 #include <complex>
 
-#include "runtime/kernels/cross_entropy.h"
 #include "runtime/kernels/norm.h"
-#include "runtime/kernels/rope.h"
-#include "runtime/kernels/swiglu.h"
 #include "runtime/kernels/twin/twin.h"
 #include "tests/runtime/kernels/compare.h"
 
