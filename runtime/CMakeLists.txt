@@ -42,5 +42,5 @@ set_source_files_properties(agent/agent.cpp library/engine.cpp PROPERTIES SKIP_U
 # LibTorch ships Gloo's process group but none of Gloo's headers. The group holds Gloo's types only
 # by pointer, so declarations are enough.
 set_source_files_properties(comm/network.cpp PROPERTIES
-                            COMPILE_DEFINITIONS USE_C10D_GLOO SKIP_PRECOMPILE_HEADERS ON
+                            COMPILE_DEFINITIONS USE_C10D_GLOO
                             INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/comm/gloo_declarations)

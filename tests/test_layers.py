@@ -1,7 +1,7 @@
 """The source is a row of rooms, and each includes only rooms before it."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 
 import pytest
@@ -153,3 +153,15 @@ def test_every_room_exists_and_no_folder_is_crowded():
     assert {room_of(file) for file in SOURCES} == set(ROOMS)
     files = Counter(file.rpartition("/")[0] for file in SOURCES)
     assert {folder: count for folder, count in files.items() if count > 40} == {}
+
+
+def test_no_two_headers_define_one_type():
+    """The linker would mix up their inline functions without a word."""
+    places = defaultdict(list)
+    for file in (file for file in SOURCES if file.endswith(".h")):
+        text = (ROOT / file).read_text()
+        space = re.search(r"^namespace (xlaunch\S*) \{", text, re.MULTILINE)
+        types = r"^(?:struct|class|enum class) (?:\[\[\w+\]\] )?(\w+)(?: [^;\n]*)? \{"
+        for name in re.findall(types, text, re.MULTILINE) if space else ():
+            places[space[1], name].append(file)
+    assert {name: files for name, files in places.items() if len(files) > 1} == {}

@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "runtime/blocks/token_rows.h"
 #include "runtime/stage/parameter.h"
 
 namespace xlaunch {

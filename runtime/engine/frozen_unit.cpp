@@ -5,7 +5,7 @@ namespace xlaunch {
 FrozenUnit::FrozenUnit(const std::vector<ParameterShape>& shapes, Mesh& mesh,
                        const ShardPolicy& policy, HostLink& link, Parameters& parameters)
     : layout_(shapes, mesh.shape(), mesh.index(Axis::tensor), policy.compute),
-      weights_(layout_.bytes, at::kByte, at::kByte, mesh.group(layout_.placement.sharded), policy,
+      weights_(layout_.bytes, at::kByte, at::kByte, mesh.group(layout_.sharding.sharded), policy,
                link) {
   for (size_t i = 0; i < shapes.size(); ++i) {
     const auto& [placed, format, bytes, part_rows] = layout_.parameters[i];

@@ -10,11 +10,11 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPol
       link_(link),
       tensor_rank_(mesh.index(Axis::tensor)),
       layout_(shapes, mesh.shape(), tensor_rank_),
-      slices_(layout_.slices_of_shard(mesh.index(layout_.placement.sharded))),
-      replicas_(mesh.group(layout_.placement.replicated)),
+      slices_(layout_.slices_of_shard(mesh.index(layout_.sharding.sharded))),
+      replicas_(mesh.group(layout_.sharding.replicated)),
       weights_(layout_.size, scalar_type(policy.compute),
                policy.master_is_weights() ? at::kFloat : scalar_type(policy.compute),
-               mesh.group(layout_.placement.sharded), policy, link),
+               mesh.group(layout_.sharding.sharded), policy, link),
       gradients_(layout_.size, at::kFloat, link.device()),
       own_gradients_(shards().own_part(gradients_.tensor())) {
   for (size_t i = 0; i < shapes.size(); ++i) {

@@ -24,7 +24,7 @@ class Unit {
        HostLink& link, Parameters& parameters);
 
   ShardedWeights& weights() { return weights_; }
-  // This rank's groups along the axes of the unit's Placement.
+  // This rank's groups along the axes of the unit's Sharding.
   Group& shards() const { return weights_.group(); }
   Group& replicas() const { return replicas_; }
 

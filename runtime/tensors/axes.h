@@ -33,13 +33,13 @@ class Axes {
 inline constexpr Axes data_axes{Axis::replicate, Axis::shard};
 
 // Where a unit of parameters lies on the mesh. Its gradient is summed over both sets.
-struct Placement {
+struct Sharding {
   // Each of these ranks keeps and updates one shard of the unit.
   Axes sharded = Axis::shard;
   // These ranks keep the same shard.
   Axes replicated = Axis::replicate;
 
-  bool operator==(const Placement&) const = default;
+  bool operator==(const Sharding&) const = default;
 };
 
 }  // namespace xlaunch

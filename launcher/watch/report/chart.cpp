@@ -47,7 +47,7 @@ struct Extent {
 
 class Plot {
  public:
-  Plot(const Chart& chart, Axis steps, Axis values)
+  Plot(const Chart& chart, ChartAxis steps, ChartAxis values)
       : chart_(chart), steps_(std::move(steps)), values_(std::move(values)) {}
 
   Html draw() const {
@@ -56,10 +56,11 @@ class Plot {
     for (const double tick : values_.ticks()) {
       const double top = y(tick * chart_.unit);
       lines.add(R"(<path class="grid" d="M0 {:.2f}H100"/>)", top);
-      labels.add(R"(<span class="y" style="top:{:.2f}%">{}</span>)", top, Axis::label(tick));
+      labels.add(R"(<span class="y" style="top:{:.2f}%">{}</span>)", top, ChartAxis::label(tick));
     }
     for (const double tick : steps_.ticks()) {
-      labels.add(R"(<span class="x" style="left:{:.2f}%">{}</span>)", x(tick), Axis::label(tick));
+      labels.add(R"(<span class="x" style="left:{:.2f}%">{}</span>)", x(tick),
+                 ChartAxis::label(tick));
     }
     const std::vector<double>& restarts = chart_.restart_steps;
     for (size_t i = 0; i < std::min(restarts.size(), most_restart_marks); ++i) {
@@ -145,8 +146,8 @@ class Plot {
   }
 
   const Chart& chart_;
-  Axis steps_;
-  Axis values_;
+  ChartAxis steps_;
+  ChartAxis values_;
 };
 
 Html draw_key(const Chart& chart) {
@@ -163,31 +164,31 @@ Html draw_key(const Chart& chart) {
 
 }  // namespace
 
-Axis Axis::linear(double low, double high) {
+ChartAxis ChartAxis::linear(double low, double high) {
   // A flat line gets room around it.
   const double size = std::max(std::abs(low), std::abs(high));
   if (size < 1e-100) return linear(0, 1);
   if (high - low < 1e-3 * size) return linear(low - 0.05 * size, high + 0.05 * size);
   const double distance = round_distance(high - low);
-  Axis axis(std::floor(low / distance + slack) * distance,
-            std::ceil(high / distance - slack) * distance, false);
+  ChartAxis axis(std::floor(low / distance + slack) * distance,
+                 std::ceil(high / distance - slack) * distance, false);
   axis.tick_every(distance);
   return axis;
 }
 
-Axis Axis::logarithmic(double low, double high) {
-  Axis axis(std::floor(std::log10(low)), std::ceil(std::log10(high)), true);
+ChartAxis ChartAxis::logarithmic(double low, double high) {
+  ChartAxis axis(std::floor(std::log10(low)), std::ceil(std::log10(high)), true);
   axis.tick_every(std::max(round_distance(axis.high_ - axis.low_), 1.0));
   return axis;
 }
 
-Axis Axis::of_steps(double first, double last) {
-  Axis axis(first, std::max(last, first + 1), false);
+ChartAxis ChartAxis::of_steps(double first, double last) {
+  ChartAxis axis(first, std::max(last, first + 1), false);
   axis.tick_every(std::max(round_distance((axis.high_ - axis.low_) * 0.8), 1.0));
   return axis;
 }
 
-void Axis::tick_every(double distance) {
+void ChartAxis::tick_every(double distance) {
   const int64_t last = std::llround(std::floor(high_ / distance + slack));
   for (int64_t i = std::llround(std::ceil(low_ / distance - slack)); i <= last; ++i) {
     const double tick = static_cast<double>(i) * distance;
@@ -195,11 +196,11 @@ void Axis::tick_every(double distance) {
   }
 }
 
-double Axis::place(double value) const {
+double ChartAxis::place(double value) const {
   return ((is_logarithmic_ ? std::log10(value) : value) - low_) / (high_ - low_);
 }
 
-std::string Axis::label(double tick) {
+std::string ChartAxis::label(double tick) {
   const double size = std::abs(tick);
   if (size >= 1e6 && size < 1e9) return fmt::format("{:.6g}M", tick / 1e6);
   if (size >= 1e4 && size < 1e6) return fmt::format("{:.6g}k", tick / 1e3);
@@ -226,9 +227,9 @@ Html draw(const Chart& chart) {
   const bool is_logarithmic = values.low > 0 && values.high > logarithmic_ratio * values.low;
   const Plot plot(
       chart,
-      Axis::of_steps(steps.low > steps.high / 2 && steps.high > steps.low ? steps.low : 0,
-                     steps.high),
-      (is_logarithmic ? Axis::logarithmic : Axis::linear)(values.low, values.high));
+      ChartAxis::of_steps(steps.low > steps.high / 2 && steps.high > steps.low ? steps.low : 0,
+                          steps.high),
+      (is_logarithmic ? ChartAxis::logarithmic : ChartAxis::linear)(values.low, values.high));
   return Html(
       "<figure><figcaption><h3>{} <small>by step{}</small></h3>{}</figcaption>{}</figure>\n",
       chart.title, is_logarithmic ? ", on a log scale" : "", draw_key(chart), plot.draw());

@@ -11,14 +11,14 @@
 namespace xlaunch {
 
 // A chart's axis, with ticks at round numbers.
-class Axis {
+class ChartAxis {
  public:
   // Widened to the ticks beyond its ends.
-  static Axis linear(double low, double high);
+  static ChartAxis linear(double low, double high);
   // `low` is positive.
-  static Axis logarithmic(double low, double high);
+  static ChartAxis logarithmic(double low, double high);
   // From exactly `first` to `last`, with ticks at whole numbers.
-  static Axis of_steps(double first, double last);
+  static ChartAxis of_steps(double first, double last);
 
   // From 0 at the low end to 1 at the high one.
   double place(double value) const;
@@ -27,7 +27,7 @@ class Axis {
   static std::string label(double tick);
 
  private:
-  Axis(double low, double high, bool is_logarithmic)
+  ChartAxis(double low, double high, bool is_logarithmic)
       : low_(low), high_(high), is_logarithmic_(is_logarithmic) {}
 
   void tick_every(double distance);

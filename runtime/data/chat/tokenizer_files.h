@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "runtime/data/chat/chat_format.h"
-#include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/job/model/chat_templates.h"
 #include "runtime/text/tokenizer/served.h"
 #include "runtime/text/tokenizer/tokenizer.h"

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "env/base/file.h"
-#include "runtime/data/examples/examples.h"
 
 namespace xlaunch {
 

@@ -38,7 +38,7 @@ struct ParameterShape {
   // How a frozen matrix is held; `columns` is left for the layout to fill in.
   RowFormat format;
   // The same for all parameters of a unit.
-  Placement placement;
+  Sharding sharding;
 };
 
 // LoRA on a projection.

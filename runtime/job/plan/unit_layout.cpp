@@ -49,9 +49,9 @@ Shape PlacedParameter::padded_shape() const {
 
 UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
                        int64_t tensor_rank)
-    : placement(unit.empty() ? Placement() : unit.front().placement) {
+    : sharding(unit.empty() ? Sharding() : unit.front().sharding) {
   for (const ParameterShape& parameter : unit) {
-    if (parameter.placement != placement) {
+    if (parameter.sharding != sharding) {
       fail("{} lies on other axes than {}; give it a unit of its own", parameter.name,
            unit.front().name);
     }
@@ -72,8 +72,8 @@ UnitLayout::UnitLayout(const std::vector<ParameterShape>& unit, const MeshShape&
     placed.spare_rows = round_up(placed.shape[0], parameter.row_multiple) - placed.shape[0];
     size = placed.at + element_count(placed.padded_shape());
   }
-  const int64_t shards = mesh.size(placement.sharded);
-  shard_size = round_up(divide_up(size, shards), mesh.size(placement.replicated) * alignment);
+  const int64_t shards = mesh.size(sharding.sharded);
+  shard_size = round_up(divide_up(size, shards), mesh.size(sharding.replicated) * alignment);
   size = shard_size * shards;
 }
 
@@ -93,7 +93,7 @@ std::vector<PlacedSlice> UnitLayout::slices_of_shard(int64_t shard_rank) const {
 FrozenLayout::FrozenLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh,
                            int64_t tensor_rank, DType plain) {
   const UnitLayout elements(unit, mesh, tensor_rank);
-  placement = elements.placement;
+  sharding = elements.sharding;
   auto block = elements.blocks.begin();
   for (size_t i = 0; i < unit.size(); ++i) {
     FrozenParameter& parameter =
@@ -113,7 +113,7 @@ FrozenLayout::FrozenLayout(const std::vector<ParameterShape>& unit, const MeshSh
     bytes += parameter.placed.spare_rows * row_bytes;
     parameter.bytes = bytes - parameter.placed.at;
   }
-  const int64_t shards = mesh.size(placement.sharded);
+  const int64_t shards = mesh.size(sharding.sharded);
   shard_bytes = divide_up(bytes, shards * alignment_bytes) * alignment_bytes;
   bytes = shard_bytes * shards;
 }

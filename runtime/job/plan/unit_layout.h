@@ -5,7 +5,6 @@
 
 #include "runtime/job/model/model_shape.h"
 #include "runtime/job/plan/layout.h"
-#include "runtime/job/plan/unit_layout.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch {
@@ -39,7 +38,7 @@ struct UnitLayout {
   // The slices of one shard, placed relative to its start.
   std::vector<PlacedSlice> slices_of_shard(int64_t shard_rank) const;
 
-  Placement placement;
+  Sharding sharding;
   std::vector<PlacedParameter> parameters;
   std::vector<PlacedSlice> blocks;  // one for each tensor, in order
   int64_t size = 0;
@@ -67,7 +66,7 @@ struct FrozenLayout {
   FrozenLayout(const std::vector<ParameterShape>& unit, const MeshShape& mesh, int64_t tensor_rank,
                DType plain);
 
-  Placement placement;
+  Sharding sharding;
   std::vector<FrozenParameter> parameters;
   std::vector<FrozenBlock> blocks;  // one for each tensor, in order
   int64_t bytes = 0;

@@ -33,13 +33,13 @@ at::Tensor rows_of(int64_t count, int64_t phase) {
   return ripple(count * columns, phase).view({count, columns});
 }
 
-ModelShape chain(const Placement& of_middle = {}) {
+ModelShape chain(const Sharding& of_middle = {}) {
   ModelShape model;
   for (size_t stage = 0; stage < links; ++stage) {
     const std::string name = std::to_string(stage);
     model.units.push_back({{.name = name,
                             .tensors = {{name, {columns}}},
-                            .placement = stage == 1 ? of_middle : Placement()}});
+                            .sharding = stage == 1 ? of_middle : Sharding()}});
     model.stages.push_back({stage});
   }
   return model;
@@ -135,12 +135,12 @@ struct Lone {
 }  // namespace
 
 TEST_CASE(
-    "A rank without rows serves a stage's all-to-all, with two tapes alive, on any placement") {
+    "A rank without rows serves a stage's all-to-all, with two tapes alive, on any sharding") {
   const auto strategy = GENERATE(Strategy::zero1, Strategy::zero3);
   const bool recomputes = strategy == Strategy::zero3 && GENERATE(false, true);
   const int which = GENERATE(0, 1, 2);
-  const Placement placement =
-      std::array{Placement(), Placement{data_axes, {}}, Placement{{}, data_axes}}.at(which);
+  const Sharding sharding =
+      std::array{Sharding(), Sharding{data_axes, {}}, Sharding{{}, data_axes}}.at(which);
   const Layout layout =
       make_layout({.replicate = 2, .shard = 2, .recompute = recomputes}, strategy, DType::fp32, 4);
   CAPTURE(describe(layout), which);
@@ -170,7 +170,7 @@ TEST_CASE(
           return groups.emplace_back(own, size, network.connect(name, own, size), nullptr);
         });
         Heartbeat heartbeat;
-        StageLoop loop(chain(placement), mesh, layout.policy, at::kCPU, heartbeat);
+        StageLoop loop(chain(sharding), mesh, layout.policy, at::kCPU, heartbeat);
         fill_weights(loop);
         loop.begin_update(1);
         const auto forward = [&](size_t batch) {
