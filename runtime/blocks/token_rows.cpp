@@ -1,3 +1,5 @@
+#include "runtime/blocks/token_rows.h"
+
 #include <ATen/ops/empty.h>
 #include <ATen/ops/searchsorted.h>
 

@@ -1,3 +1,5 @@
+#include "runtime/data/chat/tokenizer_files.h"
+
 #include <algorithm>
 
 #include "env/base/error.h"

@@ -1,3 +1,4 @@
+#include "runtime/data/examples/examples.h"
 
 #include "env/base/error.h"
 

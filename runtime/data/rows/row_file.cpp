@@ -1,3 +1,5 @@
+#include "runtime/data/rows/row_file.h"
+
 #include <algorithm>
 
 #include "env/base/error.h"

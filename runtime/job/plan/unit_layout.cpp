@@ -1,3 +1,5 @@
+#include "runtime/job/plan/unit_layout.h"
+
 #include "env/base/error.h"
 
 namespace xlaunch {
