@@ -1,4 +1,3 @@
-find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 

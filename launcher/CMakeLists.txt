@@ -1,4 +1,3 @@
-find_package(Boost 1.88 REQUIRED CONFIG)
 # Only the header: the library is loaded when it is needed.
 find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 

@@ -48,7 +48,7 @@ struct Command {
   std::string_view operand;
   Takes takes = Takes::nothing;
   bool needs_runtime = false;
-  // After launch flags, which it has no use for, its name means a program if there is one.
+  // Whether a program of this name is meant after launch flags: `xlaunch --cpu top` runs top(1).
   bool yields_to_program = false;
   // Returns the exit status. It is not called for --help.
   int (*run)(const Invocation& call);

@@ -40,7 +40,7 @@ std::string read_text(const fs::path& path, size_t limit_bytes) {
 }
 
 void refuse_binary(std::string_view start, std::string_view file) {
-  // Further on, a zero byte may be a part of the data.
+  // Only the first four bytes are checked, because a row of data may hold a zero byte.
   if (start.substr(0, 4).find('\0') == std::string_view::npos) return;
   refuse("{}:1: has a zero byte, as UTF-16 and binary files do; save the file as UTF-8", file);
 }
@@ -64,7 +64,7 @@ std::optional<size_t> find_invalid_utf8(std::string_view text) {
 std::string_view without_byte_order_mark(std::string_view text) {
   static const std::codecvt_utf8<char32_t, 0x10FFFF, std::consume_header> decoder;
   std::mbstate_t state{};
-  // The mark is all that the decoder consumes on its way to zero characters.
+  // Asked for no characters, the decoder consumes the mark and nothing else.
   return text.substr(decoder.length(state, text.begin(), text.end(), 0));
 }
 

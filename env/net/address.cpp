@@ -72,7 +72,7 @@ bool is_this_machine(const std::string& host) {
   });
 }
 
-// An abstract socket's name has the scope of a port, needs no file and goes with its owner.
+// An abstract socket's name is unique in its network namespace, and is freed when its process ends.
 std::optional<Descriptor> claim_name(const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   ("xlaunch/" + name).copy(address.sun_path + 1, sizeof address.sun_path - 1);

@@ -1,4 +1,3 @@
-find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(simdjson REQUIRED)
 find_package(BZip2 REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET

@@ -1,4 +1,3 @@
-find_package(Boost 1.88 REQUIRED CONFIG)
 find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
 

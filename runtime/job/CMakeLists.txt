@@ -1,4 +1,4 @@
-find_package(CLI11 REQUIRED)
+find_package(CLI11 2.7 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 # Only the header is used.
 find_path(XLAUNCH_XXHASH_INCLUDE xxhash.h REQUIRED)

@@ -92,7 +92,7 @@ std::optional<Tape> Learner::forward(std::unique_ptr<Pass> pass, Need need) {
 std::optional<at::Tensor> Learner::backward(Tape tape, const at::Tensor& weights,
                                             bool is_last_micro_batch) {
   if (!is_updating_) fail("backward() came outside an update; call forward() for gradients first");
-  const at::Tensor scaled = weights.mul(loss_scale_.value()).to(at::kFloat);
+  const at::Tensor scaled = weights.to(at::kDouble).mul(loss_scale_.value()).to(at::kFloat);
   auto scores = loop_.backward(std::move(tape), scaled, is_last_micro_batch);
   if (!scores) is_updating_ = false;
   return scores;

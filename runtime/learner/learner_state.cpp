@@ -80,6 +80,7 @@ void Learner::save(const FolderOwner& owner, Manifest manifest, const Companions
 }
 
 void Learner::restore(const Checkpoint& checkpoint) {
+  drop_update();
   check_tensors(checkpoint, tensors_);
   for (const Optimizer::Moment& moment : optimizers_.front().moments()) {
     if (checkpoint.reader(moment.name) != nullptr) continue;

@@ -34,6 +34,7 @@ at::Tensor weights_from(const Lesson& lesson, const at::Tensor& scores, c10::Dev
 }  // namespace
 
 std::optional<Update> learn(Learner& learner, const Work& work, double learning_rate) {
+  learner.drop_update();
   const at::Tensor own_loss = zero_loss(learner);
   if (work.loss_terms == 0) return learner.step(learning_rate, own_loss);
   const auto terms = static_cast<double>(work.loss_terms);

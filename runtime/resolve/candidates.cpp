@@ -119,8 +119,11 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
     return static_cast<double>(memory_of(plan, tried, tokens).total()) <= share * available;
   };
   const auto merged_tokens = [&] {
-    if (plan.earlier_tokens && fits_in(1, layout, *plan.earlier_tokens))
+    const bool deals_as_before =
+        layout.mesh.data_ranks() == check_mesh(given.job, given.machine.world_size).data_ranks();
+    if (plan.earlier_tokens && deals_as_before && fits_in(1, layout, *plan.earlier_tokens)) {
       return *plan.earlier_tokens;
+    }
     const DataSize data = given.size_of_data();
     const int64_t whole =
         rows_for_whole_update(data, plan.state.global_batch, layout.mesh.data_ranks());

@@ -33,6 +33,7 @@ class Axes {
 inline constexpr Axes data_axes{Axis::replicate, Axis::shard};
 
 // Where a unit of parameters lies on the mesh. Its gradient is summed over both sets.
+// The memory plan counts every unit as if it had these defaults.
 struct Sharding {
   // Each of these ranks keeps and updates one shard of the unit.
   Axes sharded = Axis::shard;

@@ -219,7 +219,7 @@ only_launches() {
   for word; do
     case $word in
       train | plan | preview | fetch | export | test | env | config | sbatch | ray) return 1 ;;
-      -m | --module | --no[-_]python | *.py | *.sh) return 0 ;;
+      -m | --module | --no[-_]python | *.py) return 0 ;;
     esac
   done
 }

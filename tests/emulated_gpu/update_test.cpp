@@ -33,6 +33,8 @@ struct Job {
   int64_t layers = 1;
   int64_t rows = 2;
   bool remake = false;
+  // Each update first fails in its second micro-batch.
+  bool stumbles = false;
 };
 
 // No multiple of 8, as GPT-2's is not.
@@ -108,6 +110,13 @@ Update train(const Job& job, const std::function<void()>& before = [] {}) {
   std::optional<Update> last;
   for (int step = 0; step < 2; ++step) {
     before();
+    if (job.stumbles) {
+      const auto lesson = [&](int64_t index) {
+        if (index == 1) throw std::bad_alloc();
+        return work.lesson(index);
+      };
+      CHECK_THROWS_AS(learn(learner, {2, work.loss_terms, lesson}, 1e-2), std::bad_alloc);
+    }
     last = learn(learner, work, 1e-2);
   }
   REQUIRE(last);
@@ -129,6 +138,13 @@ int64_t launches_of_a_layer(Job job) {
 }
 
 }  // namespace
+
+TEST_CASE("An update that throws leaves no gradient for the next") {
+  const Update clean = train({});
+  const Update retried = train({.stumbles = true});
+  CHECK(retried.loss == clean.loss);
+  CHECK(retried.grad_norm == clean.grad_norm);
+}
 
 TEST_CASE("Updates on a GPU's route agree with the CPU's") {
   using Catch::Matchers::WithinRel;

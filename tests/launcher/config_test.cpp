@@ -146,6 +146,7 @@ TEST_CASE("a broken accelerate file is refused with its place") {
   CHECK_REFUSED(read("distributed_type: NO\nnum_proceses: 2"),
                 "a.yaml:2: num_proceses is not a key of accelerate's; did you mean num_processes?");
   CHECK_REFUSED(read("fsdp_config:\n\tfsdp_version: 2"), "a.yaml:2: indented with a tab");
+  CHECK_REFUSED(read("fsdp_config:\n\u00a0 fsdp_version: 2"), "a.yaml:2: indented with no-break");
   CHECK_REFUSED(read("distributed_type: XLA"), "a.yaml:1: distributed_type=XLA cannot be honoured");
   CHECK_REFUSED(read("distributed_type: [NO\n"), "broken YAML");
   CHECK_REFUSED(read("```yaml\ndistributed_type: NO\n```\n"), "a.yaml:1:1: broken YAML");

@@ -5,6 +5,7 @@ _xlaunch() {
   local program=${1/#\~\//$HOME/} typed=$2 line=${COMP_LINE:0:COMP_POINT} words=() word i
   # In a clone, Tab must not start a build.
   [[ $program != *scripts/xlaunch ]] || program=${program%scripts/xlaunch}build/bin/xlaunch
+  [[ -x $program ]] || program=${program/%build\/bin\/xlaunch/build-launcher/bin/xlaunch}
 
   # Bash also splits at = and :, which this undoes.
   for ((i = 0; i <= COMP_CWORD; i++)); do

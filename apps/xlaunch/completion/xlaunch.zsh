@@ -6,6 +6,7 @@ _xlaunch() {
   local -a answer candidates
   # In a clone, Tab must not start a build.
   [[ $program != *scripts/xlaunch ]] || program=${program%scripts/xlaunch}build/bin/xlaunch
+  [[ -x $program ]] || program=${program/%build\/bin\/xlaunch/build-launcher/bin/xlaunch}
 
   answer=("${(@f)$("$program" __complete "${(@Q)words[2,CURRENT-1]}" "${(Q)PREFIX}" 2>/dev/null)}")
   for line in ${answer[2,-1]}; do

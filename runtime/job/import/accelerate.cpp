@@ -124,8 +124,7 @@ void read_plain_mode(const LaunchSettings& launch, Import& settings) {
   settings.offer("strategy", "ddp", *type);
 }
 
-// accelerate passes over these without DeepSpeed, and the job would then train otherwise than they
-// say.
+// accelerate ignores these keys when DeepSpeed is off. xlaunch applies or refuses each of them.
 void read_without_deepspeed(ConfigKeys& keys, Import& settings) {
   constexpr const char* is_off = "DeepSpeed is off";
   for (const auto& [name, ours] :

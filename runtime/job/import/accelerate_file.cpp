@@ -270,6 +270,9 @@ std::string without_comment_lines(const std::string& text, const fs::path& path)
       line.clear();
     } else if (!is_json && line.find('\t') < line.find_first_not_of(" \t")) {
       refuse("{}:{}: indented with a tab, which YAML forbids; use spaces", path.string(), number);
+    } else if (content.starts_with("\u00a0")) {
+      refuse("{}:{}: indented with no-break spaces, as web pages are; retype them as spaces",
+             path.string(), number);
     }
   }
   return kept;

@@ -43,7 +43,7 @@ bool is_well_formed(const std::string& flag) {
          });
 }
 
-// For a flag that need not take the word that follows it.
+// Whether `word` is the value of a flag that may also stand alone.
 bool can_be_value(const Field& field, const std::string& word) {
   const bool is_toggle = field.kind == Field::Kind::toggle;
   // CLI11 offers negative numbers too, and words such as "-" and "---x".
@@ -65,6 +65,10 @@ Setting read_flag(const std::string& flag, const SettingRow& row, CLI::results_t
   if (first.empty() || first.starts_with("--")) {
     if (row.field.needs_value()) refuse_missing_value(flag, row.field);
     return {"true", flag};
+  }
+  if (first.starts_with(joined_mark) && words.size() > 1) {
+    refuse("unexpected argument {:?} after {}=VALUE; write {} without the = to give several values",
+           unmarked(words[1]), flag, flag);
   }
   // CLI11 leaves the sign of "-t=3" in the value.
   if (first.starts_with('=')) first.erase(0, 1);
@@ -99,7 +103,8 @@ CommandLine parse_flags(const Arguments& arguments, const FindRow& find, Parse e
   app.set_help_flag();
   app.allow_extras()->validate_optional_arguments();
   app.prefix_command(extent == Parse::leading_flags);
-  // Otherwise "-t" and the abbreviation "--t" would count as one name.
+  // CLI11 keeps the names of options that a config file may set apart without their dashes, so it
+  // would refuse "-t" beside the abbreviation "--t".
   app.option_defaults()->configurable(false);
 
   // CLI11 compares each new option with all earlier ones, which takes milliseconds for a whole

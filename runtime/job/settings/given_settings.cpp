@@ -49,7 +49,7 @@ std::vector<Given> read_arguments(const Arguments& arguments) {
   for (const auto& [row, setting] : flags) {
     const std::string name = setting.source.substr(2);
     if (is_negation(with_underscores(name))) {
-      all.push_back({name.substr(3), {setting.to_bool() ? "false" : "true", setting.source}});
+      all.push_back({name.substr(3), setting.translated(setting.to_bool() ? "false" : "true")});
     } else {
       all.push_back({name, setting});
     }
@@ -140,14 +140,6 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
     nulls.emplace_back(row->name());
   }
   check_values(settings, objections);
-  return settings;
-}
-
-JobSettings JobSettings::from_arguments(const std::vector<std::string>& arguments) {
-  Objections objections;
-  std::vector<std::string> nulls;
-  JobSettings settings = read_job_settings(arguments, objections, nulls);
-  objections.refuse_if_any();
   return settings;
 }
 

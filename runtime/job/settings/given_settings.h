@@ -24,8 +24,8 @@ bool is_known_setting(std::string_view name);
 // The value of an unknown key is not read, so that the key is what its refusal is about.
 std::vector<Given> read_recipe(const std::filesystem::path& path);
 
-// As JobSettings::from_arguments, but a setting that cannot be honoured goes to `objections`.
-// `nulls` gets the names of the settings that the recipe gives as null.
+// Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced. A setting that
+// cannot be honoured goes to `objections`. `nulls` gets the names that the recipe gives as null.
 JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections,
                               std::vector<std::string>& nulls);
 

@@ -95,7 +95,9 @@ bool merge_setting(Settings& settings, std::string_view name, Setting offer, boo
   if (const Setting* held = find_setting(settings, name)) {
     const bool agree = mean_the_same(held->value, offer.value);
     const bool is_weaker = offer.origin < held->origin;
-    if (!agree && !quiet) {
+    // Two words may differ only in case and still name two things, as paths do.
+    const bool is_word = !parse_real(offer.value) && !parse_boolean(offer.value);
+    if (!quiet && (is_word ? trim(held->value) != trim(offer.value) : !agree)) {
       announce_override((is_weaker ? *held : offer).with_key(name),
                         (is_weaker ? offer : *held).with_key(name));
     }

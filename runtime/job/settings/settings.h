@@ -23,8 +23,6 @@ class JobSettings {
     std::string reason;
   };
 
-  // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced.
-  static JobSettings from_arguments(const std::vector<std::string>& arguments);
   static JobSettings from_environment();
   std::string serialize() const;
 

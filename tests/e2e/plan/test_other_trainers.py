@@ -97,3 +97,10 @@ def test_every_default_of_trl_is_taken(planner):
     assert len(defaults) > 130
     plan = planner.plan(recipe(planner, json.dumps(defaults)))
     assert (plan["precision"], plan.value("learning_rate")) == ("fp32", 2e-5)
+
+
+def test_an_override_is_announced_as_it_was_written(planner):
+    job = recipe(planner, "bf16: true\noutput_dir: runs/a")
+    said = planner.plan(job, "--no_bf16", "--output_dir", "Runs/A").stderr
+    assert "--no_bf16=true overrides job.yaml:1: bf16=true" in said
+    assert "--output_dir=Runs/A overrides job.yaml:2: output_dir=runs/a" in said

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "tests/runtime/job/parse.h"
 #include "tests/support/refusal.h"
 
 namespace xlaunch {
@@ -11,7 +12,7 @@ namespace xlaunch {
 namespace {
 
 JobSpec job_with(const std::vector<std::string>& flags) {
-  return make_job_spec(JobSettings::from_arguments(flags));
+  return test::parse(flags);
 }
 
 std::vector<int64_t> take_epoch(DataOrder& order) {

@@ -1,18 +1,17 @@
 #include "runtime/job/plan/schedule.h"
 #include "runtime/job/settings/job_spec.h"
 #include "runtime/job/settings/settings_table.h"
+#include "tests/runtime/job/parse.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 
 namespace xlaunch {
 
-namespace {
+using test::parse;
 
-JobSpec parse(const std::vector<std::string>& arguments) {
-  return make_job_spec(JobSettings::from_arguments(arguments));
+TEST_CASE("a value joined to its flag takes no further words") {
+  CHECK_REFUSED(parse({"--run_name=a", "job.txt"}), "unexpected argument \"job.txt\"");
 }
-
-}  // namespace
 
 TEST_CASE("tf32 is a switch that takes transformers' None") {
   for (const auto& [text, is_on] : {std::pair{"True", true}, {"false", false}, {"None", false}}) {
