@@ -27,9 +27,11 @@ xlaunch_tests(telemetry FOLDERS runtime/telemetry LIBRARIES xlaunch_telemetry)
 xlaunch_tests(folder FOLDERS runtime/folder LIBRARIES xlaunch_folder ${CMAKE_DL_LIBS})
 
 if(XLAUNCH_RUNTIME)
+  find_package(hwy REQUIRED)
   xlaunch_tests(prepare FOLDERS runtime/data runtime/hub LIBRARIES xlaunch_data xlaunch_hub)
   xlaunch_tests(runtime FOLDERS runtime/kernels runtime/comm runtime/checkpoint runtime/engine
-                runtime/blocks runtime/optim runtime/objectives LIBRARIES xlaunch_train)
+                runtime/blocks runtime/optim runtime/objectives
+                LIBRARIES xlaunch_train hwy::hwy)
   if(XLAUNCH_SANITIZE)
     xlaunch_tests(threads FOLDERS runtime/comm LIBRARIES xlaunch_comm)
   endif()
@@ -38,8 +40,13 @@ if(XLAUNCH_RUNTIME)
   file(GLOB cuda_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/kernels/cuda/*.cu)
   set(as_cuda -Wno-unknown-pragmas -fsanitize=alignment -fsanitize-undefined-trap-on-error)
   set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${as_cuda}")
-  xlaunch_tests(emulated-gpu FOLDERS emulated_gpu LIBRARIES xlaunch_train)
-  target_sources(emulated-gpu-tests PRIVATE ${cuda_kernels} runtime/kernels/compare.cpp)
+  xlaunch_tests(emulated-gpu FOLDERS emulated_gpu LIBRARIES xlaunch_train hwy::hwy)
+  target_sources(emulated-gpu-tests PRIVATE ${cuda_kernels} runtime/kernels/compare.cpp
+                                            runtime/kernels/instruction_sets.cpp)
+  # The tests choose among the instruction sets that the kernels were compiled for.
+  get_target_property(instruction_sets xlaunch_kernels_cpu COMPILE_DEFINITIONS)
+  set_source_files_properties(runtime/kernels/instruction_sets.cpp PROPERTIES
+                              COMPILE_DEFINITIONS "${instruction_sets}")
   target_include_directories(emulated-gpu-tests SYSTEM BEFORE PRIVATE emulated_gpu/toolkit)
   add_subdirectory(fuzz)
 

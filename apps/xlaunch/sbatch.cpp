@@ -129,8 +129,8 @@ saves and requeues itself before its time limit. Options other than those below 
       .example =
           "xlaunch sbatch --nodes 2 --gres gpu:h100:8 --exclusive --time 4:00:00 -- train job.yaml",
       .options = {{.names = {"dry_run"},
-.field = {Field::Kind::boolean},
-.help = "Print the batch script, and submit nothing"},
+                   .field = {Field::Kind::boolean},
+                   .help = "Print the batch script, and submit nothing"},
                   option("assume_device", "NAME",
                          "The GPUs to check the plan against, such as a100-40gb or h100")},
       .takes = Command::Takes::command,

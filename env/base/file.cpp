@@ -153,6 +153,11 @@ std::string read_file(const fs::path& path, size_t limit_bytes) {
   }
 }
 
+bool is_same_file(const fs::path& first, const fs::path& second) {
+  std::error_code absent;
+  return fs::equivalent(first, second, absent);
+}
+
 void write_file_atomically(const fs::path& path, std::string_view content) {
   const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const fs::path draft =

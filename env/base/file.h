@@ -89,6 +89,9 @@ class FileLock {
 // Refuses a file of more than `limit_bytes`. Pipes work too.
 std::string read_file(const fs::path& path, size_t limit_bytes);
 
+// Whether both paths lead to one file or folder. False if either does not exist.
+bool is_same_file(const fs::path& first, const fs::path& second);
+
 // Readers see the old content or all of the new, even after a power cut.
 void write_file_atomically(const fs::path& path, std::string_view content);
 

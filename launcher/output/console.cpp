@@ -6,6 +6,7 @@
 
 #include <ranges>
 
+#include "env/base/file.h"
 #include "env/base/visible.h"
 
 namespace xlaunch {

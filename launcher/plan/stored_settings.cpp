@@ -1,6 +1,7 @@
 #include "launcher/plan/stored_settings.h"
 
 #include "env/base/error.h"
+#include "env/base/file.h"
 #include "env/base/text.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
@@ -23,12 +24,12 @@ struct Stored {
 
 Stored locate(Stored stored, const fs::path& run, const std::optional<RunRecord>& record) {
   std::error_code absent;
-  if (!record || fs::equivalent(record->working_folder, ".", absent)) return stored;
+  if (!record || is_same_file(record->working_folder, ".")) return stored;
   stored.working_folder = record->working_folder;
   const fs::path twin = stored.working_folder / fs::relative(run, absent);
   const auto original = RunRecord::read(logs_of_saved_run(twin));
-  stored.is_copy = original && original->working_folder == record->working_folder &&
-                   !fs::equivalent(twin, run, absent);
+  stored.is_copy =
+      original && original->working_folder == record->working_folder && !is_same_file(twin, run);
   return stored;
 }
 

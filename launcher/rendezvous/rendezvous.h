@@ -52,7 +52,6 @@ class Rendezvous final : private Store::Listener {
     std::optional<Leader> leader;
     std::string leader_id;
     std::optional<Job> stored;
-    std::string rank_holder;
     bool synced = false;
     bool admitted = false;
     bool enrolled = false;

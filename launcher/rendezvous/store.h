@@ -7,7 +7,7 @@
 
 #include "env/net/loop.h"
 #include "launcher/options/options.h"
-#include "launcher/rendezvous/key_table.h"
+#include "launcher/rendezvous/store_server.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "launcher/options/options.h"
-#include "launcher/rendezvous/key_table.h"
 #include "launcher/rendezvous/store.h"
 #include "launcher/rendezvous/store_server.h"
 

@@ -20,7 +20,7 @@
 #include "runtime/comm/shared_memory.h"
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
-#include "runtime/job/plan/platform.h"
+#include "runtime/job/plan/layout.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {

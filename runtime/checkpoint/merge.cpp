@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "env/base/file.h"
 #include "env/base/json.h"
 #include "env/base/progress.h"
 #include "runtime/checkpoint/export.h"
@@ -141,7 +142,7 @@ void export_merged(const fs::path& source, const AdapterSpec& spec, const fs::pa
   const fs::path weights = read_weight_headers(base).begin()->second.file;
   const fs::path linked = fs::is_symlink(weights) ? base / fs::read_symlink(weights) : weights;
   for (const fs::path& input : {source, base, linked.parent_path()}) {
-    if (std::error_code absent; fs::equivalent(input, folder, absent)) {
+    if (is_same_file(input, folder)) {
       refuse("{}: is what the model is merged from; name another folder", folder.string());
     }
   }

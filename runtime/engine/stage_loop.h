@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "env/worker/heartbeat.h"
-#include "runtime/engine/frozen_unit.h"
 #include "runtime/engine/unit.h"
 #include "runtime/stage/pass.h"
 

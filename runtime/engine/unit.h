@@ -92,4 +92,20 @@ class Unit {
   std::optional<GradientSum> sum_;
 };
 
+// One stage's parameters that are not trained, plain or quantised, in a buffer of bytes. They are
+// sharded and gathered like a Unit's, and have no gradient, master or optimizer state.
+class FrozenUnit {
+ public:
+  // Adds its parameters to `parameters`.
+  FrozenUnit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPolicy& policy,
+             HostLink& link, Parameters& parameters);
+
+  const FrozenLayout& layout() const { return layout_; }
+  ShardedWeights& weights() { return weights_; }
+
+ private:
+  FrozenLayout layout_;
+  ShardedWeights weights_;
+};
+
 }  // namespace xlaunch

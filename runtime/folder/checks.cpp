@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "env/base/error.h"
+#include "env/base/file.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/result.h"
@@ -17,11 +18,6 @@
 namespace xlaunch {
 
 namespace {
-
-bool is_same_folder(const fs::path& first, const fs::path& second) {
-  std::error_code absent;
-  return fs::equivalent(first, second, absent);
-}
 
 void check_writable(const JobSpec& job) {
   std::error_code ignored;
@@ -40,11 +36,11 @@ bool is_named_as_checkpoint(const fs::path& path) {
 
 // Checkpoints get replaced and pruned, so nothing that the job reads may lie in one.
 void check_inputs_are_safe(const JobSpec& job) {
-  if (is_same_folder(job.output.folder, job.model.name_or_path)) {
+  if (is_same_file(job.output.folder, job.model.name_or_path)) {
     refuse("{} is the model's own folder; choose another, so that the model is kept",
            job.settings.describe("output_dir"));
   }
-  if (is_same_folder(job.output.folder, job.adapter.path)) {
+  if (is_same_file(job.output.folder, job.adapter.path)) {
     refuse("{} is the adapter's own folder; choose another, so that the adapter is kept",
            job.settings.describe("output_dir"));
   }
@@ -53,7 +49,7 @@ void check_inputs_are_safe(const JobSpec& job) {
     std::error_code absent;
     for (fs::path path = fs::canonical(input, absent); path.has_relative_path();
          path = path.parent_path()) {
-      if (is_named_as_checkpoint(path) && is_same_folder(path.parent_path(), job.output.folder)) {
+      if (is_named_as_checkpoint(path) && is_same_file(path.parent_path(), job.output.folder)) {
         refuse(
             "{} lies in a checkpoint of {}, which the job could remove; choose another "
             "--output_dir",

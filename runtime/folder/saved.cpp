@@ -68,8 +68,7 @@ bool keeps_best(const JobSpec& job) {
 }
 
 bool lies_in(const fs::path& checkpoint, const fs::path& output) {
-  std::error_code absent;
-  return fs::equivalent(checkpoint / "..", output, absent);
+  return is_same_file(checkpoint / "..", output);
 }
 
 fs::path find_best_step(const JobSpec& job, const SavedRun& saved) {

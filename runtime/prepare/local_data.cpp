@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
 #include "runtime/data/files/data_files.h"
 #include "runtime/prepare/job_data.h"
@@ -106,9 +107,7 @@ FoundFiles find_named_held_out(const DataSpec& spec, const OwnFolders& own, bool
 JobData find_local_data(const JobSpec& job) {
   const DataSpec& spec = job.data;
   const OwnFolders own = own_folders(job);
-  std::error_code absent;
-  const bool is_same_path =
-      spec.path == spec.eval_path || fs::equivalent(spec.path, spec.eval_path, absent);
+  const bool is_same_path = spec.path == spec.eval_path || is_same_file(spec.path, spec.eval_path);
   FoundFiles train = spec.path.empty() ? FoundFiles() : find_data_files(spec.path, own);
   const FoundFiles eval = find_named_held_out(spec, own, is_same_path);
 

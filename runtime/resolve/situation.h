@@ -6,7 +6,7 @@
 
 #include "runtime/folder/saved.h"
 #include "runtime/job/model/model_config.h"
-#include "runtime/job/plan/platform.h"
+#include "runtime/job/plan/layout.h"
 #include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/job_spec.h"
 

@@ -10,9 +10,7 @@ Checkpoints::Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner)
     : lock_(lock), limit_(job.output.save_limit.value_or(0)), learner_(learner) {}
 
 void Checkpoints::adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step) {
-  std::error_code absent;
-  if (!fs::equivalent(checkpoint.folder(), checkpoint_path(lock_.owner().path(), learner_.steps()),
-                      absent)) {
+  if (!is_same_file(checkpoint.folder(), checkpoint_path(lock_.owner().path(), learner_.steps()))) {
     return;
   }
   saved_ = learner_.steps();

@@ -2,8 +2,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <random>
 
-#include "launcher/rendezvous/key_table.h"
 #include "launcher/rendezvous/records.h"
+#include "launcher/rendezvous/store_server.h"
 #include "launcher/rendezvous/terms.h"
 
 namespace xlaunch::test {

@@ -12,9 +12,6 @@ from typing import Any
 from . import package
 from .errors import REFUSAL_STATUS, Refusal, notice
 
-USAGE = """xlaunch ray [OPTIONS] -- [LAUNCH] COMMAND...
-       xlaunch ray --pack FOLDER [--without_libraries]"""
-
 
 def node_range(text: str) -> tuple[int, int]:
     least, colon, most = text.partition(":")
@@ -31,29 +28,18 @@ def whole_number(text: str) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="xlaunch ray",
-        usage=USAGE,
-        description="Reserves nodes of a Ray cluster, and runs an xlaunch command on them.",
-    )
-
-    def add(name: str, text: str, **details: Any) -> None:
-        spellings = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
-        parser.add_argument(*spellings, help=text, **details)
-
-    def add_number(name: str, text: str, default: int | None = None) -> None:
-        add(name, text, type=whole_number, metavar="N", default=default)
-
-    add("nodes", "1 unless given", type=node_range, metavar="N|MIN:MAX", default=(1, 1))
-    add_number("gpus_per_node", "by default those of the largest node")
-    add_number("cpus_per_node", "by default four for each GPU, or one")
-    add_number("timeout", "seconds to wait for MIN nodes (600)", 600)
-    add_number("last_call", "seconds to wait for MAX nodes before taking fewer (30)", 30)
-    add_number("max_losses", "lost nodes to survive (3)", 3)
-    add("address", "the cluster, as ray.init takes it", default="auto")
-    add("runtime_env", "the runtime_env.json that --pack wrote", type=Path, metavar="FILE")
-    add("pack", "write a runtime environment with xlaunch in it", type=Path, metavar="FOLDER")
-    add("without_libraries", "pack only the programs", action="store_true")
+    """The launcher has already written each option as --name=value, and answers --help itself."""
+    parser = argparse.ArgumentParser(prog="xlaunch ray", usage=argparse.SUPPRESS, add_help=False)
+    parser.add_argument("--nodes", type=node_range, default=(1, 1))
+    parser.add_argument("--gpus_per_node", type=whole_number)
+    parser.add_argument("--cpus_per_node", type=whole_number)
+    parser.add_argument("--timeout", type=whole_number, default=600)
+    parser.add_argument("--last_call", type=whole_number, default=30)
+    parser.add_argument("--max_losses", type=whole_number, default=3)
+    parser.add_argument("--address", default="auto")
+    parser.add_argument("--runtime_env", type=Path)
+    parser.add_argument("--pack", type=Path)
+    parser.add_argument("--without_libraries", action="store_true")
     return parser
 
 

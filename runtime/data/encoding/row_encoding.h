@@ -8,9 +8,15 @@
 #include "runtime/data/chat/columns.h"
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/data/encoding/encode_files.h"
+#include "runtime/data/examples/examples.h"
 #include "runtime/job/settings/data_spec.h"
+#include "runtime/text/value.h"
 
 namespace xlaunch {
+
+// The example in a row that holds `input_ids`. Positions that its attention_mask marks as padding
+// are left out, and its labels, completion_mask and assistant_masks say what is learnt.
+Example read_token_row(const Value& row, int64_t vocab_size, const DataSpec& spec);
 
 // All that turns a job's rows into examples. The tokenizer and the chat template are loaded when a
 // row first needs them, since rows of ids need neither.

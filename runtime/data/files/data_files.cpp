@@ -10,7 +10,7 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "runtime/data/files/byte_stream.h"
-#include "runtime/data/files/glob.h"
+#include "runtime/data/files/file_names.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {
@@ -27,11 +27,6 @@ constexpr int most_names_of_a_folder = 16;
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(path, ignored);
-}
-
-bool is_same(const fs::path& first, const fs::path& second) {
-  std::error_code absent;
-  return fs::equivalent(first, second, absent);
 }
 
 FileIdentity identity_of(const fs::path& path) {
@@ -107,14 +102,14 @@ class Search {
 
   bool is_result(const fs::path& path) const {
     const auto holds_results = [&](const fs::path& folder) {
-      return is_same(folder, own_.output) || holds_run_or_model(folder);
+      return is_same_file(folder, own_.output) || holds_run_or_model(folder);
     };
     std::error_code ignored;
     const fs::path real = fs::canonical(path, ignored);
     for (const fs::path& named : {fs::absolute(path), real}) {
       if (is_name_of_result(named.filename()) && holds_results(named.parent_path())) return true;
     }
-    const auto is_this = [&](const fs::path& cache) { return is_same(path, cache); };
+    const auto is_this = [&](const fs::path& cache) { return is_same_file(path, cache); };
     return fs::is_directory(path, ignored) &&
            (holds_results(path) || std::ranges::any_of(own_.caches, is_this));
   }

@@ -4,7 +4,6 @@
 
 #include "runtime/job/model/model_config.h"
 #include "runtime/job/plan/layout.h"
-#include "runtime/job/plan/platform.h"
 #include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/job_spec.h"
 

@@ -7,7 +7,6 @@
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/quantize.h"
 #include "runtime/kernels/table.h"
-#include "runtime/kernels/twin/quantize.h"
 #include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels {

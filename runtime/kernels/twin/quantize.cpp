@@ -1,5 +1,3 @@
-#include "runtime/kernels/twin/quantize.h"
-
 #include <ATen/ops/arange.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/tensor.h>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "runtime/kernels/twin/operators.h"
+#include "runtime/kernels/twin/twin.h"
 
 namespace xlaunch::kernels::twin {
 namespace {

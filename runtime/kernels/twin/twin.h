@@ -5,6 +5,7 @@
 #include "runtime/kernels/norm.h"
 #include "runtime/kernels/optimizer.h"
 #include "runtime/kernels/rows.h"
+#include "runtime/tensors/quantized_row.h"
 
 // Each kernel in plain ATen, for any device and any strides: the definition that the fast paths are
 // tested against, and the path for whatever they do not take. Results are rounded once, from fp32.
@@ -68,6 +69,8 @@ void adamw(const ShardState& shard, std::span<const TensorRun> runs, const AdamW
 void sgd(const ShardState& shard, std::span<const TensorRun> runs, const SgdStep& step);
 void add_sum_of_squares(const at::Tensor& total, const at::Tensor& values,
                         std::span<const Stretch> stretches);
+
+at::Tensor dequantize(const at::Tensor& rows, const RowFormat& format, at::ScalarType type);
 
 // Bits `low` to `low + count` of key.bits(c) for each c in the int64 `counters`; count is under 64.
 at::Tensor random_bits(RandomKey key, const at::Tensor& counters, int low, int count);

@@ -9,7 +9,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
-#include "runtime/kernels/cpu/instruction_sets.h"
+#include "tests/runtime/kernels/instruction_sets.h"
 
 namespace xlaunch::kernels::test {
 namespace {

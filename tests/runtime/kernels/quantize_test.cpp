@@ -5,7 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
 
-#include "runtime/kernels/twin/quantize.h"
+#include "runtime/kernels/twin/twin.h"
 #include "tests/runtime/kernels/compare.h"
 
 // What the codes are worth is compared with bitsandbytes in tests/oracle/test_adapters.py.

@@ -1,4 +1,4 @@
-#include "runtime/kernels/cpu/instruction_sets.h"
+#include "tests/runtime/kernels/instruction_sets.h"
 
 #include <hwy/targets.h>
 
