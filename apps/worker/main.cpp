@@ -3,25 +3,48 @@
 //   xlaunch-worker test
 //   xlaunch-worker export CHECKPOINT OUT auto|fp32|bf16|fp16 keep|overwrite [BASE]
 
+#include <dlfcn.h>
+
 #include <csignal>
 #include <string>
 #include <vector>
 
 #include "apps/worker/collective_check.h"
-#include "apps/worker/plugin.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/base/visible.h"
 #include "env/machine/cuda.h"
+#include "runtime/agent/core.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/train/trainer.h"
+#include "xlaunch/plugin.h"
 
 namespace xlaunch {
 namespace {
+
+[[noreturn]] void refuse_plugin(const std::string& path, std::string_view fault) {
+  exit_worker(fmt::format("XLAUNCH_PLUGIN={:?} {}", path, fault), refusal_status);
+}
+
+// Lets the library that XLAUNCH_PLUGIN names, if any, change the options.
+void apply_plugin(AgentOptions& options) {
+  const std::string path = get_variable("XLAUNCH_PLUGIN").value_or("");
+  if (path.empty()) return;
+  // Never closed, since LibTorch keeps what it registers. A bare name would be searched for.
+  void* library = ::dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  if (library == nullptr) {
+    refuse_plugin(path, fmt::format("cannot be loaded ({}); name a shared library", ::dlerror()));
+  }
+  void* configure = ::dlsym(library, "xlaunch_configure");
+  if (configure == nullptr) {
+    refuse_plugin(path, "lacks xlaunch_configure; define it as <xlaunch/plugin.h> declares it");
+  }
+  reinterpret_cast<decltype(&xlaunch_configure)>(configure)(options);
+}
 
 // Given a base, merges into it the adapter that the settings describe.
 int run_export(const std::vector<std::string>& arguments) {

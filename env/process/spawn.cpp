@@ -11,7 +11,6 @@
 #include <array>
 #include <boost/asio/io_context.hpp>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <span>
 

@@ -7,7 +7,6 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "env/process/spawn.h"
 #include "env/worker/job_token.h"
 #include "launcher/cluster/shell.h"
 #include "launcher/options/options.h"

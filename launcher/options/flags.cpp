@@ -102,8 +102,9 @@ Arguments find_misplaced_flags(const Arguments& program_arguments) {
       "rdzv_id",       "max_restarts",    "standalone"};
   Arguments found;
   for (const std::string& argument : program_arguments) {
-    if (std::ranges::count(telltale, long_name_in(argument)) > 0)
+    if (std::ranges::count(telltale, long_name_in(argument)) > 0) {
       found.push_back(flag_in(argument));
+    }
   }
   return found;
 }

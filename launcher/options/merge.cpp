@@ -19,8 +19,9 @@ Settings read_pet_variables() {
     const size_t equals = text.find('=');
     if (!text.starts_with("PET_") || equals >= text.size() - 1) continue;
     const SettingRow* flag = find_row(launch_flags(), to_lower(text.substr(4, equals - 4)));
-    if (flag == nullptr || flag->peer == SettingRow::Peer::accelerate || !flag->refusal.empty())
+    if (flag == nullptr || flag->peer == SettingRow::Peer::accelerate || !flag->refusal.empty()) {
       continue;
+    }
     settings[std::string(flag->name())] = {std::string(text.substr(equals + 1)),
                                            std::string(text.substr(0, equals)),
                                            Setting::Origin::variable};
@@ -46,8 +47,9 @@ void keep_strongest(Settings& settings, std::initializer_list<const char*> names
   }
   for (const char* name : names) {
     const Setting* setting = find_setting(settings, name);
-    if (strongest == nullptr || setting == nullptr || setting->origin >= strongest->origin)
+    if (strongest == nullptr || setting == nullptr || setting->origin >= strongest->origin) {
       continue;
+    }
     if (!quiet) announce_override(*strongest, *setting);
     settings.erase(name);
   }

@@ -10,7 +10,6 @@
 #include "env/base/file.h"
 #include "env/base/progress.h"
 #include "env/base/text.h"
-#include "runtime/hub/http.h"
 
 namespace xlaunch::hub {
 namespace {

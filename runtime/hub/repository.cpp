@@ -7,7 +7,6 @@
 #include "env/base/text.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/login.h"
-#include "runtime/hub/repo_cache.h"
 
 namespace xlaunch::hub {
 namespace {

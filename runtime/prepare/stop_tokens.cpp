@@ -4,7 +4,6 @@
 
 #include "env/base/error.h"
 #include "env/base/file.h"
-#include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/text/json_edit.h"
 #include "runtime/text/tokenizer/added_list.h"
 

@@ -6,7 +6,6 @@
 #include "runtime/formats/digest.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/resolve/resolve.h"
 
 namespace xlaunch {
 

@@ -86,8 +86,9 @@ class Trainer {
     const std::vector<int64_t> rows = order_.peek();
     const RandomKey dropout = RandomKey(setup_.job.seed).fold("dropout").fold(step);
     Metrics metrics{.learning_rate = schedule_(learner_.applied_updates())};
-    if (setup_.plan.chosen.layout.policy.compute == DType::fp16)
+    if (setup_.plan.chosen.layout.policy.compute == DType::fp16) {
       metrics.loss_scale = learner_.loss_scale();
+    }
     const Work work = work_on(rows, dropout);
     const auto result = learn(learner_, work, metrics.learning_rate);
     if (!result) return std::nullopt;

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <thread>
 
-#include "env/base/error.h"
 #include "env/base/progress.h"
 #include "env/machine/devices.h"
 #include "runtime/data/rows/row_file.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/data/examples/examples.h"
 #include "runtime/text/tokenizer/byte_level.h"
 
 namespace xlaunch::tokenizer {

@@ -10,7 +10,6 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "runtime/data/files/byte_stream.h"
-#include "runtime/data/files/file_names.h"
 #include "runtime/formats/output_folder.h"
 
 namespace xlaunch {

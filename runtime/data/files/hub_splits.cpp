@@ -13,7 +13,6 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "runtime/data/files/file_names.h"
 
 namespace xlaunch {
 namespace {

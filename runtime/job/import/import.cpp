@@ -49,8 +49,9 @@ std::optional<Setting> Import::precision() const {
 
 bool Import::offer(std::string_view name, const std::string& value, const Setting& from) {
   const auto held = find(name);
-  if (!held || held->origin != from.origin)
+  if (!held || held->origin != from.origin) {
     return settings_.set(name, from.translated(value), quiet_);
+  }
   if (!is(name, value)) refuse("{} contradicts {}; keep one", from.quoted(), held->quoted());
   return true;
 }

@@ -7,7 +7,6 @@
 
 #include "env/base/error.h"
 #include "runtime/text/tokenizer/word_patterns.h"
-#include "runtime/text/unicode.h"
 
 namespace xlaunch::tokenizer {
 namespace {

@@ -149,8 +149,9 @@ TEST_CASE(
 
   // A rank's loss is a * a + a * b, where a and b are the sums of its two micro-batches' scores.
   std::vector<at::Tensor> leaves;
-  for (int64_t stage = 0; stage < int64_t{links}; ++stage)
+  for (int64_t stage = 0; stage < int64_t{links}; ++stage) {
     leaves.push_back(ripple(columns, stage).requires_grad_());
+  }
   for (int64_t rank = 0; rank < 4; ++rank) {
     const auto total = [&](size_t batch) {
       return (rows_of(counts.at(batch)[rank], rank + batch) * leaves[0] * leaves[1] * leaves[2])
