@@ -251,7 +251,8 @@ def test_a_restart_waits_for_the_memory_of_the_last_attempt_only(gpus):
     script = gpus.script(f"{FIRST_ATTEMPT} && echo 20000 > used.0 && exit 1; cat used.0")
     job = gpus.start("--gpu_ids=0", "--max_restarts=1", script).expect("for memory to be freed")
     assert "already has 4.3 GiB of 24.0 GiB in use, by pid 4242 (4.0 GiB)" in job.err
-    gpus.write("used.0", "4096\n")
+    # Renamed into place, since the mock would read a half-written file as no memory in use.
+    gpus.write("freed", "4096\n").replace(gpus.folder / "used.0")
     assert lines(job.finish()) == ["4096"]
 
 
