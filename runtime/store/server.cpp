@@ -88,9 +88,9 @@ class RankSession final : public Gate::Guest {
     while (table_.waiting.contains(key)) table_.waiting.find(key)->second->answer(value);
   }
 
-  void answer(std::optional<std::string> value) {
+  void answer(const std::optional<std::string>& value) {
     stop_waiting();
-    connection_.send(encode(value ? Message{"yes", std::move(*value)} : Message{"no"}));
+    connection_.send(encode(value ? Message{"yes", *value} : Message{"no"}));
   }
 
   void stop_waiting() {

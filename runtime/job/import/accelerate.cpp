@@ -133,7 +133,7 @@ void read_without_deepspeed(ConfigKeys& keys, Import& settings) {
     const auto key = unless_off(keys.take(name));
     if (!key) continue;
     if (key->origin == Setting::Origin::flag) {
-      settings.offer(ours, *key);
+      settings.offer(ours, key);
     } else if (settings.find(ours) || parse_real(key->value) == 1) {  // the default of both
       settings.idle(*key, is_off);
     } else {

@@ -5,6 +5,7 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <c10/core/AutogradState.h>
+#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 
 #include <catch2/generators/catch_generators.hpp>
