@@ -150,6 +150,7 @@ TEST_CASE(
 
   // A rank's loss is a * a + a * b, where a and b are the sums of its two micro-batches' scores.
   std::vector<at::Tensor> leaves;
+  leaves.reserve(links);
   for (int64_t stage = 0; stage < int64_t{links}; ++stage) {
     leaves.push_back(ripple(columns, stage).requires_grad_());
   }
