@@ -3,7 +3,7 @@ find_path(XLAUNCH_HWLOC_INCLUDE hwloc.h REQUIRED)
 
 xlaunch_layer(launcher COLD
               FOLDERS os options supervisor monitor probe pace output rendezvous cluster memory host
-              PUBLIC xlaunch_net xlaunch_resolve xlaunch_telemetry
+              PUBLIC xlaunch_net xlaunch_resolve xlaunch_script xlaunch_telemetry
               PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 target_include_directories(xlaunch_launcher SYSTEM PRIVATE ${XLAUNCH_HWLOC_INCLUDE})
 

@@ -2,7 +2,14 @@ add_subdirectory(job)
 add_subdirectory(telemetry)
 add_subdirectory(folder)
 add_subdirectory(resolve)
+add_subdirectory(script)
+if(XLAUNCH_RUNTIME OR SKBUILD)
+  add_subdirectory(kernels/cpu)
+endif()
 if(NOT XLAUNCH_RUNTIME)
+  if(SKBUILD)
+    add_subdirectory(python)
+  endif()
   return()
 endif()
 
@@ -32,6 +39,10 @@ xlaunch_torch_layer(engine xlaunch_kernels xlaunch_job xlaunch_comm xlaunch_tele
 xlaunch_torch_layer(checkpoint xlaunch_engine xlaunch_folder)
 xlaunch_torch_layer(learner xlaunch_agent xlaunch_checkpoint xlaunch_optim COLD)
 xlaunch_torch_layer(train xlaunch_learner xlaunch_rewards xlaunch_blocks xlaunch_resolve FOLDERS generate objectives train/courses library)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT XLAUNCH_SANITIZE)
+  add_subdirectory(python)
+endif()
 
 # What a program of one's own links; runtime/include holds its headers.
 add_library(xlaunch::runtime ALIAS xlaunch_train)

@@ -34,6 +34,7 @@ WITHOUT_TORCH = [
     "runtime/rewards",
     "runtime/prepare",
     "runtime/store",
+    "runtime/script",
 ]
 WITH_TORCH = [
     "runtime/include",
@@ -51,6 +52,7 @@ WITH_TORCH = [
     "runtime/objectives",
     "runtime/train",
     "runtime/library",
+    "runtime/python",
 ]
 LAUNCHER = [
     "launcher/os",

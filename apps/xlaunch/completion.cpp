@@ -41,6 +41,9 @@ Rows rows_of(const Command* command) {
       command->takes == Command::Takes::launch_flags) {
     add(launch_flags());
   }
+  if (command != nullptr) {
+    std::erase_if(rows, [](const SettingRow* row) { return row->peer == SettingRow::Peer::train; });
+  }
   return rows;
 }
 

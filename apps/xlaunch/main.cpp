@@ -18,6 +18,7 @@
 #include "launcher/cluster/ssh_job.h"
 #include "launcher/cluster/ssh_node.h"
 #include "launcher/host/launch.h"
+#include "launcher/options/engine.h"
 #include "launcher/options/flags.h"
 #include "launcher/options/program.h"
 
@@ -54,7 +55,8 @@ const Command* command_named(const std::string& name, const Settings& flags) {
 int run_program(const Settings& flags, const Arguments& words) {
   LaunchOptions options = resolve_launch_options(flags, Workload::program);
   compare_with_allocation(options);
-  const Program program = resolve_program(words, options.given);
+  Program program = resolve_program(words, options.given);
+  choose_engine(options, program);
   // Any other program would only find the probe's variables in its environment.
   if (!options.given.contains("probe")) options.health.probe = mentions_python(program.argv);
   return launch(options, program);

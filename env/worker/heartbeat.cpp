@@ -66,6 +66,8 @@ Heartbeat::Heartbeat() {
   print_stack_on_abort();
 }
 
+Heartbeat::Heartbeat(Silent /*silent*/) {}
+
 Heartbeat::~Heartbeat() {
   // No beats come after the training loop, so enter the phase that has the long time limit.
   if (state_) enter(Phase::finishing, state_->record->step);

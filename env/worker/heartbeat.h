@@ -23,6 +23,9 @@ enum class DeviceState {
 class Heartbeat {
  public:
   Heartbeat();
+  // For code that runs in a Python program, which the probe follows instead: the calls do nothing.
+  struct Silent {};
+  explicit Heartbeat(Silent silent);
   ~Heartbeat();
 
   // Progress: the worker has reached `phase` of update `step`, or has moved on within it.

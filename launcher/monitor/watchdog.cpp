@@ -26,6 +26,14 @@ bool is_training(const Pulse& pulse) {
          pulse.phase == Phase::optimizer || pulse.phase == Phase::evaluating;
 }
 
+// The Python package writes a refusal as text, since it may come before any of our C++ is loaded.
+std::optional<std::string> read_refusal(const Descriptor& file) {
+  constexpr std::string_view opening = "refused: ";
+  std::string text(4096, '\0');
+  text.resize(std::max<ssize_t>(::pread(file.get(), text.data(), text.size(), 0), 0));
+  return text.starts_with(opening) ? std::optional(text.substr(opening.size())) : std::nullopt;
+}
+
 }  // namespace
 
 std::string whereabouts(const Pulse& pulse) {
@@ -38,6 +46,7 @@ Pulse read_pulse(const fs::path& path) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return {};
+  if (auto message = read_refusal(file)) return {.failure = std::move(*message)};
   HeartbeatRecord record{};
   // A program that was built with an earlier release of the library writes no `device_state`.
   constexpr ssize_t least_bytes = offsetof(HeartbeatRecord, device_state);

@@ -50,6 +50,17 @@ std::vector<SettingRow> make_launch_flags() {
       launch_flag("run_path", torchrun, "", "the program is a Python script"),
       launch_flag("dry_run", none, "", "show each setting with its source, and start nothing"),
 
+      launch_flag("engine", none, "native|none",
+                  "native: xlaunch's engine shards a Python script's model"),
+      launch_flag("strategy", train, "auto|ddp|zero1|zero2|zero3", "what that engine shards"),
+      launch_flag("dp_replicate_size", train, "N", "its groups of ranks that each hold the model"),
+      launch_flag("dp_shard_size", train, "N", "its ranks that share one model's state"),
+      launch_flag("tp_size", train, "N", "its ranks that split each native layer"),
+      launch_flag("ep_size", train, "N", "its ranks that share each native layer's experts"),
+      launch_flag("offload_optimizer", train, "cpu|none", "keep its optimizer's state on the host"),
+      launch_flag("offload_param", train, "cpu|none", "keep its weights there too; needs zero3"),
+      launch_flag("skip_memory_check", train, "", "start it even if its plan does not fit"),
+
       launch_flag("nnodes", torchrun, "N|MIN:MAX", "nodes in the job"),
       launch_flag("node_rank", torchrun, "N", "this node's place"),
       launch_flag("master_addr", torchrun, "HOST", "node 0's address"),

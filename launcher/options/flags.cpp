@@ -16,6 +16,7 @@ std::vector<const SettingRow*> find_candidates(const std::string& flag) {
   if (const SettingRow* exact = find_row(launch_flags(), name)) return {exact};
   std::vector<const SettingRow*> rows;
   for (const SettingRow& row : launch_flags()) {
+    if (row.peer == SettingRow::Peer::train) continue;
     if (name.empty() ? flag == std::string{'-', row.letter} : row.name().starts_with(name)) {
       rows.push_back(&row);
     }
@@ -85,13 +86,32 @@ Arguments take_leading_flags(const Arguments& arguments, Settings& flags) {
   return {rest.begin() + 1, rest.end()};
 }
 
+bool is_also_training_setting(std::string_view name) {
+  const SettingRow* row = find_row(launch_flags(), name);
+  return row != nullptr &&
+         (row->peer == SettingRow::Peer::train || name == "gradient_accumulation_steps");
+}
+
+Settings take_layout_flags(Settings& flags) {
+  Settings taken;
+  for (const SettingRow& row : launch_flags()) {
+    if (row.peer == SettingRow::Peer::train) taken.insert(flags.extract(std::string(row.name())));
+  }
+  return taken;
+}
+
 Arguments take_launch_flags(const Arguments& arguments, Settings& flags) {
+  const Settings layout = take_layout_flags(flags);
   const auto find = [](const std::string& flag) {
     const std::string name = long_name_in(flag);
-    return name == "gradient_accumulation_steps" || name == "help" ? nullptr
-                                                                   : find_row(launch_flags(), name);
+    return name == "help" || is_also_training_setting(name) ? nullptr
+                                                            : find_row(launch_flags(), name);
   };
-  return store_flags(parse_flags(arguments, find), flags);
+  Arguments rest = store_flags(parse_flags(arguments, find), flags);
+  for (const auto& [name, setting] : layout) {
+    rest.insert(rest.begin(), fmt::format("--{}={}", name, setting.value));
+  }
+  return rest;
 }
 
 Arguments find_misplaced_flags(const Arguments& program_arguments) {

@@ -9,6 +9,7 @@
 #include "env/process/spawn.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/options/flag_table.h"
+#include "launcher/options/flags.h"
 #include "launcher/plan/hardware.h"
 #include "launcher/plan/stored_settings.h"
 #include "runtime/job/adapter/adapter_files.h"
@@ -108,7 +109,7 @@ JobSettings JobRequest::settings_with(const Flags& added) const {
     const std::string name = with_underscores(flag.substr(2));
     std::string value = space == std::string::npos ? "true" : text.substr(space + 1);
     std::erase(value, '"');
-    if (name != "gradient_accumulation_steps" && find_row(launch_flags(), name) != nullptr) {
+    if (!is_also_training_setting(name) && find_row(launch_flags(), name) != nullptr) {
       options.given[name] = {value, flag};
     } else {
       own.take(name);

@@ -348,7 +348,7 @@ void Coordinator::conclude_failure(Failure cause) {
 
   const int status = cause.late && cause.exit.signal != 0 ? 1 : cause.exit.status();
   if (cause.kind == Kind::unstartable) return end(status, describe(cause));
-  if (rules_.native && status == refusal_status) {
+  if (status == refusal_status && (rules_.native || cause.has_refused())) {
     return end(status, cause.message.empty() ? summarize(cause, {}, {}) : cause.message);
   }
   if (cause.kind == Kind::broken_peer_to_peer && !std::exchange(job_.without_peer_to_peer, true)) {

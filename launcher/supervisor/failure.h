@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "env/base/error.h"
 #include "env/process/spawn.h"
 
 namespace xlaunch {
@@ -41,6 +42,11 @@ struct Failure {
   bool caused_by_peer = false;
   // It ended after the launcher had signalled it.
   bool late = false;
+
+  // It handed the launcher a refusal, rather than leave its last words on standard error.
+  bool has_refused() const {
+    return exit.status() == refusal_status && !message.empty() && tail.empty() && timestamp == 0;
+  }
 
   bool operator==(const Failure&) const = default;
 };

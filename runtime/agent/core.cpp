@@ -21,7 +21,6 @@
 #include "runtime/comm/streams.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/job/plan/layout.h"
-#include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
 
@@ -131,13 +130,8 @@ Mesh Agent::Core::make_mesh(const MeshShape& shape) {
 Group& Agent::Core::make_device_group(const std::vector<int64_t>& ranks, bool overlaps) {
   Group group = connect(ranks, options_.backend, &heartbeat_, links_of(ranks));
   const bool on_one_node = node_of_rank_[ranks.front()] == node_of_rank_[ranks.back()];
-  if (group.size() > 1 && on_one_node && !options_.backend && is_left_on("XLAUNCH_SHARED_MEMORY")) {
-    // Several threads copy sooner together than one could beside them.
-    const Copier copier =
-        overlaps && at::get_num_threads() == 1 ? Copier::background : Copier::caller;
-    if (auto shared = connect_shared_memory(group, options_.timeout, copier)) {
-      group = Group(group.rank(), group.size(), std::move(shared), &heartbeat_);
-    }
+  if (on_one_node && !options_.backend) {
+    group = prefer_shared_memory(std::move(group), options_.timeout, overlaps, &heartbeat_);
   }
   return groups_.emplace_back(std::move(group));
 }

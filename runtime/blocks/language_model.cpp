@@ -94,6 +94,10 @@ LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parame
 
 LanguageModel::~LanguageModel() = default;
 
+at::Tensor LanguageModel::final_states(const at::Tensor& x) const {
+  return decoder_->final_norm(x).value;
+}
+
 std::unique_ptr<Pass> LanguageModel::pass(TokenBatch batch, UseLogits use_logits) const {
   if (batch.ids.numel() == 0) return service_->pass();
   return std::make_unique<DecoderPass>(*decoder_, std::move(batch), std::move(use_logits));

@@ -30,6 +30,9 @@ class LanguageModel {
   // then not called.
   std::unique_ptr<Pass> pass(TokenBatch batch, UseLogits use_logits = {}) const;
 
+  // What the head reads, from the last stage's input. That stage's weights must be present.
+  at::Tensor final_states(const at::Tensor& x) const;
+
   const PrefixRules& prefix_rules() const { return prefix_rules_; }
 
  private:

@@ -1,8 +1,6 @@
 #include "runtime/comm/network.h"
 
-#include <algorithm>
 #include <exception>
-#include <limits>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -10,107 +8,14 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "env/machine/gpus.h"
 #include "env/worker/job_token.h"
-#include "runtime/comm/device_watch.h"
+#include "runtime/comm/backend_transport.h"
 #include "runtime/comm/guarded_store.h"
 #include "runtime/store/listeners.h"
 
 namespace xlaunch {
 
 namespace {
-
-// c10d's messages go on with a stack trace.
-template <class Call>
-auto blaming_peers(std::string_view action, Call call) {
-  try {
-    return call();
-  } catch (const Refusal&) {
-    throw;
-  } catch (const std::exception& error) {
-    const std::string_view text = error.what();
-    if (says_gpu_is_full(text)) throw;
-    throw PeerError(fmt::format("{} failed: {}", action, text.substr(0, text.find('\n'))));
-  }
-}
-
-using Works = std::vector<c10::intrusive_ptr<c10d::Work>>;
-
-class BackendTransport final : public Transport {
- public:
-  explicit BackendTransport(c10::intrusive_ptr<c10d::Backend> backend, DeviceWatch* watch = nullptr)
-      : backend_(std::move(backend)), watch_(watch) {}
-
-  // A back end on a device, as NCCL is, must finish its work before it goes. After an error
-  // that work may never end.
-  ~BackendTransport() override {
-    if (!backend_->getBoundDeviceId()) return;
-    std::uncaught_exceptions() > 0 ? backend_->abort() : backend_->shutdown();
-  }
-
-  Completion all_reduce(const at::Tensor& buffer, Reduction reduction) override {
-    std::vector<at::Tensor> buffers{buffer};
-    c10d::AllreduceOptions options;
-    options.reduceOp = reduction == Reduction::sum ? c10d::ReduceOp::SUM : c10d::ReduceOp::MAX;
-    return completion("an all-reduce", {backend_->allreduce(buffers, options)}, {buffer});
-  }
-
-  Completion all_gather(const at::Tensor& buffer) override {
-    at::Tensor whole = buffer;
-    at::Tensor part = own_part(buffer);
-    return completion("an all-gather", {backend_->_allgather_base(whole, part)}, {buffer});
-  }
-
-  Completion reduce_scatter(const at::Tensor& buffer) override {
-    at::Tensor whole = buffer;
-    at::Tensor part = own_part(buffer);
-    return completion("a reduce-scatter", {backend_->_reduce_scatter_base(part, whole)}, {buffer});
-  }
-
-  // c10d's own all-to-all would connect every pair of the group, even those with nothing to send.
-  Completion all_to_all(const Parcels& arrived, const Parcels& sent) override {
-    exchanges_ = (exchanges_ + 1) % std::numeric_limits<int>::max();
-    std::vector<at::Tensor> buffers = arrived;
-    buffers.insert(buffers.end(), sent.begin(), sent.end());
-    std::erase_if(buffers, [](const at::Tensor& parcel) { return !parcel.defined(); });
-    // NCCL gives no work to wait for if a batch is empty.
-    if (buffers.empty()) return {};
-    const auto post = [&] {
-      Works works;
-      if (backend_->supportsCoalescing()) backend_->startCoalescing();
-      for (int peer = 0; peer < backend_->getSize(); ++peer) {
-        std::vector<at::Tensor> in{arrived[peer]};
-        std::vector<at::Tensor> out{sent[peer]};
-        if (in[0].defined()) works.push_back(backend_->recv(in, peer, exchanges_));
-        if (out[0].defined()) works.push_back(backend_->send(out, peer, exchanges_));
-      }
-      return backend_->supportsCoalescing() ? Works{backend_->endCoalescing()} : works;
-    };
-    return completion("an all-to-all", blaming_peers("an all-to-all", post), buffers);
-  }
-
- private:
-  at::Tensor own_part(const at::Tensor& buffer) const {
-    return buffer.view({backend_->getSize(), -1}).select(0, backend_->getRank());
-  }
-
-  Completion completion(const char* action, const Works& works,
-                        const std::vector<at::Tensor>& buffers) const {
-    auto wait = [action, works, buffers] {
-      for (const auto& work : works) blaming_peers(action, [&] { return work->wait(); });
-    };
-    if (watch_ == nullptr) return wait;
-    const auto is_complete = [works] {
-      return std::ranges::all_of(works, [](const auto& work) { return work->isCompleted(); });
-    };
-    return [wait, watch = watch_, flight = watch_->follow(is_complete)] { watch->bracket(wait); };
-  }
-
-  c10::intrusive_ptr<c10d::Backend> backend_;
-  DeviceWatch* watch_;
-  // Tags each all-to-all's messages, of which several can be under way.
-  int exchanges_ = 0;
-};
 
 // Gloo's default device is whatever the host's name resolves to, which may be unreachable for
 // peers, and is exposed to the network in a one-node job.
@@ -193,7 +98,7 @@ std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, i
   const c10::intrusive_ptr<c10d::Store> store =
       c10::make_intrusive<c10d::PrefixStore>(name, state_->store);
   if (factory) {
-    return std::make_unique<BackendTransport>(factory(store, rank, size, state_->timeout), watch);
+    return transport_over(factory(store, rank, size, state_->timeout), watch);
   }
   // Gloo's ports take any caller, so they are open only while the group's ranks connect.
   blaming_peers("connecting to peers", [&] {
@@ -209,7 +114,7 @@ std::unique_ptr<Transport> Network::connect(const std::string& name, int rank, i
     return c10::make_intrusive<c10d::ProcessGroupGloo>(store, rank, size, options);
   });
   for (const int listener : listeners) shut_out_callers(listener);
-  return std::make_unique<BackendTransport>(std::move(backend));
+  return transport_over(std::move(backend));
 }
 
 }  // namespace xlaunch

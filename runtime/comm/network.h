@@ -12,7 +12,7 @@ namespace xlaunch {
 
 class DeviceWatch;
 
-// The job's c10d store, and the back ends that meet through it. No other source includes c10d.
+// The job's c10d store, and the back ends that meet through it.
 class Network {
  public:
   // Collective. Rank 0 serves the store to those who hold the workers' key, unless another

@@ -1,5 +1,6 @@
 #include "runtime/comm/shared_memory.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 
@@ -14,6 +15,7 @@
 
 #include "env/base/error.h"
 #include "env/worker/span.h"
+#include "runtime/job/settings/setting.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch {
@@ -266,6 +268,17 @@ std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
       std::make_unique<SharedMemory>(std::move(segment), bootstrap.rank(), bootstrap.size());
   if (copier == Copier::caller) return shared;
   return run_in_background(std::move(shared), kept);
+}
+
+Group prefer_shared_memory(Group group, std::chrono::milliseconds timeout, bool overlaps,
+                           Heartbeat* heartbeat) {
+  if (group.size() == 1 || !is_left_on("XLAUNCH_SHARED_MEMORY")) return group;
+  // Several threads copy sooner together than one could beside them.
+  const Copier copier =
+      overlaps && at::get_num_threads() == 1 ? Copier::background : Copier::caller;
+  auto shared = connect_shared_memory(group, timeout, copier);
+  if (!shared) return group;
+  return {group.rank(), group.size(), std::move(shared), heartbeat};
 }
 
 }  // namespace xlaunch

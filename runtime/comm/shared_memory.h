@@ -27,4 +27,9 @@ enum class Copier { caller, background };
 std::unique_ptr<Transport> connect_shared_memory(Group& bootstrap,
                                                  std::chrono::milliseconds timeout, Copier copier);
 
+// `group`, whose ranks share a host, over shared memory if it can be had and is not turned off.
+// `overlaps` if its callers compute between beginning a collective and waiting for it.
+Group prefer_shared_memory(Group group, std::chrono::milliseconds timeout, bool overlaps,
+                           Heartbeat* heartbeat);
+
 }  // namespace xlaunch

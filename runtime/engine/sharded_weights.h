@@ -48,6 +48,10 @@ class ShardedWeights {
   void gather();
   void release();
 
+  bool is_transient() const { return is_transient_; }
+  // Gives a transient whole memory until release(), for a caller that fills it without its peers.
+  void acquire() { whole_.acquire(); }
+
  private:
   void await_arrival();
 

@@ -95,7 +95,7 @@ std::optional<Tape> StageLoop::forward(std::unique_ptr<Pass> pass, Need need) {
   const size_t last = stages_.size() - 1;
   is_stopped_ = false;
 
-  Tape tape(std::move(pass), update_);
+  Tape tape(std::move(pass), update_, recompute_);
   at::Tensor x;
   for (size_t stage = 0; stage < last; ++stage) {
     const bool ends = need == Need::sums && stage + 1 == last;
@@ -136,7 +136,7 @@ std::optional<at::Tensor> StageLoop::backward(Tape tape, const at::Tensor& weigh
       if (stage == last) {
         scores = pass.score(input, weights);
       } else if (grad.defined()) {
-        if (recompute_) output = pass.forward(stage, input);
+        if (tape.recomputes_) output = pass.forward(stage, input);
         if (output.requires_grad()) output.backward(grad);
       }
       pass.after_backward(stage);
@@ -144,7 +144,7 @@ std::optional<at::Tensor> StageLoop::backward(Tape tape, const at::Tensor& weigh
     });
     if (!is_stopped_) reduce_finished_units(stage, is_last_micro_batch);
   }
-  while (!reducing_.empty()) continue_reductions();
+  reductions_.finish();
   if (is_stopped_) return std::nullopt;
   has_whole_gradients_ = is_last_micro_batch;
   return scores;
@@ -193,24 +193,11 @@ void StageLoop::visit(size_t stage, std::optional<size_t> next, Phase phase,
   }
 }
 
-// Reductions advance by one collective for each stage, which bounds how many are in flight and
-// keeps their order the same on every rank, however soon each completes.
 void StageLoop::reduce_finished_units(size_t stage, bool is_last_micro_batch) {
-  continue_reductions();
+  reductions_.advance();
   for (const size_t index : stages_[stage]) {
-    Unit& unit = units_[index];
-    if (first_stage_of_[index] == stage && unit.begin_reduce(is_last_micro_batch)) {
-      reducing_.push_back(&unit);
-    }
+    if (first_stage_of_[index] == stage) reductions_.begin(units_[index], is_last_micro_batch);
   }
-}
-
-void StageLoop::continue_reductions() {
-  std::vector<Unit*> unfinished;
-  for (Unit* unit : reducing_) {
-    if (!unit->continue_reduce()) unfinished.push_back(unit);
-  }
-  reducing_ = std::move(unfinished);
 }
 
 }  // namespace xlaunch

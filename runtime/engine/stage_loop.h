@@ -43,12 +43,14 @@ class [[nodiscard]] Tape {
     at::Tensor output;
   };
 
-  Tape(std::unique_ptr<Pass> pass, int64_t update) : pass_(std::move(pass)), update_(update) {}
+  Tape(std::unique_ptr<Pass> pass, int64_t update, bool recomputes)
+      : pass_(std::move(pass)), update_(update), recomputes_(recomputes) {}
 
   // Declared before the graphs, which refer to it.
   std::unique_ptr<Pass> pass_;
   // Which of the loop's updates the graphs belong to.
   int64_t update_;
+  bool recomputes_;
   // One for each stage, or none if no backward walk can follow.
   std::vector<Activation> activations_;
   at::Tensor scores_;
@@ -80,6 +82,11 @@ class StageLoop {
                                      bool is_last_micro_batch);
   // Whether the last micro-batch has gone back, so that each unit's gradient() is complete.
   bool has_whole_gradients() const { return has_whole_gradients_; }
+  // Allows further walks in this update. Before the next goes back, the caller resumes or resets
+  // the gradients of each unit.
+  void extend_update() { has_whole_gradients_ = false; }
+  // Whether the tapes from now on keep only each stage's input.
+  void set_recompute(bool recomputes) { recompute_ = recomputes; }
 
   // For many forward walks between two updates.
 
@@ -99,7 +106,6 @@ class StageLoop {
   void visit(size_t stage, std::optional<size_t> next, Phase phase,
              const std::function<void()>& compute);
   void reduce_finished_units(size_t stage, bool is_last_micro_batch);
-  void continue_reductions();
 
   std::vector<std::vector<size_t>> stages_;
   // What each stage computes with, trained or frozen.
@@ -122,7 +128,7 @@ class StageLoop {
   Parameters parameters_;
   std::deque<Unit> units_;
   std::deque<FrozenUnit> frozen_units_;
-  std::vector<Unit*> reducing_;
+  Reductions reductions_;
 };
 
 }  // namespace xlaunch

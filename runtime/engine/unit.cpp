@@ -9,7 +9,8 @@ Unit::Unit(const std::vector<ParameterShape>& shapes, Mesh& mesh, const ShardPol
     : link_(link),
       tensor_rank_(mesh.index(Axis::tensor)),
       layout_(shapes, mesh.shape(), mesh.rank()),
-      policy_(policy_for(layout_.sharding, /*is_frozen=*/false, mesh.shape(), policy)),
+      policy_(policy_for(layout_.sharding, /*is_frozen=*/false, mesh.shape(),
+                         in_own_precision(shapes, policy))),
       slices_(layout_.slices_of_shard(mesh.index(layout_.sharding.sharded))),
       replicas_(mesh.group(layout_.sharding.replicated)),
       weights_(layout_.size, scalar_type(policy_.compute),
@@ -49,6 +50,17 @@ void Unit::reset_gradients() {
   gradients_are_open_ = false;
   has_earlier_sum_ = false;
   if (deferred_) deferred_->release();
+}
+
+// The sum over replicas is taken again, so only the first of them keeps what it gave.
+void Unit::resume_gradients() {
+  if (replicas_.rank() != 0) return reset_gradients();
+  if (!shard_gradient_.is_same(own_gradients_)) return;
+  const at::Tensor parts = gradients_.tensor().view({shards().size(), -1});
+  parts.slice(0, 0, shards().rank()).zero_();
+  parts.slice(0, shards().rank() + 1).zero_();
+  gradients_are_open_ = true;
+  has_earlier_sum_ = false;
 }
 
 void Unit::open_gradients() {
@@ -137,6 +149,22 @@ void Unit::change_master(const std::function<void(const at::Tensor& mirror)>& ch
     }
   }
   weights_.mark_changed();
+}
+
+void Reductions::begin(Unit& unit, bool is_last_micro_batch) {
+  if (unit.begin_reduce(is_last_micro_batch)) units_.push_back(&unit);
+}
+
+void Reductions::advance() {
+  std::vector<Unit*> unfinished;
+  for (Unit* unit : units_) {
+    if (!unit->continue_reduce()) unfinished.push_back(unit);
+  }
+  units_ = std::move(unfinished);
+}
+
+void Reductions::finish() {
+  while (!units_.empty()) advance();
 }
 
 FrozenUnit::FrozenUnit(const std::vector<ParameterShape>& shapes, Mesh& mesh,

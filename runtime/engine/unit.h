@@ -24,14 +24,19 @@ class Unit {
        HostLink& link, Parameters& parameters);
 
   ShardedWeights& weights() { return weights_; }
+  const ShardPolicy& policy() const { return policy_; }
   // This rank's groups along the axes of the unit's Sharding.
   Group& shards() const { return weights_.group(); }
   Group& replicas() const { return replicas_; }
 
   // Forgets the gradients, for a new update.
   void reset_gradients();
+  // Lets more micro-batches add to a gradient whose last one has been reduced.
+  void resume_gradients();
   // Makes the whole gradient ready to be added to.
   void open_gradients();
+  // What layers add to, arranged as layout() says. It has memory while it is open.
+  const at::Tensor& whole_gradient() const { return gradients_.tensor(); }
   // Starts summing the gradient over ranks, once a micro-batch has added all of its own. False if
   // the policy leaves that to a later micro-batch.
   bool begin_reduce(bool is_last_micro_batch);
@@ -90,6 +95,19 @@ class Unit {
   std::optional<c10::Event> summed_;
   // The reduction under way.
   std::optional<GradientSum> sum_;
+};
+
+// The reductions under way. They advance by one collective for each stage, which bounds how many
+// are in flight and keeps their order the same on every rank, however soon each completes.
+class Reductions {
+ public:
+  // Does nothing if the policy leaves the unit's reduction to a later micro-batch.
+  void begin(Unit& unit, bool is_last_micro_batch);
+  void advance();
+  void finish();
+
+ private:
+  std::vector<Unit*> units_;
 };
 
 // One stage's parameters that are not trained, plain or quantised, in a buffer of bytes. They are

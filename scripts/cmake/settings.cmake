@@ -83,7 +83,7 @@ endfunction()
 # For sources whose own loops take the time. Each is compiled alone, and without the precompiled
 # headers, whose flags differ.
 function(xlaunch_optimize)
-  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo>:-O2>
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:RelWithDebInfo,MinSizeRel>:-O2>
                               SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 

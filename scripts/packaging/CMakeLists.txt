@@ -26,6 +26,11 @@ endif()
 # which make the loader search the current folder.
 set(programs libexec/xlaunch)
 get_target_property(names programs MANUALLY_ADDED_DEPENDENCIES)
+if(python_package IN_LIST names)
+  list(REMOVE_ITEM names python_package)
+  install(DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/python DESTINATION ${programs}
+          USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+endif()
 foreach(name ${names})
   install(PROGRAMS $<TARGET_FILE:${name}> DESTINATION ${programs})
 endforeach()

@@ -1,4 +1,4 @@
-# The launcher's part of build.yml, with the oldest C library that PyTorch's wheels support.
+# The part of build.yml that needs no LibTorch, with the oldest C library that PyTorch's wheels support.
 channels:
   - conda-forge
 dependencies:
@@ -13,6 +13,7 @@ dependencies:
   - yaml-cpp=0.8
   - fmt=12.1
   - libboost-devel=1.91
+  - libhwy=1.4
   - nlohmann_json=3.12
   - libhwloc=2
   - xxhash=0.8

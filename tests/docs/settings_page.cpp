@@ -101,6 +101,7 @@ std::string_view origin(SettingRow::Peer peer) {
     case SettingRow::Peer::torchrun: return "torchrun";
     case SettingRow::Peer::accelerate: return "accelerate";
     case SettingRow::Peer::both: return "both";
+    case SettingRow::Peer::train:
     case SettingRow::Peer::none: break;
   }
   return "";

@@ -98,7 +98,15 @@ def stand_by(folder: str, orders: str) -> None:
     spare.wait()
     finder = TorchFinder(folder)
     sys.meta_path.insert(0, finder)
-    spare.begin(finder.notice_torch)
+
+    def notice_libraries() -> None:
+        """They come into `sys.modules` without an import that a finder would see."""
+        finder.notice_torch()
+        hooks = sys.modules.get("xlaunch._hooks")
+        if hooks is not None:
+            hooks.patch_imported()
+
+    spare.begin(notice_libraries)
 
 
 def enter() -> None:

@@ -95,8 +95,11 @@ ModelFamily::ModelFamily(std::string_view model_type, Read* read, const FamilyTr
 }
 
 ModelConfig read_model_config(const std::filesystem::path& config_json) {
-  const Json json = read_json_object(config_json, size_t{1} << 20);
-  const ConfigSection config(json, config_json.string());
+  return read_model_config(read_json_object(config_json, size_t{1} << 20), config_json.string());
+}
+
+ModelConfig read_model_config(const Json& json, const std::string& place) {
+  const ConfigSection config(json, place);
   const auto family = families().find(config.word("model_type", ""));
   if (family == families().end()) {
     config.reject("model_type",
@@ -106,7 +109,7 @@ ModelConfig read_model_config(const std::filesystem::path& config_json) {
 
   const auto& [read, traits] = family->second;
   const Json text_json = traits.has_towers ? text_config_of(json, config) : json;
-  const ConfigSection text(text_json, config_json.string());
+  const ConfigSection text(text_json, place);
   if (text.has("is_causal") && !text.flag("is_causal")) {
     text.reject("is_causal", "only causal attention is implemented");
   }

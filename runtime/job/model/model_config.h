@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "env/base/json.h"
 #include "runtime/job/model/block_shape.h"
 #include "runtime/job/model/model_shape.h"
 
@@ -117,6 +118,8 @@ struct ModelFamily {
 // Reads a config of transformers v4 or v5. Refuses an architecture or a value that is not
 // implemented, by name.
 ModelConfig read_model_config(const std::filesystem::path& config_json);
+// The same for a config that is in no file. Messages call it `place`.
+ModelConfig read_model_config(const Json& json, const std::string& place);
 
 // A GPU's fast products and wide loads need rows of logits that begin at aligned addresses.
 inline constexpr int64_t vocabulary_multiple = 64;

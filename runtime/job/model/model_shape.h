@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/tensors/axes.h"
+#include "runtime/tensors/dtype.h"
 #include "runtime/tensors/quantized_row.h"
 #include "runtime/tensors/shape.h"
 
@@ -53,6 +55,8 @@ struct ParameterShape {
   // A buffer of transformers' module, which does not count as a parameter. It is loaded and saved
   // as one, and keeps its value because it gets no gradient and does not decay.
   bool is_constant = false;
+  // What it is gathered in, if not the job's precision. The same for all parameters of a unit.
+  std::optional<DType> dtype;
 };
 
 // LoRA on a projection.

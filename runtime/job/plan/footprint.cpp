@@ -23,15 +23,20 @@ Footprint::Stage passing_bytes(const Footprint::Portion& portion, int64_t elemen
 
 }  // namespace
 
-Footprint::Portion& Footprint::portion_of(const Sharding& sharding, bool is_frozen,
+Footprint::Portion& Footprint::portion_of(const std::vector<ParameterShape>& unit, bool is_frozen,
                                           const Layout& layout, const Platform& platform) {
-  for (Portion& portion : portions) {
-    if (portion.sharding == sharding && portion.is_frozen == is_frozen) return portion;
-  }
   const MeshShape& mesh = layout.mesh;
-  return portions.emplace_back(Portion{sharding, is_frozen,
-                                       policy_for(sharding, is_frozen, mesh, layout.policy),
-                                       mesh.size(sharding.sharded), mesh.size(sharding.replicated),
+  const Sharding sharding = sharding_of(unit);
+  const ShardPolicy policy =
+      policy_for(sharding, is_frozen, mesh, in_own_precision(unit, layout.policy));
+  for (Portion& portion : portions) {
+    if (portion.sharding == sharding && portion.is_frozen == is_frozen &&
+        portion.policy.compute == policy.compute) {
+      return portion;
+    }
+  }
+  return portions.emplace_back(Portion{sharding, is_frozen, policy, mesh.size(sharding.sharded),
+                                       mesh.size(sharding.replicated),
                                        route_over_shards(layout, platform, sharding),
                                        route_over_replicas(layout, platform, sharding)});
 }
@@ -58,7 +63,7 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout, const Platfo
   std::map<std::string, int64_t> inner_widths;
   for (const auto& unit : model.units) {
     const UnitLayout arranged(unit, mesh, rank);
-    Portion& portion = portion_of(arranged.sharding, /*is_frozen=*/false, layout, platform);
+    Portion& portion = portion_of(unit, /*is_frozen=*/false, layout, platform);
     portion.trained += arranged.size;
     of_units.push_back(passing_bytes(portion, arranged.size));
     // Other ranks' experts come one block at a time.
@@ -89,7 +94,7 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout, const Platfo
   std::vector<int64_t> sizes;
   for (const auto& unit : model.frozen_units) {
     const FrozenLayout arranged(unit, mesh, rank, layout.policy.compute);
-    Portion& portion = portion_of(arranged.sharding, /*is_frozen=*/true, layout, platform);
+    Portion& portion = portion_of(unit, /*is_frozen=*/true, layout, platform);
     portion.frozen += arranged.bytes;
     sizes.push_back(portion.policy.transient_weights ? arranged.bytes : 0);
     for (size_t i = 0; i < unit.size(); ++i) {

@@ -56,7 +56,7 @@ struct Footprint {
   int64_t expanded = 0;
 
  private:
-  Portion& portion_of(const Sharding& sharding, bool is_frozen, const Layout& layout,
+  Portion& portion_of(const std::vector<ParameterShape>& unit, bool is_frozen, const Layout& layout,
                       const Platform& platform);
 };
 

@@ -158,13 +158,9 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
 
 }  // namespace
 
-MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate) {
-  const int64_t weight_bytes = element_bytes(layout.policy.compute);
-  const ModelShape trained = training_shape(model, job.adapter);
-  const Footprint footprint(trained, layout, platform);
-  const OptimizerBytes optimizer(job.optimizer, trained, layout);
-
+MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const Layout& layout,
+                      const JobSpec& job, const Platform& platform) {
+  const OptimizerBytes optimizer(job.optimizer, model, layout);
   const bool on_gpu = platform.is_gpu();
   MemoryPlan plan{.runtime = on_gpu
                                  ? gpu_runtime_bytes + nccl_bytes(layout, footprint, job, platform)
@@ -172,6 +168,7 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
                   .host = on_gpu ? gpu_host_bytes : 0};
   for (const Footprint::Portion& portion : footprint.portions) {
     const ShardPolicy& policy = portion.policy;
+    const int64_t weight_bytes = element_bytes(policy.compute);
     const int64_t whole = portion.trained;
     const int64_t shard = whole / portion.shards;
     const auto add_shard = [&](int64_t& part, bool offloaded, int64_t bytes_each) {
@@ -193,11 +190,20 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
               policy.master_is_weights() ? 0 : fp32_bytes);
   }
   (on_gpu && layout.policy.offload_optimizer ? plan.host : plan.optimizer) += optimizer.moments;
+  plan.buffers = optimizer.passing;
+  return plan;
+}
+
+MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
+                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate) {
+  const ModelShape trained = training_shape(model, job.adapter);
+  const Footprint footprint(trained, layout, platform);
+  MemoryPlan plan = plan_state(trained, footprint, layout, job, platform);
 
   // The two peak at different moments, so buffers count for what they add to the activations' peak.
-  int64_t passing = optimizer.passing;
+  int64_t passing = plan.buffers;
   // A GPU's allocator keeps blocks by size, so it is not trusted to hand one's memory to the other.
-  const bool borrows = !can_accumulate && !on_gpu;
+  const bool borrows = !can_accumulate && !platform.is_gpu();
   for (const Moment& moment : fullest_moments(model, layout, footprint, micro_batch_tokens,
                                               platform, job.batch.shares_prefixes)) {
     const int64_t activations = moment.activations - (borrows ? moment.unreached : 0);

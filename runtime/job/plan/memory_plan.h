@@ -6,6 +6,7 @@
 
 #include "runtime/job/model/model_config.h"
 #include "runtime/job/plan/batches.h"
+#include "runtime/job/plan/footprint.h"
 #include "runtime/job/plan/layout.h"
 #include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/job_spec.h"
@@ -37,6 +38,10 @@ struct MemoryPlan {
     return all;
   }
 };
+
+// What a rank holds whatever the model computes. Its buffers are those of the optimizer.
+MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const Layout& layout,
+                      const JobSpec& job, const Platform& platform);
 
 // Of `job`, it uses the optimizer and the adapter.
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,

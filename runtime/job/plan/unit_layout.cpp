@@ -78,6 +78,11 @@ Sharding sharding_of(const std::vector<ParameterShape>& unit) {
   return unit.empty() ? Sharding() : own_sharding(unit.front());
 }
 
+ShardPolicy in_own_precision(const std::vector<ParameterShape>& unit, ShardPolicy policy) {
+  if (!unit.empty()) policy.compute = unit.front().dtype.value_or(policy.compute);
+  return policy;
+}
+
 Shape PlacedParameter::padded_shape() const {
   Shape padded = shape;
   if (spare_rows > 0) padded.front() += spare_rows;

@@ -32,6 +32,9 @@ struct PlacedParameter {
 // That of the unit's parameters, less the expert axis if they are experts'.
 Sharding sharding_of(const std::vector<ParameterShape>& unit);
 
+// The job's policy, in the unit's own precision if it has one.
+ShardPolicy in_own_precision(const std::vector<ParameterShape>& unit, ShardPolicy policy);
+
 // One rank's arrangement of a unit: its blocks of the parameters in a flat buffer, padded so that
 // every parameter, every shard and each replica's share of a shard is aligned. Padding belongs to
 // no slice and stays zero.

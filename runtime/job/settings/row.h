@@ -34,7 +34,8 @@ struct Field {
 // The only place that knows a setting's names, type and default.
 struct SettingRow {
   // Whose flag it is. A command with only torchrun's does not read accelerate's default file.
-  enum class Peer { none, torchrun, accelerate, both };
+  // One of `train` is a training setting, and a launch flag only before a script.
+  enum class Peer { none, torchrun, accelerate, both, train };
 
   std::vector<std::string_view> names;  // the current name, then older ones and other tools'
   Field field;

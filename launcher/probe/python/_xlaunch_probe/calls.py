@@ -101,6 +101,8 @@ class Groups:
             name: self.count(group, name, device)
             for group in list(self.c10d._world.pg_group_ranks)
             if not isinstance(group, int)  # Stands for a group that this rank is not in.
+            # The engine's ranks send each other requests there, each as it needs to.
+            and getattr(group, "group_desc", "") != "xlaunch_depot"
             for name, device in self.by_device(group).values()
         }
 

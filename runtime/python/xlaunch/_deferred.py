@@ -1,0 +1,179 @@
+"""Parameters whose values stay in their file until each rank reads its own part of them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Callable
+
+import torch
+from torch import nn
+
+from xlaunch._stand_in import (
+    TYPE_ONLY,
+    Function,
+    Lazy,
+    StandIn,
+    conversion,
+    name_of,
+    plainly,
+    values_of,
+)
+
+SOURCE = "_xlaunch_source"
+
+
+@dataclass(frozen=True)
+class Source:
+    # Gives the values on the host, in any type. They are to be rounded to `dtype`.
+    read: Callable[[], torch.Tensor]
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+    @staticmethod
+    def of(mapped: torch.Tensor) -> Source:
+        return Source(lambda: mapped, mapped.shape, mapped.dtype, mapped.device)
+
+    def on_host(self) -> torch.Tensor:
+        return self.read().to(self.dtype)
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> Source:
+        is_exact = self.dtype in (dtype, torch.float32)
+        return replace(
+            self, read=self.read if is_exact else self.on_host, dtype=dtype, device=device
+        )
+
+
+class Unread(StandIn):
+    """A tensor of a file, or a join of some."""
+
+    source: Source
+
+    @staticmethod
+    def of(source: Source) -> Unread:
+        unread = Unread.shaped(source.shape, source.dtype, source.device)
+        unread.source = source
+        return unread
+
+    def fetch(self, for_saving: bool) -> torch.Tensor:
+        return self.source.on_host().to(self.source.device)
+
+    def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
+        if target := conversion(name, args, kwargs):
+            return Unread.of(self.source.to(*target))
+        return super().shortcut(name, function, args, kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        # transformers joins a file's experts into one tensor.
+        if name_of(function) in ("cat", "stack") and all(type(one) is Unread for one in args[0]):
+            sources = [one.source for one in args[0]]
+
+            def join(parts: list[torch.Tensor]) -> torch.Tensor:
+                return function(parts, *args[1:], **kwargs or {})
+
+            blank = join([torch.empty(s.shape, dtype=s.dtype, device="meta") for s in sources])
+            return Unread.of(
+                Source(
+                    lambda: join([source.on_host() for source in sources]),
+                    blank.shape,
+                    blank.dtype,
+                    sources[0].device,
+                )
+            )
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+class Detached(StandIn):
+    """What `detach()` gives of a deferred parameter."""
+
+    parameter: nn.Parameter
+
+    def fetch(self, for_saving: bool) -> torch.Tensor:
+        return values_of(self.parameter).detach()
+
+
+class Deferred(Lazy, nn.Parameter):
+    """It turns into an ordinary parameter if anything needs its values before it is sharded."""
+
+    usual_class = nn.Parameter
+    # While a checkpoint is loaded, whose tensors are mapped from their file and never written to.
+    keeps_copied = False
+
+    @staticmethod
+    def of(source: Source) -> nn.Parameter:
+        parameter = nn.Parameter(torch.empty(0, dtype=source.dtype), source.dtype.is_floating_point)
+        parameter.__class__ = Deferred
+        parameter.defer(source)
+        return parameter
+
+    def defer(self, source: Source) -> None:
+        setattr(self, SOURCE, source)
+        self.set_values(
+            torch.zeros((), dtype=source.dtype, device=source.device).expand(source.shape)
+        )
+
+    def set_values(self, values: torch.Tensor) -> None:
+        plainly(torch.Tensor.data.__set__, self, values)
+
+    def become(self, values: torch.Tensor) -> nn.Parameter:
+        self.set_values(values)
+        delattr(self, SOURCE)
+        self.__class__ = nn.Parameter
+        return self
+
+    def fetch(self, for_saving: bool) -> torch.Tensor:
+        if SOURCE not in vars(self):
+            return self
+        source = vars(self)[SOURCE]
+        with torch.inference_mode(False):
+            return self.become(source.on_host().to(source.device))
+
+    def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
+        source = vars(self)[SOURCE]
+        if name in TYPE_ONLY:
+            blank = torch.empty(source.shape, dtype=source.dtype, device="meta")
+            return function(blank, *args[1:], **kwargs)
+        if name in ("detach", "data") and len(args) == 1:
+            detached = Detached.shaped(source.shape, source.dtype, source.device)
+            detached.parameter = self
+            return detached
+        if name == "data":
+            return self.replace_data(args[1])
+        if name == "copy_" and Deferred.keeps_copied and args[1].shape == source.shape:
+            self.defer(Source.of(args[1]).to(source.device, source.dtype))
+            return self
+        target = conversion(name, args, kwargs)
+        if target and target != (source.device, source.dtype) and not torch.is_grad_enabled():
+            return Unread.of(source.to(*target))
+        return super().shortcut(name, function, args, kwargs)
+
+    def replace_data(self, values: torch.Tensor) -> None:
+        if isinstance(values, Unread):
+            self.defer(values.source)
+        elif values is not self and getattr(values, "parameter", None) is not self:
+            self.become(values_of(values))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
+        source = vars(self)[SOURCE]
+        twin = Deferred.of(replace(source, read=lambda: source.read().clone()))
+        return twin.requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.fetch(True).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.fetch(False))
+
+
+@contextlib.contextmanager
+def keeping_copied() -> Iterator[None]:
+    Deferred.keeps_copied = True
+    try:
+        yield
+    finally:
+        Deferred.keeps_copied = False

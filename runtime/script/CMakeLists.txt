@@ -1,0 +1,1 @@
+xlaunch_layer(script COLD FOLDERS . PUBLIC xlaunch_job)
