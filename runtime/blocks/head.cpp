@@ -119,7 +119,7 @@ class DistinctTargets {
 }  // namespace
 
 at::Tensor Head::operator()(const at::Tensor& x, const TokenBatch& batch, const at::Tensor& weights,
-                            at::Tensor& kept) const {
+                            std::vector<at::Tensor>& kept) const {
   const bool learns = weights.defined();
   const bool takes_notes = batch.notes && !batch.notes->entropies.defined();
   const Logits logits(table_, x, batch, learns);
@@ -131,21 +131,25 @@ at::Tensor Head::operator()(const at::Tensor& x, const TokenBatch& batch, const 
   const at::Tensor scores = x.new_empty({count}, x.options().dtype(at::kFloat));
   const at::Tensor notes = takes_notes ? scores.new_empty({3, count}) : at::Tensor();
 
-  // Scoring ends with the chunk that learning begins with.
-  const int64_t chunks = divide_up(count, head_chunk_tokens(/*is_gpu=*/!x.is_cpu()));
+  // Scoring ends with the chunks that learning begins with.
+  const int64_t chunk_tokens = head_chunk_tokens(/*is_gpu=*/!x.is_cpu());
+  const int64_t chunks = divide_up(count, chunk_tokens);
+  kept.resize(chunks);
   for (int64_t turn = 0; turn < chunks; ++turn) {
     const int64_t chunk = learns ? turn : chunks - 1 - turn;
     const auto of_chunk = [&](const at::Tensor& all) {
       return all.slice(-1, cut(count, chunk, chunks), cut(count, chunk + 1, chunks));
     };
     const Scoring scoring(logits, of_chunk(predictors), of_chunk(targets),
-                          chunk == 0 ? std::exchange(kept, {}) : at::Tensor());
+                          std::exchange(kept[chunk], {}));
     if (takes_notes) of_chunk(notes).copy_(scoring.notes());
     const at::Tensor own_slopes = learns ? of_chunk(slopes) : at::Tensor();
     of_chunk(scores).copy_(batch.teaching ? scoring.divergences(*batch.teaching, own_slopes)
                                           : scoring.log_probs(own_slopes));
     if (learns) logits.take_back(scoring.chunk());
-    if (!learns && chunk == 0) kept = scoring.chunk().values;
+    if (!learns && (chunk == 0 || chunk * chunk_tokens < batch.kept_logits)) {
+      kept[chunk] = scoring.chunk().values;
+    }
   }
   if (takes_notes) {
     *batch.notes = {distinct.repeat(notes[0]), distinct.repeat(notes[1]),

@@ -22,9 +22,9 @@ class Head {
 
   // As Pass::score. Returns fp32 [targets]: the log-probability of each of the batch's targets or,
   // if the batch has a teacher, the divergence from that.
-  // Without weights it leaves a chunk's logits in `kept`, which a call with weights uses up.
+  // Without weights it leaves some chunks' logits in `kept`, which a call with weights uses up.
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch, const at::Tensor& weights,
-                        at::Tensor& kept) const;
+                        std::vector<at::Tensor>& kept) const;
 
   // For other uses than a score.
   Logits logits(const at::Tensor& x, const TokenBatch& batch) const {

@@ -79,7 +79,7 @@ class LanguageModel::DecoderPass final : public Pass {
   TokenBatch batch_;
   UseLogits use_logits_;
   SharedTensors shared_;
-  at::Tensor kept_logits_;
+  std::vector<at::Tensor> kept_logits_;
 };
 
 LanguageModel::LanguageModel(const ModelConfig& config, const Parameters& parameters,

@@ -38,6 +38,8 @@ struct TokenBatch {
   std::shared_ptr<Pool> pool;
   // What divides the logits before the softmax.
   float temperature = 1;
+  // For so many targets, and at least one chunk, scoring keeps the logits for the backward walk.
+  int64_t kept_logits = 0;
   // If there is one, the head fills it in the first time that it scores the batch.
   std::shared_ptr<TokenNotes> notes;
   // If there is one, a target's score is the divergence from a teacher, not a log-probability.

@@ -14,7 +14,7 @@ BlockWalk::BlockWalk(const ModuleOutline& module, ModuleWeights& weights,
   std::iota(order_.begin(), order_.end(), 0);
   std::map<size_t, std::set<std::optional<int64_t>>> users_by_unit;
   for (int64_t tensor = 0; tensor < weights.size(); ++tensor) {
-    const Placement& placed = weights.placement(tensor);
+    const TensorPlacement& placed = weights.placement(tensor);
     if (placed.is_placed) users_by_unit[placed.unit].insert(module.tensors[tensor].block);
   }
   for (const auto& [unit, users] : users_by_unit) {

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/tensor.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <chrono>
@@ -142,6 +143,13 @@ void Depot::serve_one() {
       answer(asker, static_cast<Verb>(asked[1]), {asked[2], asked[3], asked[4]}, piece);
   send(asker, answer_tag, at::tensor({number}));
   if (!piece.defined()) return;
+  // The script's stream may hold a collective that waits for the asker, so this thread takes
+  // another.
+  if (!piece.is_cpu()) {
+    const c10::impl::VirtualGuardImpl devices(piece.device().type());
+    devices.exchangeStream(
+        devices.getStreamFromGlobalPool(piece.device(), /*isHighPriority=*/true));
+  }
   for (const at::Tensor& part : piece.split(part_bytes)) send(asker, answer_tag, part.cpu());
 }
 

@@ -1,6 +1,9 @@
 #include "runtime/python/loans.h"
 
 #include <algorithm>
+#include <vector>
+
+#include "runtime/python/paged_tensor.h"
 
 namespace xlaunch {
 
@@ -9,6 +12,14 @@ at::Tensor Loans::lend(int64_t tensor, c10::Device device, bool pinned,
   std::erase_if(loans_, [&](const auto& entry) {
     return entry.first.first != tensor && !entry.second.is_pinned && !entry.second.is_in_use();
   });
+  // A script that writes to every tensor in turn must not fill the device with them.
+  std::vector<int64_t> idle;
+  for (const auto& [key, loan] : loans_) {
+    if (key.first != tensor && !key.second && loan.is_written() &&
+        loan.whole.storage().use_count() == 1)
+      idle.push_back(key.first);
+  }
+  for (const int64_t other : idle) overwrite(other, paged_copy(written(other)));
   if (const at::Tensor newer = written(tensor); newer.defined() && newer.device() != device) {
     overwrite(tensor, newer.to(device));
   }

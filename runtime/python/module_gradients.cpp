@@ -64,7 +64,7 @@ void ModuleGradients::add(int64_t tensor) {
 }
 
 void ModuleGradients::add_now(int64_t tensor, const at::Tensor& gradient) {
-  const Placement& placed = weights_.placement(tensor);
+  const TensorPlacement& placed = weights_.placement(tensor);
   Unit& unit = units_[placed.unit];
   unit.open_gradients();
   const at::Tensor given = placed.is_transposed ? gradient.mT() : gradient;
@@ -147,7 +147,7 @@ void ModuleGradients::reduce_rest() {
 }
 
 at::Tensor ModuleGradients::own_sum(int64_t tensor) const {
-  const Placement& placed = weights_.placement(tensor);
+  const TensorPlacement& placed = weights_.placement(tensor);
   return units_[placed.unit].gradient().narrow(0, placed.own_at, placed.own.count);
 }
 
@@ -170,7 +170,17 @@ void ModuleGradients::scale(int64_t tensor, const at::Tensor& factor) {
   if (norms_.defined()) norms_[tensor].mul_(factor.abs());
 }
 
+void ModuleGradients::require_all_ranks() {
+  constexpr Seconds patience{60};
+  if (is_adding_ || world_.depot().meet(-weights_.number(), patience)) return;
+  refuse(
+      "rank {} has waited {} s to use a whole gradient, which is sharded; compute the figure on "
+      "every rank, and log it on one",
+      world_.rank(), patience.count());
+}
+
 at::Tensor ModuleGradients::norms() {
+  if (!is_complete_ || !norms_.defined()) require_all_ranks();
   complete();
   adopt_loans();
   if (!norms_.defined()) measure();
@@ -191,9 +201,12 @@ void ModuleGradients::measure() {
 }
 
 at::Tensor ModuleGradients::lend(int64_t tensor) {
+  if (!is_complete_) require_all_ranks();
   const at::Tensor own = piece(tensor);
-  return loans_.lend(tensor, world_.device(), /*pinned=*/false,
-                     [&] { return gather(tensor, own); });
+  return loans_.lend(tensor, world_.device(), /*pinned=*/false, [&] {
+    require_all_ranks();
+    return gather(tensor, own);
+  });
 }
 
 void ModuleGradients::overwrite(int64_t tensor, const at::Tensor& whole) {
@@ -216,11 +229,11 @@ void ModuleGradients::adopt_loans() {
 }
 
 at::Tensor ModuleGradients::gather(int64_t tensor, const at::Tensor& piece) {
-  const Placement& placed = weights_.placement(tensor);
+  const TensorPlacement& placed = weights_.placement(tensor);
   Shape shape = weights_.shape(tensor);
   if (placed.is_transposed) std::swap(shape.back(), shape.end()[-2]);
   const at::Tensor whole = at::zeros(shape, piece.options().device(world_.device()));
-  if (placed.counts) Placement::paste(placed.own, piece, whole.view({-1}));
+  if (placed.counts) TensorPlacement::paste(placed.own, piece, whole.view({-1}));
   everyone_.all_reduce(whole.view({-1})).wait();
   return placed.is_transposed ? whole.mT().contiguous() : whole;
 }

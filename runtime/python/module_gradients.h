@@ -52,6 +52,8 @@ class ModuleGradients {
 
  private:
   at::Tensor own_sum(int64_t tensor) const;
+  // For what a script may do on one rank alone, as under DDP, and would then hang in.
+  void require_all_ranks();
   void add_now(int64_t tensor, const at::Tensor& gradient);
   void reduce_rest();
   void finish_pass();

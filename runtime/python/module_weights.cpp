@@ -84,7 +84,7 @@ void ModuleWeights::take(int64_t tensor, const at::Tensor& parameter, const at::
 }
 
 void ModuleWeights::write(int64_t tensor, const at::Tensor& whole) {
-  const Placement& placed = placement(tensor);
+  const TensorPlacement& placed = placement(tensor);
   frozen_have_changed_ |= !is_trained(tensor);
   if (placed.own.count == 0) return;
   const at::ScalarType type = bindings_[tensor].type;
@@ -95,7 +95,19 @@ void ModuleWeights::write(int64_t tensor, const at::Tensor& whole) {
   if (type != at::kFloat && type != whole.scalar_type()) own.copy_(own.to(type));
 }
 
+void ModuleWeights::replace(int64_t tensor, const at::Tensor& whole) {
+  write(tensor, whole);
+  loans_.forget(tensor);
+}
+
 void ModuleWeights::adopt_loans() {
+  // cuDNN moves a recurrent layer's parameters to one buffer of its own.
+  for (int64_t tensor = 0; tensor < size(); ++tensor) {
+    const at::Tensor moved = parameter(tensor);
+    if (!moved.defined() || !is_resident(tensor)) continue;
+    const at::Tensor home = view(tensor);
+    if (moved.data_ptr() != home.data_ptr()) moved.set_data(with_own_storage(home.copy_(moved)));
+  }
   loans_.settle([this](int64_t tensor, const at::Tensor& whole) {
     if (!is_trained(tensor)) return write(tensor, whole);
     // A loan may be in 16 bits, so the elements that the script has left alone keep their master.
@@ -128,7 +140,7 @@ void ModuleWeights::refresh() {
 }
 
 at::Tensor ModuleWeights::piece(int64_t tensor) const {
-  const Placement& placed = placement(tensor);
+  const TensorPlacement& placed = placement(tensor);
   const at::Tensor& shard =
       is_trained(tensor) ? loop_.units()[placed.unit].master() : weights_of(placed.unit).shard();
   return shard.narrow(0, placed.own_at, placed.own.count);
@@ -154,7 +166,7 @@ at::Tensor ModuleWeights::read_shelf(int64_t shelf, int64_t tensor, const at::Te
 void ModuleWeights::read_flat(int64_t shelf, int64_t tensor, at::ScalarType type,
                               const at::Tensor& flat) const {
   for (const auto& [rank, slice] : placement(tensor).parts) {
-    Placement::paste(slice, world_.depot().get(rank, {number_, shelf, tensor}, type), flat);
+    TensorPlacement::paste(slice, world_.depot().get(rank, {number_, shelf, tensor}, type), flat);
   }
 }
 
@@ -183,6 +195,24 @@ at::Tensor ModuleWeights::lend(int64_t tensor, bool for_saving) {
   });
 }
 
+at::Tensor ModuleWeights::copy_to_host(int64_t tensor) const {
+  if (const at::Tensor written = loans_.written(tensor); written.defined())
+    return paged_copy(written);
+  const Binding& binding = bindings_.at(tensor);
+  return read(0, tensor, at::kFloat, paged_tensor(binding.shape, binding.type));
+}
+
+void ModuleWeights::part_from_views(int64_t tensor) const {
+  const at::Tensor own = parameter(tensor);
+  const c10::Storage shared = own.storage();
+  const at::Tensor home = view(tensor);
+  if (own.data_ptr() != home.data_ptr()) return own.set_data(with_own_storage(home));
+  own.set_data(with_own_storage(home));
+  if (shared.use_count() == 1) return;
+  const at::Tensor copy = home.clone();
+  shared.set_data_ptr_noswap(copy.storage().set_data_ptr({}));
+}
+
 void ModuleWeights::overwrite(int64_t tensor, const at::Tensor& whole) {
   const Binding& binding = bindings_.at(tensor);
   loans_.overwrite(tensor, paged_tensor(binding.shape, binding.type).copy_(whole));
@@ -191,7 +221,7 @@ void ModuleWeights::overwrite(int64_t tensor, const at::Tensor& whole) {
 at::Tensor ModuleWeights::flat_view(int64_t tensor) const {
   const Binding& binding = bindings_[tensor];
   const auto each = static_cast<int64_t>(is_trained(tensor) ? 1 : c10::elementSize(binding.type));
-  const Placement& placed = placement(tensor);
+  const TensorPlacement& placed = placement(tensor);
   return weights_of(placed.unit)
       .whole()
       .narrow(0, placed.whole_at, element_count(binding.shape) * each);

@@ -28,7 +28,7 @@ class ModuleWeights {
   // The same on all ranks, and different for each module.
   int64_t number() const { return number_; }
   int64_t size() const { return std::ssize(placements_); }
-  const Placement& placement(int64_t tensor) const { return placements_.at(tensor); }
+  const TensorPlacement& placement(int64_t tensor) const { return placements_.at(tensor); }
   const Shape& shape(int64_t tensor) const { return bindings_.at(tensor).shape; }
   bool is_trained(int64_t tensor) const { return placement(tensor).unit < loop_.units().size(); }
   bool is_resident(int64_t tensor) const;
@@ -42,7 +42,9 @@ class ModuleWeights {
   void let_go(int64_t tensor) { bindings_.at(tensor).parameter.reset(); }
   // Sets this rank's piece, while no rank reads any. Call refresh() after the last.
   void write(int64_t tensor, const at::Tensor& whole);
-  // Writes what the script has written to its loans.
+  // The same for the script, whose loans of the tensor end.
+  void replace(int64_t tensor, const at::Tensor& whole);
+  // Writes what the script has written to its loans, or to memory that it has moved a parameter to.
   void adopt_loans();
   // Collective. Brings the whole buffers in line with pieces that have changed.
   void refresh();
@@ -61,6 +63,10 @@ class ModuleWeights {
 
   // The whole tensor. One that is `for_saving` lies on the host, and keeps its address.
   at::Tensor lend(int64_t tensor, bool for_saving);
+  // The whole tensor on the host, which is no loan.
+  at::Tensor copy_to_host(int64_t tensor) const;
+  // Gives the script's views of a resident parameter memory of their own, with the same values.
+  void part_from_views(int64_t tensor) const;
   // Writes to the tensor's loan without reading it first.
   void overwrite(int64_t tensor, const at::Tensor& whole);
   Loans& loans() { return loans_; }
@@ -97,7 +103,7 @@ class ModuleWeights {
   ScriptWorld& world_;
   int64_t number_;
   bool is_split_;
-  std::vector<Placement> placements_;
+  std::vector<TensorPlacement> placements_;
   std::vector<Binding> bindings_;
   std::vector<bool> is_buffer_;
   std::vector<std::vector<int64_t>> tensors_of_unit_;

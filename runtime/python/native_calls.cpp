@@ -49,13 +49,12 @@ std::span<const int64_t> numbers_in(const at::Tensor& tensor) {
 
 }  // namespace
 
-NativeCalls::NativeCalls(const ModelConfig& config, StageLoop& loop, ModuleGradients& gradients,
-                         bool shares_prefixes)
-    : config_(config),
+NativeCalls::NativeCalls(const ScriptPlan& plan, StageLoop& loop, ModuleGradients& gradients)
+    : plan_(plan),
+      config_(plan.module.native.value()),
       loop_(loop),
       gradients_(gradients),
-      model_(config, loop.parameters()),
-      shares_prefixes_(shares_prefixes) {}
+      model_(config_, loop.parameters()) {}
 
 std::string NativeCalls::read(const at::Tensor& ids, const at::Tensor& targets,
                               const std::optional<at::Tensor>& mask,
@@ -73,13 +72,14 @@ std::vector<at::Tensor> NativeCalls::forward(int64_t number, std::optional<int64
   const c10::Device device = loop_.link().device();
   const std::vector<ExampleView> examples = rows_->examples();
   PrefixRules rules = model_.prefix_rules();
-  rules.allows_sharing &= shares_prefixes_ && !dropout_seed;
+  rules.allows_sharing &= plan_.job.batch.shares_prefixes && !dropout_seed;
   const PrefixTree tree(examples, rules);
   std::optional<RandomKey> dropout;
   if (dropout_seed) dropout = RandomKey(*dropout_seed);
 
   Call call{join_examples(examples, tree, std::ssize(tree.places), dropout, device),
             kernels::send(at::tensor(rows_->predictors(), at::kLong), device)};
+  call.batch.kept_logits = plan_.kept_logits;
   if (takes_notes) call.batch.notes = std::make_shared<TokenNotes>();
   at::Tensor states;
   loop_.set_recompute(recomputes);

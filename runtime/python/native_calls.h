@@ -20,8 +20,7 @@ namespace xlaunch {
 // those, and the engine's own backward walk follows once autograd is done.
 class NativeCalls {
  public:
-  NativeCalls(const ModelConfig& config, StageLoop& loop, ModuleGradients& gradients,
-              bool shares_prefixes);
+  NativeCalls(const ScriptPlan& plan, StageLoop& loop, ModuleGradients& gradients);
 
   // Reads the batch of the next call, whose tensors are [rows, columns] as in PaddedBatch. Returns
   // why the native blocks cannot compute it, or nothing.
@@ -58,11 +57,11 @@ class NativeCalls {
     at::Tensor weights;
   };
 
+  const ScriptPlan& plan_;
   const ModelConfig& config_;
   StageLoop& loop_;
   ModuleGradients& gradients_;
   LanguageModel model_;
-  bool shares_prefixes_;
   std::optional<PaddedRows> rows_;
   Shape shape_;
   std::map<int64_t, Call> calls_;

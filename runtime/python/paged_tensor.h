@@ -10,4 +10,8 @@ namespace xlaunch {
 // any, with a notice, if the folder has no room.
 at::Tensor paged_tensor(at::IntArrayRef sizes, at::ScalarType type);
 
+inline at::Tensor paged_copy(const at::Tensor& tensor) {
+  return paged_tensor(tensor.sizes(), tensor.scalar_type()).copy_(tensor);
+}
+
 }  // namespace xlaunch

@@ -17,7 +17,7 @@ class Placer {
     for (size_t i = 0; i < placements_.size(); ++i) index_of_[plan.module.tensors[i].name] = i;
   }
 
-  std::vector<Placement> place() {
+  std::vector<TensorPlacement> place() {
     size_t unit = 0;
     for (const auto& shapes : plan_.shape.units) place_trained(unit++, shapes);
     for (const auto& shapes : plan_.shape.frozen_units) place_frozen(unit++, shapes);
@@ -25,8 +25,8 @@ class Placer {
   }
 
  private:
-  Placement& begin(const std::string& name, size_t unit, int64_t whole_at) {
-    Placement& placement = placements_[index_of_.at(name)];
+  TensorPlacement& begin(const std::string& name, size_t unit, int64_t whole_at) {
+    TensorPlacement& placement = placements_[index_of_.at(name)];
     placement = {.unit = unit, .whole_at = whole_at, .is_placed = true};
     return placement;
   }
@@ -45,7 +45,7 @@ class Placer {
           mesh_.index(Axis::tensor, rank) == mesh_.index(Axis::tensor, rank_);
       for (const PlacedSlice& placed :
            UnitLayout(shapes, mesh_, rank).slices_of_shard(mesh_.index(sharded, rank))) {
-        Placement& placement = placements_[index_of_.at(placed.slice.name)];
+        TensorPlacement& placement = placements_[index_of_.at(placed.slice.name)];
         if (is_of_my_layer || !placed.is_replicated)
           placement.parts.push_back({rank, placed.slice});
         if (rank != rank_) continue;
@@ -60,7 +60,7 @@ class Placer {
   void place_frozen(size_t unit, const std::vector<ParameterShape>& shapes) {
     const FrozenLayout layout(shapes, mesh_, rank_, plan_.layout.policy.compute);
     for (const FrozenBlock& block : layout.blocks) {
-      Placement& placement = begin(block.slice.name, unit, block.at);
+      TensorPlacement& placement = begin(block.slice.name, unit, block.at);
       const int64_t bytes = plan_.module.tensors[index_of_.at(block.slice.name)].bytes;
       for (const int64_t rank : mesh_.ranks_along(layout.sharding.sharded, rank_)) {
         const int64_t start = mesh_.index(layout.sharding.sharded, rank) * layout.shard_bytes;
@@ -78,26 +78,26 @@ class Placer {
   const ScriptPlan& plan_;
   const MeshShape& mesh_;
   int64_t rank_;
-  std::vector<Placement> placements_;
+  std::vector<TensorPlacement> placements_;
   std::map<std::string, size_t> index_of_;
 };
 
 }  // namespace
 
-void Placement::cut(const at::Tensor& whole, const at::Tensor& piece) const {
+void TensorPlacement::cut(const at::Tensor& whole, const at::Tensor& piece) const {
   const at::Tensor flat = (is_transposed ? whole.mT() : whole).reshape({-1});
   own.for_each_run([&](int64_t i, int64_t position, int64_t length) {
     piece.narrow(0, i, length).copy_(flat.narrow(0, position, length));
   });
 }
 
-void Placement::paste(const Slice& slice, const at::Tensor& piece, const at::Tensor& flat) {
+void TensorPlacement::paste(const Slice& slice, const at::Tensor& piece, const at::Tensor& flat) {
   slice.for_each_run([&](int64_t i, int64_t position, int64_t length) {
     flat.narrow(0, position, length).copy_(piece.narrow(0, i, length));
   });
 }
 
-std::vector<Placement> place_tensors(const ScriptPlan& plan, int64_t rank) {
+std::vector<TensorPlacement> place_tensors(const ScriptPlan& plan, int64_t rank) {
   return Placer(plan, rank).place();
 }
 

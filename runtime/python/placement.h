@@ -12,7 +12,7 @@ namespace xlaunch {
 
 // Where one tensor of a script's module lies among the engine's units and on the ranks. The
 // elements of a trained tensor are counted as such, and those of a frozen one in bytes.
-struct Placement {
+struct TensorPlacement {
   struct Part {
     int64_t rank = 0;
     Slice slice;
@@ -41,6 +41,6 @@ struct Placement {
 };
 
 // One for each tensor of the plan's module, on `rank`.
-std::vector<Placement> place_tensors(const ScriptPlan& plan, int64_t rank);
+std::vector<TensorPlacement> place_tensors(const ScriptPlan& plan, int64_t rank);
 
 }  // namespace xlaunch

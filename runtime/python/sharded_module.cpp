@@ -1,6 +1,7 @@
 #include "runtime/python/sharded_module.h"
 
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <utility>
@@ -20,7 +21,7 @@ ShardedModule::ShardedModule(ScriptPlan plan, const std::map<std::string, std::s
   if (plan_.module.native) {
     prepare_arithmetic(world_.device(), plan_.layout.policy.compute, plan_.job,
                        static_cast<int>(world_.rank()));
-    native_.emplace(*plan_.module.native, loop_, gradients_, plan_.job.batch.shares_prefixes);
+    native_.emplace(plan_, loop_, gradients_);
   }
 }
 
@@ -59,6 +60,12 @@ bool ShardedModule::begin_forward(bool records, bool is_firm, bool is_alone, boo
   const bool votes = records && native_;
   const bool is_together = !is_alone && (votes || walk_.gathers()) && meets(is_firm);
   if (votes && is_together && agrees_on_native(may_be_native)) return true;
+  // No step comes to adopt what is written to a model that is only read, such as a running mean.
+  if (is_together && loop_.units().empty() &&
+      world_.most({weights_.loans().has_written() ? 1 : 0})[0] != 0) {
+    begin_change(/*wishes=*/false);
+    end_change();
+  }
 
   forward_ = {records, is_together || !walk_.gathers(), is_firm};
   walk_.begin_forward(forward_->is_together ? 1 : 0);
@@ -201,6 +208,10 @@ bool ShardedModule::begin_change(bool wishes) {
 
 void ShardedModule::end_change() {
   weights_.refresh();
+  // The depot reads the pieces on a stream of its own.
+  if (const c10::Device device = world_.device(); !device.is_cpu()) {
+    c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+  }
   world_.barrier();
 }
 

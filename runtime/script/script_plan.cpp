@@ -114,7 +114,21 @@ ScriptPlan::ScriptPlan(ModuleOutline outline, JobSpec spec, const ScriptMachine&
   if (module.tokens > 0 && !job.layout.remake && static_cast<double>(kept.total()) <= room / 2) {
     layout = keeping;
     memory = kept;
+    keep_logits_within(room / 2);
   }
+}
+
+// A script's loss tells the weight of each target only after all are scored, so the logits that are
+// not kept are made twice.
+void ScriptPlan::keep_logits_within(double room) {
+  if (!module.native) return;
+  const int64_t each =
+      module.native->vocab_size * element_bytes(layout.policy.compute) / layout.mesh.tensor;
+  const int64_t chunk = std::min(module.tokens, head_chunk_tokens(machine.platform.is_gpu()));
+  const int64_t more = (module.tokens - chunk) * each;
+  if (static_cast<double>(memory.total() + more) > room) return;
+  memory.activations += more;
+  kept_logits = module.tokens;
 }
 
 std::string ScriptPlan::describe() const {

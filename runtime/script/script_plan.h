@@ -35,6 +35,11 @@ struct ScriptPlan {
   ModelShape shape;
   Layout layout;
   MemoryPlan memory;
+  // As in TokenBatch.
+  int64_t kept_logits = 0;
+
+ private:
+  void keep_logits_within(double room);
 };
 
 // Names the group of `ranks`, which lie along `axes`.

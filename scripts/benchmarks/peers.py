@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,19 @@ KEEP_MEMORY = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.hugetlb=1:"
     f"glibc.malloc.trim_threshold={1 << 40}"
 }
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1")
 
 
 @contextlib.contextmanager
 def start_peer(
-    peer: str, workload: Workload, output: Path, settings: dict[str, Any], tuned: bool = False
+    peer: str,
+    workload: Workload,
+    output: Path,
+    settings: dict[str, Any],
+    tuned: bool = False,
+    launcher: Sequence[str] = TORCHRUN,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs peer_PEER.py under torchrun, for as long as the block lasts."""
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launcher = [*torchrun, f"--nproc-per-node={RANKS}"]
+    """Runs peer_PEER.py, for as long as the block lasts."""
     script = Path(__file__).with_name(f"peer_{peer}.py")
     arguments = [script, workload.model, workload.data, output, json.dumps(settings)]
     environment = {
@@ -38,7 +42,7 @@ def start_peer(
         "GLOO_SOCKET_IFNAME": "lo",
         "CUDA_VISIBLE_DEVICES": "",
     }
-    command = [sys.executable, *launcher, *map(str, arguments)]
+    command = [*launcher, f"--nproc-per-node={RANKS}", *map(str, arguments)]
     with output.with_suffix(".log").open("ab") as log:
         process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
@@ -49,9 +53,15 @@ def start_peer(
         process.wait()
 
 
-def run_peer(peer: str, workload: Workload, settings: dict[str, Any], tuned: bool = False) -> Run:
+def run_peer(
+    peer: str,
+    workload: Workload,
+    settings: dict[str, Any],
+    tuned: bool = False,
+    launcher: Sequence[str] = TORCHRUN,
+) -> Run:
     output = Path(tempfile.mkdtemp(dir=workload.folder))
-    with start_peer(peer, workload, output, settings, tuned) as process:
+    with start_peer(peer, workload, output, settings, tuned, launcher) as process:
         require_success(process, output)
     metrics = read_metrics(output)
     return Run(metrics, metrics[-1]["peak_memory_bytes"])

@@ -20,6 +20,7 @@ CHECKS = {
         "changed_models_run_their_own_forward",
         "mixed_precision",
         "adapters:zero2",
+        "quantised_moved_and_resumed",
         "saved_whole:llama",
         "saved_whole:mixtral",
         "destroyed_group",
@@ -36,7 +37,7 @@ CHECKS = {
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    shop = Workshop(tmp_path_factory.mktemp("models"), [*CONFIGS, "large"])
+    shop = Workshop(tmp_path_factory.mktemp("models"), [*CONFIGS, "wide", "large"])
     yield {n: shop.engine(n, "language_models.py", *checks) for n, checks in CHECKS.items()}
     shop.close()
 

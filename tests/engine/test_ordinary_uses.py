@@ -19,6 +19,7 @@ PATHS = {
     "sft_without_padding": NATIVE,
     "sft_with_lora": OWN + "it has PEFT adapters",
     "dpo": NATIVE,
+    "dpo_with_a_moving_reference": NATIVE,
 }
 LAYOUTS = {2: (), 3: ("--strategy", "zero3")}
 

@@ -15,7 +15,7 @@ from support.training import make_model
 
 PROGRAMS = ROOT / "tests/engine/programs"
 # These launches do many jobs each, to share the time of their imports.
-LONG = 900
+LONG = 1500
 
 
 class Workshop(Lab):

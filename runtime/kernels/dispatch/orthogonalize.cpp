@@ -19,7 +19,7 @@ void orthogonalize(const at::Tensor& weights, int64_t steps) {
   add_sum_of_squares(squares, sum.view(-1));
   x.copy_(sum.div_(squares.sqrt_().to(x.scalar_type()).clamp_min_(NewtonSchulz::least_norm)));
   for (int64_t step = 0; step < steps; ++step) {
-    const at::Tensor gram = linear(x, x);
+    const at::Tensor gram = kernels::linear(x, x);
     const at::Tensor polynomial = gram.to(at::kFloat).mul(NewtonSchulz::b / NewtonSchulz::c);
     add_linear_weight_grad(polynomial, gram, gram);
     gram.copy_(polynomial.mul_(NewtonSchulz::c));

@@ -178,6 +178,7 @@ def adapt_preparing(accelerate: ModuleType) -> None:
             trains=not evaluation_mode and any(one.requires_grad for one in module.parameters()),
             autocast=AUTOCAST.get(self.mixed_precision) if self.native_amp else None,
             tokens=script.tokens,
+            shares_buffers=getattr(self.ddp_handler, "broadcast_buffers", True) is not False,
             accumulates=script.accumulates or self.gradient_accumulation_steps > 1,
         )
         shard_with(module, script.job(), usage, self.device)

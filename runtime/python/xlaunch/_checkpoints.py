@@ -42,13 +42,6 @@ def mapping_optimizers() -> contextlib.AbstractContextManager[None]:
 def adapt_accelerate(accelerate: ModuleType) -> None:
     accelerator_class = accelerate.Accelerator
 
-    @around(accelerator_class, "save_state")
-    def save_state(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-        folder = original(self, *args, **kwargs)
-        # Every rank has a file in it.
-        self.wait_for_everyone()
-        return folder
-
     @around(accelerator_class, "load_state")
     def load_state(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
         models = models_of(one for model in self._models for one in model.parameters())
@@ -114,7 +107,9 @@ def adapt_trainer(trainer: Any) -> None:
         self.accelerator.wait_for_everyone()
 
     def load_weights(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
-        with changing(models_of(self.model.parameters())), keeping_copied():
+        # PEFT reads an adapter again as soon as it has loaded it.
+        models = [] if hasattr(self.model, "peft_config") else models_of(self.model.parameters())
+        with changing(models), keeping_copied():
             original(self, *args, **kwargs)
 
     around(trainer.Trainer, "_load_from_checkpoint")(load_weights)

@@ -93,7 +93,6 @@ class Build:
     def run(self, sources: Sequence[str]) -> None:
         start = time.monotonic()
         self.report(f"compiling the engine for PyTorch {self.torch.version}, once; {self.folder}")
-        self.log.write_text("")
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         jobs = max(1, min(len(self.cores), memory // BYTES_FOR_A_COMPILER))
         with tempfile.TemporaryDirectory(prefix="xlaunch-") as work:
@@ -139,11 +138,11 @@ class Build:
         own = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self.cores)
         try:
-            with self.log.open("a") as log:
-                status = subprocess.call([*self.compiler, *arguments], stdout=log, stderr=log)
+            done = subprocess.run([*self.compiler, *arguments], capture_output=True)
         finally:
             os.sched_setaffinity(0, own)
-        if status != 0:
+        if done.returncode != 0:
+            self.log.write_bytes(done.stderr)
             raise Refusal(
                 f"{shlex.join(self.compiler)} could not compile the engine for PyTorch "
                 f"{self.torch.version} (see {self.log}); it needs {NEEDED}, named in CXX, and a "

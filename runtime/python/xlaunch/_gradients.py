@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from xlaunch._library import Handle
+from xlaunch._refusal import Refusal
 from xlaunch._stand_in import Function, StandIn, name_of
 
 NORMS = ("norm", "linalg_vector_norm", "vector_norm")
@@ -30,8 +31,15 @@ def is_two_norm(args: Any, kwargs: Any) -> bool:
 class Gradient(StandIn):
     """Any other use gathers the whole gradient, which all ranks must do together."""
 
-    engine: Handle
+    # None once the gradient has been dropped.
+    source: Handle | None
     index: int
+
+    @property
+    def engine(self) -> Handle:
+        if self.source is None:
+            raise Refusal("a gradient was used after zero_grad(); clone() it before that")
+        return self.source
 
     def fetch(self, for_saving: bool) -> torch.Tensor:
         return self.engine.lend_gradient(self.index)

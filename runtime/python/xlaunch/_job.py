@@ -15,7 +15,7 @@ from xlaunch._refusal import say
 LAYOUT = frozenset(
     """
     dp_replicate_size dp_shard_size ep_size gradient_checkpointing offload_optimizer offload_param
-    reduce_dtype skip_memory_check strategy tp_size
+    skip_memory_check strategy tp_size
     """.split()
 )
 
@@ -76,4 +76,4 @@ class Job:
             if name not in known and self.is_from_file(name)
         ]
         if sources := [source for source in dict.fromkeys(sources) if "default" not in source]:
-            say(f"the script decides these itself, so they have no effect: {'; '.join(sources)}")
+            say(f"these have no effect on a script: {'; '.join(sources)}")

@@ -16,7 +16,7 @@ from xlaunch import _checkpoints, _plugins
 from xlaunch._deferred import Deferred, Source, Unread
 from xlaunch._job import Choice
 from xlaunch._patch import Function, around, replaced
-from xlaunch._refusal import Refusal
+from xlaunch._refusal import Refusal, say
 from xlaunch._stand_in import conversion
 from xlaunch._versions import require_version
 
@@ -52,6 +52,10 @@ def adapt_reading(modeling: ModuleType) -> None:
     ) -> Any:
         devices = set(map(str, (load_config.device_map or {}).values()))
         is_mapped = load_config.pretrained_model_name_or_path is not None
+        if _depth and load_config.hf_quantizer:
+            say(
+                "every rank loads a quantised model whole, and keeps its part once that is prepared"
+            )
         with contextlib.ExitStack() as patches:
             if (
                 _depth

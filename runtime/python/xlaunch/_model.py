@@ -104,12 +104,12 @@ class Sharded:
         for slot in self.slots:
             if not slot.is_resident and not is_split:
                 self._shown.setdefault(outline.block_of(slot.parameter), []).append(slot)
-        self._statistics = [
-            buffer
+        self._kept_buffers = [
+            (part, name)
             for part in self.module.modules()
-            if isinstance(part, nn.modules.batchnorm._BatchNorm)
-            for buffer in part.buffers()
+            for name in part._buffers.keys() - part._non_persistent_buffers_set
         ]
+        self._kept_buffers.sort(key=lambda place: place[1])
         self._led = [*outline.blocks, *outline.entries]
         for number, block in enumerate(outline.blocks):
             is_linear = _casts.keeps_casts(block)
@@ -131,6 +131,11 @@ class Sharded:
     def _run(self, entry: nn.Module, own: Function, args: Any, kwargs: Any) -> Any:
         if self.depth > 0 or self.engine.is_going_back():
             return own(*args, **kwargs)
+        if self.is_changing:
+            raise Refusal(
+                f"an optimizer's step has failed with {self.name} partly updated; start again from "
+                "a checkpoint"
+            )
         records = torch.is_grad_enabled()
         if records and entry.training and self.lost:
             raise Refusal(
@@ -173,6 +178,10 @@ class Sharded:
 
     def lose(self, slot: Slot) -> None:
         """For a parameter to which the script gives memory of its own."""
+        say(
+            f"the script converts or moves {self.name}, so every rank now holds all of that",
+            self.number,
+        )
         slot.let_go()
         for shown in self._shown.values():
             if slot in shown:
@@ -200,8 +209,10 @@ class Sharded:
     def end_change(self) -> None:
         self.is_changing = False
         self.engine.end_change()
-        for buffer in self._statistics:
-            buffer.copy_(self.world.from_first_rank(buffer))
+        # As under DDP, rank 0's running statistics and other buffers count.
+        buffers = [part._buffers.get(name) for part, name in self._kept_buffers]
+        if self.usage.shares_buffers:
+            self.world.share([buffer for buffer in buffers if buffer is not None])
 
 
 def models_of(parameters: Iterable[torch.Tensor]) -> list[Sharded]:
@@ -214,9 +225,11 @@ def changing(models: Iterable[Sharded]) -> Iterator[None]:
     begun = [model for model in models if not model.is_changing and not model.world.has_parted]
     for model in begun:
         model.begin_change()
-    yield
-    for model in begun:
-        model.end_change()
+    try:
+        yield
+    finally:
+        for model in begun:
+            model.end_change()
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils._pytree import tree_map_only
 
 from xlaunch import _backward, _moments
 from xlaunch._elementwise import require_elementwise
@@ -27,6 +28,8 @@ from xlaunch._parameters import Slot, slot_of
 from xlaunch._refusal import Refusal
 
 PIECES = "_xlaunch_pieces"
+# bitsandbytes saves its moments under this key.
+BITSANDBYTES_STATE = "__bnb_optimizer_quant_state__"
 _numbers = itertools.count()
 
 
@@ -40,6 +43,9 @@ class Pieces:
         self.by_matrix = type(optimizer) is getattr(torch.optim, "Muon", None)
         if not self.by_matrix:
             require_elementwise(optimizer)
+        for kind in type(optimizer).__mro__:
+            if kind.__module__.startswith("bitsandbytes.") and "load_state_dict" in vars(kind):
+                follow_loading(kind)
         self.twins: dict[Slot, torch.Tensor] = {}
         self.depth = 0
         self.models: list[Sharded] = []
@@ -76,7 +82,12 @@ class Pieces:
         if MASTER in entries:
             _moments.restore_master(slot, entries.pop(MASTER))
         if entries:
-            state[twin] = entries
+            # Loading puts a count of steps on the parameter's GPU, away from an offloaded twin.
+            state[twin] = (
+                tree_map_only(torch.Tensor, torch.Tensor.cpu, entries)
+                if twin.is_cpu and not parameter.is_cpu
+                else entries
+            )
         if slot.engine.has_gradient(slot.index):
             twin.grad = _moments.at_least_one(slot.engine.gradient_piece(slot.index))
         return twin
@@ -109,6 +120,11 @@ class Pieces:
         with torch.no_grad():
             for group in optimizer.param_groups:
                 group["params"] = [self.twin(one, optimizer.state) for one in group["params"]]
+            # A fused step would copy GradScaler's findings to the host, and not wait for them.
+            for name in ("found_inf", "grad_scale"):
+                finding = getattr(optimizer, name, None)
+                if finding is not None and any(twin.is_cpu for twin in self.twins.values()):
+                    setattr(optimizer, name, finding.cpu())
             if self.by_matrix:
                 self.step_whole_matrices(optimizer)
 
@@ -209,7 +225,9 @@ def loading_pieces(load: Any) -> Any:
     """PyTorch would move each whole moment to the device, and round it to its parameter's type."""
 
     @functools.wraps(load)
-    def load_state_dict(optimizer: Optimizer, state_dict: dict[str, Any]) -> None:
+    def load_state_dict(
+        optimizer: Optimizer, state_dict: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> None:
         pieces = pieces_of(optimizer)
         numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
         parameters = dict(zip(numbers, parameters_of(optimizer)))
@@ -217,6 +235,8 @@ def loading_pieces(load: Any) -> Any:
         for number, entries in state_dict["state"].items():
             slot = slot_of(parameters[number]) if number in parameters else None
             if pieces and slot and slot.is_trained:
+                entries = dict(entries)
+                entries |= entries.pop(BITSANDBYTES_STATE, {})
                 require_shapes(slot, entries)
                 entries = pieces.adopt(slot, entries)
                 moments[parameters[number]] = {
@@ -232,7 +252,7 @@ def loading_pieces(load: Any) -> Any:
                 if isinstance(entries, dict)
                 else entries
             )
-        load(optimizer, {**state_dict, "state": rest})
+        load(optimizer, {**state_dict, "state": rest}, *args, **kwargs)
         for parameter, entries in moments.items():
             optimizer.state[parameter].update(entries)
 
@@ -241,6 +261,11 @@ def loading_pieces(load: Any) -> Any:
 
 def require_shapes(slot: Slot, entries: dict[Any, Any]) -> None:
     for key, value in entries.items():
+        if isinstance(value, torch.Tensor) and value.dtype == torch.uint8:
+            raise Refusal(
+                f"the saved {key} of {slot.name} is in 8 bits, which cannot be cut among "
+                "ranks; load the weights alone"
+            )
         if (
             isinstance(value, torch.Tensor)
             and value.numel() > 1
@@ -253,7 +278,12 @@ def require_shapes(slot: Slot, entries: dict[Any, Any]) -> None:
 
 
 @functools.cache
+def follow_loading(kind: Any) -> None:
+    kind.load_state_dict = loading_pieces(kind.load_state_dict)
+
+
+@functools.cache
 def follow_optimizers() -> None:
     register_optimizer_step_pre_hook(before_step)
     register_optimizer_step_post_hook(after_step)
-    Optimizer.load_state_dict = loading_pieces(Optimizer.load_state_dict)
+    follow_loading(Optimizer)

@@ -28,6 +28,7 @@ class Usage:
     # In one call on one rank, or 0.
     tokens: int = 0
     accumulates: bool = False
+    shares_buffers: bool = True
 
 
 def has_parameters(module: nn.Module) -> bool:

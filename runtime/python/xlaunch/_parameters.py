@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from xlaunch._deferred import SOURCE
 from xlaunch._gradients import Gradient
-from xlaunch._stand_in import TYPE_ONLY, Function, Lazy, StandIn, plainly, values_of
+from xlaunch._stand_in import TYPE_ONLY, Function, Lazy, StandIn, conversion, plainly, values_of
 
 if TYPE_CHECKING:
     from xlaunch._model import Sharded
@@ -38,6 +39,8 @@ class Slot:
         self.blank = torch.empty(parameter.shape, dtype=parameter.dtype, device="meta")
         self.is_resident = False
         self.hook: Any = None
+        self.stand_ins: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
+        self._gradient: Gradient | None = None
 
     def take(self, values: torch.Tensor) -> None:
         parameter = self.parameter
@@ -68,20 +71,49 @@ class Slot:
         if self.is_resident:
             self.parameter.detach().copy_(values)
         elif self.model.is_changing:
-            self.engine.write(self.index, values.contiguous())
+            self.engine.replace(self.index, values.contiguous())
         else:
             self.engine.overwrite(self.index, values)
+
+    def rebind(self, values: torch.Tensor) -> None:
+        """For `data = values`, after which the earlier `data` keeps the earlier values."""
+        values = values_of(values)
+        if self.is_resident:
+            own = self.parameter.detach()
+            if (values.data_ptr(), values.stride()) == (own.data_ptr(), own.stride()):
+                return
+            del own
+            self.engine.part_from_views(self.index)
+        elif self.stand_ins:
+            earlier = self.engine.copy_to_host(self.index)
+            for weight in self.stand_ins.values():
+                weight.earlier = earlier
+            self.stand_ins.clear()
+        self.assign(values)
 
     def stand_in(self) -> Weight:
         weight = Weight.shaped(self.blank.shape, self.blank.dtype, self.model.device)
         weight.slot = self
+        self.stand_ins[id(weight)] = weight
         return weight
 
-    @functools.cached_property
     def gradient(self) -> Gradient:
-        gradient = Gradient.shaped(self.blank.shape, torch.float32, self.model.device)
-        gradient.engine, gradient.index = self.engine, self.index
-        return gradient
+        if self._gradient is None:
+            self._gradient = Gradient.shaped(self.blank.shape, torch.float32, self.model.device)
+            self._gradient.source, self._gradient.index = self.engine, self.index
+        return self._gradient
+
+    def drop_gradient(self) -> None:
+        self.engine.drop_gradient(self.index)
+        if self._gradient is not None:
+            self._gradient.source, self._gradient = None, None
+
+    def on_host(self, name: str, args: Any, kwargs: Any) -> Any:
+        """The result of a call that copies the parameter from its GPU, if this is one."""
+        target = conversion(name, args, kwargs)
+        if target is None or target[0].type != "cpu" or self.model.device.type == "cpu":
+            return NotImplemented
+        return self.engine.copy_to_host(self.index).to(target[1])
 
 
 def slot_of(tensor: torch.Tensor) -> Slot | None:
@@ -93,8 +125,13 @@ class Weight(StandIn):
     """What `detach()` gives of a hidden parameter, and so what a state dict holds."""
 
     slot: Slot
+    # Its values, once the parameter has been given others.
+    earlier: torch.Tensor | None = None
 
     def fetch(self, for_saving: bool) -> torch.Tensor:
+        if self.earlier is not None:
+            self.earlier = self.earlier if for_saving else self.earlier.to(self.device)
+            return self.earlier
         slot = slot_of(self.slot.parameter)
         if slot is None or slot.is_resident:
             return self.slot.parameter.detach()
@@ -104,9 +141,12 @@ class Weight(StandIn):
         return slot.lend(for_saving or slot.model.is_being_saved or self.is_cpu)
 
     def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
-        if name == "copy_" and (slot := slot_of(self.slot.parameter)):
+        slot = slot_of(self.slot.parameter) if self.earlier is None else None
+        if slot and name == "copy_":
             slot.assign(args[1])
             return self
+        if slot and (copied := slot.on_host(name, args, kwargs)) is not NotImplemented:
+            return copied
         return super().shortcut(name, function, args, kwargs)
 
 
@@ -125,20 +165,20 @@ class Lent(torch.autograd.Function):
 class Shown:
     """A parameter that has its values. Its gradient is the engine's."""
 
-    usual_class: type
+    usual_class: Any
     _xlaunch_slot: Slot
 
     @property
     def grad(self) -> torch.Tensor | None:
         slot = self._xlaunch_slot
-        return slot.gradient if slot.engine.has_gradient(slot.index) else None
+        return slot.gradient() if slot.engine.has_gradient(slot.index) else None
 
     @grad.setter
     def grad(self, value: torch.Tensor | None) -> None:
         slot = self._xlaunch_slot
         if value is None:
-            slot.engine.drop_gradient(slot.index)
-        elif value is not slot.gradient:
+            slot.drop_gradient()
+        elif value is not slot.gradient():
             slot.model.require_trained(slot)
             slot.engine.overwrite_gradient(slot.index, values_of(value).detach().contiguous())
 
@@ -151,11 +191,11 @@ class Shown:
     @data.setter
     def data(self, value: torch.Tensor) -> None:
         slot = self._xlaunch_slot
-        if value is self or (isinstance(value, Weight) and value.slot is slot):
+        if value is self or (slot.stand_ins.get(id(value)) is value):
             return
         usual = (slot.blank.shape, slot.blank.dtype, slot.model.device)
         if (value.shape, value.dtype, value.device) == usual:
-            slot.assign(value)
+            slot.rebind(value)
             return
         value = values_of(value)
         slot.model.lose(slot)
@@ -178,6 +218,15 @@ class Shown:
 class Hidden(Lazy, Shown):
     """A parameter whose values are elsewhere. Whatever uses it gets a loan of them."""
 
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        """bitsandbytes' own would wrap this parameter's memory, which is blank."""
+        slot = self._xlaunch_slot
+        if conversion("to", (self, *args), kwargs) == (slot.model.device, slot.blank.dtype):
+            return self
+        if self.usual_class.to is torch.Tensor.to:
+            return torch.Tensor.to(self, *args, **kwargs)
+        return self._ordinary(False).to(*args, **kwargs)
+
     def is_present(self) -> bool:
         slot = self._xlaunch_slot
         return bool(slot.engine.is_going_back() and slot.engine.is_shown(slot.index))
@@ -199,6 +248,11 @@ class Hidden(Lazy, Shown):
         if name == "copy_":
             slot.assign(args[1])
             return self
+        is_tracked = (
+            torch.is_grad_enabled() and name in ("to", "cpu") and slot.parameter.requires_grad
+        )
+        if not is_tracked and (copied := slot.on_host(name, args, kwargs)) is not NotImplemented:
+            return copied
         return super().shortcut(name, function, args, kwargs)
 
 

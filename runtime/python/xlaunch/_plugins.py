@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from xlaunch._job import Choice, Job
-from xlaunch._refusal import Refusal
+from xlaunch._refusal import Refusal, say
 
 # What the script has chosen for all its models, by a variable or in `from_pretrained`.
 _standing: list[Choice] = []
@@ -36,7 +36,18 @@ def from_fsdp(plugin: Any, source: str) -> list[Choice]:
         ),
         "activation_checkpointing": bool(plugin.activation_checkpointing),
     }
-    return [Choice("fsdp", True, source), Choice("fsdp_config", config, source)]
+    if plugin.ignored_modules:
+        say(f"ignored_modules of {source} has no effect: the engine shards every parameter")
+    dtype = getattr(plugin.mixed_precision_policy, "param_dtype", None)
+    return [
+        Choice("fsdp", True, source),
+        Choice("fsdp_config", config, source),
+        Choice(
+            "mixed_precision",
+            {"torch.bfloat16": "bf16", "torch.float16": "fp16"}.get(str(dtype)),
+            source,
+        ),
+    ]
 
 
 def from_parallelism(config: Any, source: str) -> list[Choice]:

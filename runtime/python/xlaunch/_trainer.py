@@ -102,10 +102,6 @@ def adapt(module: ModuleType) -> None:
         script.applied.update(_arguments.SHARED, ["global_batch_size"])
         return original(self, **kwargs) | {"xlaunch_script": script, "parallelism_config": None}
 
-    @around(trainer_class, "_move_model_to_device")
-    def move(original: Function, self: Any, model: Any, device: Any) -> None:
-        """Only a rank's part goes to its GPU, when the model is prepared."""
-
     @around(trainer_class, "get_tp_size")
     def tp_size(original: Function, self: Any) -> int:
         return int(script_of(self.accelerator).job().get("tp_size", 1))

@@ -83,6 +83,12 @@ class World:
             dist.broadcast(tensor.view(-1).view(torch.uint8), 0, group=group)
         return tensor
 
+    def share(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Collective. Writes rank 0's values over each, in few transfers."""
+        if self.size > 1 and tensors:
+            group = self.control if self.device.type == "cpu" else self.everyone
+            dist._broadcast_coalesced(group, [one.detach() for one in tensors], 1 << 28, 0)
+
     def agrees(self, text: str) -> bool:
         """Collective. Whether all ranks give the same text."""
         digest = zlib.crc32(text.encode())

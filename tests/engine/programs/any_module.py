@@ -1,5 +1,6 @@
 """Checks of `xlaunch.shard` on hand-written modules. Each rank also trains a plain copy."""
 
+import contextlib
 import copy
 import io
 import os
@@ -205,6 +206,60 @@ def the_script_writes_to_weights_and_state(strategy):
     for net in (model, plain):
         net.load_state_dict(fresh)
     train(model, plain, optimizers)
+
+
+@check
+def weights_swapped_out_and_back(strategy):
+    """As code for a running mean of the weights does."""
+    model, plain = pair(strategy)
+    optimizers = train(model, plain, steps=1)
+    ids, losses = batch(), []
+    for net in (model, plain):
+        kept = [p.data for p in net.parameters()]
+        for p in net.parameters():
+            p.data = p.data * 0.5
+        with torch.no_grad():
+            losses.append(net(ids))
+        for p, values in zip(net.parameters(), kept):
+            p.data = values
+    close(*losses)
+    train(model, plain, optimizers, steps=1)
+    if strategy != "zero3":
+        # As cuDNN moves a recurrent layer's weights.
+        with torch.no_grad():
+            model.blocks[0].up.weight.set_(model.blocks[0].up.weight.clone())
+        train(model, plain, optimizers, steps=2)
+
+
+@check
+def buffers_follow_the_first_rank(strategy):
+    model, plain = pair(strategy)
+    model(own(batch())).backward()
+    model.offset += dist.get_rank()
+    adamw(model).step()
+    assert torch.equal(model.offset, plain.offset)
+
+
+@check
+def errors_that_the_script_catches(strategy):
+    model, plain = pair(strategy)
+    model(own(batch())).backward()
+    kept = model.head.weight.grad.detach()
+    model.zero_grad()
+    model(own(batch())).backward()
+    refused("clone() it before", kept.sum)
+    model.zero_grad()
+
+    xlaunch.save_state("other.pt", xlaunch.shard(nn.Linear(2, 2)))
+    with contextlib.suppress(RuntimeError):
+        xlaunch.load_state("other.pt", model)
+    optimizer, _ = train(model, plain, steps=1)
+
+    model(own(batch())).backward()
+    optimizer.param_groups[0]["betas"] = None
+    with contextlib.suppress(TypeError):
+        optimizer.step()
+    refused("partly updated", lambda: model(batch()))
 
 
 class Sign(torch.optim.Optimizer):

@@ -60,8 +60,8 @@ for epoch in range(first, 2):
     with torch.no_grad():
         losses = [accelerator.gather(model(**batch).loss) for batch in held_out]
     record(output, step, eval_loss=torch.stack(losses).mean())
-    accelerator.save_state(output / "state")
     if accelerator.is_main_process:
+        accelerator.save_state(output / "state")
         (output / "epoch").write_text(str(epoch + 1))
 
 accelerator.unwrap_model(model).save_pretrained(

@@ -1,5 +1,6 @@
 """Checks of transformers models in the engine. Each rank also trains a plain copy."""
 
+import copy
 import gc
 import os
 import re
@@ -192,6 +193,33 @@ def adapters(layout):
         merged = [net.merge_and_unload() for net in (model, plain)]
         same_weights(*merged, 1e-4)
         same_generation(*merged)
+
+
+@check
+def quantised_moved_and_resumed():
+    import bitsandbytes
+    import peft
+
+    def make():
+        torch.manual_seed(1)
+        four_bits = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+        model = load("wide", quantization_config=four_bits, device_map={"": "cpu"})
+        return peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False)).train()
+
+    model, plain = xlaunch.shard(make(), strategy="zero3").to("cpu"), make()
+    ids = torch.arange(9).unsqueeze(0)
+    for net, bits in ((model, 8), (plain, 32)):
+        state = None
+        for _ in range(2):
+            trained = [p for p in net.parameters() if p.requires_grad]
+            optimizer = getattr(bitsandbytes.optim, f"AdamW{bits}bit")(trained, lr=1e-2)
+            if state:
+                optimizer.load_state_dict(state)
+            net(ids, labels=ids).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            state = copy.deepcopy(optimizer.state_dict())
+    same_weights(model, plain, 1e-4)
 
 
 @check

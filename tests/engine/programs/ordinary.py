@@ -164,13 +164,17 @@ def sft_with_lora(folder):
     sft(folder, peft_config=peft.LoraConfig(r=4))
 
 
-def dpo(folder):
+def dpo(folder, **changes):
     import datasets
     import trl
 
     rows = {name: sentences(24, seed) for seed, name in enumerate(("prompt", "chosen", "rejected"))}
-    arguments = trl.DPOConfig(folder, bf16=False, **SHORT)
+    arguments = trl.DPOConfig(folder, bf16=False, **SHORT | changes)
     train(trl.DPOTrainer("chat", args=arguments, train_dataset=datasets.Dataset.from_dict(rows)))
+
+
+def dpo_with_a_moving_reference(folder):
+    dpo(folder, sync_ref_model=True, ref_model_sync_steps=2)
 
 
 for name in sys.argv[2:]:

@@ -15,13 +15,16 @@ from .guard import Guard, keep_package_from_compiler
 from .models import Models
 from .tally import Tally
 
+# A forward pass, the ranks' first meeting, and a part of the native engine's compilation.
+LONG_CALLS = ("_call_impl", "init_process_group", "compile_batch")
+
 
 def new_calls(frame: FrameType | None) -> int:
-    """Counts the running forward passes, and first meetings of the ranks, not yet seen."""
+    """Counts the running calls of LONG_CALLS that have not been seen yet."""
     count = 0
     while frame is not None:
         # The flag is a mark that ends with the call. It keeps debuggers off these lines of torch.
-        if frame.f_trace_lines and frame.f_code.co_name in ("_call_impl", "init_process_group"):
+        if frame.f_trace_lines and frame.f_code.co_name in LONG_CALLS:
             frame.f_trace_lines = False
             count += 1
         frame = frame.f_back

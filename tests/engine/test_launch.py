@@ -1,0 +1,76 @@
+"""What `--engine native` does to a launch, and what it refuses."""
+
+import json
+
+import pytest
+from support.engine import Workshop
+
+TRAINER = """
+import sys, json, transformers
+given = json.loads(sys.argv[1])
+arguments = transformers.TrainingArguments("out", max_steps=1, use_cpu=True, **given)
+model = transformers.AutoModelForCausalLM.from_pretrained("llama")
+rows = [{"input_ids": [1, 2], "labels": [1, 2]}]
+transformers.Trainer(model, arguments, train_dataset=rows).train()
+"""
+
+
+@pytest.fixture
+def shop(tmp_path):
+    shop = Workshop(tmp_path)
+    yield shop
+    shop.close()
+
+
+def test_without_the_flag_nothing_changes(shop):
+    script = shop.write("look.py", "import sys; print('xlaunch' in sys.modules)")
+    assert shop.run(script).out == "False\n"
+    assert shop.run("--engine", "none", script).out == "False\n"
+    job = shop.run("--strategy", "zero3", script, status=2)
+    assert "applies to a script only with --engine native" in job.err
+
+
+def test_the_scripts_own_path_and_sitecustomize_stay(shop):
+    shop.write("own/sitecustomize.py", "MINE = True")
+    code = "import sys, sitecustomize; print(sitecustomize.MINE, '/_entry' in str(sys.path))"
+    own = {"PYTHONPATH": str(shop.folder / "own")}
+    for probe in ("true", "false"):
+        job = shop.run("--engine=native", f"--probe={probe}", shop.write("look.py", code), env=own)
+        assert job.out == "True False\n"
+
+
+def test_a_script_that_prepares_nothing_is_told(shop):
+    job = shop.run("--engine", "native", shop.write("idle.py", "import torch"))
+    assert "--engine native had no effect" in job.err
+
+
+def test_a_mesh_that_the_ranks_cannot_hold_is_refused_before_they_start(shop):
+    script = shop.write("never.py", "print('started')")
+    job = shop.run("--num_processes=2", "--engine=native", "--tp_size=3", script, status=2)
+    assert "--tp_size" in job.err
+    assert job.out == ""
+
+
+@pytest.mark.parametrize(
+    ("library", "version"), [("accelerate", "1.14.0"), ("accelerate", "2.0.0")]
+)
+def test_other_versions_are_refused(shop, library, version):
+    shop.write(f"{library}/__init__.py", f"__version__ = '{version}'")
+    job = shop.run("--engine=native", shop.write("old.py", f"import {library}"), status=2)
+    assert f"does not work with {library} {version}; install 'accelerate>=1.15,<2'" in job.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"optim": "adafactor"}, "the optimizer Adafactor needs whole parameters"),
+        ({"deepspeed": {"zero_optimization": {"stage": 4}}}, "must be 0, 1, 2 or 3"),
+    ],
+)
+def test_a_refusal_is_one_message_and_is_not_restarted(tmp_path, arguments, message):
+    shop = Workshop(tmp_path, ["llama"])
+    flags = ("--num_processes=2", "--engine=native", "--max_restarts=3")
+    job = shop.run(*flags, shop.write("train.py", TRAINER), json.dumps(arguments), status=2)
+    assert job.err.count(message) == 1
+    assert "Traceback" not in job.err
+    assert "restart" not in job.err
