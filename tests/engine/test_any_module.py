@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.engine import PROGRAMS, Workshop, assert_passed
+from support.launching import free_port
 
 NAMES = re.findall(r"@check\ndef (\w+)\(strategy\)", (PROGRAMS / "any_module.py").read_text())
 EVERYWHERE = [
@@ -36,3 +37,30 @@ def test_it_equals_a_plain_copy(jobs, ranks, check):
 def test_the_ranks_end_well(jobs):
     for job in jobs.values():
         job.finish()
+
+
+def test_two_nodes(tmp_path):
+    shop = Workshop(tmp_path)
+    checks = [
+        f"{name}:zero3" for name in ("tied_frozen_and_unused", "one_rank_evaluates_and_saves")
+    ]
+    meeting = (
+        "--nnodes=2",
+        "--master_addr=127.0.0.1",
+        f"--master_port={free_port()}",
+        "--engine=native",
+    )
+    nodes = [
+        shop.start(
+            *meeting,
+            f"--node_rank={node}",
+            "--nproc_per_node=1",
+            PROGRAMS / "any_module.py",
+            *checks,
+        )
+        for node in range(2)
+    ]
+    for node in nodes:
+        node.finish()
+    for check in checks:
+        assert_passed(nodes[0], check)

@@ -22,7 +22,7 @@ SAID = {
     "2": "PeftModelForCausalLM runs its own Python forward, because it has PEFT adapters",
     "3": "BloomForCausalLM runs on native blocks",
     "4": "plan for PeftModelForCausalLM: zero3",
-    "4_reply": "train_micro_batch_size_per_gpu",
+    "4_reply": "LlamaForCausalLM runs on native blocks",
     "5": "LlamaForCausalLM runs on native blocks",
 }
 

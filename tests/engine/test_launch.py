@@ -1,9 +1,12 @@
 """What `--engine native` does to a launch, and what it refuses."""
 
 import json
+import re
+import sys
 
 import pytest
 from support.engine import Workshop
+from support.product import BIN, ROOT
 
 TRAINER = """
 import sys, json, transformers
@@ -39,6 +42,26 @@ def test_the_scripts_own_path_and_sitecustomize_stay(shop):
         assert job.out == "True False\n"
 
 
+def test_the_manuals_loop_learns_under_either_launcher(shop):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
+    script = shop.write("loop.py", code[1])
+    job = shop.run("--num_processes=2", "--engine=native", script)
+    assert float(re.search(r"step 100: loss (\S+)", job.out)[1]) < 0.5
+
+    script.write_text(code[1].replace("first, 100", "first, 150"))
+    torchrun = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    )
+    job = shop.run(
+        "--nproc-per-node=3", script, program=torchrun, env={"PYTHONPATH": str(BIN / "python")}
+    )
+    assert set(re.findall(r"step (\d+)", job.out)) == {"150"}
+
+
 def test_a_script_that_prepares_nothing_is_told(shop):
     job = shop.run("--engine", "native", shop.write("idle.py", "import torch"))
     assert "--engine native had no effect" in job.err
@@ -47,7 +70,7 @@ def test_a_script_that_prepares_nothing_is_told(shop):
 def test_a_mesh_that_the_ranks_cannot_hold_is_refused_before_they_start(shop):
     script = shop.write("never.py", "print('started')")
     job = shop.run("--num_processes=2", "--engine=native", "--tp_size=3", script, status=2)
-    assert "--tp_size" in job.err
+    assert "tp_size 3 does not divide the world size of 2" in job.err
     assert job.out == ""
 
 

@@ -18,6 +18,7 @@ PATHS = {
     "sft_in_bf16": NATIVE,
     "sft_without_padding": NATIVE,
     "sft_with_lora": OWN + "it has PEFT adapters",
+    "loader_workers_and_compile": NATIVE,
     "dpo": NATIVE,
     "dpo_with_a_moving_reference": NATIVE,
 }
@@ -33,7 +34,9 @@ def shop(tmp_path_factory):
     (shop.folder / "on-3").mkdir()
     (shop.folder / "on-2/resumed").rename(shop.folder / "on-3/resumed")
     shop.write("on-3/resumed/checkpoint-3/trainer_state.json", '{"global_st')
-    shop.jobs[3] = shop.engine(3, "ordinary.py", "on-3", *PATHS, "resumed", flags=LAYOUTS[3])
+    shop.jobs[3] = shop.engine(
+        3, "ordinary.py", "on-3", *PATHS, "resumed", "grpo", flags=LAYOUTS[3]
+    )
     yield shop
     shop.close()
 
@@ -60,3 +63,10 @@ def test_a_checkpoint_resumes_on_another_number_of_ranks(shop):
     folder = shop.folder / "on-3/resumed"
     assert list(figures(folder)["loss"]) == [1, 2, 3, 4]
     assert_same_training(folder, shop.folder / "plain/resumed")
+
+
+def test_grpo_samples_from_sharded_weights_and_learns(shop):
+    assert "finished grpo." in shop.jobs[3].err
+    norms = figures(shop.folder / "on-3/grpo")["grad_norm"]
+    assert len(norms) == 2
+    assert all(0 < norm < 100 for norm in norms.values())

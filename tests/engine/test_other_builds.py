@@ -1,13 +1,14 @@
 """The engine beside other builds of PyTorch than its own, for which it compiles itself."""
 
 import os
+import shlex
 import shutil
 import sys
 
 import pytest
-from support.engine import Workshop, assert_passed, assert_same_training
+from support.engine import Workshop, assert_passed, assert_same_training, figures
 from support.packaging import output
-from support.product import BIN, ROOT, require
+from support.product import BIN, ROOT, require, shared
 
 KIT = BIN / "python/xlaunch/_kit"
 MODULE_CHECKS = [
@@ -45,27 +46,17 @@ def test_the_oldest_pytorch_from_conda_forge_and_the_newest_python(tmp_path):
     assert_modules_train(workshop(tmp_path, "XLAUNCH_NEWEST_PYTHON"))
 
 
-def test_pip_installs_a_git_url_beside_pypis_pytorch_and_the_oldest_libraries(tmp_path):
-    shop = workshop(tmp_path, "XLAUNCH_PYPI_PYTHON", ["chat"])
+def test_pip_installs_it_beside_pypis_pytorch_and_the_oldest_libraries(tmp_path):
+    shop = workshop(tmp_path, "XLAUNCH_PYPI_PYTHON", ["chat", "llama"])
     versions = "import accelerate as a, transformers as t; print(a.__version__, t.__version__)"
     assert output(shop.python, "-c", versions).split() == ["1.15.0", "5.17.0"]
 
-    # The working tree, committed or not.
-    clone = tmp_path / "clone"
-    for name in output("git", "-C", ROOT, "ls-files", "-co", "--exclude-standard").splitlines():
-        if (ROOT / name).is_file():
-            (clone / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, clone / name)
-    git = ("git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
-    for words in (["init"], ["add", "--all"], ["commit", "--message", "All"]):
-        output(*git, *words)
     venv = tmp_path / "venv"
     output(shop.python, "-m", "venv", "--system-site-packages", "--without-pip", venv)
     pip = (venv / "bin/python", "-m", "pip", "install", "--no-index")
-    output(*pip, "--config-settings", "package=local-wheel", f"git+file://{clone}")
-    shutil.rmtree(clone)
+    output(*pip, "--config-settings", "package=local-wheel", ROOT)
 
-    del shop.environment["PYTHON_EXEC"]
+    del shop.environment["PYTHON_EXEC"], shop.environment["XLAUNCH_CACHE_DIR"]
     launcher = {"program": (venv / "bin/xlaunch",)}
     assert_modules_train(shop, **launcher)
     shop.plain("ordinary.py", "plain", *USES)
@@ -74,6 +65,18 @@ def test_pip_installs_a_git_url_beside_pypis_pytorch_and_the_oldest_libraries(tm
     assert "runs on native blocks" in job.err
     for name in USES:
         assert_same_training(tmp_path / "ours" / name, tmp_path / "plain" / name)
+
+    # DeepSpeed is not installed here.
+    file = shared("cases/4-zero3_bf16.json")
+    mesh = shlex.join(
+        ["case_5.py", "split", str(shared("cases/5-fsdp_config.json")), "1", "1", "2"]
+    )
+    shop.engine(
+        2, "in_turn.py", shlex.join(["case_4_reply.py", "reply", str(file)]), mesh, **launcher
+    ).finish()
+    assert figures(tmp_path / "reply")["learning_rate"][5] == pytest.approx(1e-5)
+    shop.plain("case_5.py", "whole")
+    assert_same_training(tmp_path / "split", tmp_path / "whole")
 
 
 COMPILE = """

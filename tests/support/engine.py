@@ -51,10 +51,10 @@ class Workshop(Lab):
             else:
                 make_any(folder / kind, kind)
 
-    def engine(self, ranks, program, *arguments, flags=(), **options):
+    def engine(self, ranks, script, *arguments, flags=(), **options):
         """Returns the launcher once it has ended, however it has."""
         launch = ("--num_processes", ranks, "--engine", "native", *flags)
-        job = self.start(*launch, PROGRAMS / program, *arguments, **options)
+        job = self.start(*launch, PROGRAMS / script, *arguments, **options)
         job.process.wait(LONG)
         return job
 

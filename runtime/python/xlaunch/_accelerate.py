@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass, field
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -231,6 +232,9 @@ def adapt_clipping(accelerate: ModuleType) -> None:
 
 def adapt(accelerate: ModuleType) -> None:
     require_version("accelerate", accelerate.__version__)
+    # accelerate offers these only where DeepSpeed is installed.
+    for name in ("DummyOptim", "DummyScheduler", "HfDeepSpeedConfig"):
+        setattr(accelerate.utils, name, getattr(import_module("accelerate.utils.deepspeed"), name))
     adapt_creation(accelerate)
     adapt_preparing(accelerate)
     adapt_clipping(accelerate)

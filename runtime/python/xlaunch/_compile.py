@@ -47,7 +47,7 @@ def cache_folder() -> Path:
 
 def compiled_engine(kit: Path, digest: str, sources: Sequence[str], torch: Torch) -> Path:
     """The engine's library. Of the ranks that come at once, one compiles it and the rest wait."""
-    key = hashlib.sha256(f"{digest} {torch.identity}".encode()).hexdigest()[:16]
+    key = hashlib.sha256(f"{digest} {kit} {torch.identity}".encode()).hexdigest()[:16]
     folder = cache_folder().absolute() / "engines" / f"torch-{torch.version}-{key}"
     if (folder / LIBRARY).exists():
         return folder / LIBRARY
@@ -127,9 +127,10 @@ class Build:
 
     def link(self, objects: Sequence[Path]) -> None:
         partial = self.folder / f"{LIBRARY}.partial"
-        # These libraries are in the process before the engine is, so it needs no search path.
+        # PyTorch's libraries are in the process already. The core, which calls back into the
+        # engine, can be loaded only with it.
         libraries = ["-lxlaunch_core", "-ltorch_cpu", "-lc10"]
-        folders = [f"-L{self.kit}", f"-L{self.torch.libraries}"]
+        folders = [f"-L{self.kit}", f"-L{self.torch.libraries}", "-Xlinker", f"-rpath={self.kit}"]
         self.call("-shared", "-s", "-Wl,-Bsymbolic", *objects, *folders, *libraries, "-o", partial)
         partial.replace(self.folder / LIBRARY)
 

@@ -38,7 +38,6 @@ def load() -> None:
     try:
         if kit["built_for"] != ours.identity:
             library = compiled_engine(KIT, kit["digest"], kit["sources"], ours)
-            ctypes.CDLL(str(KIT / "libxlaunch_core.so"))
         ctypes.CDLL(str(library))
     except OSError as error:
         raise Refusal(

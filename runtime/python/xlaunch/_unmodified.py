@@ -27,6 +27,7 @@ LIBRARIES = """
 IDLE_ATTRIBUTES = frozenset(
     """
     activation_checkpointing gradient_checkpointing loss_type name_or_path padding_idx training
+    vocab_size
     """.split()
 )
 # The hooks that transformers sets for itself.

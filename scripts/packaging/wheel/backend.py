@@ -24,7 +24,8 @@ def build_wheel(
 
         return str(build.build_wheel(wheel_directory, config_settings, metadata_directory))
     kind = (config_settings or {}).get("package", "wheel")
-    # pip's isolation hides the packages of whichever Python the script runs.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # pip's isolation would hide the tools' packages, and its tracker forbid the second call of pip.
+    outer = ("PYTHONPATH", "PIP_BUILD_TRACKER")
+    environment = {name: value for name, value in os.environ.items() if name not in outer}
     command = [PACKAGE, "--output", wheel_directory, kind]
     return Path(subprocess.check_output(command, env=environment, text=True).strip()).name

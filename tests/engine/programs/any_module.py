@@ -394,6 +394,15 @@ def prepared_again(strategy):
 
 
 @check
+def offloaded_and_compiled(strategy):
+    model, plain = pair(
+        strategy, offload_optimizer="cpu", offload_param="cpu" if strategy == "zero3" else None
+    )
+    compiled = torch.compile(model, backend="eager")
+    train(model, plain, loss=lambda net, ids: (compiled if net is model else net)(ids))
+
+
+@check
 def unlike_ranks(strategy):
     refused("differ in their parameters", lambda: xlaunch.shard(nn.Linear(2, 2 + dist.get_rank())))
     refused("weight is on the meta device", lambda: xlaunch.shard(nn.Linear(2, 2, device="meta")))

@@ -6,6 +6,7 @@ import random
 import signal
 from pathlib import Path
 
+import torch
 import transformers
 
 transformers.logging.disable_progress_bar()
@@ -39,7 +40,13 @@ def record(folder, step, **figures):
     if RANK == 0:
         Path(folder).mkdir(parents=True, exist_ok=True)
         with Path(folder, "figures.jsonl").open("a") as file:
-            print(json.dumps({"step": step} | {k: float(v) for k, v in figures.items()}), file=file)
+            print(
+                json.dumps(
+                    {"step": step}
+                    | {k: torch.as_tensor(v, dtype=torch.double).item() for k, v in figures.items()}
+                ),
+                file=file,
+            )
 
 
 def train(trainer, names=("loss", "grad_norm", "learning_rate", "eval_loss")):

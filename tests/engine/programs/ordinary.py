@@ -177,6 +177,29 @@ def dpo_with_a_moving_reference(folder):
     dpo(folder, sync_ref_model=True, ref_model_sync_steps=2)
 
 
+def loader_workers_and_compile(folder):
+    train(trainer(folder, dataloader_num_workers=1, torch_compile=RANKS > 1))
+
+
+def grpo(folder):
+    """Its samples differ with the ranks, so it has no plain twin."""
+    import datasets
+    import trl
+
+    def length(completions, **others):
+        return [float(len(text)) for text in completions]
+
+    options = {
+        "num_generations": 3,
+        "max_completion_length": 6,
+        "beta": 0.1,
+        "max_steps": 2,
+        "bf16": False,
+    }
+    rows = datasets.Dataset.from_dict({"prompt": sentences(12)})
+    train(trl.GRPOTrainer("chat", length, trl.GRPOConfig(folder, **SHORT | options), rows))
+
+
 for name in sys.argv[2:]:
     transformers.set_seed(0)
     globals()[name](f"{sys.argv[1]}/{name}")
