@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from support.engine import Workshop
+from support.engine import Workshop, assert_same_training
 from support.product import BIN, ROOT
 
 TRAINER = """
@@ -60,6 +60,32 @@ def test_the_manuals_loop_learns_under_either_launcher(shop):
         "--nproc-per-node=3", script, program=torchrun, env={"PYTHONPATH": str(BIN / "python")}
     )
     assert set(re.findall(r"step (\d+)", job.out)) == {"150"}
+
+
+def test_the_launchs_deepspeed_file_and_the_scripts_fsdp_plugin_apply(tmp_path):
+    shop = Workshop(tmp_path, ["llama"])
+    warmup = {"total_num_steps": 6, "warmup_num_steps": 2, "warmup_max_lr": "auto"}
+    config = {
+        "zero_optimization": {"stage": 1},
+        "gradient_accumulation_steps": 2,
+        "gradient_clipping": 0.5,
+        "train_micro_batch_size_per_gpu": 7,
+        "optimizer": {"type": "AdamW", "params": {"lr": "auto"}},
+        "scheduler": {"type": "WarmupDecayLR", "params": warmup},
+    }
+    flags = (
+        "--use_deepspeed",
+        "--deepspeed_config_file",
+        shop.write("ds.json", json.dumps(config)),
+    )
+    job = shop.engine(2, "left_to_a_file.py", "by-file", "file", flags=flags).finish()
+    assert "plan for LlamaForCausalLM: zero1" in job.err
+    assert re.search(r"no effect on a script: \S+ train_micro_batch_size_per_gpu\n", job.err)
+    job = shop.engine(2, "left_to_a_file.py", "by-plugin").finish()
+    assert "plan for LlamaForCausalLM: zero3" in job.err
+    shop.plain("left_to_a_file.py", "plain")
+    for name in ("by-file", "by-plugin"):
+        assert_same_training(tmp_path / name, tmp_path / "plain")
 
 
 def test_a_script_that_prepares_nothing_is_told(shop):

@@ -133,7 +133,6 @@ def replace_dummies(accelerate: ModuleType, accelerator: Any, objects: list[Any]
             # accelerate takes the script's total for that of all ranks together.
             ranks = 1 if accelerator.split_batches else accelerator.num_processes
             steps = -(-(dummy.total_num_steps or 0) // ranks)
-            steps = max(steps, int(script.job().get("warmup_steps", 0)), 2)
             schedule = _deepspeed.make_schedule(script.job(), optimizer, int(steps))
         schedule.xlaunch_steps_once = True
         made[id(dummy)] = schedule

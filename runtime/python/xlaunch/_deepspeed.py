@@ -34,6 +34,12 @@ def make_optimizer(job: Job, parameters: Any) -> Optimizer:
 
 
 def make_schedule(job: Job, optimizer: Optimizer, steps: int) -> LambdaLR:
+    """`steps` stands where the file's total is "auto", and is 0 if the script has given none."""
+    total = job.get("lr_scheduler_kwargs", {}).get("total_num_steps", steps)
+    if not total and job.get("lr_scheduler_type") != "WarmupLR":
+        raise Refusal("the schedule has no length; give DummyScheduler its total_num_steps")
+    # The rate stays what it is after these.
+    steps = int(max(total, job.get("warmup_steps", 0), 2))
     rates = job.handle.learning_rates(steps)
     peak = job.get("learning_rate") or 1.0
     for group in optimizer.param_groups:
