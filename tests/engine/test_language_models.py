@@ -20,6 +20,8 @@ CHECKS = {
         "changed_models_run_their_own_forward",
         "mixed_precision",
         "adapters:zero2",
+        "changed_before_it_is_sharded",
+        *(f"quantised_stays_in_its_file:{kind}" for kind in ("gpt2:4", "gpt2:8", "large:4")),
         "quantised_moved_and_resumed",
         "saved_whole:llama",
         "saved_whole:mixtral",

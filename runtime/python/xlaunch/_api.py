@@ -18,6 +18,7 @@ from xlaunch._job import Choice, Job
 from xlaunch._optimizer import follow_optimizers
 from xlaunch._outline import Usage
 from xlaunch._refusal import Refusal
+from xlaunch._stand_in import accept_stand_ins
 from xlaunch._world import world
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
 def shard_with(
     model: nn.Module, job: Job, usage: Usage, device: torch.device | None
 ) -> _model.Sharded:
+    accept_stand_ins()
     follow_optimizers()
     return _model.shard(model, job, usage, world(device))
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Callable
@@ -15,6 +17,7 @@ from xlaunch._stand_in import (
     Function,
     Lazy,
     StandIn,
+    accept_stand_ins,
     conversion,
     name_of,
     plainly,
@@ -50,6 +53,7 @@ class Unread(StandIn):
     """A tensor of a file, or a join of some."""
 
     source: Source
+    loaded: torch.Tensor | None = None
 
     @staticmethod
     def of(source: Source) -> Unread:
@@ -58,10 +62,13 @@ class Unread(StandIn):
         return unread
 
     def fetch(self, for_saving: bool) -> torch.Tensor:
-        return self.source.on_host().to(self.source.device)
+        # The script may write to it.
+        if self.loaded is None:
+            self.loaded = self.source.read().to(self.device, self.dtype, copy=True)
+        return self.loaded
 
     def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
-        if target := conversion(name, args, kwargs):
+        if self.loaded is None and (target := conversion(name, args, kwargs)):
             return Unread.of(self.source.to(*target))
         return super().shortcut(name, function, args, kwargs)
 
@@ -70,7 +77,7 @@ class Unread(StandIn):
         cls, function: Function, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         # transformers joins a file's experts into one tensor.
-        if name_of(function) in ("cat", "stack") and all(type(one) is Unread for one in args[0]):
+        if name_of(function) in ("cat", "stack") and all(map(is_unread, args[0])):
             sources = [one.source for one in args[0]]
 
             def join(parts: list[torch.Tensor]) -> torch.Tensor:
@@ -88,6 +95,10 @@ class Unread(StandIn):
         return super().__torch_function__(function, types, args, kwargs)
 
 
+def is_unread(tensor: Any) -> bool:
+    return isinstance(tensor, Unread) and tensor.loaded is None
+
+
 class Detached(StandIn):
     """What `detach()` gives of a deferred parameter."""
 
@@ -96,20 +107,44 @@ class Detached(StandIn):
     def fetch(self, for_saving: bool) -> torch.Tensor:
         return values_of(self.parameter).detach()
 
+    def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
+        source, target = vars(self.parameter).get(SOURCE), conversion(name, args, kwargs)
+        if source and target and target != (self.device, self.dtype):
+            return Unread.of(source.to(*target))
+        return super().shortcut(name, function, args, kwargs)
 
-class Deferred(Lazy, nn.Parameter):
-    """It turns into an ordinary parameter if anything needs its values before it is sharded."""
 
-    usual_class = nn.Parameter
+class Deferred(Lazy):
+    """A parameter that gets its usual class back if anything needs its values before sharding."""
+
+    usual_class: Any
     # While a checkpoint is loaded, whose tensors are mapped from their file and never written to.
     keeps_copied = False
 
     @staticmethod
     def of(source: Source) -> nn.Parameter:
         parameter = nn.Parameter(torch.empty(0, dtype=source.dtype), source.dtype.is_floating_point)
-        parameter.__class__ = Deferred
+        return Deferred.instead_of(parameter, source)
+
+    @staticmethod
+    def instead_of(parameter: nn.Parameter, source: Source) -> nn.Parameter:
+        """Frees the values of a parameter that `source` can give again."""
+        accept_stand_ins()
+        usual: type = type(parameter)
+        parameter.__class__ = deferred_class(usual)
         parameter.defer(source)
+        # bitsandbytes keeps a second name for the bytes of an 8-bit matrix.
+        if getattr(parameter, "CB", None) is not None:
+            parameter.CB = parameter.data
         return parameter
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        """bitsandbytes' own would wrap this parameter's memory, which is blank."""
+        source = vars(self)[SOURCE]
+        is_idle = conversion("to", (self, *args), kwargs) == (source.device, source.dtype)
+        if is_idle or self.usual_class is nn.Parameter:
+            return torch.Tensor.to(self, *args, **kwargs)
+        return self.fetch(False).to(*args, **kwargs)
 
     def defer(self, source: Source) -> None:
         setattr(self, SOURCE, source)
@@ -123,7 +158,7 @@ class Deferred(Lazy, nn.Parameter):
     def become(self, values: torch.Tensor) -> nn.Parameter:
         self.set_values(values)
         delattr(self, SOURCE)
-        self.__class__ = nn.Parameter
+        self.__class__ = self.usual_class
         return self
 
     def fetch(self, for_saving: bool) -> torch.Tensor:
@@ -153,21 +188,29 @@ class Deferred(Lazy, nn.Parameter):
         return super().shortcut(name, function, args, kwargs)
 
     def replace_data(self, values: torch.Tensor) -> None:
-        if isinstance(values, Unread):
+        if is_unread(values):
             self.defer(values.source)
         elif values is not self and getattr(values, "parameter", None) is not self:
             self.become(values_of(values))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
+        if self.usual_class is not nn.Parameter:
+            return copy.deepcopy(self.fetch(False), memo)
         source = vars(self)[SOURCE]
         twin = Deferred.of(replace(source, read=lambda: source.read().clone()))
-        return twin.requires_grad_(self.requires_grad)
+        return twin.requires_grad_(plainly(torch.Tensor.requires_grad.__get__, self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.fetch(True).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
         return repr(self.fetch(False))
+
+
+@functools.cache
+def deferred_class(usual: type) -> type:
+    """It keeps the usual class's name, by which PEFT and transformers know quantised weights."""
+    return type(usual.__name__, (Deferred, usual), {"usual_class": usual})
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from xlaunch import _checkpoints, _plugins
+from xlaunch import _checkpoints, _plugins, _quantised
 from xlaunch._deferred import Deferred, Source, Unread
 from xlaunch._job import Choice
 from xlaunch._patch import Function, around, replaced
@@ -37,8 +37,12 @@ def set_deferred(
     if isinstance(value, Unread):
         path, _, last = name.rpartition(".")
         is_parameter = last in model.get_submodule(path)._parameters
-        value = Deferred.of(value.source) if is_parameter else value.fetch(False).clone()
+        value = Deferred.of(value.source) if is_parameter else value.fetch(False)
     return usual(model, name, value, *args, **kwargs)
+
+
+def defers(quantizer: Any) -> bool:
+    return _depth > 0 and (quantizer is None or type(quantizer).__name__.startswith("Bnb"))
 
 
 @functools.cache
@@ -52,27 +56,24 @@ def adapt_reading(modeling: ModuleType) -> None:
     ) -> Any:
         devices = set(map(str, (load_config.device_map or {}).values()))
         is_mapped = load_config.pretrained_model_name_or_path is not None
-        if _depth and load_config.hf_quantizer:
-            say(
-                "every rank loads a quantised model whole, and keeps its part once that is prepared"
-            )
+        is_local = len(devices) < 2 and not devices & {"disk", "meta"}
         with contextlib.ExitStack() as patches:
-            if (
-                _depth
-                and is_mapped
-                and not load_config.hf_quantizer
-                and len(devices) < 2
-                and not devices & {"disk", "meta"}
-            ):
+            if is_mapped and is_local and defers(load_config.hf_quantizer):
                 setter = functools.partial(set_deferred, core.set_param_for_module)
                 patches.enter_context(replaced(core, "_materialize_copy", unread))
                 patches.enter_context(replaced(core, "set_param_for_module", setter))
+                if load_config.hf_quantizer:
+                    _quantised.follow(patches)
+            elif _depth and is_mapped:
+                say(
+                    f"every rank loads {type(model).__name__} whole, for how it is placed or packed"
+                )
             return original(model, state_dict, load_config, **kwargs)
 
     @around(modeling, "caching_allocator_warmup")
     def reserve(original: Function, model: Any, devices: Any, quantizer: Any) -> None:
         """That takes as much of a GPU as the whole model needs."""
-        if quantizer is not None or not _depth:
+        if not defers(quantizer):
             original(model, devices, quantizer)
 
 

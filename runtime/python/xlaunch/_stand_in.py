@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable, ClassVar, TypeVar
 
 import torch
@@ -107,6 +108,17 @@ def values_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.fetch(False) if isinstance(tensor, Lazy) else tensor
 
 
+@functools.cache
+def accept_stand_ins() -> None:
+    """`parameter.data = x` would take over a stand-in's memory, of which it has none."""
+    usual = torch.Tensor.data
+
+    def assign(parameter: torch.Tensor, values: torch.Tensor) -> None:
+        usual.__set__(parameter, values if isinstance(parameter, Lazy) else values_of(values))
+
+    torch.nn.Parameter.data = property(usual.__get__, assign)
+
+
 class StandIn(Lazy, torch.Tensor):
     """A lazy tensor that has no memory at all."""
 
@@ -120,6 +132,8 @@ class StandIn(Lazy, torch.Tensor):
     def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
         if name in ("detach", "data") and len(args) == 1:
             return self
+        if name == "requires_grad_" and [*args[1:], *kwargs.values(), True][0]:
+            return self.fetch(False).detach().requires_grad_()
         if name == "data" and args[1] is self:
             return None
         if name == "data":

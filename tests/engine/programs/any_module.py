@@ -202,6 +202,9 @@ def the_script_writes_to_weights_and_state(strategy):
         net.to("cpu").float()
     same_weights(model, plain)
     train(model, plain, optimizers)
+    other = nn.Parameter(torch.empty(0))
+    other.data = model.head.weight.data
+    close(other, plain.head.weight)
     fresh = Net().state_dict()
     for net in (model, plain):
         net.load_state_dict(fresh)

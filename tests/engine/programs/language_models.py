@@ -1,6 +1,7 @@
 """Checks of transformers models in the engine. Each rank also trains a plain copy."""
 
 import copy
+import ctypes
 import gc
 import os
 import re
@@ -206,7 +207,9 @@ def quantised_moved_and_resumed():
         model = load("wide", quantization_config=four_bits, device_map={"": "cpu"})
         return peft.get_peft_model(model, peft.LoraConfig(init_lora_weights=False)).train()
 
-    model, plain = xlaunch.shard(make(), strategy="zero3").to("cpu"), make()
+    with xlaunch.deferred_loading():
+        model = make().to("cpu")
+    model, plain = xlaunch.shard(model, strategy="zero3").to("cpu"), make()
     ids = torch.arange(9).unsqueeze(0)
     for net, bits in ((model, 8), (plain, 32)):
         state = None
@@ -220,6 +223,51 @@ def quantised_moved_and_resumed():
             optimizer.zero_grad()
             state = copy.deepcopy(optimizer.state_dict())
     same_weights(model, plain, 1e-4)
+
+
+def resident_bytes():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
+
+
+@check
+def quantised_stays_in_its_file(kind, bits):
+    """Both when it is quantised on loading, and when it was saved so."""
+    import peft
+
+    config = transformers.BitsAndBytesConfig(**{f"load_in_{bits}bit": True})
+    on_host = {"device_map": {"": "cpu"}}
+    ids = torch.arange(9).unsqueeze(0)
+    plain = load(kind, quantization_config=config, **on_host)
+    plain.save_pretrained(f"saved-{kind}-{bits}")
+    dist.barrier()
+    whole = sum(p.nbytes for p in plain.parameters())
+    expected = peft.prepare_model_for_kbit_training(plain)(ids).logits
+    for name, options in ((kind, {"quantization_config": config}), (f"saved-{kind}-{bits}", {})):
+        before = resident_bytes()
+        with xlaunch.deferred_loading():
+            model = peft.prepare_model_for_kbit_training(load(name, **options, **on_host))
+        if kind == "large":
+            assert resident_bytes() - before < whole / 4
+        assert torch.equal(xlaunch.shard(model, strategy="zero3")(ids).logits, expected)
+    # And if the script uses it before it is sharded.
+    with xlaunch.deferred_loading():
+        model = peft.prepare_model_for_kbit_training(load(name, **on_host))
+    assert torch.equal(model(ids).logits, expected)
+    assert torch.equal(xlaunch.shard(model, strategy="zero3")(ids).logits, expected)
+
+
+@check
+def changed_before_it_is_sharded():
+    def change(model):
+        halved = model.lm_head.weight.data.to(torch.bfloat16)
+        halved.mul_(0.5)
+        model.lm_head.weight.data = halved.float()
+        model.model.norm.weight.data += 1
+        return copy.deepcopy(model.half().float())
+
+    assert is_native(step(*pair("llama", change=change)))
 
 
 @check
@@ -241,11 +289,12 @@ def no_rank_holds_the_model(kind):
     load("llama")
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")
-    before = peak_bytes()
+    before, own = peak_bytes(), resident_bytes()
     with xlaunch.deferred_loading():
         model = load(kind, dtype=torch.float32)
     whole = 4 * model.num_parameters()
-    assert peak_bytes() - before < whole / 8
+    # The pages of the file that the kernel maps ahead are its cache, which all ranks share.
+    assert resident_bytes() - own < whole / 16
     model.requires_grad_(False)
     xlaunch.shard(model, strategy="zero3")
     Path("/proc/self/clear_refs").write_text("5")
