@@ -91,14 +91,17 @@ class SlabChunks {
     overlaps_ = k_.matmul(k_.mT()).mul_(d_).tril_(-1);
     inverse_ = at::linalg_solve_triangular(overlaps_ * b_, at::eye(Slab::chunk, k_.options()),
                                            /*upper=*/false, /*left=*/true, /*unitriangular=*/true);
-    erasing_ = inverse_.matmul(k_ * (b_ * e_));
+    erasing_ = k_ * (b_ * e_);
     fading_keys_ = k_ * f_;
-    u_ = inverse_.matmul(slab.read(values_, heads_).mul_(b_));
+    // The difference comes first. The inverse would magnify its two terms, and so their rounding.
+    const at::Tensor surprises = slab.read(values_, heads_).mul_(b_);
+    u_ = surprises.new_zeros(surprises.sizes());
 
     states_ = k_.new_zeros({slab.steps + 1, slab.documents, heads_, rule.key_dim, rule.value_dim});
     if (slab.continues) states_[0].copy_(state.narrow(0, 0, slab.documents));
     for (int64_t step = 0; step < slab.steps; ++step) {
-      add_products(u_[step], erasing_[step], states_[step], -1);
+      add_products(surprises[step], erasing_[step], states_[step], -1);
+      add_products(u_[step], inverse_[step], surprises[step]);
       add_products(states_[step + 1].addcmul_(states_[step], whole_decays()[step]),
                    fading_keys_[step].mT(), u_[step]);
     }
@@ -124,14 +127,15 @@ class SlabChunks {
     const at::Tensor d_states = states_.new_zeros(states_.sizes());
     add_products(d_states.narrow(0, 0, slab_.steps), (q * e_).mT(), d_output);
     if (d_last.defined()) d_states[slab_.steps].narrow(0, 0, d_last.size(0)).copy_(d_last);
+    const at::Tensor dv = du.new_zeros(du.sizes());
     for (int64_t step = slab_.steps - 1; step >= 0; --step) {
       add_products(du[step], fading_keys_[step], d_states[step + 1]);
+      add_products(dv[step], inverse_[step].mT(), du[step]);
       add_products(d_states[step].addcmul_(d_states[step + 1], whole_decays()[step]),
-                   erasing_[step].mT(), du[step], -1);
+                   erasing_[step].mT(), dv[step], -1);
     }
     const at::Tensor d_next = d_states.slice(0, 1);
 
-    const at::Tensor dv = inverse_.mT().matmul(du);
     slab_.write(row_dots(dv, u_), d_gates.narrow(1, 0, heads_));
     slab_.write(dv.mul_(b_), values_);
 
@@ -179,7 +183,7 @@ class SlabChunks {
   at::Tensor u_;
   at::Tensor overlaps_;  // below_diagonal(K K' * D)
   at::Tensor inverse_;
-  at::Tensor erasing_;      // U has the term -erasing_ S
+  at::Tensor erasing_;      // b * e * K
   at::Tensor fading_keys_;  // f * K
   at::Tensor states_;       // before each step, and after the last
 };
