@@ -5,7 +5,7 @@ import shlex
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.engine import Workshop, assert_same_training
+from support.engine import PROGRAMS, Workshop, assert_same_training
 from support.product import shared
 
 BLOOM_FLAGS = (
@@ -74,7 +74,9 @@ def test_two_ranks_survive_a_killed_worker(shop, case):
 
 
 def test_three_ranks(shop):
-    shop.engine(3, *command("1", 3), flags=launch_file("1-deepspeed_stage0.yaml")).finish()
+    flags = ("--max_restarts", 1, *launch_file("1-deepspeed_stage0.yaml"))
+    shop.engine(3, *command("1", 3), flags=flags, env={"DIE_AT": "4"}).finish()
+    assert (shop.folder / "died").exists()
     shop.engine(3, "in_turn.py", *(shlex.join(command(case, 3)) for case in CASES[1:])).finish()
     for case in CASES:
         assert_as_plain(shop, case, 3)
@@ -82,6 +84,27 @@ def test_three_ranks(shop):
     pickled = torch.load(shop.folder / "on-3/3/pytorch_model.bin", weights_only=True)
     for name, tensor in load_file(shop.folder / "on-3/3/final/model.safetensors").items():
         assert torch.equal(pickled[name], tensor)
+
+
+def test_a_warm_restart_gets_the_engine_too(shop):
+    script, _, file = command("4", 2)
+    death = {"DIE_AT": "4", "DIE_MARK": "died-warm", "DIE_AFTER": "spares-are-ready"}
+    flags = ("--num_processes=2", "--engine=native", "--max_restarts=1")
+    job = shop.start(*flags, PROGRAMS / script, "warm", file, env=death).expect("plan for ")
+    job.expect("keeping 2 spare interpreters")
+    shop.write(death["DIE_AFTER"], "")
+    assert "starts cold" not in job.finish().err
+    assert "will have to import" not in job.err
+    assert job.err.count("plan for ") == 2
+    assert_same_training(shop.folder / "warm", shop.folder / "on-1/4", TOLERANCES["4"])
+
+
+def test_an_accelerators_state_resumes_on_more_ranks(shop):
+    script, _, file = command("4_reply", 2)
+    death = {"DIE_AT": "4", "DIE_MARK": "died-for-good"}
+    shop.engine(2, script, "grown", file, env=death).finish(137)
+    shop.engine(3, script, "grown", file).finish()
+    assert_same_training(shop.folder / "grown", shop.folder / "on-1/4_reply")
 
 
 def test_replicas_with_tensor_parallelism_and_no_sharding(shop):

@@ -54,10 +54,13 @@ def test_the_path_is_named_with_its_reason(jobs):
     assert (
         "LlamaForCausalLM runs on native blocks and the fused loss, because it is an unmod" in said
     )
-    for reason in (
-        "model.layers.0.mlp has a hook",
-        "model.norm.variance_epsilon is not what its config gives",
-        "model.layers.0.mlp.act_fn is a ReLU",
-        "the script trains on the logits",
+    # Once for each model.
+    for reason, models in (
+        ("model.layers.0.mlp has a hook", 2),
+        ("model.norm.variance_epsilon is not what its config gives", 1),
+        ("model.layers.0.mlp.act_fn is a ReLU", 1),
+        ("the script trains on the logits", 1),
     ):
-        assert said.count(f"LlamaForCausalLM runs its own Python forward, because {reason}") == 1
+        assert (
+            said.count(f"LlamaForCausalLM runs its own Python forward, because {reason}") == models
+        )

@@ -172,7 +172,10 @@ class AccelerateReader {
           adds_prefix || find_row(flags_, prefix + key) != nullptr ? prefix + key : key;
       if (name == "fsdp_backward_prefetch_policy") name = "fsdp_backward_prefetch";
       const SettingRow* flag = find_row(flags_, name);
-      if (flag == nullptr || flag->name() != name) return keep_unread(section, key);
+      if (flag == nullptr || flag->name() != name || flag->peer == SettingRow::Peer::train ||
+          name == "engine") {
+        return keep_unread(section, key);
+      }
       if (!flag->refusal.empty() && !value.IsNull()) {
         refuse("{} cannot be honoured: {}", source_, flag->refusal);
       }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -33,7 +34,7 @@ class Script:
     accumulates: bool = False
     # The file's settings that have been applied, beside the layout.
     applied: set[str] = field(default_factory=set)
-    # The limit and the last norm, where the file has the gradients clipped.
+    # The limit and the present norm, where the file has the gradients clipped.
     max_norm: float | None = None
     norm: torch.Tensor | None = None
 
@@ -209,13 +210,17 @@ def adapt_clipping(accelerate: ModuleType) -> None:
     """DeepSpeed clips by its file, whether or not the script asks."""
     clip = accelerate.Accelerator.clip_grad_norm_
 
+    def clip_once(accelerator: Any) -> torch.Tensor:
+        script = script_of(accelerator)
+        if script.norm is None:
+            parameters = [one for model in accelerator._models for one in model.parameters()]
+            script.norm = clip(accelerator, parameters, script.max_norm)
+        return script.norm
+
     @around(accelerate.Accelerator, "backward")
     def backward(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
+        script_of(self).norm = None
         original(self, *args, **kwargs)
-        script = script_of(self)
-        if script.max_norm and self.sync_gradients:
-            parameters = [one for model in self._models for one in model.parameters()]
-            script.norm = clip(self, parameters, script.max_norm)
 
     @around(accelerate.Accelerator, "clip_grad_norm_")
     def clip_norm(
@@ -226,7 +231,20 @@ def adapt_clipping(accelerate: ModuleType) -> None:
             return original(self, parameters, max_norm, *args, **kwargs)
         if max_norm != script.max_norm:
             say(f"{script.job().source('max_grad_norm')} overrides the script's clip_grad_norm_")
-        return script.norm
+        return clip_once(self)
+
+    @around(accelerate.Accelerator, "prepare_optimizer")
+    def prepare_optimizer(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        optimizer = original(self, *args, **kwargs)
+        if script_of(self).max_norm:
+            optimizer.xlaunch_clip = functools.partial(clip_once, self)
+        return optimizer
+
+    @around(accelerate.optimizer.AcceleratedOptimizer, "step")
+    def step(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        if "xlaunch_clip" in vars(self) and self.gradient_state.sync_gradients:
+            self.xlaunch_clip()
+        return original(self, *args, **kwargs)
 
 
 def adapt(accelerate: ModuleType) -> None:

@@ -43,11 +43,25 @@ def adapt_accelerate(accelerate: ModuleType) -> None:
     accelerator_class = accelerate.Accelerator
 
     @around(accelerator_class, "load_state")
-    def load_state(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    def load_state(original: Function, self: Any, *args: Any, **kwargs: Any) -> None:
         models = models_of(one for model in self._models for one in model.parameters())
         reading = replaced(accelerate.checkpointing, "load_model", load_model)
         with changing(models), reading, mapping_optimizers():
-            return original(self, *args, **kwargs | {"map_location": "cpu"})
+            original(self, *args, **kwargs | {"map_location": "cpu"})
+        # Each rank has read its place in the accumulation from a file of its own, if it found one.
+        for model in models[:1]:
+            self.step = model.world.most([self.step])[0]
+
+    def save(
+        original: Function, saved: Any, file: Any, save_on_each_node: bool = False, **kwargs: Any
+    ) -> None:
+        """accelerate reads all the tensors before it asks whether this rank writes them."""
+        state = accelerate.PartialState()
+        if state.is_local_main_process if save_on_each_node else state.is_main_process:
+            original(saved, file, save_on_each_node, **kwargs)
+
+    around(accelerate.accelerator, "save")(save)
+    around(accelerate.checkpointing, "save")(save)
 
     @around(accelerator_class, "save_model")
     def save_model(

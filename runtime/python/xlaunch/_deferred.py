@@ -29,7 +29,8 @@ SOURCE = "_xlaunch_source"
 
 @dataclass(frozen=True)
 class Source:
-    # Gives the values on the host, in any type. They are to be rounded to `dtype`.
+    # Gives the values on the host, in any type. They are to be rounded to `dtype`, and never
+    # written to.
     read: Callable[[], torch.Tensor]
     shape: torch.Size
     dtype: torch.dtype
@@ -166,7 +167,7 @@ class Deferred(Lazy):
             return self
         source = vars(self)[SOURCE]
         with torch.inference_mode(False):
-            return self.become(source.on_host().to(source.device))
+            return self.become(source.read().to(source.device, source.dtype, copy=True))
 
     def shortcut(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
         source = vars(self)[SOURCE]
@@ -196,8 +197,7 @@ class Deferred(Lazy):
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
         if self.usual_class is not nn.Parameter:
             return copy.deepcopy(self.fetch(False), memo)
-        source = vars(self)[SOURCE]
-        twin = Deferred.of(replace(source, read=lambda: source.read().clone()))
+        twin = Deferred.of(vars(self)[SOURCE])
         return twin.requires_grad_(plainly(torch.Tensor.requires_grad.__get__, self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:

@@ -37,6 +37,11 @@ def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def general(state: dict[Any, Any]) -> dict[Any, Any]:
+    """What an optimizer keeps for no one parameter, such as a count of its steps."""
+    return {key: value for key, value in state.items() if not isinstance(key, torch.Tensor)}
+
+
 class Pieces:
     def __init__(self, optimizer: Optimizer) -> None:
         self.number = next(_numbers)
@@ -116,7 +121,7 @@ class Pieces:
         for model in self.models:
             model.begin_change()
         self.lists = [group["params"] for group in optimizer.param_groups]
-        self.state, optimizer.state = optimizer.state, defaultdict(dict)
+        self.state, optimizer.state = optimizer.state, defaultdict(dict, general(optimizer.state))
         with torch.no_grad():
             for group in optimizer.param_groups:
                 group["params"] = [self.twin(one, optimizer.state) for one in group["params"]]
@@ -156,6 +161,7 @@ class Pieces:
 
     def end(self, optimizer: Optimizer) -> None:
         state, optimizer.state = optimizer.state, self.state
+        self.state.update(general(state))
         for group, parameters in zip(optimizer.param_groups, self.lists):
             for parameter, twin in zip(parameters, group["params"]):
                 self.put_back(parameter, twin, state)
@@ -191,7 +197,7 @@ def adopt(optimizer: Optimizer) -> None:
     """Refuses an unfit optimizer before any work is done, and cuts the state that it has."""
     if pieces := pieces_of(optimizer):
         for parameter, entries in optimizer.state.items():
-            if (slot := slot_of(parameter)) and slot.is_trained:
+            if torch.is_tensor(parameter) and (slot := slot_of(parameter)) and slot.is_trained:
                 entries.update(pieces.adopt(slot, entries))
 
 

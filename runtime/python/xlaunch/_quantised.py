@@ -24,18 +24,22 @@ def convert(operation: Any, usual: Function, given: Any, *args: Any, **kwargs: A
     is_quantising = type(operation).__name__.endswith("Quantize")
     if not is_quantising and len(given) == 1:
         return given
-    sources = {name: tree_leaves(value)[0].source for name, value in given.items()}
+    firsts = {name: tree_leaves(value)[0] for name, value in given.items()}
     loaded = tree_map_only(Unread, lambda unread: unread.fetch(False), given)
     made = usual(operation, loaded, *args, **kwargs)
     for name, parameter in made.items():
-        read = sources[name].read
+        # What transformers has cut out of a larger tensor has been read already.
+        if not isinstance(firsts[name], Unread):
+            continue
+        source = firsts[name].source
+        read = source.read
         if is_quantising:
             layer = kwargs["model"].get_submodule(name.rpartition(".")[0])
             settings = {key: value for key, value in vars(parameter).items() if key in SETTINGS}
             kind: Function = type(parameter)
             remake = functools.partial(kind, requires_grad=False, **settings)
             read = functools.partial(
-                quantise, sources[name], remake, layer.source_cls.__name__ == "Conv1D"
+                quantise, source, remake, layer.source_cls.__name__ == "Conv1D"
             )
         if not getattr(parameter, "has_fp16_weights", False):
             Deferred.instead_of(

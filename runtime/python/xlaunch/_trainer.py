@@ -48,6 +48,7 @@ def compute_loss(original: Function, self: Any, *args: Any, **kwargs: Any) -> An
 
     It does so for any model that has **kwargs, though most classifiers just take their mean.
     """
+    kwargs |= zip(("model", "inputs", "return_outputs", "num_items_in_batch"), args)
     value: Any = kwargs.get("num_items_in_batch")
     ranks = self.args.world_size // self.get_tp_size()
     is_passed = self.model_accepts_loss_kwargs and self.compute_loss_func is None
@@ -57,15 +58,15 @@ def compute_loss(original: Function, self: Any, *args: Any, **kwargs: Any) -> An
         and self.args.average_tokens_across_devices
         and torch.is_tensor(value)
     ):
-        return original(self, *args, **kwargs)
+        return original(self, **kwargs)
     count = Count.shaped(value.shape, value.dtype, value.device)
     count.value = value
-    result = original(self, *args, **kwargs | {"num_items_in_batch": count})
+    result = original(self, **kwargs | {"num_items_in_batch": count})
     if count.is_used:
         return result
     say(
         f"{type(self.model).__name__} ignores num_items_in_batch, so its loss is not multiplied "
-        "by the number of ranks, and equals one process's"
+        "by the number of ranks"
     )
     return (result[0] / ranks, *result[1:]) if isinstance(result, tuple) else result / ranks
 
@@ -77,8 +78,11 @@ def job_for_files(trainer: Any, **values: Any) -> Job:
     script = script_of(trainer.accelerator)
     if script.job().get("optim") == "sgd":
         values = {name: value for name, value in values.items() if not name.startswith("adam")}
-    defaults = [Choice(name, value, f"the script's {name}", True) for name, value in values.items()]
-    return _plugins.job_with(defaults + script.choices)
+    own = [
+        Choice(name, value, f"the script's {name}", not (name == "warmup_steps" and value))
+        for name, value in values.items()
+    ]
+    return _plugins.job_with(own + script.choices)
 
 
 def require_batch(trainer: Any) -> None:
@@ -135,4 +139,6 @@ def adapt(module: ModuleType) -> None:
                 job, optimizer or self.optimizer, num_training_steps
             )
             self._created_lr_scheduler = True
+            if self.args.warmup_steps:
+                job.announce()
         return original(self, num_training_steps, optimizer)

@@ -271,11 +271,13 @@ class Sign(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure=None):
+        self.state["steps"] = self.state.get("steps", 0) + 1
         for group in self.param_groups:
             for p in (p for p in group["params"] if p.grad is not None):
                 moment = self.state[p].setdefault("moment", torch.zeros_like(p)).lerp_(p.grad, 0.1)
                 p.sub_(
-                    moment / moment.norm() if group["by_norm"] else moment.tanh(), alpha=group["lr"]
+                    moment / moment.norm() if group["by_norm"] else moment.tanh(),
+                    alpha=group["lr"] / self.state["steps"],
                 )
 
 

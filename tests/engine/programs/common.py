@@ -4,6 +4,7 @@ import json
 import os
 import random
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -24,9 +25,14 @@ def sentences(count, seed=0):
 
 
 def die_once(step):
-    """The last rank is killed at the step DIE_AT, the first time that it gets there."""
+    """The last rank is killed at the step DIE_AT, the first time that it gets there.
+
+    It waits there for the file DIE_AFTER, if one is named.
+    """
     mark = Path(os.environ.get("DIE_MARK", "died"))
     if RANK == RANKS - 1 and os.environ.get("DIE_AT") == str(step) and not mark.exists():
+        while (wait := os.environ.get("DIE_AFTER")) and not Path(wait).exists():
+            time.sleep(0.05)
         mark.touch()
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -265,7 +265,9 @@ def changed_before_it_is_sharded():
         halved.mul_(0.5)
         model.lm_head.weight.data = halved.float()
         model.model.norm.weight.data += 1
-        return copy.deepcopy(model.half().float())
+        twin = copy.deepcopy(model)
+        model.model.layers[0].mlp.up_proj.weight.data.zero_()
+        return twin.half().float()
 
     assert is_native(step(*pair("llama", change=change)))
 

@@ -38,9 +38,9 @@ for step, ids in enumerate(
         if accelerator.sync_gradients:
             if not kind:
                 accelerator.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
             norm = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])
             record(output, step, grad_norm=norm, learning_rate=optimizer.param_groups[0]["lr"])
-            optimizer.step()
             schedule.step()
             optimizer.zero_grad()
     record(output, step, loss=accelerator.reduce(loss, "mean"))

@@ -50,7 +50,7 @@ def resumed(folder):
 
     class Pause(transformers.TrainerCallback):
         def on_save(self, args, state, control, **kwargs):
-            control.should_training_stop = state.global_step == 2 and RANKS > 1
+            control.should_training_stop |= state.global_step == 2 and RANKS > 1
 
     made = trainer(folder, save_strategy="steps", save_steps=2, gradient_checkpointing=True)
     made.add_callback(Pause)
@@ -69,12 +69,16 @@ def lora(folder):
 
 
 def classifier(folder):
+    class Own(Trainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
         "chat", pad_token_id=tokenizer.pad_token_id
     )
     rows = [dict(row, label=len(row["input_ids"]) % 2) for row in ROWS_OF_IDS]
     train(
-        Trainer(
+        Own(
             model,
             TrainingArguments(folder, **SHORT),
             train_dataset=rows,

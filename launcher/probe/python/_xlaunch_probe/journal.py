@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 
     Entry = dict[str, Any]
 
+# Under `--engine native` that package enters each worker by itself, as the probe does.
+ENGINE = tuple(
+    folder.removesuffix("_entry")
+    for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if folder.endswith("/xlaunch/_entry")
+)
 NOT_THE_USERS = (
+    *ENGINE,
     os.path.dirname(os.__file__) + "/",
     os.path.dirname(os.path.dirname(__file__)),
     "<",
@@ -110,7 +117,7 @@ class Journal:
         self.is_library = not is_users(last_file)
         if self.is_library and self.last in IMPORT_LOCKS and self.last != "sitecustomize":
             return
-        if name.startswith(__package__):
+        if name.startswith(__package__) or (ENGINE and name.partition(".")[0] == "xlaunch"):
             return
         self.last, self.is_library = name, False
 
