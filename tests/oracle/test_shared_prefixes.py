@@ -31,11 +31,14 @@ def assert_as_unshared(job, ranks=1, figures=(), least_saving=0.1, **settings):
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(OLDER + NEWER)))
 def test_every_family_learns_from_a_tree_what_transformers_does_from_its_rows(tmp_path, seed, kind):
-    job = Job(tmp_path, make_forest(seed=seed), make_any(tmp_path / "model", kind), **SGD)
-    # After three updates, transformers' own fp32 is 0.1% off in Gemma 4.
-    model = load(job.model, torch.float64).train()
+    # At the usual rate each update of Gemma 4 magnifies fp32's rounding thirty times, in
+    # transformers too. The weights show a wrong gradient at any rate.
+    rate = SGD["learning_rate"] / (4 if kind == "gemma4" else 1)
+    folder = make_any(tmp_path / "model", kind)
+    job = Job(tmp_path, make_forest(seed=seed), folder, **SGD | {"learning_rate": rate})
+    model, initial = load(job.model, torch.float64).train(), load(job.model).state_dict()
     before = mean_loss(model, job.rows).item()
-    curve = train_plainly(model, job.rows)
+    curve = train_plainly(model, job.rows, rate)
     # So few tokens that a micro-batch has several bundles.
     lean = {"strategy": "zero3", "gradient_checkpointing": True, "micro_batch_tokens": 44}
     lean |= {"ep_size": 2} if kind in WITH_EXPERTS else {}
@@ -43,6 +46,7 @@ def test_every_family_learns_from_a_tree_what_transformers_does_from_its_rows(tm
     assert alone.summary["eval_loss_before"] == pytest.approx(before, rel=1e-5)
     for run in alone, job.run(2, **lean):
         assert_follows(run, curve)
+        assert_same_change(load(run.folder).state_dict(), model.state_dict(), initial)
         assert run.summary["prefix_saving"] > 0.1
         assert run.summary["tokens"] == sum(len(row["input_ids"]) for row in job.rows)
 

@@ -115,11 +115,11 @@ SGD = {
 RECOMPUTED = {"strategy": "zero3", "gradient_checkpointing": True}
 
 
-def train_plainly(model, rows):
+def train_plainly(model, rows, rate=SGD["learning_rate"]):
     """The curve that a job with the settings SGD must follow."""
 
     def sgd(groups):
-        return torch.optim.SGD(groups, lr=0.02, momentum=0.9, weight_decay=0.1)
+        return torch.optim.SGD(groups, lr=rate, momentum=0.9, weight_decay=0.1)
 
     return plain_loop(model, rows, 5, 1, sgd, "constant", 0, clip=math.inf)
 
