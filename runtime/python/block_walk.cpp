@@ -61,8 +61,9 @@ void BlockWalk::advance() {
   const auto count = std::ssize(route_);
   // A shard on the host is sent here at the latest, and so before the reduction on every rank.
   if (place_ + 1 < count) {
-    for (const size_t unit : blocks_[route_[place_ + 1]])
+    for (const size_t unit : blocks_[route_[place_ + 1]]) {
       weights_.weights_of(unit).send_from_host();
+    }
   }
   if (place_ >= 0) {
     release(blocks_[route_[place_]]);

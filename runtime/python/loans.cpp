@@ -16,8 +16,9 @@ at::Tensor Loans::lend(int64_t tensor, c10::Device device, bool pinned,
   std::vector<int64_t> idle;
   for (const auto& [key, loan] : loans_) {
     if (key.first != tensor && !key.second && loan.is_written() &&
-        loan.whole.storage().use_count() == 1)
+        loan.whole.storage().use_count() == 1) {
       idle.push_back(key.first);
+    }
   }
   for (const int64_t other : idle) overwrite(other, paged_copy(written(other)));
   if (const at::Tensor newer = written(tensor); newer.defined() && newer.device() != device) {

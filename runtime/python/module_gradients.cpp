@@ -127,8 +127,9 @@ void ModuleGradients::drop(int64_t tensor) {
   is_stale_[tensor] = true;
   loans_.forget(tensor);
   const size_t unit = weights_.placement(tensor).unit;
-  if (std::ranges::any_of(tensors_of_unit_[unit], [&](int64_t other) { return has(other); }))
+  if (std::ranges::any_of(tensors_of_unit_[unit], [&](int64_t other) { return has(other); })) {
     return;
+  }
   for (const int64_t other : tensors_of_unit_[unit]) is_stale_[other] = false;
   units_[unit].reset_gradients();
   has_sum_[unit] = false;

@@ -196,21 +196,20 @@ at::Tensor ModuleWeights::lend(int64_t tensor, bool for_saving) {
 }
 
 at::Tensor ModuleWeights::copy_to_host(int64_t tensor) const {
-  if (const at::Tensor written = loans_.written(tensor); written.defined())
+  if (const at::Tensor written = loans_.written(tensor); written.defined()) {
     return paged_copy(written);
+  }
   const Binding& binding = bindings_.at(tensor);
   return read(0, tensor, at::kFloat, paged_tensor(binding.shape, binding.type));
 }
 
 void ModuleWeights::part_from_views(int64_t tensor) const {
   const at::Tensor own = parameter(tensor);
-  const c10::Storage shared = own.storage();
+  const at::Tensor earlier = own.variable_data();
   const at::Tensor home = view(tensor);
-  if (own.data_ptr() != home.data_ptr()) return own.set_data(with_own_storage(home));
   own.set_data(with_own_storage(home));
-  if (shared.use_count() == 1) return;
-  const at::Tensor copy = home.clone();
-  shared.set_data_ptr_noswap(copy.storage().set_data_ptr({}));
+  if (earlier.data_ptr() != home.data_ptr() || earlier.storage().use_count() == 1) return;
+  earlier.storage().set_data_ptr_noswap(home.clone().storage().set_data_ptr({}));
 }
 
 void ModuleWeights::overwrite(int64_t tensor, const at::Tensor& whole) {

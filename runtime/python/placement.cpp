@@ -46,8 +46,9 @@ class Placer {
       for (const PlacedSlice& placed :
            UnitLayout(shapes, mesh_, rank).slices_of_shard(mesh_.index(sharded, rank))) {
         TensorPlacement& placement = placements_[index_of_.at(placed.slice.name)];
-        if (is_of_my_layer || !placed.is_replicated)
+        if (is_of_my_layer || !placed.is_replicated) {
           placement.parts.push_back({rank, placed.slice});
+        }
         if (rank != rank_) continue;
         placement.own = placed.slice;
         placement.own_at = placed.at;

@@ -22,7 +22,7 @@ struct ScriptMachine {
 struct ScriptPlan {
   // Takes the job's strategy, or else the fastest that fits. Refuses a layout that the module
   // cannot have, and one whose weights, gradients and optimizer state alone do not fit.
-  ScriptPlan(ModuleOutline module, JobSpec job, const ScriptMachine& machine);
+  ScriptPlan(ModuleOutline outline, JobSpec spec, const ScriptMachine& given);
 
   // One line for the user.
   std::string describe() const;
