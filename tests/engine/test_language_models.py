@@ -8,6 +8,8 @@ from support.every_family import CONFIGS
 WITH_VISION = ("gemma3", "gemma4", "gemma4_unified")
 CHECKS = {
     2: [
+        # First, while the allocator keeps nothing of other checks.
+        "quantised_stays_in_its_file:large:8",
         *(f"native:{kind}:zero3" for kind in CONFIGS if kind not in WITH_VISION),
         *(
             f"own_forward:{kind}:zero3"
@@ -21,7 +23,7 @@ CHECKS = {
         "mixed_precision",
         "adapters:zero2",
         "changed_before_it_is_sharded",
-        *(f"quantised_stays_in_its_file:{kind}" for kind in ("gpt2:4", "gpt2:8", "large:4")),
+        *(f"quantised_stays_in_its_file:{kind}" for kind in ("gpt2:4", "gpt2:8")),
         "quantised_moved_and_resumed",
         "saved_whole:llama",
         "saved_whole:mixtral",
