@@ -20,11 +20,11 @@ KIT = Path(__file__).resolve().with_name("_kit")
 
 def installed_torch() -> Torch:
     home = Path(torch.__file__).parent
-    # conda-forge's PyTorch links into its environment, which also has the headers that it needs.
+    # conda-forge's PyTorch has its headers in its environment, which a venv may lie on top of.
     includes = [
-        home / "include",
-        home / "include/torch/csrc/api/include",
-        Path(sys.prefix, "include"),
+        Path(prefix, "include", part)
+        for prefix in (home, sys.base_prefix)
+        for part in ("", "torch/csrc/api/include")
     ]
     return Torch(str(torch.__version__), includes, home / "lib")
 
