@@ -21,6 +21,7 @@ from xlaunch._refusal import Refusal, say
 from xlaunch._versions import require_version
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
+NOT_COMPILED = "torch.compile has no effect: the engine runs a model's blocks one at a time"
 
 
 @dataclass
@@ -65,7 +66,7 @@ def take_plugins(given: dict[str, Any], script: Script) -> Any:
         given.pop("dynamo_plugin", None), "backend", given.pop("dynamo_backend", None)
     )
     if str(getattr(backend, "value", backend)).upper() not in ("NO", "NONE"):
-        say("torch.compile has no effect: the engine runs a model's blocks one at a time")
+        say(NOT_COMPILED)
     return deepspeed
 
 
@@ -166,7 +167,7 @@ def adapt_preparing(accelerate: ModuleType) -> None:
         evaluation_mode: bool = False,
     ) -> Any:
         if accelerate.utils.is_compiled_module(model):
-            say("torch.compile has no effect: the engine runs a model's blocks one at a time")
+            say(NOT_COMPILED)
             model = model._orig_mod
         wrapper = model if isinstance(model, ShardedDataParallel) else None
         module = wrapper.module if wrapper is not None else model
