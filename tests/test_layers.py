@@ -48,6 +48,7 @@ WITH_TORCH = [
     "runtime/optim",
     "runtime/checkpoint",
     "runtime/learner",
+    "runtime/snapshot",
     "runtime/generate",
     "runtime/objectives",
     "runtime/train",

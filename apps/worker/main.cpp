@@ -1,5 +1,6 @@
 // The part of xlaunch that needs LibTorch. The launcher starts it; people do not.
 //   xlaunch-worker train
+//   xlaunch-worker rescue JOB ATTEMPT NODES
 //   xlaunch-worker generate
 //   xlaunch-worker test
 //   xlaunch-worker export CHECKPOINT OUT auto|fp32|bf16|fp16 keep|overwrite [BASE]
@@ -17,12 +18,14 @@
 #include "env/base/text.h"
 #include "env/base/visible.h"
 #include "env/machine/cuda.h"
+#include "env/worker/spare_wait.h"
 #include "runtime/agent/core.h"
 #include "runtime/agent/tensor_memory.h"
 #include "runtime/checkpoint/export.h"
 #include "runtime/checkpoint/merge.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/packed_base.h"
+#include "runtime/snapshot/rescue.h"
 #include "runtime/train/trainer.h"
 #include "xlaunch/plugin.h"
 
@@ -100,9 +103,16 @@ int run(const std::vector<std::string>& arguments) {
         [&](Agent& agent) { return generate(agent, job, spec, Inputs::parse(*inputs)); },
         options_with(job.collective_timeout_seconds));
   }
+  if (arguments.size() == 4 && arguments[0] == "rescue" && inputs) {
+    rescue_snapshot(Vault::inherit().value(), make_job_spec(JobSettings::from_environment()),
+                    Inputs::parse(*inputs),
+                    {arguments[1], std::stoll(arguments[2]), std::stoll(arguments[3])});
+    return 0;
+  }
   if (arguments != std::vector<std::string>{"train"} || !inputs) {
     refuse("this program is started by `xlaunch train`; run that instead");
   }
+  wait_if_spare();
   // A reader of the output that goes away must not take the training with it.
   std::signal(SIGPIPE, SIG_IGN);
   keep_tensors_in_arena();

@@ -71,7 +71,10 @@ int run_plan(const Invocation& call) try {
   }
 
   Situation situation = survey_job(request, job);
-  if (assumed) situation.machine.hardware = *assumed;
+  if (assumed) {
+    situation.machine.hardware = *assumed;
+    situation.machine.snapshots = {};
+  }
   const Plan plan = resolve(std::move(situation));
   if (plan.objection) print_notice(*plan.objection);
   for (const std::string& sentence : idle_settings(plan.situation.job)) print_notice(sentence);

@@ -130,7 +130,8 @@ int run_train(const Invocation& call) try {
                       {command_variable, submission.digest()},
                       {earlier_starts_variable, std::to_string(options.earlier_starts)}},
       .native = true,
-      .on_gpus = request.on_gpus};
+      .on_gpus = request.on_gpus,
+      .takes_snapshots = true};
   for (const auto& [name, given] : settings.given()) program.fingerprint[name] = given.value;
   return launch(options, program, JobNotes(output, options.earlier_starts));
 } catch (const PrepareFailed& failure) {

@@ -91,7 +91,8 @@ std::optional<int64_t> Cgroup::memory_headroom() const {
   for (const fs::path& folder : folders("memory")) {
     const int64_t limit = read_memory_limit(folder);
     if (limit <= 0) continue;
-    const int64_t headroom = limit - read_memory_use(folder, "anon ", "total_rss ");
+    const int64_t headroom = limit - read_memory_use(folder, "anon ", "total_rss ") -
+                             read_memory_use(folder, "shmem ", "total_shmem ");
     tightest = std::min(headroom, tightest.value_or(headroom));
   }
   return tightest;

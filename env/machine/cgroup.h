@@ -28,7 +28,8 @@ class Cgroup {
 
   // How many CPUs' worth of time the tightest quota allows.
   std::optional<double> cpu_quota() const;
-  // How many more bytes the tightest limit allows, counting the page cache as free.
+  // How many more bytes the tightest limit allows. The page cache counts as free, but not shared
+  // memory, which the kernel cannot drop.
   std::optional<int64_t> memory_headroom() const;
   // The limit that is nearest to being reached, be it a group's or the machine's.
   MemoryLimit memory_limit() const;

@@ -1,6 +1,7 @@
 #include "env/machine/machine.h"
 
 #include <sys/auxv.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -41,6 +42,12 @@ int64_t resident_memory_bytes() {
 
 int64_t peak_memory_bytes() {
   return read_counter("/proc/self/status", "VmHWM:").value_or(0) * 1024;
+}
+
+int64_t largest_file_bytes() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  ::getrlimit(RLIMIT_FSIZE, &limit);
+  return static_cast<int64_t>(std::min(limit.rlim_cur, rlim_t{1} << 60));
 }
 
 double seconds_since_epoch() {

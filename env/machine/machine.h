@@ -20,6 +20,9 @@ int64_t available_memory_bytes();
 int64_t resident_memory_bytes();
 int64_t peak_memory_bytes();
 
+// What `ulimit -f` allows, or more than any disk holds.
+int64_t largest_file_bytes();
+
 double seconds_since_epoch();
 
 // The number after `label` at the start of a line of a file under /proc or /sys.

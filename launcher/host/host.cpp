@@ -1,12 +1,16 @@
 #include "launcher/host/host.h"
 
+#include <sys/wait.h>
+
 #include <csignal>
 
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
+#include "launcher/host/spare_workers.h"
 #include "launcher/monitor/post_mortem.h"
 #include "launcher/os/tree.h"
+#include "launcher/probe/spares.h"
 #include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
@@ -45,18 +49,38 @@ Host::Host(const Setup& setup, Descriptor lifeline)
       gpus_(loop_, setup.gpus, [this](const std::string& text) { console_.announce(text); }),
       tallies_(setup.recorder.uses_etcd, !setup.gpus.empty(),
                [this](const Tallies& tallies) { rendezvous_.publish(tallies); }),
-      recorder_(loop_, setup.recorder, [this](const std::string& text) { rendezvous_.tell(text); }),
-      spares_(loop_, setup.options, setup.workers.command.runs_python(),
-              [this](const std::string& text) { console_.announce(text); }) {}
+      recorder_(loop_, setup.recorder,
+                [this](const std::string& text) { rendezvous_.tell(text); }) {
+  const LaunchOptions& options = setup.options;
+  if (setup.program.takes_snapshots) {
+    snapshots_.emplace(options, setup.program);
+    spares_ =
+        std::make_unique<SpareWorkers>(loop_, options.local_workers, options.health.warm_restarts);
+  } else {
+    spares_ = std::make_unique<Spares>(loop_, options, setup.program.is_python,
+                                       [this](const std::string& text) { console_.announce(text); });
+  }
+}
 
 int Host::run() {
   try {
     loop_.run();
+    rescue();
   } catch (...) {
     console_.flush(reader_patience);
     throw;
   }
   return status_.value_or(1);
+}
+
+void Host::rescue() {
+  if (!snapshots_ || status_ == 0 || is_abandoned_ || !rendezvous_.job()) return;
+  const auto request = snapshots_->rescuer(*rendezvous_.job());
+  if (!request) return;
+  spares_.reset();
+  monitor_timer_.cancel();
+  rescuer_ = spawn(*request);
+  while (rescuer_ != 0 && !is_abandoned_) loop_.run();
 }
 
 void Host::on_rendezvous(const Event& event) {
@@ -127,10 +151,11 @@ void Host::start_workers(const Placement& placement) {
   if (std::string name = rendezvous_.gloo_interface(); !name.empty() && placement.node_count > 1) {
     variables["GLOO_SOCKET_IFNAME"] = std::move(name);
   }
-  spares_.begin_attempt(rendezvous_.job()->restarts < setup_.rendezvous.rules.max_restarts);
+  if (snapshots_) variables.merge(snapshots_->begin_attempt(*rendezvous_.job(), placement));
+  spares_->begin_attempt(rendezvous_.job()->restarts < setup_.rendezvous.rules.max_restarts);
   const auto reap = [this] { dispatch(workers_->reap()); };
   const auto unstartable =
-      workers_.emplace(loop_, console_, setup_.workers, placement, spares_, reap).start(variables);
+      workers_.emplace(loop_, console_, setup_.workers, placement, *spares_, reap).start(variables);
   dispatch(unstartable);
   if (!unstartable.empty()) reap();
   monitor_timer_.start(setup_.options.health.monitor_interval,
@@ -171,7 +196,12 @@ void Host::perform(const action::Finish& finish) {
 }
 
 void Host::on_signal(int signal) {
-  if (signal == SIGCHLD) {
+  if (rescuer_ != 0) {
+    if (signal == SIGINT || ::waitpid(rescuer_, nullptr, WNOHANG) == rescuer_) {
+      rescuer_ = 0;
+      loop_.stop();
+    }
+  } else if (signal == SIGCHLD) {
     if (workers_) dispatch(workers_->reap());
   } else if (setup_.options.stop_signals.contains(signal)) {
     if (status_) {
@@ -188,6 +218,7 @@ void Host::on_signal(int signal) {
 
 // The launcher has been killed. Leaving the store spares the other nodes the wait for its time-out.
 void Host::abandon() {
+  is_abandoned_ = true;
   if (status_) return loop_.stop();
   status_ = 128 + SIGKILL;
   gpus_.cancel();
@@ -201,7 +232,7 @@ void Host::observe(TimePoint last_time) {
   monitor_timer_.start(setup_.options.health.monitor_interval, [this, now] { observe(now); });
   console_.announce_errors();
   gpus_.announce_errors();
-  if (rendezvous_.job()->stage == Job::Stage::running) spares_.tend(now - last_time);
+  if (rendezvous_.job()->stage == Job::Stage::running) spares_->tend(now - last_time);
   dispatch(workers_->observe(now - last_time));
   if (workers_) tallies_.offer(workers_->tallies(), *rendezvous_.job(), /*is_last=*/false);
   // Not sooner, so that a job which ends at once does without the thread.

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <set>
 
 #include "launcher/host/launch.h"
+#include "launcher/host/snapshot_keeper.h"
 #include "launcher/host/workers.h"
 #include "launcher/monitor/gpu_watch.h"
 #include "launcher/os/guardian.h"
@@ -21,6 +23,7 @@ class Host {
  public:
   struct Setup {
     const LaunchOptions& options;
+    const Program& program;
     Workers::Context workers;
     Rendezvous::Request rendezvous;
     // The signals to watch. Any that is not among options.stop_signals goes on to the workers.
@@ -57,6 +60,7 @@ class Host {
   void serve_mailbox();
   void flush(TimePoint last_progress, uint64_t written_bytes);
   void leave_error_file();
+  void rescue();
 
   const Setup& setup_;
   Loop loop_;
@@ -67,7 +71,8 @@ class Host {
   GpuWatch gpus_;
   TallySender tallies_;
   ScriptRecorder recorder_;
-  Spares spares_;
+  std::unique_ptr<SparePool> spares_;
+  std::optional<SnapshotKeeper> snapshots_;
   std::optional<Workers> workers_;
   std::optional<Mailbox> mailbox_;
   // The survey that will answer the mailbox's questions.
@@ -77,6 +82,10 @@ class Host {
   std::deque<Event> events_;
   bool is_dispatching_ = false;
   std::optional<int> status_;
+  // The launcher has been killed.
+  bool is_abandoned_ = false;
+  // The process that saves the last snapshot, while it does.
+  pid_t rescuer_ = 0;
 };
 
 }  // namespace xlaunch

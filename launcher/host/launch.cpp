@@ -156,6 +156,7 @@ int launch(const LaunchOptions& options, const Program& program, const JobListen
   leave_worker_key(run_folder.path(), *rendezvous.token);
   const Host::Setup setup{
       .options = options,
+      .program = program,
       .workers = {command,
                   {options, program.native, host, log_folder.value_or(run_folder.path())},
                   run_folder.path()},

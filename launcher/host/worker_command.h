@@ -21,7 +21,6 @@ class WorkerCommand {
 
   // What the workers of that attempt have in NCCL_P2P_DISABLE.
   std::optional<std::string> peer_to_peer_setting(const Placement& placement) const;
-  bool runs_python() const { return program_.is_python; }
   int max_restarts() const { return max_restarts_; }
   const std::vector<CpuShare>& shares() const { return shares_; }
 

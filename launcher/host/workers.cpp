@@ -46,7 +46,7 @@ void blame_peer_to_peer(Failure& failure, const std::optional<std::string>& sett
 }  // namespace
 
 Workers::Workers(Loop& loop, Console& console, const Context& context, const Placement& placement,
-                 Spares& spares, Callback reap_again)
+                 SparePool& spares, Callback reap_again)
     : loop_(loop),
       console_(console),
       context_(context),

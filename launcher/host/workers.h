@@ -8,9 +8,9 @@
 #include "launcher/host/worker_command.h"
 #include "launcher/memory/memory_watch.h"
 #include "launcher/monitor/watchdog.h"
+#include "launcher/os/spare_pool.h"
 #include "launcher/output/logs.h"
 #include "launcher/probe/probes.h"
-#include "launcher/probe/spares.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace xlaunch {
@@ -26,7 +26,7 @@ class Workers {
 
   // `reap_again` is called when reap() has events that it had held back.
   Workers(Loop& loop, Console& console, const Context& context, const Placement& placement,
-          Spares& spares, Callback reap_again);
+          SparePool& spares, Callback reap_again);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   // Shows the last of their output.
@@ -69,7 +69,7 @@ class Workers {
   Loop& loop_;
   Console& console_;
   const Context& context_;
-  Spares& spares_;
+  SparePool& spares_;
   Placement placement_;
   AttemptLogs logs_;
   std::deque<Worker> workers_;

@@ -97,7 +97,7 @@ std::vector<SettingRow> make_launch_flags() {
       launch_flag("probe", none, "true|false",
                   "follow a Python program; on where the command mentions Python"),
       launch_flag("warm_restarts", none, "true|false",
-                  "false keeps no spare interpreters for --max_restarts"),
+                  "false keeps no spare processes for --max_restarts"),
       launch_flag("silence_timeout", none, "SECONDS",
                   "fail when no rank prints or beats for so long"),
       launch_flag("monitor_interval", both, "SECONDS", "how often heartbeats are read"),

@@ -30,6 +30,8 @@ struct Program {
   bool is_python = false;
   // A native worker trains on the GPU of its local rank.
   bool on_gpus = false;
+  // It is `xlaunch-worker train`, which gets a Vault and spares, and has a `rescue` command.
+  bool takes_snapshots = false;
 };
 
 // The script, module or executable that `command` begins with. `given` says how to run it.

@@ -6,7 +6,9 @@
 #include "env/base/text.h"
 #include "env/machine/cuda.h"
 #include "env/machine/gpus.h"
+#include "env/machine/machine.h"
 #include "env/process/spawn.h"
+#include "env/worker/vault.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/options/flag_table.h"
 #include "launcher/options/flags.h"
@@ -165,7 +167,10 @@ Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder
       .world_size = int64_t{launch.rendezvous.max_nodes} * local_workers,
       .ranks_per_node = local_workers,
       .idle_gpus = on_gpus ? std::ssize(launch.gpus) - local_workers : 0,
-      .disk = find_disk(job.output.folder)};
+      .disk = find_disk(job.output.folder),
+      .snapshots = {.has_vault = !launch.outer,
+                    .disk_bytes = free_scratch_bytes() / local_workers,
+                    .file_bytes = largest_file_bytes()}};
   const auto restarted = launch.earlier_starts > 0
                              ? RunRecord::of_earlier_attempt(job, launch.launch_id)
                              : std::nullopt;

@@ -9,6 +9,7 @@
 #include "launcher/plan/advice.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/resolve/sampling_plan.h"
+#include "runtime/resolve/snapshot_plan.h"
 
 namespace xlaunch {
 namespace {
@@ -26,6 +27,12 @@ int64_t host_bytes(const Plan& plan, const Candidate& candidate) {
 std::optional<int64_t> available_host_bytes(const Plan& plan) {
   const std::optional<int64_t>& share = plan.situation.machine.hardware.host_bytes;
   return share ? std::optional(*share * plan.situation.machine.ranks_per_node) : std::nullopt;
+}
+
+// What they take of each node's memory or local disk.
+int64_t node_bytes(const Plan& plan, const SnapshotPlan& snapshots) {
+  if (snapshots.place > SnapshotPlace::disk) return 0;
+  return snapshots.held_bytes * plan.situation.machine.ranks_per_node;
 }
 
 std::string row(std::string_view label, std::string_view text) {
@@ -160,6 +167,15 @@ std::string memory_rows(const Plan& plan) {
   const auto available = available_host_bytes(plan);
   add("host", host_bytes(plan, plan.chosen),
       (available ? " of " + format_bytes(*available) : "") + " on each node");
+  const SnapshotPlan snapshots = plan_snapshots(plan);
+  if (snapshots.place == SnapshotPlace::memory) {
+    add("snapshots", node_bytes(plan, snapshots), " more on each node");
+  } else if (snapshots.place == SnapshotPlace::disk) {
+    add("snapshots", node_bytes(plan, snapshots), " of each node's local disk");
+  }
+  if (!snapshots.reason.empty()) {
+    text += row("", fmt::format("{}, so {}", snapshots.reason, consequence_of(snapshots.place)));
+  }
   return text;
 }
 
@@ -248,6 +264,9 @@ std::string plan_as_json(const Plan& plan, const JobRequest& request) {
                         {"batch_tokens", sampling.batch_tokens},
                         {"keeps_weights", sampling.keeps_weights}};
   }
+  const SnapshotPlan snapshots = plan_snapshots(plan);
+  json["snapshots"] = {{"place", name_of(snapshots.place)},
+                       {"node_bytes", node_bytes(plan, snapshots)}};
   json.update(Json{{"available_bytes", situation.machine.hardware.memory_bytes},
                    {"available_host_bytes", or_null(available_host_bytes(plan))},
                    {"device", situation.machine.hardware.name},

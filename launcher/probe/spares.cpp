@@ -46,11 +46,13 @@ int64_t own_memory_bytes(pid_t pid) {
 }  // namespace
 
 Spares::Spares(Loop& loop, const LaunchOptions& options, bool runs_python, Announce announce)
-    : loop_(loop),
-      slots_(options.local_workers),
+    : SparePool(options.local_workers),
+      loop_(loop),
       announce_(std::move(announce)),
       is_wanted_(runs_python && options.health.warm_restarts && options.max_restarts > 0),
-      is_quiet_(options.logs.quiet) {}
+      is_quiet_(options.logs.quiet) {
+  for (int rank = 0; rank < options.local_workers; ++rank) slots_.push_back({spare_of(rank)});
+}
 
 pid_t Spares::start(int local_rank, SpawnRequest request) {
   if (!is_wanted_) return spawn(request);
@@ -197,20 +199,6 @@ void Spares::announce_cost() {
 
 void Spares::announce_once(const std::string& text) {
   if (announced_.insert(text).second) announce_(visible(text));
-}
-
-std::set<pid_t> Spares::pids() const {
-  std::set<pid_t> found;
-  for (const Slot& slot : slots_) {
-    if (slot.spare && slot.spare->pid() != 0) found.insert(slot.spare->pid());
-  }
-  return found;
-}
-
-void Spares::note_reaped(pid_t pid) {
-  for (Slot& slot : slots_) {
-    if (slot.spare && slot.spare->pid() == pid) slot.spare->note_reaped();
-  }
 }
 
 }  // namespace xlaunch

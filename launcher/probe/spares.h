@@ -11,34 +11,29 @@
 
 #include "launcher/options/options.h"
 #include "launcher/os/spare.h"
+#include "launcher/os/spare_pool.h"
 
 namespace xlaunch {
 
 // Keeps an interpreter for each Python worker of this node, which has made that worker's imports
 // and takes its place in the next attempt. python/_xlaunch_probe/spare.py is the other side.
-class Spares {
+class Spares final : public SparePool {
  public:
   using Announce = std::function<void(const std::string&)>;
 
   // Unless the workers are Python's own processes, it only starts them.
   Spares(Loop& loop, const LaunchOptions& options, bool runs_python, Announce announce);
 
-  // Call this before each attempt. Without a restart to follow, it gets no spares.
-  void begin_attempt(bool may_restart) { may_restart_ = may_restart; }
-  // Like spawn(), but the worker's spare becomes that process if it can.
-  pid_t start(int local_rank, SpawnRequest request);
-  // Starts the spares that are due, and gives them up if memory is short. Call it while the attempt
-  // is well. `elapsed` is the time since the last call.
-  void tend(Seconds elapsed);
-
-  // They are children of the launcher, but no part of an attempt.
-  std::set<pid_t> pids() const;
-  void note_reaped(pid_t pid);
+  void begin_attempt(bool may_restart) override { may_restart_ = may_restart; }
+  pid_t start(int local_rank, SpawnRequest request) override;
+  void tend(Seconds elapsed) override;
 
  private:
   enum class Stage { none, due, importing, ready };
 
   struct Slot {
+    // After a warm restart it is the worker, until the next spare starts.
+    std::optional<Spare>& spare;
     pid_t worker = 0;
     // The worker's, with blanks for the variables that change with each attempt.
     SpawnRequest request;
@@ -47,8 +42,6 @@ class Spares {
     Seconds journal_age{0};
     // How many of the journal's entries a spare may perform.
     std::optional<int> limit;
-    // After a warm restart it is the worker, until the next spare starts.
-    std::optional<Spare> spare;
   };
 
   // Why the slot's spare cannot run `request`; empty if it can.

@@ -152,32 +152,20 @@ class Examination {
   std::vector<Finding>& findings_;
 };
 
-// Time between two launches is the user's or the scheduler's, and does not count.
-std::optional<Finding> weigh_restarts(const std::vector<Attempt>& attempts) {
-  double trained = 0;
-  double idle = 0;
-  double redone = 0;
-  int64_t restarts = 0;
-  for (size_t i = 0; i < attempts.size(); ++i) {
-    const Attempt& attempt = attempts[i];
-    trained += attempt.whole.seconds;
-    if (i + 1 == attempts.size() || !attempt.ending.empty()) continue;
-    const Start& next = attempts[i + 1].start;
-    ++restarts;
-    if (next.job_id == attempt.start.job_id) idle += std::max(next.time - attempt.last_time(), 0.0);
-    const int64_t updates = attempt.whole.updates;
-    const int64_t lost = std::clamp<int64_t>(attempt.last_step() - next.step, 0, updates);
-    if (lost > 0) {
-      redone += attempt.whole.seconds * static_cast<double>(lost) / static_cast<double>(updates);
-    }
-  }
-  const double cost = (idle + redone) / (trained + idle);
+std::optional<Finding> weigh_restarts(const Run& run) {
+  const FaultAccount account = run.faults();
+  const double cost = 1 - account.useful_share();
   if (!(cost >= notable_share)) return std::nullopt;
+  const auto restarts = std::ranges::count_if(
+      account.faults, [](const Fault& fault) { return fault.resumed_step.has_value(); });
+  const bool had_snapshots = std::ranges::count(account.faults, "snapshot", &Fault::source) > 0;
   return Finding{
       fmt::format("{} cost {} of the time", count_text(restarts, "restart"), percent_text(cost)),
       fmt::format("{} passed until training went on, and {} of it was done again.{}",
-                  duration_text(idle), duration_text(redone),
-                  redone > idle ? " Lower --save_steps to lose less." : ""),
+                  duration_text(account.idle_seconds), duration_text(account.lost_seconds),
+                  account.lost_seconds > account.idle_seconds && !had_snapshots
+                      ? " Lower --save_steps to lose less."
+                      : ""),
       cost};
 }
 
@@ -199,7 +187,7 @@ std::optional<Finding> weigh_memory(const Run& run) {
 std::vector<Finding> findings_of(const Run& run) {
   if (run.job.is_script()) return findings_of_script(run);
   std::vector<Finding> findings;
-  if (const auto restarts = weigh_restarts(run.attempts)) findings.push_back(*restarts);
+  if (const auto restarts = weigh_restarts(run)) findings.push_back(*restarts);
   if (const Attempt* attempt = run.measured()) {
     Examination examination(*attempt, findings);
     examination.run();

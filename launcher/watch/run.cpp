@@ -50,6 +50,16 @@ int64_t Run::step() const {
       {logged.step, latest ? latest->step : 0, attempts.empty() ? 0 : attempts.back().last_step()});
 }
 
+FaultAccount Run::faults() const {
+  std::vector<Stint> stints;
+  stints.reserve(attempts.size());
+  for (const Attempt& attempt : attempts) {
+    stints.push_back({attempt.start, attempt.end_time.value_or(attempt.last_time()),
+                      attempt.last_step(), !attempt.ending.empty()});
+  }
+  return account_for_faults(stints, notes);
+}
+
 double Run::tokens_per_second() const {
   if (summary && summary->tokens_per_second > 0) return summary->tokens_per_second;
   if (const Attempt* attempt = measured()) return attempt->whole.tokens_per_second();

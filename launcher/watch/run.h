@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "launcher/watch/measures.h"
+#include "runtime/telemetry/faults.h"
 #include "runtime/telemetry/records.h"
 
 namespace xlaunch {
@@ -65,6 +66,7 @@ struct Attempt {
   std::vector<SlowRank> slow_ranks;
   // The summary's status, or empty if the workers did not get to write one.
   std::string ending;
+  std::optional<double> end_time;
   // Only of a script, whose samples begin after that step.
   std::optional<double> first_step_time;
 
@@ -139,6 +141,7 @@ struct Run {
   // The last attempt that made an update, or null.
   const Attempt* measured() const;
   int64_t step() const;
+  FaultAccount faults() const;
   // Of the last attempt. Not a number if unknown.
   double tokens_per_second() const;
   double steps_per_second() const;

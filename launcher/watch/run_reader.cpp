@@ -106,7 +106,10 @@ void add_record(std::vector<Attempt>& attempts, const Json& record) {
     attempt.first_step_time = first.time;
     attempt.start.device = std::move(first.device);
   }
-  if (kind == "end") attempt.ending = record.at("status");
+  if (kind == "end") {
+    attempt.ending = record.at("status");
+    attempt.end_time = record.at("time").get<double>();
+  }
 }
 
 }  // namespace

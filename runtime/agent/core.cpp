@@ -167,10 +167,12 @@ void Agent::Core::catch_stop_signals() {
   });
 }
 
-Requests Agent::Core::poll_requests() {
+Requests Agent::Core::poll_requests(std::span<double> maxima) {
   catch_stop_signals();
-  const auto votes = control_->reduce_numbers(
-      {static_cast<double>(stop_signal), save_requested ? 1.0 : 0.0}, Reduction::max);
+  std::vector<double> votes{static_cast<double>(stop_signal), save_requested ? 1.0 : 0.0};
+  votes.insert(votes.end(), maxima.begin(), maxima.end());
+  votes = control_->reduce_numbers(votes, Reduction::max);
+  std::ranges::copy(std::span(votes).last(maxima.size()), maxima.begin());
   const bool save = votes[1] > 0;
   // Cleared after the vote: one signal to all ranks is one request, even if some got it late.
   if (save) save_requested = false;

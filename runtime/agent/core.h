@@ -3,6 +3,7 @@
 #include <deque>
 #include <exception>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,7 +46,8 @@ class Agent::Core {
   int own_stop_signal() const;
   // From now on SIGTERM and SIGINT are requests, rather than the end of the process.
   void catch_stop_signals();
-  Requests poll_requests();
+  // Each of `maxima` becomes the largest that any rank has, in the same exchange.
+  Requests poll_requests(std::span<double> maxima = {});
 
   // A failure that could not be thrown where it was found; run_worker() throws it at the end.
   std::exception_ptr deferred_failure;

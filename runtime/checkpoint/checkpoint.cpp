@@ -28,13 +28,14 @@ std::string find_damage(const fs::path& folder, const ManifestFile& file,
 
 }  // namespace
 
-Checkpoint::Checkpoint(fs::path folder, Manifest manifest)
-    : folder_(std::move(folder)), manifest_(std::move(manifest)) {
+Checkpoint::Checkpoint(fs::path folder, Manifest manifest, Fetch fetch)
+    : folder_(std::move(folder)), manifest_(std::move(manifest)), fetch_(std::move(fetch)) {
   for (const ManifestFile& file : manifest_.files) {
     if (file.slices.empty()) continue;
     std::map<std::string_view, const Slice*> slices;
     for (const Slice& slice : file.slices) slices[slice.name] = &slice;
-    const StoredTensors header = read_safetensors_header(folder_ / file.name);
+    const StoredTensors header = read_safetensors_header(
+        is_snapshot() ? file.source : folder_ / file.name, file.source_offset);
     for (const auto& [key, stored] : header) {
       const auto require = [&, &key = key](bool condition) {
         if (condition) return;
@@ -80,7 +81,7 @@ Checkpoint Checkpoint::open(const fs::path& folder, Group& group, Heartbeat& hea
   for (const std::string& cause : causes) {
     if (!cause.empty()) throw DamagedCheckpoint(folder, cause);
   }
-  return {folder, std::move(manifest)};
+  return {folder, std::move(manifest), {}};
 }
 
 std::optional<Checkpoint> Checkpoint::open_newest(const fs::path& output, Group& group,

@@ -29,9 +29,7 @@ void write_checkpoint(Group& group, const FolderOwner& owner, Manifest& manifest
     for (const ManifestFile& file : manifest.files) link_or_copy(file.source, draft / file.name);
     return "";
   });
-  const std::string name =
-      fmt::format("shard-{:05}-of-{:05}.safetensors", group.rank(), group.size());
-  const auto shards = group.together([&] { return shard.write(draft / name).serialize(); });
+  const auto shards = group.together([&] { return shard.write(draft).serialize(); });
   group.from_first([&] {
     for (const std::string& text : shards) manifest.files.push_back(ManifestFile::parse(text));
     for (const auto& [file, content] : companions) {
@@ -66,7 +64,7 @@ void Saver::start(const FolderOwner& owner, Manifest manifest, const std::vector
   finish();
   const auto began = Clock::now();
   current_ = {.step = manifest.step};
-  shard_ = std::make_unique<ShardWriter>(slices);
+  shard_ = std::make_unique<ShardWriter>(background_.rank(), background_.size(), slices);
   writing_ = std::async(std::launch::async, [this, began, &owner, manifest = std::move(manifest),
                                              companions]() mutable {
     try {

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <new>
 #include <system_error>
@@ -71,19 +72,30 @@ void BulkFile::set_direct(bool is_direct) {
   is_direct_ = ::fcntl(file_.fd(), F_SETFL, is_direct ? O_DIRECT : 0) == 0 && is_direct;
 }
 
-ShardWriter::ShardWriter(const std::vector<LiveSlice>& slices) {
+ShardOutline::ShardOutline(int64_t rank, int64_t ranks, const std::vector<LiveSlice>& slices)
+    : file{.name = fmt::format("shard-{:05}-of-{:05}.safetensors", rank, ranks)} {
+  std::vector<HeaderEntry> entries;
+  for (const auto& [kind, slice, values] : slices) {
+    const at::ScalarType type = values.scalar_type();
+    entries.push_back({kind + "/" + slice.name,
+                       type == at::kByte    ? "U8"
+                       : type == at::kFloat ? "F32"
+                                            : "BF16",
+                       {values.numel()},
+                       static_cast<int64_t>(values.nbytes())});
+    file.bytes += entries.back().bytes;
+    if (kind == weights_kind) file.slices.push_back(slice);
+  }
+  header = make_header_of_entries(entries);
+  file.bytes += std::ssize(header);
+}
+
+ShardWriter::ShardWriter(int64_t rank, int64_t ranks, const std::vector<LiveSlice>& slices)
+    : rank_(rank), ranks_(ranks), slices_(slices) {
   if (!slices.empty() && side_stream(slices.front().values.device())) {
     updated_ = link_.emplace(slices.front().values.device(), pinned_buffer_bytes).mark();
   }
   for (const auto& [kind, slice, values] : slices) {
-    const at::ScalarType type = values.scalar_type();
-    entries_.push_back({kind + "/" + slice.name,
-                        type == at::kByte    ? "U8"
-                        : type == at::kFloat ? "F32"
-                                             : "BF16",
-                        {values.numel()},
-                        static_cast<int64_t>(values.nbytes())});
-    if (kind == weights_kind) slices_.push_back(slice);
     for (const at::Tensor& piece :
          values.split(link_ ? device_piece_elements : host_piece_elements)) {
       unwritten_.push_back(piece);
@@ -109,17 +121,16 @@ at::Tensor ShardWriter::fetch(const at::Tensor& piece) {
   return copy;
 }
 
-ManifestFile ShardWriter::write(const fs::path& path) {
-  BulkFile file(path);
+ManifestFile ShardWriter::write(const fs::path& folder) {
+  ShardOutline outline(rank_, ranks_, slices_);
+  BulkFile file(folder / outline.file.name);
   Digest digest;
-  int64_t file_bytes = 0;
   const auto append = [&](std::string_view bytes) {
     file.append(bytes);
     digest.append(bytes);
-    file_bytes += std::ssize(bytes);
     moved_bytes_ += std::ssize(bytes);
   };
-  append(make_header_of_entries(entries_));
+  append(outline.header);
   for (at::Tensor piece = next_piece(); piece.defined(); piece = next_piece()) {
     if (link_ && !is_detached_) piece = fetch(piece);
     for (const at::Tensor& part : piece.split(host_piece_elements)) {
@@ -127,7 +138,8 @@ ManifestFile ShardWriter::write(const fs::path& path) {
     }
   }
   file.finish();
-  return {path.filename(), file_bytes, digest.checksum(), slices_};
+  outline.file.checksum = digest.checksum();
+  return outline.file;
 }
 
 at::Tensor ShardWriter::next_piece() {

@@ -49,17 +49,25 @@ struct LiveSlice {
   at::Tensor values;
 };
 
+// The file that holds one rank's slices, but for its checksum. Their bytes follow `header`.
+struct ShardOutline {
+  ShardOutline(int64_t rank, int64_t ranks, const std::vector<LiveSlice>& slices);
+
+  std::string header;
+  ManifestFile file;
+};
+
 // Streams one rank's slices into a file, straight from training's memory. Nothing changes that
 // memory before the next update, so a copy is needed only of what is still unwritten by then.
 class ShardWriter {
  public:
-  explicit ShardWriter(const std::vector<LiveSlice>& slices);
+  ShardWriter(int64_t rank, int64_t ranks, const std::vector<LiveSlice>& slices);
 
   // For the writing thread. State on a device is copied out now, beside the next update's work, if
   // it is at most `room_bytes`: the disk is slower, and that update would wait for the rest.
   void leave_device(int64_t room_bytes);
   // For the writing thread. Returns when the file is durable.
-  ManifestFile write(const std::filesystem::path& path);
+  ManifestFile write(const std::filesystem::path& folder);
 
   // For the training thread, which calls it until it returns true: whether the writer has stopped
   // reading training's memory. Unwritten state on the host is copied if it fits in `room_bytes`.
@@ -72,8 +80,9 @@ class ShardWriter {
   at::Tensor next_piece();
   at::Tensor fetch(const at::Tensor& piece);
 
-  std::vector<HeaderEntry> entries_;
-  std::vector<Slice> slices_;
+  int64_t rank_;
+  int64_t ranks_;
+  std::vector<LiveSlice> slices_;
   std::atomic<int64_t> moved_bytes_ = 0;
 
   // For state on a device, which the writing thread alone copies, and never under the mutex.

@@ -137,12 +137,24 @@ void carry_checkpoint(const fs::path& source, const fs::path& checkpoint,
 void prune_checkpoints(const fs::path& output, int64_t newest, int64_t limit,
                        std::optional<int64_t> best) {
   std::vector<int64_t> steps = checkpoint_steps(output);
+  std::erase_if(steps, [&](int64_t step) { return is_interim(checkpoint_path(output, step)); });
   const auto protected_count =
       std::ranges::count_if(steps, [&](int64_t step) { return step == newest || step == best; });
   std::erase_if(steps, [&](int64_t step) { return step >= newest || step == best; });
   for (int64_t i = std::max<int64_t>(limit - protected_count, 0); i < std::ssize(steps); ++i) {
     fs::remove_all(retire(checkpoint_path(output, steps[i])));
   }
+}
+
+void remove_interim_checkpoints(const fs::path& output, int64_t before_step) {
+  for (const int64_t step : own_checkpoint_steps(output)) {
+    const fs::path checkpoint = checkpoint_path(output, step);
+    if (step < before_step && is_interim(checkpoint)) fs::remove_all(retire(checkpoint));
+  }
+}
+
+bool is_interim(const fs::path& checkpoint) {
+  return is_there(checkpoint / interim_file);
 }
 
 ModelDraft::ModelDraft(fs::path folder)

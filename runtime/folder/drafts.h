@@ -27,9 +27,12 @@ void carry_checkpoint(const fs::path& source, const fs::path& checkpoint,
                       const std::function<void()>& on_progress);
 fs::path carried_path(const fs::path& checkpoint);
 
-// Of the checkpoints up to step `newest`, keeps `limit`, and always that one and `best`.
+// Of the checkpoints up to step `newest`, keeps `limit`, and always that one and `best`. Interim
+// ones do not count.
 void prune_checkpoints(const fs::path& output, int64_t newest, int64_t limit,
                        std::optional<int64_t> best);
+void remove_interim_checkpoints(const fs::path& output, int64_t before_step);
+bool is_interim(const fs::path& checkpoint);
 
 // A hidden folder for all the files of a model. It is removed unless it is published.
 class ModelDraft {

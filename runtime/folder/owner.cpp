@@ -59,7 +59,7 @@ bool FolderOwner::try_lock() {
   return true;
 }
 
-void FolderOwner::claim() {
+void FolderOwner::hold() {
   for (const auto deadline = std::chrono::steady_clock::now() + patience; !try_lock();) {
     if (std::chrono::steady_clock::now() > deadline) {
       refuse("{} is in use by another job; wait for it, or choose another --output_dir",
@@ -67,11 +67,15 @@ void FolderOwner::claim() {
     }
     std::this_thread::sleep_for(10ms);
   }
+  settle(path_);
+}
+
+void FolderOwner::claim() {
+  hold();
   if (!lock_) {
     notice("{} has no file locks, so a job that is started there later ends this one",
            path_.string());
   }
-  settle(path_);
   remove_leftovers(path_);
   keep_outgoing_run(path_);
 }

@@ -112,9 +112,9 @@ std::vector<std::string> changed_settings(const SettingTexts& stored, const Sett
   all.insert(now.begin(), now.end());
   std::vector<std::string> changes;
   for (const std::string& name : all | std::views::keys) {
-    const bool only_watches =
-        name == "report_to" || name == "logging_dir" || name.starts_with("profile");
-    if (only_watches) continue;
+    const bool leaves_result = name == "report_to" || name == "logging_dir" ||
+                               name == "snapshots" || name.starts_with("profile");
+    if (leaves_result) continue;
     const auto value = [&](const auto& settings) {
       return settings.contains(name) ? settings.at(name) : "default";
     };

@@ -10,6 +10,14 @@
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
+namespace {
+
+// A snapshot has the name of a checkpoint that does not exist.
+fs::path run_of(const fs::path& checkpoint) {
+  return is_there(checkpoint) ? checkpoint / ".." : checkpoint.parent_path();
+}
+
+}  // namespace
 
 std::optional<int64_t> SavedRun::best_step() const {
   const auto loads_best = state.settings.find("load_best_model_at_end");
@@ -68,18 +76,21 @@ bool keeps_best(const JobSpec& job) {
 }
 
 bool lies_in(const fs::path& checkpoint, const fs::path& output) {
-  return is_same_file(checkpoint / "..", output);
+  return is_same_file(run_of(checkpoint), output);
 }
 
 fs::path find_best_step(const JobSpec& job, const SavedRun& saved) {
   const int64_t best = saved.state.evaluations.best_step;
   if (best == saved.step) return saved.folder;
-  std::vector<fs::path> runs{saved.folder / ".."};
+  std::vector<fs::path> runs{run_of(saved.folder)};
   // A run of the first release leaves it beside the checkpoint that the run began from.
   if (names_checkpoint(job)) runs.push_back(fs::path(job.output.resume) / "..");
   for (const fs::path& run : runs) {
     if (fs::exists(checkpoint_path(run, best))) return checkpoint_path(fs::canonical(run), best);
   }
+  // The checkpoint that the run began from may have any name.
+  const auto first = names_checkpoint(job) ? SavedRun::read(job.output.resume) : std::nullopt;
+  if (first && first->step == best) return first->folder;
   const fs::path output = job.output.folder;
   const auto model = lies_in(saved.folder, output) ? find_final_model(output) : std::nullopt;
   return model && model->step == best && holds_whole_model(output) ? output : fs::path();

@@ -45,7 +45,8 @@ struct FinishedRun {
 struct Saved {
   // The record of this very job's earlier attempt.
   std::optional<RunRecord> restarted;
-  // The newest sound checkpoint if takes_newest(), or failing that the one that the job names.
+  // The newest sound checkpoint or snapshot if takes_newest(), or failing that the checkpoint that
+  // the job names.
   std::optional<SavedRun> checkpoint;
 
   // Only workers look for these two. The first says that the weights of the checkpoint's best step

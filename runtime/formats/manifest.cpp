@@ -71,6 +71,17 @@ TypedTensor tensor_from(const Json& json) {
   return typed;
 }
 
+Manifest manifest_from(const Json& json) {
+  Manifest manifest{.step = size_from(json.at("step"), 0),
+                    .has_coded_moments = json.value("format_version", 1) == format_version,
+                    .learner_state = json.at("learner").dump(),
+                    .driver_state = json.at("driver").dump(),
+                    .time = json.value("time", 0.0)};
+  for (const Json& tensor : json.at("tensors")) manifest.tensors.push_back(tensor_from(tensor));
+  for (const Json& file : json.at("files")) manifest.files.push_back(file_from(file));
+  return manifest;
+}
+
 Json read_checked(const fs::path& folder) {
   for (const char* name : {manifest_file, manifest_checksum_file}) {
     if (!fs::exists(folder / name)) {
@@ -111,19 +122,17 @@ Manifest Manifest::read(const fs::path& folder) {
            folder.string(), json["format_version"].dump(), format_version);
   }
   try {
-    Manifest manifest{.step = size_from(json.at("step"), 0),
-                      .has_coded_moments = json.value("format_version", 1) == format_version,
-                      .learner_state = json.at("learner").dump(),
-                      .driver_state = json.at("driver").dump()};
-    for (const Json& tensor : json.at("tensors")) manifest.tensors.push_back(tensor_from(tensor));
-    for (const Json& file : json.at("files")) manifest.files.push_back(file_from(file));
-    return manifest;
+    return manifest_from(json);
   } catch (const std::exception& error) {
     throw DamagedCheckpoint(folder, fmt::format("{}: {}", manifest_file, error.what()));
   }
 }
 
-void Manifest::write(const fs::path& folder) const {
+Manifest Manifest::parse(const std::string& text) {
+  return manifest_from(Json::parse(text));
+}
+
+std::string Manifest::serialize() const {
   Json json{{"format_version", has_coded_moments ? format_version : 1},
             {"xlaunch_version", version()},
             {"step", step},
@@ -138,7 +147,12 @@ void Manifest::write(const fs::path& folder) const {
     if (!tensor.stored_as.empty()) json["tensors"].back()["stored_as"] = tensor.stored_as;
   }
   for (const ManifestFile& file : files) json["files"].push_back(to_json(file));
-  const std::string text = json.dump() + "\n";
+  if (time > 0) json["time"] = time;
+  return json.dump();
+}
+
+void Manifest::write(const fs::path& folder) const {
+  const std::string text = serialize() + "\n";
   write_file_atomically(folder / manifest_file, text);
   write_file_atomically(folder / manifest_checksum_file, Digest().append(text).checksum() + "\n");
 }

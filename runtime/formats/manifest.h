@@ -28,8 +28,10 @@ struct ManifestFile {
   std::string checksum;
   // A shard holds each of these once for the weights, and once for each of the optimizer's moments.
   std::vector<Slice> slices;
-  // Before a save: where this file lies already, to be linked or copied into the checkpoint.
+  // Where this file lies if not in the checkpoint's folder. Before a save, it is to be linked or
+  // copied from there. In a snapshot, it is a stretch of that file.
   std::filesystem::path source;
+  int64_t source_offset = 0;
 
   std::string serialize() const;
   static ManifestFile parse(const std::string& text);
@@ -47,7 +49,11 @@ struct Manifest {
   // JSON texts: the state of optimizer and loss scale, and that of whoever drives them.
   std::string learner_state;
   std::string driver_state;
+  // When training reached this state, in seconds since the epoch. 0 if that is not known.
+  double time = 0;
 
+  std::string serialize() const;
+  static Manifest parse(const std::string& text);
   // Throws DamagedCheckpoint, or a plain Refusal for a newer format.
   static Manifest read(const std::filesystem::path& folder);
   void write(const std::filesystem::path& folder) const;

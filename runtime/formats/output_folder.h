@@ -18,6 +18,8 @@ inline constexpr std::string_view checkpoint_prefix = "checkpoint-";
 // In a checkpoint.
 inline constexpr const char* manifest_file = "manifest.json";
 inline constexpr const char* manifest_checksum_file = "manifest.xxh3";
+// Marks a checkpoint that stands in for a snapshot, and goes once there is a newer one.
+inline constexpr const char* interim_file = "interim";
 // In a checkpoint or beside a model: the chat templates other than the usual one.
 inline constexpr const char* named_templates_folder = "additional_chat_templates";
 

@@ -21,9 +21,9 @@ constexpr double most_elements = 0x1p50;
   refuse("{}: {}; download or copy the file again", file.string(), cause);
 }
 
-std::string read_header_text(const File& file) {
-  std::string start(std::min<int64_t>(file.size(), 64), '\0');
-  file.read_at(0, start.data(), start.size());
+std::string read_header_text(const File& file, int64_t offset) {
+  std::string start(std::min<int64_t>(file.size() - offset, 64), '\0');
+  file.read_at(offset, start.data(), start.size());
   refuse_lfs_pointer(start, file.path());
   if (file.size() <= length_bytes) {
     refuse_damaged(file.path(), fmt::format("is truncated to {} bytes", file.size()));
@@ -38,7 +38,7 @@ std::string read_header_text(const File& file) {
                    fmt::format("is truncated to {} bytes, inside its header", file.size()));
   }
   std::string text(length, '\0');
-  file.read_at(length_bytes, text.data(), length);
+  file.read_at(offset + length_bytes, text.data(), length);
   return text;
 }
 
@@ -70,13 +70,13 @@ void refuse_lfs_pointer(std::string_view start, const fs::path& file) {
   refuse("{}: is a Git LFS pointer, not weights; run `git lfs pull` in that folder", file.string());
 }
 
-StoredTensors read_safetensors_header(const fs::path& file) {
+StoredTensors read_safetensors_header(const fs::path& file, int64_t offset) {
   const File opened = File::open(file);
-  const std::string text = read_header_text(opened);
+  const std::string text = read_header_text(opened, offset);
   const auto header = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) refuse_damaged(file, "its header is broken JSON");
 
-  const int64_t data_start = length_bytes + std::ssize(text);
+  const int64_t data_start = offset + length_bytes + std::ssize(text);
   int64_t needed_bytes = data_start;
   StoredTensors tensors;
   for (const auto& [name, entry] : header.items()) {

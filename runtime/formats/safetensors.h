@@ -43,7 +43,8 @@ struct TypedTensor {
 void refuse_lfs_pointer(std::string_view start, const std::filesystem::path& file);
 
 // Reads only the header. Refuses a file that is damaged, truncated or of another format.
-StoredTensors read_safetensors_header(const std::filesystem::path& file);
+// `offset` is where the content begins, in a file that holds more.
+StoredTensors read_safetensors_header(const std::filesystem::path& file, int64_t offset = 0);
 
 // As the format spells it.
 constexpr std::string_view format_name(DType dtype) {

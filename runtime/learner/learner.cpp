@@ -52,17 +52,25 @@ Learner::Learner(Agent::Core& agent, const ModelShape& model, const Layout& layo
   prepare_arithmetic(agent.device(), compute_, job, agent.env().rank);
 }
 
-void Learner::load_weights(const std::function<void(const Slice&, const at::Tensor&)>& read) {
+void Learner::reclaim_state() {
+  if (wait_for_borrower_) wait_for_borrower_();
   saver_.release_slices();
-  for (Unit& unit : loop_.units()) {
-    unit.change_master([&](const at::Tensor& mirror) {
-      for (const PlacedSlice& placed : unit.slices()) {
-        agent_.heartbeat().enter(Phase::loading, step_);
-        read(placed.slice, values_of(placed, unit.master()));
-      }
-      if (mirror.defined()) mirror.copy_(unit.master());
-    });
-  }
+}
+
+void Learner::load_unit(Unit& unit,
+                        const std::function<void(const Slice&, const at::Tensor&)>& read) {
+  reclaim_state();
+  unit.change_master([&](const at::Tensor& mirror) {
+    for (const PlacedSlice& placed : unit.slices()) {
+      agent_.heartbeat().enter(Phase::loading, step_);
+      read(placed.slice, values_of(placed, unit.master()));
+    }
+    if (mirror.defined()) mirror.copy_(unit.master());
+  });
+}
+
+void Learner::load_weights(const std::function<void(const Slice&, const at::Tensor&)>& read) {
+  for (Unit& unit : loop_.units()) load_unit(unit, read);
 }
 
 void Learner::load_weights(const SliceReader& reader) {
@@ -167,7 +175,7 @@ void Learner::apply(const at::Tensor& sums, double learning_rate) {
   const UpdateStep step{number, learning_rate, grad_scale_from(sums), rounding_.fold(number)};
   {
     const Span stall(Activity::saving);
-    saver_.release_slices();
+    reclaim_state();
   }
   const auto beat = [this] { agent_.heartbeat().enter(Phase::optimizer, step_ + 1); };
   beat();

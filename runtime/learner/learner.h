@@ -76,7 +76,16 @@ class Learner {
   // of a batch that once gave a finite one; if it still does, the weights were not at fault.
   void require_health(std::optional<double> retried_loss = {});
 
-  // Starts a checkpoint of `manifest` with the step and this object's state filled in.
+  // These three involve no other rank. The first fills in the step and this object's state.
+  Manifest describe(Manifest manifest) const;
+  // This rank's part of the state, with every element on exactly one rank.
+  std::vector<LiveSlice> owned_slices();
+  // Another rank's part, given by its weights' slices. Empty unless this rank holds all of it too.
+  std::optional<std::vector<LiveSlice>> find_slices(const std::vector<Slice>& wanted);
+  // `wait` is called before the state changes, and returns once its caller no longer reads it.
+  void lend_state(std::function<void()> wait) { wait_for_borrower_ = std::move(wait); }
+
+  // Starts a checkpoint of describe(manifest).
   void save(const FolderOwner& owner, Manifest manifest, const Companions& companions);
   // Refuses a checkpoint of other tensors or of another optimizer.
   void restore(const Checkpoint& checkpoint);
@@ -93,8 +102,8 @@ class Learner {
   void apply(const at::Tensor& sums, double learning_rate);
   void judge(const Update& update);
   [[noreturn]] void fail_with_diagnosis(std::string_view symptom);
-  // This rank's part of the state, with every element on exactly one rank.
-  std::vector<LiveSlice> owned_slices();
+  void reclaim_state();
+  void load_unit(Unit& unit, const std::function<void(const Slice&, const at::Tensor&)>& read);
 
   Agent::Core& agent_;
   Mesh mesh_;
@@ -113,6 +122,7 @@ class Learner {
   int64_t step_ = 0;
   int64_t applied_updates_ = 0;
   int64_t bad_updates_ = 0;
+  std::function<void()> wait_for_borrower_;
   Saver saver_;
 };
 

@@ -12,6 +12,7 @@
 #include "runtime/job/settings/adapter_settings.h"
 #include "runtime/job/settings/optimizer_settings.h"
 #include "runtime/resolve/resolve.h"
+#include "runtime/resolve/snapshot_plan.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch {
@@ -115,6 +116,12 @@ std::string about_memory(const Plan& plan) {
       format_bytes(plan.chosen.memory.total()), format_bytes(available));
 }
 
+std::string about_snapshots(const Plan& plan) {
+  const SnapshotPlan snapshots = plan_snapshots(plan);
+  if (snapshots.reason.empty()) return "";
+  return fmt::format("{}, so {}", snapshots.reason, consequence_of(snapshots.place));
+}
+
 }  // namespace
 
 double disk_bytes(const Situation& situation, int64_t checkpoints) {
@@ -155,6 +162,7 @@ void add_notices(Plan& plan) {
   add(warning, about_disk(plan));
   add(start, about_slow_bf16(plan));
   add(start, about_memory(plan));
+  add(start, about_snapshots(plan));
 }
 
 }  // namespace xlaunch

@@ -36,6 +36,22 @@ struct Disk {
   double free_bytes = 0;
 };
 
+// What the nodes have for snapshots. The bytes are a rank's share on the node with the least, and
+// include what the job's snapshots hold already. They are empty where they are not known.
+struct SnapshotRoom {
+  // False if another launcher has started the ranks.
+  bool has_vault = true;
+  // Before training takes its own.
+  std::optional<int64_t> host_bytes;
+  std::optional<int64_t> disk_bytes;
+  // The largest file that a process may write.
+  std::optional<int64_t> file_bytes;
+  // A worker of this job has run out of the host's memory.
+  bool spares_memory = false;
+  // Of the largest node, where that is more than Machine::ranks_per_node.
+  int64_t most_ranks_per_node = 0;
+};
+
 struct Machine {
   Hardware hardware;
   int64_t world_size = 1;
@@ -43,6 +59,7 @@ struct Machine {
   // Only the launcher looks for these two: a node's GPUs that the job leaves unused, and the disk.
   int64_t idle_gpus = 0;
   std::optional<Disk> disk;
+  SnapshotRoom snapshots;
 
   int64_t nodes() const { return world_size / ranks_per_node; }
   Platform platform() const { return {hardware.processor, ranks_per_node, hardware.has_nvlink}; }

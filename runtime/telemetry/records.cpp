@@ -56,6 +56,8 @@ Json script_start_record(const Start& start) {
 
 void read_training(const Json& record, Start& start) {
   start.total_steps = count(record.at("total_steps"));
+  start.source = record.value("source", "");
+  if (record.contains("state_time")) start.state_time = quantity(record.at("state_time"));
   start.model = record.at("model");
   start.trained_parameters = count(record.at("trained_parameters"));
   start.data = record.at("data");
@@ -86,6 +88,8 @@ Json to_record(const Start& start) {
           {"total_steps", start.total_steps},
           {"job_id", start.job_id},
           {"attempt", start.attempt},
+          {"source", start.source},
+          {"state_time", rounded(start.state_time, 1e3)},
           {"model", start.model},
           {"trained_parameters", start.trained_parameters},
           {"data", start.data},

@@ -22,6 +22,10 @@ struct Start {
   // Empty under another launcher.
   std::string job_id;
   int64_t attempt = 0;
+  // Where the state of `step` came from: "checkpoint", "snapshot", or empty for a fresh start. And
+  // when training had first reached it, or 0 if that is not known.
+  std::string source;
+  double state_time = 0;
 
   std::string model;
   int64_t trained_parameters = 0;

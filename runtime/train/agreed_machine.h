@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "env/worker/vault.h"
 #include "runtime/agent/core.h"
 #include "runtime/gpu/gpu.h"
 #include "runtime/resolve/situation.h"
@@ -9,6 +10,7 @@
 namespace xlaunch {
 
 // Collective. The least that any rank has, so that all ranks resolve the job alike.
-Machine agree_on_machine(Agent::Core& agent, const std::optional<gpu::Card>& card);
+Machine agree_on_machine(Agent::Core& agent, const std::optional<gpu::Card>& card,
+                         const Vault* vault = nullptr);
 
 }  // namespace xlaunch

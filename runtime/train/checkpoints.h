@@ -19,11 +19,14 @@ class Checkpoints {
   // Of `job`, it uses save_total_limit.
   Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner);
 
-  // Takes note of the checkpoint that the learner was restored from.
-  void adopt(const Checkpoint& checkpoint, std::optional<int64_t> best_step = {});
+  // Collective. Takes note of the checkpoint that the learner was restored from, if it lies in the folder.
+  void adopt(const Checkpoint& checkpoint);
+  // Or of the newest that the folder has of the run so far.
+  void adopt(int64_t step, std::optional<int64_t> best_step);
   // Collective. Starts a save, unless this step is saved already. `best_step` is never removed.
+  // An interim checkpoint stays only until there is a newer one, and counts against no limit.
   void save(Manifest manifest, const Companions& companions = {},
-            std::optional<int64_t> best_step = {});
+            std::optional<int64_t> best_step = {}, bool is_interim = false);
   // Says that the weights of every save so far were sound, and removes what that makes spare.
   void confirm();
   // Waits for the save and the removals in progress.
@@ -42,6 +45,7 @@ class Checkpoints {
   int64_t saved_ = -1;
   int64_t confirmed_ = -1;
   int64_t pruned_ = -1;
+  bool is_interim_ = false;
   std::future<void> pruning_;
 };
 

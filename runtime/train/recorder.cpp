@@ -19,11 +19,14 @@ Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::
                      int64_t step, int64_t total_steps) {
   const Layout& layout = setup.plan.chosen.layout;
   const MemoryPlan& memory = setup.plan.chosen.memory;
+  const std::optional<Checkpoint>& saved = setup.checkpoint;
   return {.time = seconds_since_epoch(),
           .step = step,
           .total_steps = total_steps,
           .job_id = get_variable(job_id_variable).value_or(""),
           .attempt = env.attempt,
+          .source = !saved ? "" : saved->is_snapshot() ? "snapshot" : "checkpoint",
+          .state_time = saved ? saved->manifest().time : 0,
           .model = setup.inputs.model_name,
           .trained_parameters = setup.shape.parameter_count(),
           .data = setup.inputs.data_name,

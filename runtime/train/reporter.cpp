@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "env/base/json.h"
+#include "env/base/seconds.h"
 #include "env/base/text.h"
 #include "env/base/version.h"
 #include "env/base/visible.h"
@@ -18,6 +19,7 @@
 #include "runtime/job/settings/inputs.h"
 #include "runtime/job/settings/objective_settings.h"
 #include "runtime/kernels/cudnn_attention.h"
+#include "runtime/resolve/snapshot_plan.h"
 #include "runtime/train/specimens.h"
 
 namespace xlaunch {
@@ -55,6 +57,20 @@ Json describe_ranks(const Sample& measured) {
          {"seconds", seconds_by_activity(rank.seconds)}});
   }
   return ranks;
+}
+
+Json describe_faults(const FaultAccount& account) {
+  Json faults = Json::array();
+  for (const Fault& fault : account.faults) {
+    faults.push_back({{"time", fault.time},
+                      {"attempt", fault.attempt},
+                      {"cause", fault.cause},
+                      {"lost_seconds", fault.lost_seconds},
+                      {"idle_seconds", fault.idle_seconds},
+                      {"resumed_from_step", or_null(fault.resumed_step)},
+                      {"source", fault.source}});
+  }
+  return faults;
 }
 
 // Goes beside each held-out figure, which such examples make look better than it is.
@@ -156,7 +172,9 @@ void Reporter::print_banner() const {
                        : fmt::format("{} with fp32 master weights", name_of(compute)));
   if (setup_.checkpoint) {
     row("resuming",
-        fmt::format("after step {} from {}", first_step_, setup_.checkpoint->folder().string()));
+        fmt::format("after step {} from {}", first_step_,
+                    setup_.checkpoint->is_snapshot() ? "a snapshot"
+                                                     : setup_.checkpoint->folder().string()));
   }
 }
 
@@ -232,7 +250,9 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   if (!speaks_) return;
   bar_.reset();
   recorder_->finish(name_of(outcome.status));
-  write_summary(state, outcome);
+  const FaultAccount faults =
+      account_for_faults(read_stints(setup_.output), read_launcher_notes(setup_.output));
+  write_summary(state, outcome, faults);
   if (outcome.status == Outcome::Status::interrupted) return;
 
   const auto row = std::bind_front(print_row, stdout);
@@ -266,6 +286,12 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
     row("skipped",
         fmt::format("{} of {}", outcome.skipped_updates, count_text(outcome.step, "update")));
   }
+  if (!faults.faults.empty()) {
+    row("faults", fmt::format("{}, which cost {}; {:.1f}% of the time was useful",
+                              faults.faults.size(),
+                              format_duration(Seconds(faults.lost_seconds + faults.idle_seconds)),
+                              100 * faults.useful_share()));
+  }
   row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
                             format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),
                             format_bytes(setup_.plan.chosen.memory.total())));
@@ -274,7 +300,8 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
   std::fflush(stdout);
 }
 
-void Reporter::write_summary(const RunState& state, const Outcome& outcome) const {
+void Reporter::write_summary(const RunState& state, const Outcome& outcome,
+                             const FaultAccount& faults) const {
   const Layout& layout = setup_.plan.chosen.layout;
   const std::vector<int64_t> peaks(outcome.peak_bytes_by_rank.begin(),
                                    outcome.peak_bytes_by_rank.end());
@@ -335,6 +362,14 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome) cons
       {"peak_memory_bytes", std::ranges::max(peaks)},
       {"peak_memory_bytes_by_rank", peaks},
       {"saves", saves},
+      {"snapshots",
+       {{"place", name_of(outcome.snapshots.place)},
+        {"count", outcome.snapshots.count},
+        {"bytes", outcome.snapshots.bytes},
+        {"seconds", outcome.snapshots.seconds}}},
+      {"faults", describe_faults(faults)},
+      {"wall_seconds", faults.wall_seconds},
+      {"useful_share", faults.useful_share()},
       {"settings", setup_.job.settings.to_json()},
   };
   try {

@@ -7,12 +7,22 @@
 
 #include "env/base/progress.h"
 #include "runtime/checkpoint/saver.h"
+#include "runtime/telemetry/faults.h"
 #include "runtime/telemetry/sample.h"
 #include "runtime/train/metrics.h"
 #include "runtime/train/recorder.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
+
+// Since this start, on this rank.
+struct SnapshotFigures {
+  SnapshotPlace place = SnapshotPlace::nowhere;
+  int64_t count = 0;
+  int64_t bytes = 0;
+  // Of training, that they took.
+  double seconds = 0;
+};
 
 // How a run ended, beside its RunState.
 struct Outcome {
@@ -29,6 +39,7 @@ struct Outcome {
   // As HeldOutAnswers::before_and_after() gives them.
   std::vector<std::pair<std::string, std::string>> answers;
   std::vector<SaveTimes> saves;
+  SnapshotFigures snapshots;
   std::vector<double> peak_bytes_by_rank;
 };
 
@@ -67,7 +78,8 @@ class Reporter {
   };
 
   void print_banner() const;
-  void write_summary(const RunState& state, const Outcome& outcome) const;
+  void write_summary(const RunState& state, const Outcome& outcome,
+                     const FaultAccount& faults) const;
 
   const Setup& setup_;
   bool speaks_;

@@ -4,6 +4,7 @@
 
 #include "env/base/error.h"
 #include "env/worker/span.h"
+#include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
 
@@ -15,7 +16,7 @@ Results::Results(const Setup& setup, Learner& learner, const RunState& state, Re
       state_(state),
       reporter_(reporter),
       checkpoints_(setup.lock(), setup.job, learner) {
-  if (setup.checkpoint) checkpoints_.adopt(*setup.checkpoint, best_step_to_keep());
+  if (setup.saved_step) checkpoints_.adopt(*setup.saved_step, best_step_to_keep());
   record_ = setup.commit(learner.agent().heartbeat());
   carried_files();
 }
@@ -46,13 +47,27 @@ void Results::drop_earlier_run() {
   dropping_ = std::async(std::launch::async, drop_outgoing_run, setup_.output);
 }
 
-void Results::save() {
+Manifest Results::describe_state() const {
+  return {.tensors = setup_.tensors, .driver_state = state_.serialize()};
+}
+
+void Results::save(bool is_interim) {
   const Span span(Activity::saving);
   reporter_.sync_metrics();
-  checkpoints_.save(
-      {.tensors = setup_.tensors, .files = carried_files(), .driver_state = state_.serialize()},
-      setup_.companions, best_step_to_keep());
-  is_save_owed_ = false;
+  Manifest manifest = describe_state();
+  manifest.files = carried_files();
+  checkpoints_.save(std::move(manifest), setup_.companions, best_step_to_keep(), is_interim);
+  if (!is_interim) is_save_owed_ = false;
+}
+
+bool Results::save_interim() {
+  const std::string lacks_room = learner_.agent().control().from_first([&] {
+    std::error_code unknown;
+    const auto free_bytes = static_cast<double>(fs::space(setup_.output, unknown).available);
+    return free_bytes < disk_bytes(setup_.plan.situation, 2) ? "yes" : "";
+  });
+  if (lacks_room.empty()) save(/*is_interim=*/true);
+  return lacks_room.empty();
 }
 
 void Results::save_if_owed() {
@@ -123,6 +138,9 @@ void Results::write_final_model(bool ends_sound) {
   }
   checkpoints_.confirm();
   checkpoints_.finish();
+  if (setup_.lock().owner().is_held()) {
+    remove_interim_checkpoints(setup_.output, learner_.steps() + 1);
+  }
   if (ends_sound) drop_earlier_run();
   if (dropping_.valid()) dropping_.wait();
 }

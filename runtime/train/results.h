@@ -21,10 +21,16 @@ class Results {
   // Removes older results, once the update shows that newer ones are sound.
   void after_update(const Update& update);
 
+  // What a checkpoint would say of the run now, but for its files and the learner's part.
+  Manifest describe_state() const;
+
   void owe_save() { is_save_owed_ = true; }
   // While the weights are in doubt, a save waits for the next sound update.
   void save_if_owed();
   void save_on_request();
+  // In place of a snapshot. False, with nothing saved, unless the disk would still have room for a
+  // checkpoint and the final model.
+  bool save_interim();
   // These two return once the checkpoint is whole.
   void save_at_stop();
   void finish_saving();
@@ -37,7 +43,7 @@ class Results {
  private:
   // Collective. On rank 0, the file that a checkpoint carries, if any.
   std::vector<ManifestFile> carried_files();
-  void save();
+  void save(bool is_interim = false);
   std::optional<int64_t> best_step_to_keep() const;
   std::string current_checkpoint() const;
   // In the background, since deleting takes long.

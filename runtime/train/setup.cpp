@@ -63,7 +63,8 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
       examples(inputs.train_examples) {
   Group& world = agent.control();
   if (!inputs.eval_examples.empty()) held_out.emplace(inputs.eval_examples);
-  if (world.rank() == 0) companions = read_companions(model.folder);
+  const bool leads_node = world.rank() == (vault ? vault->terms().first_rank : 0);
+  if (leads_node) companions = read_companions(model.folder);
   if (agent.device().is_cuda()) card = gpu::card();
   Situation& given = plan.situation;
   given.model = model.config;
@@ -78,7 +79,7 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   require_same(world, "data", inputs.train_fingerprint + inputs.eval_fingerprint);
   open_saved(agent);
 
-  given.machine = agree_on_machine(agent, card);
+  given.machine = agree_on_machine(agent, card, vault ? &*vault : nullptr);
   plan = resolve(given);
   if (plan.objection) throw Refusal(*plan.objection);
   open_best(agent);
@@ -86,7 +87,7 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   for (const auto& [kind, text] : plan.notices) {
     if (kind == Notice::Kind::start && world.rank() == 0) print_notice(text);
   }
-  describe_result(world.rank() == 0);
+  describe_result(leads_node);
 }
 
 void Setup::describe_result(bool writes) {

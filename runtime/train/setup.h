@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "env/worker/vault.h"
 #include "runtime/agent/core.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/data/examples/examples.h"
@@ -39,7 +40,9 @@ class Setup {
   const Inputs& inputs = *plan.situation.inputs;
   fs::path output;
   ModelFiles model;
-  // On rank 0 only. Read now, because the folder may be gone by the time of a save.
+  // Empty under another launcher.
+  std::optional<Vault> vault = Vault::inherit();
+  // On the first rank of each node only. Read now, because the folder may be gone by the time of a save.
   Companions companions;
   // As the job trains it.
   ModelShape shape;
@@ -47,7 +50,10 @@ class Setup {
   std::optional<Examples> held_out;
   // The trained tensors as they are exported.
   std::vector<TypedTensor> tensors;
+  // What training goes on from, which after a restart may be a snapshot.
   std::optional<Checkpoint> checkpoint;
+  // The step of the newest checkpoint in the output folder that training goes on from or after.
+  std::optional<int64_t> saved_step;
   // The best step so far, if the folder's final model is all that is left of it.
   std::optional<int64_t> step_of_kept_model;
   // This rank's own, as it was before anything was allocated. Empty on a CPU.
@@ -58,6 +64,7 @@ class Setup {
 
   // These are collective, and lie in setup_folder.cpp.
   void open_saved(Agent::Core& agent);
+  void open_newest(Agent::Core& agent);
   void open_best(Agent::Core& agent);
   bool leave_if_finished();
 

@@ -6,6 +6,7 @@
 #include "runtime/folder/drafts.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/result.h"
+#include "runtime/snapshot/recall.h"
 #include "runtime/train/setup.h"
 
 namespace xlaunch {
@@ -56,9 +57,10 @@ void Setup::open_saved(Agent::Core& agent) {
     return "";
   });
 
-  if (saved.takes_newest(job)) {
-    checkpoint = Checkpoint::open_newest(output, world, agent.heartbeat());
-  }
+  auto snapshot = vault && agent.env().attempt > 0 ? recall_snapshot(*vault, world, output)
+                                                   : std::nullopt;
+  if (snapshot) checkpoint = std::move(snapshot->checkpoint);
+  if (saved.takes_newest(job)) open_newest(agent);
   if (!checkpoint && names_checkpoint(job)) {
     checkpoint = Checkpoint::open(job.output.resume, world, agent.heartbeat());
   }
@@ -68,9 +70,35 @@ void Setup::open_saved(Agent::Core& agent) {
     refuse("{}: was not saved by `xlaunch train`; resume it with the program that saved it",
            checkpoint->folder().string());
   }
+  if (checkpoint->is_snapshot()) {
+    saved.checkpoint->trained_tokens = snapshot->trained_tokens;
+  } else if (is_same_file(checkpoint->folder(), checkpoint_path(output, saved.step()))) {
+    saved_step = saved.step();
+  }
   if (!keeps_best(job) || !saved.checkpoint->state.evaluations.best_loss) return;
   best_ = world.from_first([&] { return find_best_step(job, *saved.checkpoint).string(); });
   saved.has_lost_best = best_.empty();
+}
+
+// A checkpoint takes the place of a snapshot only if it is newer, and only then are its bytes read.
+void Setup::open_newest(Agent::Core& agent) {
+  Group& world = agent.control();
+  const int64_t kept = checkpoint ? checkpoint->manifest().step : -1;
+  if (checkpoint) {
+    const int64_t newest = std::stoll(world.from_first([&] {
+      const std::vector<int64_t> steps = own_checkpoint_steps(output);
+      return std::to_string(steps.empty() ? -1 : steps.front());
+    }));
+    if (newest >= 0 && newest <= kept) saved_step = newest;
+    if (newest <= kept) return;
+  }
+  try {
+    auto newest = Checkpoint::open_newest(output, world, agent.heartbeat());
+    if (newest && newest->manifest().step > kept) checkpoint = std::move(newest);
+  } catch (const Refusal&) {
+    if (!checkpoint) throw;
+    if (world.rank() == 0) notice("passing over the checkpoints, which are damaged");
+  }
 }
 
 // The best step is checked now, so that its damage does not show only when the training is over.

@@ -19,6 +19,7 @@
 #include "runtime/train/profiler.h"
 #include "runtime/train/reporter.h"
 #include "runtime/train/results.h"
+#include "runtime/train/safeguard.h"
 #include "runtime/train/tally.h"
 
 namespace xlaunch {
@@ -41,7 +42,8 @@ class Trainer {
         results_(setup, learner, state_, reporter_),
         reporter_(setup, agent, learner.steps(), total_steps_),
         course_(make_course({setup, learner, model_, reporter_, state_})),
-        answers_({setup, learner, model_, reporter_, state_}) {}
+        answers_({setup, learner, model_, reporter_, state_}),
+        safeguard_(setup, learner, results_, reporter_) {}
 
   int run() {
     agent_.catch_stop_signals();
@@ -55,14 +57,29 @@ class Trainer {
       state_.evaluations.first_loss = evaluate_held_out();
       state_.evaluations.first_figures = state_.evaluations.last_figures;
     }
+    safeguard_.begin();
     reporter_.start_clock();
     timeline_.emplace(agent_.device().is_cuda() ? make_stream_clock(agent_.device()) : nullptr);
     profiler_.emplace(setup_, *timeline_, agent_.control(), reporter_);
     tally_.emplace(agent_);
-    // Work that a stop signal cuts short changes nothing, and the next poll finds that signal.
+    try {
+      return loop();
+    } catch (const Refusal&) {
+      // What has led to such weights is no result to keep.
+      if (!learner_.is_healthy()) safeguard_.discard();
+      throw;
+    }
+  }
+
+ private:
+  // Work that a stop signal cuts short changes nothing, and the next poll finds that signal.
+  int loop() {
     for (;;) {
-      const Requests requests = agent_.poll_requests();
+      Safeguard::Ballot ballot = safeguard_.cast();
+      const Requests requests = agent_.poll_requests(ballot);
       if (requests.stop_signal != 0) return interrupt(requests.stop_signal);
+      safeguard_.follow(ballot, /*may_take=*/learner_.is_healthy() && !requests.save &&
+                                    !state_.is_step_open && !is_over());
       if (requests.save) results_.save_on_request();
       if (!state_.is_step_open && !is_over()) update();
       if (state_.is_step_open) {
@@ -73,7 +90,6 @@ class Trainer {
     }
   }
 
- private:
   bool has_lost_patience() const {
     return output_.patience && state_.evaluations.without_gain >= *output_.patience;
   }
@@ -267,7 +283,9 @@ class Trainer {
     outcome.step = learner_.steps();
     outcome.skipped_updates = learner_.steps() - learner_.applied_updates();
     outcome.saves = learner_.saver().published();
+    outcome.snapshots = safeguard_.figures();
     reporter_.finish(state_, outcome);
+    safeguard_.discard();
   }
 
   Agent::Core& agent_;
@@ -284,6 +302,7 @@ class Trainer {
   Reporter reporter_;
   std::unique_ptr<Course> course_;
   HeldOutAnswers answers_;
+  Safeguard safeguard_;
   // These measure the loop from its start. They are called only while no span is open.
   std::optional<Timeline> timeline_;
   std::optional<Profiler> profiler_;

@@ -11,13 +11,13 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import transformers
-from processes import descendants
+from processes import workers_by_rank
 
 BUILD = Path(os.environ.get("XLAUNCH_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
 XLAUNCH = BUILD / "bin/xlaunch"
@@ -65,9 +65,12 @@ class Workload:
 
     @contextlib.contextmanager
     def start(
-        self, output: Path, settings: dict[str, Any], ranks: int = RANKS
+        self, output: Path, settings: dict[str, Any], ranks: int = RANKS, node: Sequence[str] = ()
     ) -> Iterator[subprocess.Popen[bytes]]:
-        """Runs the launcher for as long as the block lasts. Its output is added to OUTPUT.log."""
+        """Runs the launcher for as long as the block lasts. Its output is added to OUTPUT.log.
+
+        `node` holds the flags by which it meets other launchers. `ranks` is then its own number.
+        """
         settings = {
             "model_name_or_path": self.model,
             "data_path": self.data,
@@ -75,7 +78,8 @@ class Workload:
             "logging_steps": 1,
             **settings,
         }
-        command = [str(XLAUNCH), "--cpu", f"--num_processes={ranks}", "train"]
+        command = [str(XLAUNCH), "--cpu", *node]
+        command += [f"--{'nproc_per_node' if node else 'num_processes'}={ranks}", "train"]
         command += [f"--{name}={value}" for name, value in settings.items()]
         environment = {**os.environ, "XLAUNCH_CACHE_DIR": str(self.folder / "cache")}
         with output.with_suffix(".log").open("ab") as log:
@@ -112,13 +116,15 @@ def read_summary(output: Path) -> Any:
     return json.loads((output / "summary.json").read_text())
 
 
+def read_starts(output: Path) -> list[dict[str, Any]]:
+    """The history's line for each start of training so far."""
+    path = output / "history/samples.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines if line.startswith('{"kind":"start"')]
+
+
 def worker_pids(launcher: subprocess.Popen[bytes]) -> list[int]:
-    pids = []
-    for pid in descendants(launcher.pid):
-        with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/exe").readlink().name == "xlaunch-worker":
-                pids.append(pid)
-    return pids
+    return [pid for _, pid in sorted(workers_by_rank(launcher.pid).items())]
 
 
 def wait_for(condition: Callable[[], T], seconds: float = 600, every: float = 0.005) -> T:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from benchmarks.processes import descendants
+from benchmarks.processes import workers_by_rank
 from safetensors.torch import load_file
 from support.product import XLAUNCH
 
@@ -174,12 +174,12 @@ class Job:
         return lines[0]
 
     @contextlib.contextmanager
-    def start(self, ranks=1, **settings):
+    def start(self, ranks=1, prefix=(), **settings):
         """Yields the launcher's process, and a Run that is complete once the block ends."""
         command, run = self.command(ranks, **settings)
         log = self.folder / f"stderr{self.runs}"
         with log.open("w") as errors:
-            process = subprocess.Popen(command, env=self.environment, stderr=errors)
+            process = subprocess.Popen([*prefix, *command], env=self.environment, stderr=errors)
         try:
             yield process, run
             run.status = process.wait(timeout=120)
@@ -199,13 +199,7 @@ def export(*arguments, status=0):
 
 def worker_pids(launcher):
     """The launcher's workers, by rank."""
-    pids = {}
-    for pid in descendants(launcher.pid):
-        with contextlib.suppress(OSError):
-            for variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                if variable.startswith(b"RANK="):
-                    pids[int(variable[5:])] = pid
-    return pids
+    return workers_by_rank(launcher.pid)
 
 
 def assert_same_curve(run, reference):

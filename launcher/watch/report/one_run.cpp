@@ -188,9 +188,9 @@ Html describe_run(const Subject& subject) {
   if (!subject.condition.detail.empty()) {
     lead.add(R"(<p class="soft">{})", subject.condition.detail);
   }
-  return Html("<div>{}</div>\n{}\n{}\n{}\n{}\n{}\n{}\n{}\n", lead, tiles(run),
+  return Html("<div>{}</div>\n{}\n{}\n{}\n{}\n{}\n{}{}\n{}\n", lead, tiles(run),
               findings_section(run), curves_section(run), time_section(run), memory_section(run),
-              events_section(subject), settings_section(run));
+              faults_section(run), events_section(subject), settings_section(run));
 }
 
 }  // namespace xlaunch

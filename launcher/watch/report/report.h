@@ -31,6 +31,7 @@ Html compare_runs(const std::vector<Subject>& subjects);
 
 Html time_section(const Run& run);
 Html memory_section(const Run& run);
+Html faults_section(const Run& run);
 Html events_section(const Subject& subject);
 
 Html time_bar(const Times& times);

@@ -99,6 +99,9 @@ struct Interval {
   double steps = 0;  // below 1: a fraction of all steps
 };
 
+// Where a job keeps its state between checkpoints. Where there is no room, it takes the next.
+enum class SnapshotPlace { memory, disk, checkpoints, nowhere };
+
 struct OutputSpec {
   std::string folder;
   bool overwrite = false;
@@ -114,6 +117,7 @@ struct OutputSpec {
   double patience_threshold = 0;
   std::string resume;  // empty, "auto" or a path
   bool ignore_data_skip = false;
+  SnapshotPlace snapshots = SnapshotPlace::memory;
 };
 
 // What a run records beyond what every run does.

@@ -3,14 +3,13 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 from benchmarks.processes import descendants
 from support.launching import free_port, wait_until
-from support.product import ROOT, require
+from support.product import require
+from support.snapshots import ENDLESS
 from support.training import (
     Job,
     Run,
@@ -21,9 +20,6 @@ from support.training import (
     worker_pids,
     write_rows,
 )
-
-# More than any test lets a job make: it runs until it is stopped.
-ENDLESS = {"max_steps": 1_000_000, "lr_scheduler_type": "constant", "learning_rate": 1e-4}
 
 
 def reach(run, step):
@@ -267,13 +263,6 @@ def test_a_one_node_job_listens_on_loopback_only(tmp_path):
             ]
         launcher.kill()
     assert {address.split(":")[0] for address in listening} == {"0100007F"}
-
-
-def test_a_short_soak_ends_bit_identical():
-    command = [sys.executable, ROOT / "scripts/benchmarks/soak.py", "--kills", "8", "--seed", "1"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "8 kills" in result.stdout
 
 
 def test_a_closed_terminal_saves_too(tmp_path):

@@ -24,23 +24,24 @@ TEST_CASE("a shard leaves a device on its own stream, once the last update is do
   const Slice whole{.name = "w", .count = 5'000'001};
   const at::Tensor values = at::arange(whole.count, at::kFloat);
   const at::Tensor expected = values.clone();
+  fs::path path;
   {
     const test::LateDevice device;
     test::LateDevice::touch(values);
-    ShardWriter writer({{"weights", whole, values}});
+    ShardWriter writer(0, 1, {{"weights", whole, values}});
     // The training thread never copies from a device itself.
     CHECK_FALSE(writer.try_detach(/*room_bytes=*/1 << 30));
     writer.leave_device(/*room_bytes=*/4 * whole.count - (has_room ? 0 : 1));
     CHECK(writer.try_detach(/*room_bytes=*/0) == has_room);
     if (has_room) values.zero_();
-    writer.write(scratch.path() / "shard");
+    path = scratch.path() / writer.write(scratch.path()).name;
     CHECK(writer.try_detach(/*room_bytes=*/0));
     CHECK(device.queued() > 0);
     CHECK(device.blocking_copies() == 0);
     CHECK(device.races() == 0);
   }
   SliceReader reader;
-  reader.add(whole, read_safetensors_header(scratch.path() / "shard").at("weights/w"));
+  reader.add(whole, read_safetensors_header(path).at("weights/w"));
   reader.read(whole, values.zero_());
   CHECK(values.equal(expected));
 }
@@ -51,13 +52,14 @@ TEST_CASE("a shard holds the values as they were when it was detached") {
   const Slice whole{.name = "w", .count = 1'300'001};
   const at::Tensor values = at::arange(whole.count, at::kFloat);
   const at::Tensor expected = values.clone();
-  ShardWriter writer({{"weights", whole, values}});
+  ShardWriter writer(0, 1, {{"weights", whole, values}});
   CHECK_FALSE(writer.try_detach(/*room_bytes=*/1 << 20));
   REQUIRE(writer.try_detach(/*room_bytes=*/1 << 30));
   values.zero_();
 
-  const fs::path path = scratch.path() / "shard";
-  const ManifestFile written = writer.write(path);
+  const ManifestFile written = writer.write(scratch.path());
+  const fs::path path = scratch.path() / written.name;
+  CHECK(written.bytes == static_cast<int64_t>(fs::file_size(path)));
   CHECK(written.checksum == Digest().append_file(path).checksum());
   SliceReader reader;
   reader.add(whole, read_safetensors_header(path).at("weights/w"));

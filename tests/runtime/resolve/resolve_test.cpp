@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/job/plan/batches.h"
+#include "runtime/resolve/snapshot_plan.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"
 
@@ -318,6 +319,49 @@ TEST_CASE("a quiet launcher keeps the warnings about what is trained and about t
   REQUIRE(quiet.size() == 2);
   CHECK_THAT(quiet[0], ContainsSubstring("has no effect without use_peft"));
   CHECK_THAT(quiet[1], ContainsSubstring("/small has"));
+}
+
+TEST_CASE("snapshots take the first place with room, and never change the layout") {
+  Situation given = on_gpus(4);
+  const Plan free = resolve(given);
+  const int64_t part = free.chosen.memory.optimizer;
+  CHECK(plan_snapshots(free).held_bytes / 1000 == 2 * part / 1000);
+  const auto place_with = [&](const SnapshotRoom& room, const std::string& said) {
+    given.machine.snapshots = room;
+    const Plan plan = resolve(given);
+    CHECK(describe(plan.chosen.layout) == describe(free.chosen.layout));
+    CHECK(plan.chosen.micro_batch_tokens == free.chosen.micro_batch_tokens);
+    CHECK_THAT(said_at_start(plan), ContainsSubstring(said));
+    CHECK(said_at_start(plan).empty() == said.empty());
+    return plan_snapshots(plan).place;
+  };
+  CHECK(place_with({.host_bytes = 4 * part}, "") == SnapshotPlace::memory);
+  CHECK(place_with({.host_bytes = 2 * part}, "local disk") == SnapshotPlace::disk);
+  CHECK(place_with({.spares_memory = true}, "has run out") == SnapshotPlace::disk);
+  CHECK(place_with({.host_bytes = 0, .disk_bytes = 3 * part}, "interim") ==
+        SnapshotPlace::checkpoints);
+  CHECK(place_with({.has_vault = false}, "own launcher") == SnapshotPlace::checkpoints);
+  CHECK(place_with({.file_bytes = part}, "ulimit -f") == SnapshotPlace::nowhere);
+}
+
+TEST_CASE("each rank's keeper is on another node, and is a replica where there is one") {
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<int64_t> starts;
+    int64_t world = 0;
+    for (size_t nodes = 2 + random() % 5; starts.size() < nodes;) {
+      starts.push_back(std::exchange(world, world + 1 + static_cast<int64_t>(random() % 4)));
+    }
+    const auto keepers = choose_keepers(starts, world, 1 + static_cast<int64_t>(random() % world));
+    REQUIRE(std::ssize(keepers) == world);
+    for (int64_t rank = 0; rank < world; ++rank) {
+      CHECK(std::ranges::upper_bound(starts, rank) !=
+            std::ranges::upper_bound(starts, keepers[rank]));
+    }
+  }
+  CHECK(choose_keepers({0}, 4, 1).empty());
+  // Two replicas, each sharded over two nodes.
+  CHECK(choose_keepers({0, 2, 4, 6}, 8, 4) == std::vector<int64_t>{4, 5, 6, 7, 0, 1, 2, 3});
 }
 
 }  // namespace xlaunch

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "env/worker/vault.h"
+#include "launcher/options/options.h"
+#include "launcher/options/program.h"
+#include "launcher/supervisor/job.h"
+
+namespace xlaunch {
+
+// The launcher's part in snapshots: it holds the node's Vault, and knows nothing of what is in it.
+class SnapshotKeeper {
+ public:
+  SnapshotKeeper(const LaunchOptions& options, const Program& program);
+
+  // Returns what the workers of this attempt need in their environment.
+  Variables begin_attempt(const Job& job, const Placement& placement);
+  // The process that saves the newest snapshot of a job that has ended badly, if there may be one.
+  std::optional<SpawnRequest> rescuer(const Job& job) const;
+
+ private:
+  const Program& program_;
+  int earlier_starts_;
+  Vault vault_;
+  Vault::Terms terms_;
+  // The last that this node had a part in.
+  int attempt_ = -1;
+};
+
+}  // namespace xlaunch
