@@ -33,7 +33,8 @@ Safeguard::Safeguard(const Setup& setup, Learner& learner, Results& results, Rep
       figures_{plan_.place} {}
 
 void Safeguard::begin() {
-  due_time_ = now() + interval_of(SnapshotCost::guess(plan_.place, plan_.part_bytes));
+  interval_ = interval_of(SnapshotCost::guess(plan_.place, plan_.part_bytes));
+  paid_until_ = now();
   if (!setup_.vault) return;
   const double in_memory = setup_.vault->held_bytes(Medium::memory) > 0 ? 1 : 0;
   const bool leaves_memory =
@@ -52,7 +53,7 @@ void Safeguard::begin() {
   } else if (learner_.agent().env().node_count > 1) {
     // Some of the state may now lie on one node alone.
     kept_step_ = -1;
-    due_time_ = 0;
+    interval_ = 0;
     if (plan_.place <= SnapshotPlace::disk) start_and_finish();
   }
 }
@@ -72,10 +73,11 @@ Safeguard::Ballot Safeguard::cast() {
   if (task_ == Task::furnishing || task_ == Task::taking) {
     ballot[verdict_vote] = static_cast<double>(writer_->result().verdict);
   }
-  if (task_ == Task::taking || task_ == Task::saving) {
-    due_time_ = task_start_ + interval_of(cost_of_task());
-  }
-  ballot[wait_vote] = due_time_ - now();
+  if (task_ == Task::taking || task_ == Task::saving) interval_ = interval_of(cost_of_task());
+  // The room is set aside early enough for the first snapshot to be on time.
+  const bool lacks_room = plan_.place <= SnapshotPlace::disk && !is_furnished_;
+  const double wait = lacks_room && task_ == Task::none ? interval_ / 4 : interval_;
+  ballot[wait_vote] = paid_until_ + wait - now();
   return ballot;
 }
 
@@ -115,27 +117,31 @@ void Safeguard::start() {
   if (plan_.place == SnapshotPlace::nowhere) return;
   const Span span(Activity::saving);
   if (plan_.place == SnapshotPlace::checkpoints) {
-    task_start_ = now();
     if (!results_.save_interim()) return move_on("the output folder's disk is nearly full");
-    task_ = Task::saving;
-    kept_step_ = learner_.steps();
-    return;
+    return begin_copy(Task::saving);
   }
   if (!writer_) writer_.emplace(learner_, *setup_.vault, setup_.companions);
   if (!is_furnished_) {
     task_ = Task::furnishing;
     return writer_->furnish(medium_of(plan_.place));
   }
-  task_ = Task::taking;
-  task_start_ = now();
-  kept_step_ = learner_.steps();
+  const double began = now();
+  begin_copy(Task::taking);
   // The lines that lead up to a snapshot must outlive their node, as the snapshot does.
   if (learner_.agent().env().node_count > 1) reporter_.sync_metrics();
   SnapshotLabel label{.id = {learner_.agent().env().attempt, ++serial_},
                       .manifest = learner_.describe(results_.describe_state())};
   if (setup_.job.adapter.is_used) label.trained_tokens = setup_.job.adapter.trained_tokens;
-  preparing_seconds_ = now() - task_start_;
+  preparing_seconds_ = now() - began;
   writer_->take(std::move(label));
+}
+
+// A copy can begin only between two updates. The time that it waited for that counts towards the
+// next, up to one interval.
+void Safeguard::begin_copy(Task task) {
+  task_ = task;
+  kept_step_ = learner_.steps();
+  paid_until_ = std::max(paid_until_ + interval_, now() - interval_);
 }
 
 void Safeguard::start_and_finish() {

@@ -34,6 +34,7 @@ class Safeguard {
   bool is_busy();
   void conclude(SnapshotWriter::Verdict verdict);
   void start();
+  void begin_copy(Task task);
   void start_and_finish();
   void move_on(const std::string& cause);
   double interval_of(const SnapshotCost& cost) const;
@@ -47,10 +48,11 @@ class Safeguard {
   std::optional<SnapshotWriter> writer_;
   bool is_furnished_ = false;
   Task task_ = Task::none;
-  double task_start_ = 0;
   // The training thread's time before it handed the task to the writer.
   double preparing_seconds_ = 0;
-  double due_time_ = 0;
+  // The next copy is due one interval after this time. The interval follows the last one's cost.
+  double paid_until_ = 0;
+  double interval_ = 0;
   // The newest step that needs no more keeping.
   int64_t kept_step_ = 0;
   int64_t serial_ = 0;
