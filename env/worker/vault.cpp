@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <sstream>
 
 #include "env/base/error.h"
@@ -34,11 +35,20 @@ std::optional<fs::path> find_scratch() {
   const auto chosen = get_variable("TMPDIR");
   for (const std::string& folder : {chosen.value_or("/tmp"), chosen.value_or("/var/tmp")}) {
     struct statfs system{};
-    if (::statfs(folder.c_str(), &system) == 0 && std::ranges::count(local, system.f_type) > 0) {
+    if (::access(folder.c_str(), W_OK) == 0 && ::statfs(folder.c_str(), &system) == 0 &&
+        std::ranges::count(local, system.f_type) > 0) {
       return folder;
     }
   }
   return std::nullopt;
+}
+
+// The overlays of most containers have no O_TMPFILE.
+int make_nameless_file(const fs::path& folder) {
+  std::string name = folder / "xlaunch-snapshot-XXXXXX";
+  const int fd = ::mkstemp(name.data());
+  if (fd >= 0) ::unlink(name.c_str());
+  return fd;
 }
 
 // Empty unless all can be had.
@@ -47,8 +57,7 @@ std::vector<Descriptor> make_files(Medium medium, int count) {
   if (medium == Medium::disk && !scratch) return {};
   std::vector<Descriptor> files;
   while (std::ssize(files) < count) {
-    Descriptor file(scratch ? ::open(scratch->c_str(), O_TMPFILE | O_EXCL | O_RDWR, 0600)
-                            : ::memfd_create("xlaunch-snapshot", 0));
+    Descriptor file(scratch ? make_nameless_file(*scratch) : ::memfd_create("xlaunch-snapshot", 0));
     if (!file || ::fchmod(file.get(), 0600) != 0) return {};
     files.push_back(std::move(file));
   }
@@ -132,10 +141,6 @@ std::string Vault::describe(const Terms& terms) const {
 std::span<const SnapshotSlot> Vault::slots_of(int rank) const {
   const size_t count = slots_.size() / ranks_;
   return slots().subspan((rank - terms_.first_rank) * count, count);
-}
-
-bool Vault::has(Medium medium) const {
-  return std::ranges::count(slots_, medium, &SnapshotSlot::medium) > 0;
 }
 
 int64_t Vault::held_bytes(Medium medium) const {

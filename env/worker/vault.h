@@ -65,7 +65,6 @@ class Vault {
   const Terms& terms() const { return terms_; }
   std::span<const SnapshotSlot> slots() const { return slots_; }
   std::span<const SnapshotSlot> slots_of(int rank) const;
-  bool has(Medium medium) const;
   int64_t held_bytes(Medium medium) const;
   bool holds_snapshot() const;
 

@@ -57,8 +57,9 @@ Host::Host(const Setup& setup, Descriptor lifeline)
     spares_ =
         std::make_unique<SpareWorkers>(loop_, options.local_workers, options.health.warm_restarts);
   } else {
-    spares_ = std::make_unique<Spares>(loop_, options, setup.program.is_python,
-                                       [this](const std::string& text) { console_.announce(text); });
+    spares_ =
+        std::make_unique<Spares>(loop_, options, setup.program.is_python,
+                                 [this](const std::string& text) { console_.announce(text); });
   }
 }
 
@@ -84,7 +85,8 @@ void Host::rescue() {
 }
 
 void Host::on_rendezvous(const Event& event) {
-  if (std::holds_alternative<event::Directed>(event)) {
+  if (const auto* directed = std::get_if<event::Directed>(&event)) {
+    if (snapshots_ && directed->has_part()) snapshots_->join(directed->placement->attempt);
     if (setup_.listener) setup_.listener(*rendezvous_.job(), rendezvous_.leads());
     recorder_.follow(*rendezvous_.job(), rendezvous_.leads());
   }
@@ -125,6 +127,7 @@ void Host::reject_gpus(const Placement& placement, const std::string& faults) {
   if (rules.max_nodes > 1 && !rules.fixed_ranks && !rendezvous_.hosts_store()) {
     // An elastic job can go on without this node, or with a spare.
     console_.announce("leaving the job: " + message);
+    snapshots_.reset();
     return perform(action::Finish{1});
   }
   end_unstarted({.kind = Failure::Kind::unstartable,
@@ -151,7 +154,7 @@ void Host::start_workers(const Placement& placement) {
   if (std::string name = rendezvous_.gloo_interface(); !name.empty() && placement.node_count > 1) {
     variables["GLOO_SOCKET_IFNAME"] = std::move(name);
   }
-  if (snapshots_) variables.merge(snapshots_->begin_attempt(*rendezvous_.job(), placement));
+  if (snapshots_) variables.merge(snapshots_->variables_for(*rendezvous_.job(), placement));
   spares_->begin_attempt(rendezvous_.job()->restarts < setup_.rendezvous.rules.max_restarts);
   const auto reap = [this] { dispatch(workers_->reap()); };
   const auto unstartable =
@@ -233,7 +236,8 @@ void Host::observe(TimePoint last_time) {
   console_.announce_errors();
   gpus_.announce_errors();
   if (rendezvous_.job()->stage == Job::Stage::running) spares_->tend(now - last_time);
-  dispatch(workers_->observe(now - last_time));
+  const auto has_snapshot = [this] { return snapshots_ && snapshots_->holds_snapshot(); };
+  dispatch(workers_->observe(now - last_time, has_snapshot));
   if (workers_) tallies_.offer(workers_->tallies(), *rendezvous_.job(), /*is_last=*/false);
   // Not sooner, so that a job which ends at once does without the thread.
   if (!mailbox_) {

@@ -9,11 +9,14 @@ SnapshotKeeper::SnapshotKeeper(const LaunchOptions& options, const Program& prog
       earlier_starts_(options.earlier_starts),
       vault_(Vault::create(options.local_workers)) {}
 
-Variables SnapshotKeeper::begin_attempt(const Job& job, const Placement& placement) {
+void SnapshotKeeper::join(int attempt) {
   // While this node was away, the run may have gone back behind its snapshots.
-  if (placement.attempt != std::exchange(attempt_, placement.attempt) + 1) {
+  if (attempt > std::exchange(attempt_, attempt) + 1) {
     for (const SnapshotSlot& slot : vault_.slots()) slot.release();
   }
+}
+
+Variables SnapshotKeeper::variables_for(const Job& job, const Placement& placement) {
   terms_.first_rank = placement.first_rank;
   if (job.failure && job.failure->kind == Failure::Kind::out_of_memory) terms_.spares_memory = true;
   return {{vault_variable, vault_.describe(terms_)}};

@@ -15,8 +15,11 @@ class SnapshotKeeper {
  public:
   SnapshotKeeper(const LaunchOptions& options, const Program& program);
 
-  // Returns what the workers of this attempt need in their environment.
-  Variables begin_attempt(const Job& job, const Placement& placement);
+  // Call it for each attempt that this node has a part in, whether or not it starts workers.
+  void join(int attempt);
+  // What the workers of this attempt need in their environment.
+  Variables variables_for(const Job& job, const Placement& placement);
+  bool holds_snapshot() const { return vault_.holds_snapshot(); }
   // The process that saves the newest snapshot of a job that has ended badly, if there may be one.
   std::optional<SpawnRequest> rescuer(const Job& job) const;
 

@@ -22,13 +22,15 @@ constexpr int64_t spare_bytes = int64_t{256} << 20;
 constexpr int64_t least_free_bytes = int64_t{1} << 30;
 constexpr size_t room_for_variables = 2048;
 
-// Moves those out of `variables` that may differ between attempts. No library reads one as it loads.
+// Moves those out of `variables` that may differ between attempts. No library reads one as it
+// loads.
 Variables withhold(Variables& variables) {
   Variables withheld;
-  for (const auto& [name, value] : WorkerEnv{}.variables()) withheld.insert(variables.extract(name));
-  for (const char* name : {"ROLE_RANK", "ROLE_WORLD_SIZE", "TORCHELASTIC_ERROR_FILE",
-                           "GLOO_SOCKET_IFNAME", peer_to_peer_variable, terminal_columns_variable,
-                           vault_variable}) {
+  for (const auto& [name, value] : WorkerEnv{}.variables())
+    withheld.insert(variables.extract(name));
+  for (const char* name :
+       {"ROLE_RANK", "ROLE_WORLD_SIZE", "TORCHELASTIC_ERROR_FILE", "GLOO_SOCKET_IFNAME",
+        peer_to_peer_variable, terminal_columns_variable, vault_variable}) {
     withheld.insert(variables.extract(name));
   }
   return withheld;

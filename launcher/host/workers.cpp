@@ -216,7 +216,7 @@ Tallies Workers::tallies() const {
   return {placement_.attempt, placement_.first_rank, probes_->tallies()};
 }
 
-std::vector<Event> Workers::observe(Seconds elapsed) {
+std::vector<Event> Workers::observe(Seconds elapsed, const std::function<bool()>& has_snapshot) {
   memory_.observe(elapsed);
   std::vector<Watchdog::Sample> samples;
   for (const Worker& worker : workers_) {
@@ -240,7 +240,9 @@ std::vector<Event> Workers::observe(Seconds elapsed) {
         {worker.alive ? worker.pid : 0, sample.pulse.beats, sample.output_bytes, sample.held_back});
   }
   const Quiet quiet = probes_ ? probes_->observe(subjects, elapsed) : Quiet{};
-  std::vector<Event> events = {event::Observed{finding.stall, finding.waiting, is_saving, quiet}};
+  const bool is_frozen = finding.since_beat >= Seconds(10) && has_snapshot();
+  std::vector<Event> events = {
+      event::Observed{finding.stall, finding.waiting, is_saving, quiet, is_frozen}};
   if (const auto& hang = finding.hang) {
     const Worker& worker = workers_.at(hang->local_rank);
     Failure failure = identify(worker);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
@@ -37,7 +38,7 @@ class Workers {
   // Reaps every child that has ended, and ends with event::Vacated if none is left.
   std::vector<Event> reap();
   // Reads the heartbeats. `elapsed` is the time since the last call.
-  std::vector<Event> observe(Seconds elapsed);
+  std::vector<Event> observe(Seconds elapsed, const std::function<bool()>& has_snapshot);
   // Calls back, now or within seconds, with a view of each worker.
   void survey(std::function<void(Probes::Views)> done);
   Tallies tallies() const;

@@ -84,6 +84,7 @@ Watchdog::Finding Watchdog::observe(const std::vector<Sample>& samples, Seconds 
   Finding finding{.hang = find_hang(), .stall = find_stall()};
   for (size_t index = 0; index < workers_.size(); ++index) {
     const History& worker = workers_[index];
+    if (worker.last.alive) finding.since_beat = std::min(finding.since_beat, worker.since_beat);
     // Long enough to skip ordinary collectives, and short enough that the other nodes hear of the
     // wait before a hung worker is named.
     const Seconds long_wait = std::min(limit(worker), stopped_limit) / 2;

@@ -58,6 +58,8 @@ class Watchdog {
     std::string stall;
     // The local ranks that have been waiting for peers for a good while.
     std::vector<int> waiting;
+    // Since the last beat of any worker that lives.
+    Seconds since_beat = Seconds::max();
   };
 
   // Loading, saving and the first updates may wait for storage, compilers and connections.

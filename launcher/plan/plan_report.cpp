@@ -173,9 +173,7 @@ std::string memory_rows(const Plan& plan) {
   } else if (snapshots.place == SnapshotPlace::disk) {
     add("snapshots", node_bytes(plan, snapshots), " of each node's local disk");
   }
-  if (!snapshots.reason.empty()) {
-    text += row("", fmt::format("{}, so {}", snapshots.reason, consequence_of(snapshots.place)));
-  }
+  if (!snapshots.reason.empty()) text += row("", snapshots.remark());
   return text;
 }
 

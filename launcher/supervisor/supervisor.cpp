@@ -39,8 +39,7 @@ std::vector<Action> Supervisor::on(const Event& event, TimePoint now) {
 }
 
 void Supervisor::handle(const event::Directed& directed) {
-  const bool live = directed.stage == Job::Stage::running || directed.stage == Job::Stage::stopping;
-  const bool has_part = live && directed.placement;
+  const bool has_part = directed.has_part();
   const bool is_new = has_part && directed.placement->attempt > report_.attempt;
   awaits_verdict_ = has_part && !(is_new && report_.leaving);
   if (directed.stage == Job::Stage::done && !final_status_) final_status_ = directed.status;
@@ -152,6 +151,12 @@ void Supervisor::handle(const event::Observed& observed) {
   if (rules_.waits_for_saves && observed.is_saving && phase_ == Phase::stopping && patient_ &&
       report_.leaving) {
     deadline_ = std::max(deadline_, interrupted_at_ + longest_save);
+  }
+  // What is left of a scheduler's patience is better spent on saving the snapshot.
+  if (observed.is_frozen && !observed.is_saving && phase_ == Phase::stopping && patient_) {
+    actions_.emplace_back(action::Announce{
+        fmt::format("killing {} worker(s) that are stuck and cannot save", alive_)});
+    return kill();
   }
   if (!undisturbed()) return;
   report_.stall = observed.stall;

@@ -20,6 +20,11 @@ struct Directed {
   std::optional<Placement> placement;
   // The number of the survey that is open, or 0.
   int survey = 0;
+
+  // Whether this node belongs to an attempt that has not ended.
+  bool has_part() const {
+    return placement && (stage == Job::Stage::running || stage == Job::Stage::stopping);
+  }
 };
 // The other nodes are out of reach: for good, if there is a status to exit with.
 struct Disconnected {
@@ -43,6 +48,8 @@ struct Observed {
   // A worker says that it is writing a checkpoint or the final model.
   bool is_saving = false;
   Quiet quiet;
+  // No worker here has moved for a good while, and a snapshot would outlive them.
+  bool is_frozen = false;
 };
 // The answer to action::Survey.
 struct Surveyed {

@@ -44,14 +44,10 @@ void write_checkpoint(Group& group, const FolderOwner& owner, Manifest& manifest
   });
 }
 
-// A restart would only train up to the same full disk again, so the failure is a refusal.
-[[noreturn]] void abandon(Group& group, const FolderOwner& owner, int64_t step,
-                          std::string_view cause) {
-  const fs::path folder = checkpoint_path(owner.path(), step);
+void abandon(Group& group, const FolderOwner& owner, const fs::path& folder) {
   std::error_code ignored;
   if (owner.is_held()) fs::remove_all(draft_of(folder), ignored);
   group.barrier();
-  refuse("{} was not saved, and older checkpoints are intact: {}", folder.string(), cause);
 }
 
 }  // namespace
@@ -60,22 +56,28 @@ Saver::Saver(Group& background, Heartbeat& heartbeat, int local_ranks)
     : background_(background), heartbeat_(heartbeat), local_ranks_(local_ranks) {}
 
 void Saver::start(const FolderOwner& owner, Manifest manifest, const std::vector<LiveSlice>& slices,
-                  const Companions& companions) {
+                  const Companions& companions, bool may_fail) {
   finish();
+  problem_.clear();
   const auto began = Clock::now();
   current_ = {.step = manifest.step};
   shard_ = std::make_unique<ShardWriter>(background_.rank(), background_.size(), slices);
   writing_ = std::async(std::launch::async, [this, began, &owner, manifest = std::move(manifest),
-                                             companions]() mutable {
+                                             companions, may_fail]() mutable {
     try {
       shard_->leave_device(room_for_copy(local_ranks_));
       write_checkpoint(background_, owner, manifest, *shard_, companions);
     } catch (const PeerError&) {
       throw;
     } catch (const std::runtime_error& error) {
-      abandon(background_, owner, manifest.step, error.what());
+      const fs::path folder = checkpoint_path(owner.path(), manifest.step);
+      abandon(background_, owner, folder);
+      if (may_fail) return Written{.problem = error.what()};
+      // A restart would only train up to the same full disk again.
+      refuse("{} was not saved, and older checkpoints are intact: {}", folder.string(),
+             error.what());
     }
-    return Clock::now() - began;
+    return Written{Clock::now() - began};
   });
   current_.stalled = Clock::now() - began;
 }
@@ -92,8 +94,10 @@ void Saver::finish() {
 
 bool Saver::poll() {
   if (writing_.valid() && writing_.wait_for(0s) == std::future_status::ready) {
-    current_.writing = writing_.get();
-    published_.push_back(current_);
+    Written written = writing_.get();
+    current_.writing = written.time;
+    problem_ = std::move(written.problem);
+    if (problem_.empty()) published_.push_back(current_);
     shard_.reset();
   }
   return !writing_.valid();

@@ -146,10 +146,12 @@ void prune_checkpoints(const fs::path& output, int64_t newest, int64_t limit,
   }
 }
 
-void remove_interim_checkpoints(const fs::path& output, int64_t before_step) {
+void remove_interim_checkpoints(const fs::path& output, int64_t before_step,
+                                std::optional<int64_t> best) {
   for (const int64_t step : own_checkpoint_steps(output)) {
     const fs::path checkpoint = checkpoint_path(output, step);
-    if (step < before_step && is_interim(checkpoint)) fs::remove_all(retire(checkpoint));
+    if (step >= before_step || step == best || !is_interim(checkpoint)) continue;
+    fs::remove_all(retire(checkpoint));
   }
 }
 

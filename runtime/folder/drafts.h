@@ -31,7 +31,8 @@ fs::path carried_path(const fs::path& checkpoint);
 // ones do not count.
 void prune_checkpoints(const fs::path& output, int64_t newest, int64_t limit,
                        std::optional<int64_t> best);
-void remove_interim_checkpoints(const fs::path& output, int64_t before_step);
+void remove_interim_checkpoints(const fs::path& output, int64_t before_step,
+                                std::optional<int64_t> best = {});
 bool is_interim(const fs::path& checkpoint);
 
 // A hidden folder for all the files of a model. It is removed unless it is published.

@@ -59,19 +59,20 @@ bool FolderOwner::try_lock() {
   return true;
 }
 
-void FolderOwner::hold() {
+bool FolderOwner::try_hold() {
   for (const auto deadline = std::chrono::steady_clock::now() + patience; !try_lock();) {
-    if (std::chrono::steady_clock::now() > deadline) {
-      refuse("{} is in use by another job; wait for it, or choose another --output_dir",
-             path_.string());
-    }
+    if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(10ms);
   }
   settle(path_);
+  return true;
 }
 
 void FolderOwner::claim() {
-  hold();
+  if (!try_hold()) {
+    refuse("{} is in use by another job; wait for it, or choose another --output_dir",
+           path_.string());
+  }
   if (!lock_) {
     notice("{} has no file locks, so a job that is started there later ends this one",
            path_.string());

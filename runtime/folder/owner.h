@@ -24,8 +24,9 @@ class FolderOwner {
 
   // Creates the folder, refuses one that another job is using, and clears up after a killed one.
   void claim();
-  // The same, but leaves what the killed job had begun, for one who completes its work.
-  void hold();
+  // The same, but leaves what the killed job had begun, for one who completes its work. False
+  // if the folder is in use.
+  bool try_hold();
   bool is_held() const;
   // Takes a folder that was lost again, if no other run has been there since. Refuses otherwise.
   void renew();

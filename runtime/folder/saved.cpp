@@ -79,10 +79,14 @@ bool lies_in(const fs::path& checkpoint, const fs::path& output) {
   return is_same_file(run_of(checkpoint), output);
 }
 
-fs::path find_best_step(const JobSpec& job, const SavedRun& saved) {
+fs::path find_best_step(const JobSpec& job, const SavedRun& saved, bool is_snapshot) {
   const int64_t best = saved.state.evaluations.best_step;
   if (best == saved.step) return saved.folder;
-  std::vector<fs::path> runs{run_of(saved.folder)};
+  const fs::path output = job.output.folder;
+  // Until a run has saved, the weights in its folder are those of the run that it replaces.
+  const bool has_saved = !is_snapshot || !is_being_replaced(output);
+  std::vector<fs::path> runs;
+  if (has_saved) runs.push_back(run_of(saved.folder));
   // A run of the first release leaves it beside the checkpoint that the run began from.
   if (names_checkpoint(job)) runs.push_back(fs::path(job.output.resume) / "..");
   for (const fs::path& run : runs) {
@@ -91,8 +95,8 @@ fs::path find_best_step(const JobSpec& job, const SavedRun& saved) {
   // The checkpoint that the run began from may have any name.
   const auto first = names_checkpoint(job) ? SavedRun::read(job.output.resume) : std::nullopt;
   if (first && first->step == best) return first->folder;
-  const fs::path output = job.output.folder;
-  const auto model = lies_in(saved.folder, output) ? find_final_model(output) : std::nullopt;
+  const auto model =
+      has_saved && lies_in(saved.folder, output) ? find_final_model(output) : std::nullopt;
   return model && model->step == best && holds_whole_model(output) ? output : fs::path();
 }
 

@@ -72,6 +72,6 @@ bool lies_in(const std::filesystem::path& checkpoint, const std::filesystem::pat
 
 // Where the weights of the saved run's best step are: in a checkpoint, or else in the job's output
 // folder as its final model. Empty if they are gone.
-std::filesystem::path find_best_step(const JobSpec& job, const SavedRun& saved);
+std::filesystem::path find_best_step(const JobSpec& job, const SavedRun& saved, bool is_snapshot);
 
 }  // namespace xlaunch

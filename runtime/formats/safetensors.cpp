@@ -21,27 +21,6 @@ constexpr double most_elements = 0x1p50;
   refuse("{}: {}; download or copy the file again", file.string(), cause);
 }
 
-std::string read_header_text(const File& file, int64_t offset) {
-  std::string start(std::min<int64_t>(file.size() - offset, 64), '\0');
-  file.read_at(offset, start.data(), start.size());
-  refuse_lfs_pointer(start, file.path());
-  if (file.size() <= length_bytes) {
-    refuse_damaged(file.path(), fmt::format("is truncated to {} bytes", file.size()));
-  }
-  uint64_t length = 0;
-  std::memcpy(&length, start.data(), length_bytes);
-  if (length > header_limit_bytes || start[length_bytes] != '{') {
-    refuse_damaged(file.path(), "is not a safetensors file");
-  }
-  if (static_cast<int64_t>(length) > file.size() - length_bytes) {
-    refuse_damaged(file.path(),
-                   fmt::format("is truncated to {} bytes, inside its header", file.size()));
-  }
-  std::string text(length, '\0');
-  file.read_at(offset + length_bytes, text.data(), length);
-  return text;
-}
-
 // Empty unless `entry` has `key` and it is a list of sizes.
 std::optional<Shape> sizes_at(const nlohmann::json& entry, const char* key) {
   const auto list = entry.find(key);
@@ -68,6 +47,27 @@ bool fills(const StoredTensor& tensor, int64_t bytes) {
 void refuse_lfs_pointer(std::string_view start, const fs::path& file) {
   if (!start.starts_with("version https://git-lfs")) return;
   refuse("{}: is a Git LFS pointer, not weights; run `git lfs pull` in that folder", file.string());
+}
+
+std::string read_header_text(const File& file, int64_t offset) {
+  std::string start(std::min<int64_t>(file.size() - offset, 64), '\0');
+  file.read_at(offset, start.data(), start.size());
+  refuse_lfs_pointer(start, file.path());
+  if (file.size() <= length_bytes) {
+    refuse_damaged(file.path(), fmt::format("is truncated to {} bytes", file.size()));
+  }
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), length_bytes);
+  if (length > header_limit_bytes || start[length_bytes] != '{') {
+    refuse_damaged(file.path(), "is not a safetensors file");
+  }
+  if (static_cast<int64_t>(length) > file.size() - length_bytes) {
+    refuse_damaged(file.path(),
+                   fmt::format("is truncated to {} bytes, inside its header", file.size()));
+  }
+  std::string text(length, '\0');
+  file.read_at(offset + length_bytes, text.data(), length);
+  return text;
 }
 
 StoredTensors read_safetensors_header(const fs::path& file, int64_t offset) {

@@ -14,6 +14,8 @@
 
 namespace xlaunch {
 
+class File;
+
 struct PackedTensor;
 
 // Where a tensor's elements lie.
@@ -45,6 +47,8 @@ void refuse_lfs_pointer(std::string_view start, const std::filesystem::path& fil
 // Reads only the header. Refuses a file that is damaged, truncated or of another format.
 // `offset` is where the content begins, in a file that holds more.
 StoredTensors read_safetensors_header(const std::filesystem::path& file, int64_t offset = 0);
+// That header's JSON.
+std::string read_header_text(const File& file, int64_t offset);
 
 // As the format spells it.
 constexpr std::string_view format_name(DType dtype) {

@@ -85,8 +85,9 @@ class Learner {
   // `wait` is called before the state changes, and returns once its caller no longer reads it.
   void lend_state(std::function<void()> wait) { wait_for_borrower_ = std::move(wait); }
 
-  // Starts a checkpoint of describe(manifest).
-  void save(const FolderOwner& owner, Manifest manifest, const Companions& companions);
+  // Starts a checkpoint of describe(manifest), as Saver::start() does.
+  void save(const FolderOwner& owner, Manifest manifest, const Companions& companions,
+            bool may_fail = false);
   // Refuses a checkpoint of other tensors or of another optimizer.
   void restore(const Checkpoint& checkpoint);
   void export_model(const std::vector<TypedTensor>& tensors, const std::filesystem::path& folder,

@@ -103,8 +103,9 @@ Manifest Learner::describe(Manifest manifest) const {
   return manifest;
 }
 
-void Learner::save(const FolderOwner& owner, Manifest manifest, const Companions& companions) {
-  saver_.start(owner, describe(std::move(manifest)), owned_slices(), companions);
+void Learner::save(const FolderOwner& owner, Manifest manifest, const Companions& companions,
+                   bool may_fail) {
+  saver_.start(owner, describe(std::move(manifest)), owned_slices(), companions, may_fail);
 }
 
 void Learner::restore(const Checkpoint& checkpoint) {
@@ -129,6 +130,7 @@ void Learner::restore(const Checkpoint& checkpoint) {
     load_unit(unit, std::bind_front(&SliceReader::read, &weights));
     for (const SliceState& slice : optimizer_.slices(i)) read_moments(checkpoint, slice);
   }
+  checkpoint.fetch({});  // frees what was fetched last
 }
 
 void Learner::export_model(const std::vector<TypedTensor>& tensors,

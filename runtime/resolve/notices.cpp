@@ -73,22 +73,6 @@ std::string about_small_batch(const Plan& plan) {
                      job.settings.describe("per_device_train_batch_size"));
 }
 
-// The most checkpoints that exist at once, as far as the plan can tell.
-int64_t checkpoints_kept(const Plan& plan) {
-  const JobSpec& job = plan.situation.job;
-  const Interval& saving = job.output.saving;
-  if (saving.unit == Interval::Every::never) return 0;
-  double saves = 1;
-  if (saving.unit == Interval::Every::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
-  if (saving.unit == Interval::Every::steps) {
-    saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
-  }
-  const auto count = static_cast<int64_t>(std::ceil(saves));
-  // The oldest goes only once the newest is whole.
-  const int64_t limit = job.output.save_limit.value_or(0);
-  return limit > 0 ? std::min(count, limit + 1) : count;
-}
-
 std::string about_disk(const Plan& plan) {
   const std::optional<Disk>& disk = plan.situation.machine.disk;
   // Other hardware has other disks.
@@ -116,13 +100,22 @@ std::string about_memory(const Plan& plan) {
       format_bytes(plan.chosen.memory.total()), format_bytes(available));
 }
 
-std::string about_snapshots(const Plan& plan) {
-  const SnapshotPlan snapshots = plan_snapshots(plan);
-  if (snapshots.reason.empty()) return "";
-  return fmt::format("{}, so {}", snapshots.reason, consequence_of(snapshots.place));
-}
-
 }  // namespace
+
+int64_t checkpoints_kept(const Plan& plan) {
+  const JobSpec& job = plan.situation.job;
+  const Interval& saving = job.output.saving;
+  if (saving.unit == Interval::Every::never) return 0;
+  double saves = 1;
+  if (saving.unit == Interval::Every::epoch && job.batch.max_steps <= 0) saves = job.batch.epochs;
+  if (saving.unit == Interval::Every::steps) {
+    saves = (saving.steps < 1 ? 1 : static_cast<double>(plan.steps.value_or(1))) / saving.steps;
+  }
+  const auto count = static_cast<int64_t>(std::ceil(saves));
+  // The oldest goes only once the newest is whole.
+  const int64_t limit = job.output.save_limit.value_or(0);
+  return limit > 0 ? std::min(count, limit + 1) : count;
+}
 
 double disk_bytes(const Situation& situation, int64_t checkpoints) {
   const JobSpec& job = situation.job;
@@ -162,7 +155,7 @@ void add_notices(Plan& plan) {
   add(warning, about_disk(plan));
   add(start, about_slow_bf16(plan));
   add(start, about_memory(plan));
-  add(start, about_snapshots(plan));
+  add(start, plan_snapshots(plan).remark());
 }
 
 }  // namespace xlaunch

@@ -84,6 +84,8 @@ Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_t
 // remade. What the job's settings fix stays as it is.
 Candidate evaluate(const Plan& plan, const Layout& layout);
 
+// The most checkpoints that exist at once, as far as the plan can tell.
+int64_t checkpoints_kept(const Plan& plan);
 // At least, for the final model and so many checkpoints.
 double disk_bytes(const Situation& situation, int64_t checkpoints);
 

@@ -45,9 +45,11 @@ SnapshotPlan plan_snapshots(const Plan& plan) {
   const int64_t guests = machine.nodes() > 1 ? divide_up(largest, machine.ranks_per_node) : 0;
   SnapshotPlan snapshots{given.job.output.snapshots, part, 2 * (1 + guests) * part};
   // The output folder may lie on the same disk.
-  const double beside = disk_bytes(given, 2) / static_cast<double>(machine.ranks_per_node);
-  snapshots.fits_disk = !room.disk_bytes || static_cast<double>(snapshots.held_bytes) + beside <=
-                                                usable_share * static_cast<double>(*room.disk_bytes);
+  const double beside = disk_bytes(given, std::max<int64_t>(checkpoints_kept(plan), 2)) /
+                        static_cast<double>(machine.ranks_per_node);
+  snapshots.fits_disk =
+      !room.disk_bytes || static_cast<double>(snapshots.held_bytes) + beside <=
+                              usable_share * static_cast<double>(*room.disk_bytes);
 
   SnapshotPlace& place = snapshots.place;
   std::string& reason = snapshots.reason;
@@ -69,6 +71,10 @@ SnapshotPlan plan_snapshots(const Plan& plan) {
                              : ", and TMPDIR is no local disk with room for them";
   }
   return snapshots;
+}
+
+std::string SnapshotPlan::remark() const {
+  return reason.empty() ? "" : fmt::format("{}, so {}", reason, consequence_of(place));
 }
 
 const char* name_of(SnapshotPlace place) {

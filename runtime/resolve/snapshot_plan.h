@@ -17,6 +17,9 @@ struct SnapshotPlan {
   bool fits_disk = false;
   // Why the place is not the one that was asked for, if it is not.
   std::string reason;
+
+  // That reason with its consequence, or "".
+  std::string remark() const;
 };
 
 // Snapshots get what the chosen layout leaves, so they have no part in its choice.

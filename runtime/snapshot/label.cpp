@@ -1,5 +1,6 @@
 #include "runtime/snapshot/label.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <ranges>
 
@@ -11,7 +12,7 @@ namespace xlaunch {
 std::string SnapshotLabel::serialize() const {
   Json json{{"attempt", id.attempt},
             {"serial", id.serial},
-            {"file_count", file_count},
+            {"shard_count", shard_count},
             {"trained_tokens", or_null(trained_tokens)},
             {"offsets", Json::array()}};
   for (const ManifestFile& file : manifest.files) json["offsets"].push_back(file.source_offset);
@@ -22,7 +23,7 @@ SnapshotLabel SnapshotLabel::parse(const std::string& text) {
   const size_t line_end = text.find('\n');
   const Json json = Json::parse(text.substr(0, line_end));
   SnapshotLabel label{{json.at("attempt"), json.at("serial")},
-                      json.at("file_count"),
+                      json.at("shard_count"),
                       Manifest::parse(text.substr(line_end))};
   if (const Json& tokens = json.at("trained_tokens"); !tokens.is_null()) {
     label.trained_tokens = tokens.get<std::vector<int64_t>>();
@@ -62,26 +63,28 @@ std::string make_offer(const std::vector<SnapshotLabel>& labels) {
     offer.push_back({{"attempt", label.id.attempt},
                      {"serial", label.id.serial},
                      {"step", label.manifest.step},
-                     {"file_count", label.file_count},
+                     {"shard_count", label.shard_count},
                      {"names", std::move(names)}});
   }
   return offer.dump();
 }
 
 std::optional<WholeSnapshot> find_newest_whole(const std::vector<std::string>& offers) {
-  std::map<SnapshotId, std::pair<WholeSnapshot, size_t>> found;
+  std::map<SnapshotId, std::pair<WholeSnapshot, int64_t>> found;
   for (int64_t holder = 0; holder < std::ssize(offers); ++holder) {
     for (const Json& entry : Json::parse(offers[holder])) {
       const SnapshotId id{entry.at("attempt"), entry.at("serial")};
-      auto& [snapshot, file_count] = found[id];
+      auto& [snapshot, shard_count] = found[id];
       snapshot.id = id;
       snapshot.step = entry.at("step");
-      file_count = entry.at("file_count");
+      shard_count = entry.at("shard_count");
       for (const Json& name : entry.at("names")) snapshot.holders[name].push_back(holder);
     }
   }
-  for (auto& [snapshot, file_count] : found | std::views::values | std::views::reverse) {
-    if (snapshot.holders.size() == file_count) return std::move(snapshot);
+  for (auto& [snapshot, shard_count] : found | std::views::values | std::views::reverse) {
+    const auto is_shard = [](const auto& file) { return file.first.starts_with("shard-"); };
+    if (std::ranges::count_if(snapshot.holders, is_shard) == shard_count)
+      return std::move(snapshot);
   }
   return std::nullopt;
 }

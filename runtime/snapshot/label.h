@@ -25,8 +25,8 @@ struct SnapshotId {
 // What one slot holds.
 struct SnapshotLabel {
   SnapshotId id;
-  // Of the whole snapshot.
-  int64_t file_count = 0;
+  // Of the whole snapshot. Its other files come with the first shard, and may differ among nodes.
+  int64_t shard_count = 0;
   // Its `files` are only those in this slot, which is their source. They have no checksums.
   Manifest manifest;
   // Of an adapter: the tokens whose rows it trains.
@@ -54,7 +54,7 @@ struct WholeSnapshot {
   std::map<std::string, std::vector<int64_t>> holders;
 };
 
-// The newest snapshot of which the offers together have every file.
+// The newest snapshot of which the offers together have every shard.
 std::optional<WholeSnapshot> find_newest_whole(const std::vector<std::string>& offers);
 
 }  // namespace xlaunch

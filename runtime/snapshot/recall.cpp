@@ -19,16 +19,6 @@ namespace {
 
 using Files = std::map<std::string, ManifestFile>;
 
-// Without the eight bytes of its length.
-std::string read_raw_header(const ManifestFile& shard) {
-  const File file = File::open(shard.source);
-  uint64_t length = 0;
-  file.read_at(shard.source_offset, &length, sizeof length);
-  std::string header(length, '\0');
-  file.read_at(shard.source_offset + int64_t{sizeof length}, header.data(), length);
-  return header;
-}
-
 // Stands in for the shards that only other nodes hold. They lie in one sparse file, in which only
 // what is about to be read has any bytes.
 class Courier {
@@ -139,7 +129,8 @@ Checkpoint::Fetch reach_other_nodes(Group& world, const WholeSnapshot& whole, co
   Json told = Json::array();
   for (const auto& [name, file] : own) {
     if (file.slices.empty() || whole.holders.at(name).front() != world.rank()) continue;
-    told.push_back({name, file.serialize(), read_raw_header(file)});
+    told.push_back(
+        {name, file.serialize(), read_header_text(File::open(file.source), file.source_offset)});
   }
   const auto courier = std::make_shared<Courier>(world, own);
   for (const std::string& text : world.exchange(told.dump())) {

@@ -63,9 +63,10 @@ class Rescue {
       if (is_needless()) return;
       require_own_folder();
       if (!save()) return;
-      notice("saved {}; add --output_dir {} --resume_from_checkpoint auto to "
-             "go on",
-             checkpoint_path(output_, step_).string(), output_.string());
+      const bool is_aside = !is_saved();
+      notice("saved {}; add --output_dir {} --resume_from_checkpoint {} to go on",
+             (is_aside ? aside() : checkpoint_path(output_, step_)).string(), output_.string(),
+             is_aside ? aside().string() : "auto");
     } catch (const std::runtime_error& error) {
       if (!is_needless()) notice("the snapshot of step {} was not saved: {}", step_, error.what());
       // Others go on without a node that has no part in the work.
@@ -81,6 +82,10 @@ class Rescue {
     return !steps.empty() && steps.front() >= step_;
   }
 
+  // Where the checkpoint goes if the folder stays locked. A rank that is stuck in the kernel keeps
+  // its lock, and so does a lost node for a while. No job takes this name for one of its own.
+  fs::path aside() const { return checkpoint_path(output_, step_) += "-rescued"; }
+
   // Also if the run has finished, or the job has gone on without this node.
   bool is_needless() const {
     const std::vector<Stint> stints = read_stints(output_);
@@ -95,10 +100,10 @@ class Rescue {
     const std::vector<Stint> stints = read_stints(output_);
     const bool is_empty = !fs::exists(output_ / record_file) && checkpoint_steps(output_).empty() &&
                           !holds_model(output_);
-    const bool is_ours =
-        stints.empty() ? is_empty || RunRecord::of_earlier_attempt(
-                                         job_, get_variable(launch_id_variable).value_or(""))
-                       : stints.back().start.job_id == ended_.id;
+    const bool is_ours = stints.empty()
+                             ? is_empty || RunRecord::of_earlier_attempt(
+                                               job_, get_variable(launch_id_variable).value_or(""))
+                             : stints.back().start.job_id == ended_.id;
     if (!is_ours) fail("{} now belongs to another job", output_.string());
   }
 
@@ -128,7 +133,7 @@ class Rescue {
       publish(std::ranges::find(labels_, id, &SnapshotLabel::id)->manifest);
     }
     // A scheduler would end the other nodes' work as soon as this one's launcher has exited.
-    board_.await([&] { return is_saved(); });
+    board_.await([&] { return is_saved() || is_there(aside()); });
     return true;
   }
 
@@ -180,9 +185,15 @@ class Rescue {
     add_carried(manifest);
     manifest.write(draft_);
 
+    if (is_needless()) fail("the job has gone on");
     FolderOwner owner(output_);
-    owner.hold();
+    const bool is_held = owner.try_hold();
     require_own_folder();
+    if (!is_held) {
+      fs::remove_all(aside());
+      fs::rename(draft_, aside());
+      return sync_folder(output_);
+    }
     const fs::path checkpoint = checkpoint_path(output_, step_);
     fs::remove_all(draft_of(checkpoint));
     fs::rename(draft_, draft_of(checkpoint));

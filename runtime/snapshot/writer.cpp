@@ -1,22 +1,14 @@
 #include "runtime/snapshot/writer.h"
 
-#include <ATen/ops/empty.h>
-#include <c10/core/DeviceGuard.h>
-
 #include <algorithm>
 #include <chrono>
 #include <ctime>
 
-#include "runtime/comm/streams.h"
 #include "runtime/snapshot/haul.h"
 #include "runtime/telemetry/timeline.h"
 
 namespace xlaunch {
 namespace {
-
-constexpr int64_t host_piece_bytes = 2 << 20;
-constexpr int64_t device_piece_elements = 1 << 24;
-constexpr int64_t pinned_buffer_bytes = 8 << 20;
 
 // Time in which training had the core instead does not count.
 double thread_seconds() {
@@ -38,11 +30,9 @@ SnapshotWriter::SnapshotWriter(Learner& learner, const Vault& vault, const Compa
     companion_files_.push_back(place({name, std::ssize(content)}));
   }
 
-  std::vector<double> told(world_.size() + 1);
+  std::vector<double> told(world_.size());
   told[vault.terms().first_rank] = 1;
-  told.back() = static_cast<double>(companions.size());
   told = world_.reduce_numbers(told, Reduction::max);
-  file_count_ = world_.size() + static_cast<int64_t>(told.back());
   std::vector<int64_t> node_starts;
   for (int64_t rank = 0; rank < world_.size(); ++rank) {
     if (told[rank] > 0) node_starts.push_back(rank);
@@ -112,11 +102,7 @@ void SnapshotWriter::take(SnapshotLabel label) {
     copies.push_back(part.header.empty() ? std::vector<LiveSlice>()
                                          : learner_.find_slices(part.file.slices).value());
   }
-  for (const std::vector<LiveSlice>& slices : copies) {
-    if (link_ || slices.empty() || !side_stream(slices.front().values.device())) continue;
-    link_.emplace(slices.front().values.device(), pinned_buffer_bytes);
-  }
-  if (link_) updated_ = link_->mark();
+  for (const std::vector<LiveSlice>& slices : copies) copier_.follow_update(slices);
   SlotSpace& space = &spaces_.front().slot() != accepted_ ? spaces_.front() : spaces_.back();
   written_ = &space.slot();
   reads_state_ = true;
@@ -135,7 +121,7 @@ void SnapshotWriter::start(std::function<Verdict()> task) {
       result.verdict = task();
     } catch (const PeerError&) {
       throw;
-    } catch (const std::runtime_error& error) {
+    } catch (const std::exception& error) {
       result = {Verdict::no_room, error.what()};
     }
     result.cost.beside = thread_seconds() - began + network_seconds_;
@@ -151,7 +137,8 @@ SnapshotWriter::Verdict SnapshotWriter::write(SlotSpace& space, const Copies& co
     slot.unseal();
     write_constants(slot);
     for (size_t i = 0; is_finite && i < parts_.size(); ++i) {
-      is_finite = copy(space, parts_[i].file.source_offset + std::ssize(parts_[i].header), copies[i]);
+      const int64_t offset = parts_[i].file.source_offset + std::ssize(parts_[i].header);
+      is_finite = copier_.copy(copies[i], space, offset, [this] { ++progress_; });
     }
     space.rest();
     reads_state_ = false;
@@ -165,7 +152,7 @@ SnapshotWriter::Verdict SnapshotWriter::write(SlotSpace& space, const Copies& co
     if (is_finite) send_to_keepers(slot.file());
   }
   if (!is_finite) return Verdict::not_finite;
-  label.file_count = file_count_;
+  label.shard_count = world_.size();
   label.manifest.files = companion_files_;
   for (const Part& part : parts_) label.manifest.files.push_back(part.file);
   slot.seal(end_, label.serialize());
@@ -179,31 +166,6 @@ void SnapshotWriter::write_constants(const SnapshotSlot& slot) {
   };
   for (const Part& part : parts_) put(part.file, part.header);
   for (const ManifestFile& file : companion_files_) put(file, companions_.at(file.name));
-}
-
-bool SnapshotWriter::copy(SlotSpace& space, int64_t offset, const std::vector<LiveSlice>& slices) {
-  const auto put = [&](const at::Tensor& values) {
-    std::span bytes(static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes());
-    while (!bytes.empty()) {
-      const auto piece = bytes.first(std::min<size_t>(bytes.size(), host_piece_bytes));
-      if (!space.put(offset, piece, values.element_size())) return false;
-      offset += std::ssize(piece);
-      bytes = bytes.subspan(piece.size());
-      ++progress_;
-    }
-    return true;
-  };
-  const auto fetch_and_put = [&](const at::Tensor& piece) {
-    // This thread would otherwise pin its buffers in a context on the machine's first GPU.
-    const c10::DeviceGuard guard(link_->device());
-    const at::Tensor fetched = at::empty(piece.sizes(), piece.scalar_type());
-    link_->download(fetched, piece, /*adds=*/false, *updated_);
-    return put(fetched);
-  };
-  return std::ranges::all_of(slices, [&](const LiveSlice& slice) {
-    if (!link_) return put(slice.values);
-    return std::ranges::all_of(slice.values.split(device_piece_elements), fetch_and_put);
-  });
 }
 
 void SnapshotWriter::send_to_keepers(const File& file) {

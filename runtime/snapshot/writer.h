@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/core/Event.h>
-
 #include <atomic>
 #include <deque>
 #include <functional>
@@ -14,6 +12,7 @@
 #include "runtime/learner/learner.h"
 #include "runtime/resolve/snapshot_plan.h"
 #include "runtime/snapshot/label.h"
+#include "runtime/snapshot/slice_copier.h"
 #include "runtime/snapshot/slot_space.h"
 
 namespace xlaunch {
@@ -71,7 +70,6 @@ class SnapshotWriter {
   ManifestFile place(ManifestFile file);
   void start(std::function<Verdict()> task);
   Verdict write(SlotSpace& space, const Copies& copies, SnapshotLabel& label);
-  bool copy(SlotSpace& space, int64_t offset, const std::vector<LiveSlice>& slices);
   void write_constants(const SnapshotSlot& slot);
   void send_to_keepers(const File& file);
   void wait_until(const std::function<bool()>& condition);
@@ -83,7 +81,6 @@ class SnapshotWriter {
   // The rank's own comes first.
   std::vector<Part> parts_;
   std::vector<ManifestFile> companion_files_;
-  int64_t file_count_ = 0;
   int64_t end_ = SnapshotSlot::first_offset;
   // Set if the part of any rank travels. This rank's then goes to `receiver_`, if it has one.
   Group* network_ = nullptr;
@@ -94,10 +91,7 @@ class SnapshotWriter {
   std::set<const SnapshotSlot*> with_constants_;
   const SnapshotSlot* accepted_ = nullptr;
   const SnapshotSlot* written_ = nullptr;
-
-  // For state on a device.
-  std::optional<HostLink> link_;
-  std::optional<c10::Event> updated_;
+  SliceCopier copier_;
 
   std::atomic<bool> reads_state_ = false;
   std::atomic<int64_t> progress_ = 0;

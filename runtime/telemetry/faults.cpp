@@ -45,7 +45,9 @@ double time_of_state(const Stint& stint, const Start& next) {
 // The fault that ended `stint`, and those of the attempts after it that never came to train.
 std::vector<Fault> faults_after(const Stint& stint, const Start* next, const Endings& endings) {
   const Start& start = stint.start;
-  const bool is_same_job = next != nullptr && next->job_id == start.job_id;
+  // Under another launcher a job has no id.
+  const bool is_same_job =
+      next != nullptr && next->job_id == start.job_id && next->attempt > start.attempt;
   const int64_t end = is_same_job ? next->attempt : std::numeric_limits<int64_t>::max();
   const int64_t first = start.attempt + (stint.has_ended ? 1 : 0);
   std::vector<Fault> faults;

@@ -27,11 +27,10 @@ Machine agree_on_machine(Agent::Core& agent, const std::optional<gpu::Card>& car
     return least((free_bytes + (vault != nullptr ? vault->held_bytes(medium) : 0)) / local_ranks);
   };
   const int64_t host_bytes = share_of(Medium::memory, available_memory_bytes());
-  Hardware hardware{
-      .processor = card ? Processor::gpu : Processor::cpu,
-      .memory_bytes = card ? least(card->available_bytes) : host_bytes,
-      .has_bf16 = least((card ? card->has_bf16 : cpu_has_bf16()) ? 1 : 0) == 1,
-      .has_nvlink = agent.has_nvlink()};
+  Hardware hardware{.processor = card ? Processor::gpu : Processor::cpu,
+                    .memory_bytes = card ? least(card->available_bytes) : host_bytes,
+                    .has_bf16 = least((card ? card->has_bf16 : cpu_has_bf16()) ? 1 : 0) == 1,
+                    .has_nvlink = agent.has_nvlink()};
   if (card) hardware.spendable_bytes = least(spendable_bytes(*card));
   const SnapshotRoom room{
       .has_vault = least(vault != nullptr ? 1 : 0) == 1,

@@ -18,9 +18,10 @@ void Checkpoints::adopt(const Checkpoint& checkpoint) {
 void Checkpoints::adopt(int64_t step, std::optional<int64_t> best_step) {
   saved_ = step;
   best_step_ = best_step;
-  is_interim_ = !lock_.change([&](const FolderOwner& owner) {
-                        return is_interim(checkpoint_path(owner.path(), step)) ? "yes" : "";
-                      })
+  is_interim_ = !lock_
+                     .change([&](const FolderOwner& owner) {
+                       return is_interim(checkpoint_path(owner.path(), step)) ? "yes" : "";
+                     })
                      .empty();
 }
 
@@ -34,8 +35,9 @@ void Checkpoints::save(Manifest manifest, const Companions& companions,
   finish();
   lock_.renew();
   Companions files = companions;
-  if (is_interim) files[interim_file] = "This checkpoint is removed once the run has a newer one.\n";
-  learner_.save(lock_.owner(), std::move(manifest), files);
+  if (is_interim)
+    files[interim_file] = "This checkpoint is removed once the run has a newer one.\n";
+  learner_.save(lock_.owner(), std::move(manifest), files, /*may_fail=*/is_interim);
   is_interim_ = is_interim;
   saved_ = learner_.steps();
   best_step_ = best_step;
@@ -53,7 +55,7 @@ void Checkpoints::finish() {
 }
 
 void Checkpoints::prune() {
-  const bool is_whole = learner_.saver().poll();
+  const bool is_whole = learner_.saver().poll() && learner_.saver().problem().empty();
   if (!is_whole || confirmed_ != saved_ || pruned_ == saved_) return;
   pruned_ = saved_;
   if (!lock_.owner().is_held()) return;
@@ -62,7 +64,7 @@ void Checkpoints::prune() {
   pruning_ = std::async(std::launch::async, [output = lock_.owner().path(), newest = saved_,
                                              limit = limit_, best = best_step_] {
     try {
-      remove_interim_checkpoints(output, newest);
+      remove_interim_checkpoints(output, newest, best);
       if (limit > 0) prune_checkpoints(output, newest, limit, best);
     } catch (const std::runtime_error& error) {
       notice("training goes on with more checkpoints than --save_total_limit: {}", error.what());

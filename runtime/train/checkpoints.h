@@ -19,7 +19,8 @@ class Checkpoints {
   // Of `job`, it uses save_total_limit.
   Checkpoints(FolderLock& lock, const JobSpec& job, Learner& learner);
 
-  // Collective. Takes note of the checkpoint that the learner was restored from, if it lies in the folder.
+  // Collective. Takes note of the checkpoint that the learner was restored from, if it lies in the
+  // folder.
   void adopt(const Checkpoint& checkpoint);
   // Or of the newest that the folder has of the run so far.
   void adopt(int64_t step, std::optional<int64_t> best_step);

@@ -25,7 +25,9 @@ Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::
           .total_steps = total_steps,
           .job_id = get_variable(job_id_variable).value_or(""),
           .attempt = env.attempt,
-          .source = !saved ? "" : saved->is_snapshot() ? "snapshot" : "checkpoint",
+          .source = !saved                 ? ""
+                    : saved->is_snapshot() ? "snapshot"
+                                           : "checkpoint",
           .state_time = saved ? saved->manifest().time : 0,
           .model = setup.inputs.model_name,
           .trained_parameters = setup.shape.parameter_count(),

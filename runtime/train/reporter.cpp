@@ -287,10 +287,10 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
         fmt::format("{} of {}", outcome.skipped_updates, count_text(outcome.step, "update")));
   }
   if (!faults.faults.empty()) {
-    row("faults", fmt::format("{}, which cost {}; {:.1f}% of the time was useful",
-                              faults.faults.size(),
-                              format_duration(Seconds(faults.lost_seconds + faults.idle_seconds)),
-                              100 * faults.useful_share()));
+    row("faults",
+        fmt::format("{}, which cost {}; {:.1f}% of the time was useful", faults.faults.size(),
+                    format_duration(Seconds(faults.lost_seconds + faults.idle_seconds)),
+                    100 * faults.useful_share()));
   }
   row("memory", fmt::format("{} at the peak of the fullest rank, {} planned",
                             format_bytes(std::ranges::max(outcome.peak_bytes_by_rank)),

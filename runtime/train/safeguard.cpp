@@ -73,6 +73,10 @@ Safeguard::Ballot Safeguard::cast() {
   if (task_ == Task::furnishing || task_ == Task::taking) {
     ballot[verdict_vote] = static_cast<double>(writer_->result().verdict);
   }
+  if (task_ == Task::saving && !learner_.saver().problem().empty()) {
+    ballot[verdict_vote] = static_cast<double>(Verdict::no_room);
+    return ballot;
+  }
   if (task_ == Task::taking || task_ == Task::saving) interval_ = interval_of(cost_of_task());
   // The room is set aside early enough for the first snapshot to be on time.
   const bool lacks_room = plan_.place <= SnapshotPlace::disk && !is_furnished_;
@@ -91,6 +95,10 @@ void Safeguard::follow(const Ballot& votes, bool may_take) {
 
 void Safeguard::conclude(Verdict verdict) {
   if (task_ == Task::none) return;
+  if (task_ == Task::saving && verdict == Verdict::no_room) {
+    task_ = Task::none;
+    return move_on("an interim checkpoint was not saved: " + learner_.saver().problem());
+  }
   const SnapshotCost cost = cost_of_task();
   const Task task = std::exchange(task_, Task::none);
   figures_.seconds += cost.of_training(setup_.plan.situation.machine.hardware.processor);
@@ -168,9 +176,10 @@ void Safeguard::discard() {
   writer_.reset();
   is_furnished_ = false;
   if (!setup_.vault) return;
-  for (const SnapshotSlot& slot : setup_.vault->slots_of(learner_.agent().env().rank)) {
-    slot.release();
-  }
+  const auto slots = setup_.vault->slots_of(learner_.agent().env().rank);
+  // Releasing takes long enough for a kill to come between.
+  for (const SnapshotSlot& slot : slots) slot.unseal();
+  for (const SnapshotSlot& slot : slots) slot.release();
 }
 
 SnapshotCost Safeguard::cost_of_task() const {

@@ -8,6 +8,7 @@
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/model/classifier.h"
 #include "runtime/job/plan/other_models.h"
+#include "runtime/resolve/snapshot_plan.h"
 #include "runtime/train/agreed_machine.h"
 
 namespace xlaunch {
@@ -82,6 +83,12 @@ Setup::Setup(Agent::Core& agent, JobSpec spec, Inputs prepared)
   given.machine = agree_on_machine(agent, card, vault ? &*vault : nullptr);
   plan = resolve(given);
   if (plan.objection) throw Refusal(*plan.objection);
+  if (vault && plan_snapshots(plan).place != SnapshotPlace::memory) {
+    // The plan has counted on their memory. The slot that is about to be read must wait.
+    for (const SnapshotSlot& slot : vault->slots_of(agent.env().rank)) {
+      if (slot.medium() == Medium::memory && !slot.label()) slot.release();
+    }
+  }
   open_best(agent);
   plan.has_nothing_left = leave_if_finished();
   for (const auto& [kind, text] : plan.notices) {

@@ -42,7 +42,8 @@ class Setup {
   ModelFiles model;
   // Empty under another launcher.
   std::optional<Vault> vault = Vault::inherit();
-  // On the first rank of each node only. Read now, because the folder may be gone by the time of a save.
+  // On the first rank of each node only. Read now, because the folder may be gone by the time of a
+  // save.
   Companions companions;
   // As the job trains it.
   ModelShape shape;

@@ -57,8 +57,8 @@ void Setup::open_saved(Agent::Core& agent) {
     return "";
   });
 
-  auto snapshot = vault && agent.env().attempt > 0 ? recall_snapshot(*vault, world, output)
-                                                   : std::nullopt;
+  auto snapshot =
+      vault && agent.env().attempt > 0 ? recall_snapshot(*vault, world, output) : std::nullopt;
   if (snapshot) checkpoint = std::move(snapshot->checkpoint);
   if (saved.takes_newest(job)) open_newest(agent);
   if (!checkpoint && names_checkpoint(job)) {
@@ -76,7 +76,8 @@ void Setup::open_saved(Agent::Core& agent) {
     saved_step = saved.step();
   }
   if (!keeps_best(job) || !saved.checkpoint->state.evaluations.best_loss) return;
-  best_ = world.from_first([&] { return find_best_step(job, *saved.checkpoint).string(); });
+  best_ = world.from_first(
+      [&] { return find_best_step(job, *saved.checkpoint, checkpoint->is_snapshot()).string(); });
   saved.has_lost_best = best_.empty();
 }
 

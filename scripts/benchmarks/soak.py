@@ -83,10 +83,14 @@ class Soak:
             self.workload.start(output or self.output, settings or self.settings, ranks, node)
         )
 
-    def wait(self, launcher: Launcher, condition: Callable[[], object], every: float = 0.002) -> None:
+    def wait(
+        self, launcher: Launcher, condition: Callable[[], object], every: float = 0.002
+    ) -> None:
         wait_for(lambda: launcher.poll() is not None or condition(), seconds=120, every=every)
         if launcher.poll() is not None:
-            raise SystemExit(f"the job ended:\n{self.output.with_suffix('.log').read_text()[-4000:]}")
+            raise SystemExit(
+                f"the job ended:\n{self.output.with_suffix('.log').read_text()[-4000:]}"
+            )
 
     def await_training(self, launcher: Launcher, world_size: int) -> None:
         history = self.output / "history/latest.json"
@@ -120,7 +124,9 @@ class Soak:
         self.wait(launcher, find_workers)
         workers = find_workers()
         target = self.generator.choice(workers) if victim == "worker" else launcher.pid
-        copying = self.await_moment(launcher, moment, workers.index(target) if victim == "worker" else 0)
+        copying = self.await_moment(
+            launcher, moment, workers.index(target) if victim == "worker" else 0
+        )
         was_saving = self.is_saving() if moment != "copying a snapshot" else False
         try:
             os.kill(target, signal.SIGKILL)
@@ -191,7 +197,9 @@ class Soak:
         for (victim, moment), count in sorted(self.blows.items()):
             print(f"  {count:4} x {victim} killed while {moment}")
         sources = Counter(start["source"] or "beginning" for start in read_starts(self.output))
-        print("  starts by source:", ", ".join(f"{count} {name}" for name, count in sources.items()))
+        print(
+            "  starts by source:", ", ".join(f"{count} {name}" for name, count in sources.items())
+        )
         runs = self.output, self.unbroken()
         if is_exact:
             is_right = result_of(runs[0]) == result_of(runs[1])
@@ -270,7 +278,9 @@ def etcd(folder: Path) -> Iterator[str]:
 def lose_nodes(workload: Workload, losses: int, seed: int, shrinks: bool) -> bool:
     how = "after which the other two go on for a while" if shrinks else "which is replaced"
     print(f"{losses} losses of one node among three, {how}:", flush=True)
-    soak = Soak(workload, "shrinking" if shrinks else "replaced", ROUNDED if shrinks else EXACT, 3, seed)
+    soak = Soak(
+        workload, "shrinking" if shrinks else "replaced", ROUNDED if shrinks else EXACT, 3, seed
+    )
     with etcd(soak.output.with_suffix(".etcd")) as endpoint, soak.launchers:
         node = [f"--nnodes={'2:3' if shrinks else 3}", "--rdzv_backend=etcd"]
         node += [f"--rdzv_endpoint={endpoint}", "--rdzv_conf=last_call_timeout=600"]

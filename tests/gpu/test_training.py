@@ -11,6 +11,7 @@ from support.families import KINDS, NO_DROPOUT, make_kind
 from support.on_gpus import CARD, require_bf16, run_on_gpus
 from support.plain_loop import assert_follows, load, plain_loop
 from support.product import BUILD
+from support.snapshots import ENDLESS, await_snapshot, await_start, kill_worker
 from support.training import (
     Job,
     assert_same_change,
@@ -196,6 +197,20 @@ def test_a_checkpoint_goes_from_the_cpu_to_gpus_and_back(folder, ranks):
         assert run.column("loss")[-2:] == pytest.approx(whole.column("loss")[-2:], rel=1e-3)
 
 
+@pytest.mark.parametrize("settings", [{"optim": "adamw_8bit"}, OFFLOAD], ids=label)
+def test_a_snapshot_on_a_gpu_holds_what_a_checkpoint_would(folder, settings):
+    job = Job(folder, **ENDLESS, **settings)
+    job.device_flags = [] if CARD.is_gpu else ["--cpu"]
+    with job.start(1) as (launcher, run):
+        kept = await_snapshot(launcher, after=3)
+        kill_worker(launcher, 0)
+        restart = await_start(run, 1)
+        launcher.terminate()
+    assert restart["source"] == "snapshot" and restart["step"] >= kept
+    unbroken = run_on_gpus(job, snapshots="no", max_steps=run.summary["step"])
+    assert run.column("loss") == pytest.approx(unbroken.column("loss"), rel=1e-3)
+
+
 def test_tf32_rounds_the_products_a_little(folder, expect_of_a_gpu):
     if CARD.architecture < 80:
         pytest.skip("this card has no TF32")
@@ -207,7 +222,7 @@ def test_tf32_rounds_the_products_a_little(folder, expect_of_a_gpu):
 
 def test_the_host_waits_once_a_step_however_many_micro_batches(folder, expect_of_a_gpu):
     model = make_model(folder / "model", **ALIGNED)
-    job = Job(folder, model=model, mixed_precision="fp16", **SMALL_BATCHES)
+    job = Job(folder, model=model, mixed_precision="fp16", snapshots="no", **SMALL_BATCHES)
     counting = {"LD_PRELOAD": str(BUILD / "tests/libwait-counter.so")}
     short, long = (run_on_gpus(job, max_steps=steps, environment=counting) for steps in (2, 9))
     assert "cannot be preloaded" not in long.stderr

@@ -184,6 +184,21 @@ TEST_CASE("workers that are saving after a stop signal get longer, unless the us
   CHECK(is_killed_after(Seconds(31), false, true));
 }
 
+TEST_CASE("frozen workers are killed for their snapshot only if they should be stopping") {
+  const auto kills = [](bool is_interrupted, const event::Observed& observed) {
+    Supervisor supervisor({.workers = 1, .native = true, .shutdown_timeout = Seconds(300)});
+    supervisor.on(event::Directed{.stage = Job::Stage::running, .placement = Placement{}}, {});
+    if (is_interrupted) supervisor.on(event::Interrupted{SIGTERM}, {});
+    return std::ranges::any_of(
+        supervisor.on(observed, TimePoint(Seconds(10))),
+        [](const Action& action) { return std::holds_alternative<action::Signal>(action); });
+  };
+  CHECK(kills(true, {.is_frozen = true}));
+  CHECK_FALSE(kills(true, {}));
+  CHECK_FALSE(kills(true, {.is_saving = true, .is_frozen = true}));
+  CHECK_FALSE(kills(false, {.is_frozen = true}));
+}
+
 TEST_CASE("processes that outlast SIGKILL end the launcher instead of a restart") {
   Supervisor supervisor({.workers = 2, .native = true});
   supervisor.on(event::Directed{.stage = Job::Stage::running, .placement = Placement{}}, {});

@@ -20,7 +20,9 @@ def starts(run):
 
 
 def slots_of(launcher):
-    return wait_until(lambda: [s for pid in descendants(launcher.pid)[:1] for s in memory_slots(pid)])
+    return wait_until(
+        lambda: [s for pid in descendants(launcher.pid)[:1] for s in memory_slots(pid)]
+    )
 
 
 def await_snapshot(*launchers, after=0):

@@ -136,6 +136,7 @@ class Job:
         self.rows = rows or make_rows(23)
         self.model = model or make_model(folder / "model")
         self.runs = 0
+        self.device_flags = ["--cpu"]
         self.environment = os.environ | {"XLAUNCH_CACHE_DIR": str(folder / "cache")}
         self.settings = {
             "model_name_or_path": self.model,
@@ -152,7 +153,7 @@ class Job:
         self.runs += 1
         settings = self.settings | {"output_dir": self.folder / f"run{self.runs}"} | settings
         size = ["--num_processes", str(ranks)] if ranks else []
-        command = [XLAUNCH, "--cpu", *size, *launch, "train", *flags(settings)]
+        command = [XLAUNCH, *self.device_flags, *size, *launch, "train", *flags(settings)]
         return command, Run(Path(settings["output_dir"]))
 
     def run(self, ranks=1, status=0, environment=None, prefix=(), **settings):

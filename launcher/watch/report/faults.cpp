@@ -35,15 +35,14 @@ Html faults_section(const Run& run) {
              fault.cause.empty() ? "No cause was recorded" : fault.cause, cost(fault.lost_seconds),
              cost(fault.idle_seconds), resumption_text(fault));
   }
-  return Html(
-      R"(<h2>Faults</h2><div class="card" id="faults"><p>{} of {} was useful.{})"
-      R"(<div class="scroll"><table><tr><th class="text">Cause<th>Work lost<th>Standstill)"
-      R"(<th class="text">Went on after{}</table></div></div>)",
-      percent_text(account.useful_share()), duration_text(account.wall_seconds),
-      left_out > 0 ? fmt::format(" These are the last {} faults of {}.", most_faults,
-                                 fmt::group_digits(account.faults.size()))
-                   : "",
-      rows);
+  return Html(R"(<h2>Faults</h2><div class="card" id="faults"><p>{} of {} was useful.{})"
+              R"(<div class="scroll"><table><tr><th class="text">Cause<th>Work lost<th>Standstill)"
+              R"(<th class="text">Went on after{}</table></div></div>)",
+              percent_text(account.useful_share()), duration_text(account.wall_seconds),
+              left_out > 0 ? fmt::format(" These are the last {} faults of {}.", most_faults,
+                                         fmt::group_digits(account.faults.size()))
+                           : "",
+              rows);
 }
 
 }  // namespace xlaunch

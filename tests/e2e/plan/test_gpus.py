@@ -8,6 +8,7 @@ import pytest
 from support.launching import free_port
 from support.mock_gpus import uuid
 from support.planning import GIANT, TINY_LLAMA
+from support.training import Job
 
 SHOW = 'echo "$LOCAL_RANK $XLAUNCH_DEVICE ${CUDA_VISIBLE_DEVICES-unset}"'
 SHOW_NCCL = 'echo "${NCCL_P2P_DISABLE-unset} ${NCCL_IB_DISABLE-unset}"'
@@ -244,6 +245,19 @@ def test_a_card_that_fails_in_the_run_is_named_and_not_used_again(gpus, state, m
     assert lines(job) == ["started"]
     assert "GPU 3 (NVIDIA H100 80GB HBM3) reports Xid 79: it has fallen off the bus" in job.err
     assert f"GPU 3 (NVIDIA H100 80GB HBM3) {message}" in job.err
+
+
+def test_the_snapshot_is_saved_when_a_lost_card_keeps_the_restart_from_beginning(gpus):
+    # The worker seals its first slot, whose descriptor is the variable's fifth word.
+    gpus.having("2x3090").with_cuda("""
+        [ "$1" = rescue ] && echo rescued && exit
+        set -- $XLAUNCH_VAULT
+        printf '\\0\\020\\0\\0\\0\\0\\0\\0\\1%4096s' | tr ' ' '\\0' > /proc/self/fd/$5
+        echo 1 > lost.0; exit 1""")
+    job = Job(gpus.folder / "job")
+    command, _ = job.command()
+    arguments = list(map(str, command[command.index("train") :]))
+    assert lines(gpus.run("--gpu_ids=0", arguments, status=1)) == ["rescued"]
 
 
 def test_a_restart_waits_for_the_memory_of_the_last_attempt_only(gpus):

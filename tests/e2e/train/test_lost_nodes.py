@@ -42,7 +42,9 @@ def assert_finishes_identical(job, run):
     """On three nodes again, since ranks of one node add their gradients in another order."""
     steps = len(run.metrics) + 2
     for name in "run", "unbroken":
-        with Nodes(job, [1, 1, 1], 3, name, max_steps=steps, resume_from_checkpoint="auto") as nodes:
+        with Nodes(
+            job, [1, 1, 1], 3, name, max_steps=steps, resume_from_checkpoint="auto"
+        ) as nodes:
             pass
     assert run.summary["step"] == steps
     assert_identical(run, nodes.run)

@@ -1,6 +1,7 @@
 """Faults on one node, with no checkpoint on disk to go back to."""
 
 import ctypes
+import fcntl
 import json
 import os
 import shutil
@@ -112,7 +113,7 @@ def stop_while_a_rank_cannot_act(launcher):
     [
         (use_up_restarts, [], 137),
         (freeze_a_rank, ["--hang_timeout", "3"], 137),
-        (stop_while_a_rank_cannot_act, ["--shutdown_timeout", "1"], 143),
+        (stop_while_a_rank_cannot_act, ["--shutdown_timeout", "300"], 143),
     ],
 )
 def test_a_job_that_ends_badly_leaves_its_snapshot_as_a_checkpoint(tmp_path, fault, flags, status):
@@ -125,6 +126,22 @@ def test_a_job_that_ends_badly_leaves_its_snapshot_as_a_checkpoint(tmp_path, fau
     assert run.stderr.splitlines()[-1].startswith(f"xlaunch: saved {run.folder}/checkpoint-{step};")
     assert [path.name for path in run.folder.glob(".*")] == [".lock"]
     assert_identical(run, finish_beside_unbroken(job, run, 2))
+
+
+def test_a_snapshot_is_saved_aside_if_the_folder_stays_locked(tmp_path):
+    job = Job(tmp_path, **ENDLESS)
+    with job.start(2, launch=NO_RESTARTS) as (launcher, run):
+        await_snapshot(launcher, after=3)
+        (run.folder / ".lock").unlink()
+        with (run.folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            kill_worker(launcher, 1)
+            launcher.wait()
+    (aside,) = run.folder.glob("*checkpoint*")
+    assert aside.name.endswith("-rescued") and f"--resume_from_checkpoint {aside} " in run.stderr
+    steps = len(run.metrics) + 2
+    job.run(2, output_dir=run.folder, resume_from_checkpoint=aside, max_steps=steps)
+    assert_identical(run, job.run(2, max_steps=steps))
 
 
 def test_a_state_that_is_not_finite_is_never_kept(tmp_path):
@@ -158,6 +175,25 @@ def test_a_restart_skips_no_checkpoint_and_keeps_the_best(tmp_path):
     assert_identical(run, finish_beside_unbroken(job, run, 2))
 
 
+def test_a_restart_does_not_take_its_best_step_from_the_run_that_it_replaces(tmp_path):
+    held_out = write_rows(tmp_path / "held_out.jsonl", [{"input_ids": [9, 9, 9, 9]}])
+    best = {"eval_data_path": held_out, "eval_steps": 2, "load_best_model_at_end": True}
+    job = Job(tmp_path, save_steps=2, **best, **ENDLESS)
+    source, replaced = job.run(2, max_steps=2), job.run(2, max_steps=2, learning_rate=0.1)
+    rarely = {"eval_steps": 10**6, "save_steps": 10**6, "overwrite_output_dir": True}
+    begun = source.folder / "checkpoint-2"
+    with job.start(
+        2, output_dir=replaced.folder, resume_from_checkpoint=begun, **rarely
+    ) as started:
+        launcher, run = started
+        await_snapshot(launcher, after=3)
+        kill_worker(launcher, 0)
+        assert await_start(run, 1)["source"] == "snapshot"
+        launcher.terminate()
+    manifest = (run.folder / "checkpoint-2/manifest.json").read_bytes()
+    assert manifest == (begun / "manifest.json").read_bytes()
+
+
 def test_snapshots_can_lie_on_the_local_disk(tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
@@ -165,7 +201,11 @@ def test_snapshots_can_lie_on_the_local_disk(tmp_path):
     job.environment["TMPDIR"] = str(scratch)
 
     def find_files():
-        links = [link for pid in descendants(launcher.pid)[:1] for link in Path(f"/proc/{pid}/fd").iterdir()]
+        links = [
+            link
+            for pid in descendants(launcher.pid)[:1]
+            for link in Path(f"/proc/{pid}/fd").iterdir()
+        ]
         return [link for link in links if link.exists() and link.readlink().parent == scratch]
 
     with job.start(2) as (launcher, run):
@@ -196,6 +236,25 @@ def test_without_room_for_snapshots_interim_checkpoints_come_and_go(tmp_path):
     assert "no local disk with room for snapshots, so an interim checkpoint is saved" in run.stderr
     assert_identical(run, finish_beside_unbroken(job, run, 1))
     assert run.checkpoints == []
+
+
+def test_an_interim_checkpoint_that_fails_does_not_end_the_job(tmp_path):
+    require(os.geteuid() == 0, "needs root to mount a small file system")
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    # As under a quota, writing fails although there is free space.
+    script = """mount -t tmpfs -o nr_inodes=100 tmpfs "$0" || exit
+        "$@" 2> "$0.log" &
+        while kill -0 $! && [ ! -s "$0/metrics.jsonl" ]; do sleep 0.01; done
+        for i in $(seq 100); do touch "$0/filler$i"; done 2> /dev/null
+        while kill -0 $! && ! grep -q "from now on" "$0.log"; do sleep 0.01; done
+        rm "$0"/filler*; kill $!; wait $!; status=$?
+        cat "$0.log" >&2; exit $status"""
+    prefix = ["unshare", "--mount", "sh", "-c", script, disk]
+    job = Job(tmp_path, snapshots="checkpoints", **ENDLESS)
+    output = job.run(2, status=143, output_dir=disk, prefix=prefix).stderr
+    assert "an interim checkpoint was not saved: " in output
+    assert "so from now on a restart goes back to the last checkpoint" in output
 
 
 def test_snapshots_are_private_and_go_with_a_killed_launcher(tmp_path):
@@ -230,7 +289,9 @@ def test_the_plan_counts_snapshots_and_agrees_with_the_run(tmp_path):
     job = Job(tmp_path, model=make_model(tmp_path / "model", vocab_size=30_000), **ENDLESS)
     command, _ = job.command(2)
     command[command.index("train")] = "plan"
-    plan = subprocess.run([*command, "--json"], env=job.environment, capture_output=True, check=True)
+    plan = subprocess.run(
+        [*command, "--json"], env=job.environment, capture_output=True, check=True
+    )
     planned = json.loads(plan.stdout)["snapshots"]
     with job.start(2) as (launcher, run):
         await_snapshot(launcher)

@@ -2,6 +2,7 @@
 #include <ATen/ops/empty.h>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <cmath>
 
 #include "env/base/file.h"
 #include "runtime/checkpoint/shard_writer.h"
@@ -9,6 +10,7 @@
 #include "runtime/folder/drafts.h"
 #include "runtime/formats/digest.h"
 #include "runtime/formats/output_folder.h"
+#include "runtime/snapshot/slice_copier.h"
 #include "tests/runtime/engine/late_device.h"
 #include "tests/support/scratch.h"
 #include "tests/support/torch_check.h"
@@ -44,6 +46,37 @@ TEST_CASE("a shard leaves a device on its own stream, once the last update is do
   reader.add(whole, read_safetensors_header(path).at("weights/w"));
   reader.read(whole, values.zero_());
   CHECK(values.equal(expected));
+}
+
+TEST_CASE("a snapshot leaves a device on its own stream, once the last update is done") {
+  // The first is longer than one piece, and leaves the second at an odd place.
+  const at::Tensor codes = at::arange(17'000'001, at::kInt).to(at::kByte);
+  const at::Tensor weights = at::arange(1001, at::kFloat);
+  const std::vector<LiveSlice> slices{{"exp_avg", {}, codes}, {"weights", {}, weights}};
+  const Vault vault = Vault::create(1);
+  const SnapshotSlot& slot = vault.slots().front();
+  constexpr int64_t offset = SnapshotSlot::first_offset;
+  SlotSpace space(slot, offset + codes.numel() + 4 * weights.numel(), 1);
+  {
+    const test::LateDevice device;
+    SliceCopier copier;
+    for (const bool is_finite : {false, true}) {
+      weights.data_ptr<float>()[1000] = is_finite ? 7 : INFINITY;
+      test::LateDevice::touch(weights);
+      copier.follow_update(slices);
+      CHECK(copier.copy(slices, space, offset, [] {}) == is_finite);
+    }
+    CHECK(device.queued() > 0);
+    CHECK(device.blocking_copies() == 0);
+    CHECK(device.races() == 0);
+  }
+  int64_t at = offset;
+  for (const at::Tensor& expected : {codes, weights}) {
+    const at::Tensor read = at::empty(expected.sizes(), expected.scalar_type());
+    slot.file().read_at(at, read.data_ptr(), read.nbytes());
+    at += static_cast<int64_t>(read.nbytes());
+    CHECK(read.equal(expected));
+  }
 }
 
 TEST_CASE("a shard holds the values as they were when it was detached") {

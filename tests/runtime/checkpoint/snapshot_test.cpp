@@ -12,7 +12,8 @@ namespace {
 
 SnapshotLabel label_of(SnapshotId id, const std::vector<std::string>& names) {
   SnapshotLabel label{id, 3, {.step = 10 * id.serial, .learner_state = "{}", .driver_state = "{}"}};
-  for (const std::string& name : names) label.manifest.files.push_back({name});
+  for (const std::string& name : names) label.manifest.files.push_back({"shard-" + name});
+  label.manifest.files.push_back({"only-with-" + names.front()});
   return label;
 }
 
@@ -41,13 +42,13 @@ TEST_CASE("a checked copy is exact at any alignment, and finds any value that is
   }
 }
 
-TEST_CASE("the newest snapshot counts of which all files are somewhere") {
+TEST_CASE("the newest snapshot counts of which all shards are somewhere") {
   const std::string first = make_offer({label_of({0, 8}, {"a", "b"}), label_of({0, 9}, {"a"})});
   const std::string second = make_offer({label_of({0, 8}, {"b", "c"}), label_of({0, 9}, {"b"})});
   const auto whole = find_newest_whole({first, make_offer({}), second});
   REQUIRE(whole);
   CHECK(whole->step == 80);
-  CHECK(whole->holders.at("b") == std::vector<int64_t>{0, 2});
+  CHECK(whole->holders.at("shard-b") == std::vector<int64_t>{0, 2});
   CHECK(find_newest_whole({first, second, make_offer({label_of({0, 9}, {"c"})})})->step == 90);
   // Parts of one step from two attempts may differ by rounding, or in their layout.
   CHECK(find_newest_whole({first, second, make_offer({label_of({1, 9}, {"c"})})})->step == 80);
@@ -62,7 +63,7 @@ TEST_CASE("a slot counts only while it is sealed, and keeps its snapshot when it
   const std::vector<std::byte> values(11'000'003, std::byte{5});
   constexpr int64_t offset = SnapshotSlot::first_offset + 3;
   const int64_t end = offset + std::ssize(values);
-  REQUIRE(vault.has(Medium::memory));
+  REQUIRE(vault.slots().front().medium() == Medium::memory);
   for (const SnapshotSlot& slot : vault.slots()) {
     {
       SlotSpace space(slot, end, 1);

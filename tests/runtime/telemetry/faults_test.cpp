@@ -33,13 +33,16 @@ TEST_CASE("neither an orderly stop nor the time between two launches counts") {
   const std::vector<Stint> stints{{{.time = 0, .job_id = "job"}, 10, 10, true},
                                   {{.time = 500, .step = 10, .job_id = "second"}, 520, 30},
                                   {{.time = 900, .step = 25, .job_id = "third"}, 920, 45, true}};
-  const FaultAccount account = account_for_faults(stints, {restarting(11, 0, "stopped by SIGTERM")});
+  const FaultAccount account =
+      account_for_faults(stints, {restarting(11, 0, "stopped by SIGTERM")});
   // The second launch was cut off, and its history does not say when it made step 25.
   REQUIRE(account.faults.size() == 1);
   CHECK(account.faults[0].cause.empty());
   CHECK(account.lost_seconds == 5);
   CHECK(account.idle_seconds == 0);
   CHECK(account.wall_seconds == 50);
+  CHECK(account_for_faults({{{.time = 0}, 10, 10}, {{.time = 500, .step = 10}, 510, 20}}, {})
+            .wall_seconds == 20);
 }
 
 }  // namespace
