@@ -29,10 +29,10 @@ def test_a_limit_that_holds_only_the_training_moves_snapshots_out_of_memory(grou
 def test_shared_memory_counts_against_the_limit(group, tmp_path):
     job = make_job(tmp_path)
     group.limit(1500)
-    hold = "import os; os.posix_fallocate(os.memfd_create(''), 0, 800 << 20); print(flush=True); input()"
+    hold = "import mmap; (m := mmap.mmap(-1, 800 << 20))[::4096] = b'x' * 204800; print(); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([group.enter, sys.executable, "-c", hold], **pipes) as stranger:
-        stranger.stdout.readline()
+    with subprocess.Popen([group.enter, sys.executable, "-uc", hold], **pipes) as stranger:
+        assert stranger.stdout.readline() == b"\n"
         run = job.run(1, prefix=[group.enter], max_steps=2, micro_batch_tokens=40)
         stranger.communicate(b"\n")
     assert run.summary["snapshots"]["place"] != "memory"

@@ -256,8 +256,8 @@ def test_the_snapshot_is_saved_when_a_lost_card_keeps_the_restart_from_beginning
         echo 1 > lost.0; exit 1""")
     job = Job(gpus.folder / "job")
     command, _ = job.command()
-    arguments = list(map(str, command[command.index("train") :]))
-    assert lines(gpus.run("--gpu_ids=0", arguments, status=1)) == ["rescued"]
+    arguments = command[command.index("train") :]
+    assert lines(gpus.run("--gpu_ids=0", *arguments, status=1)) == ["rescued"]
 
 
 def test_a_restart_waits_for_the_memory_of_the_last_attempt_only(gpus):
