@@ -46,7 +46,10 @@ std::vector<std::string> plan_flags(const ScriptModel& model) {
   add("--max_length", model.length > 0 ? model.length : assumed_length);
   // Autograd keeps what the engine could make again.
   add("--remake_activations", false);
-  if (model.recomputes) flags.emplace_back("--gradient_checkpointing");
+  if (model.recomputes) {
+    flags.emplace_back("--gradient_checkpointing");
+    add("--recomputed_layers", "all");
+  }
   if (model.lora_rank == 0) return flags;
   add("--lora_r", model.lora_rank);
   if (!model.lora_targets.empty()) flags.emplace_back("--lora_target_modules");

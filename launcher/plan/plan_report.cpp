@@ -43,6 +43,7 @@ std::string row(std::string_view label, std::string_view text) {
 Candidate leanest(const Plan& plan) {
   Layout layout = plan.chosen.layout;
   layout.policy.remake = plan.situation.job.layout.remake.value_or(true);
+  layout.policy.recomputed_layers = plan.situation.job.layout.recomputed_layers;
   return evaluate(plan, layout, plan.least_tokens);
 }
 
@@ -66,6 +67,7 @@ std::vector<Candidate> other_layouts(const Plan& plan) {
 
   LayoutSpec spec = situation.job.layout;
   spec.offload_optimizer = spec.offload_param = false;
+  spec.recomputed_layers = all_layers;
   for (const bool recompute : {false, true}) {
     for (const Strategy strategy : all_strategies) {
       spec.strategy = strategy;
@@ -236,6 +238,7 @@ Json candidate_json(const Plan& plan, const Candidate& candidate) {
           {"tp_size", mesh.tensor},
           {"ep_size", mesh.expert},
           {"gradient_checkpointing", policy.recompute},
+          {"recomputed_layers", policy.recomputed_of(std::ssize(plan.situation.model.blocks))},
           {"remake_activations", policy.remake},
           {"offload_optimizer", policy.offload_optimizer ? "cpu" : "none"},
           {"offload_param", policy.offload_param ? "cpu" : "none"}};

@@ -53,8 +53,7 @@ class Examination {
   Finding describe_computing() const {
     std::string remedy = "Only more or faster devices would make it much quicker";
     if (job_.recomputes) {
-      remedy =
-          "If memory allows, turn off --gradient_checkpointing, which repeats the forward pass";
+      remedy = "If memory allows, lower --recomputed_layers: checkpointing runs those layers twice";
     } else if (job_.precision == "fp32" && job_.device != "cpu") {
       remedy = "--mixed_precision bf16 or fp16 would use the GPU's fast arithmetic";
     }

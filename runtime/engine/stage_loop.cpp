@@ -40,11 +40,13 @@ StageLoop::StageLoop(const ModelShape& model, Mesh& mesh, const ShardPolicy& pol
     : stages_(model.stages),
       weights_of_(stages_.size()),
       first_stage_of_(model.units.size()),
-      recompute_(policy.recompute),
       has_transient_weights_(policy.transient_weights),
       heartbeat_(heartbeat),
       should_stop_(std::move(should_stop)),
       link_(device) {
+  // The embedding's stage goes with the first layer's.
+  const int64_t recomputed = policy.recomputed_of(std::ssize(stages_));
+  if (recomputed > 0) first_kept_stage_ = recomputed + 1;
   Group& group = mesh.group(Axis::tensor);
   parameters_.axis = {group.rank(), group.size(),
                       [&group](const at::Tensor& tensor) { group.all_reduce(tensor).wait(); }};
@@ -88,26 +90,29 @@ std::optional<Tape> StageLoop::forward(std::unique_ptr<Pass> pass, Need need) {
   if (goes_back && has_whole_gradients_) {
     fail("forward() came after the update's last micro-batch; call step() first");
   }
-  const bool keeps_graphs = goes_back && !recompute_;
   const Phase phase = need == Need::scores ? Phase::evaluating : Phase::forward;
-  const WalkModes modes(keeps_graphs);
+  const WalkModes modes(/*records_graphs=*/false);
   const Span span(Activity::forward);
   const size_t last = stages_.size() - 1;
   is_stopped_ = false;
 
-  Tape tape(std::move(pass), update_, recompute_);
+  Tape tape(std::move(pass), update_, first_kept_stage_);
   at::Tensor x;
   for (size_t stage = 0; stage < last; ++stage) {
     const bool ends = need == Need::sums && stage + 1 == last;
     visit(stage, ends ? std::nullopt : std::optional(stage + 1), phase, [&] {
-      const at::Tensor input = goes_back ? as_leaf(x) : x;
+      const bool is_reached = goes_back && stage >= first_trained_stage_;
+      const bool keeps_graph = is_reached && stage >= first_kept_stage_;
+      const WalkModes recording(keeps_graph);
+      const at::Tensor input = is_reached ? as_leaf(x) : x;
       x = tape.pass_->forward(stage, input);
-      if (goes_back) tape.activations_.push_back({input, keeps_graphs ? x : at::Tensor()});
+      if (!goes_back) return;
+      tape.activations_.push_back(
+          {is_reached ? input : at::Tensor(), keeps_graph ? x : at::Tensor()});
     });
   }
   if (goes_back) tape.activations_.push_back({as_leaf(x)});
   if (need == Need::scores || need == Need::both) {
-    const WalkModes scoring(/*records_graphs=*/false);
     visit(last, std::nullopt, phase, [&] { tape.scores_ = tape.pass_->score(x, {}); });
   }
   if (is_stopped_) return std::nullopt;
@@ -136,7 +141,7 @@ std::optional<at::Tensor> StageLoop::backward(Tape tape, const at::Tensor& weigh
       if (stage == last) {
         scores = pass.score(input, weights);
       } else if (grad.defined()) {
-        if (tape.recomputes_) output = pass.forward(stage, input);
+        if (stage < tape.first_kept_stage_) output = pass.forward(stage, input);
         if (output.requires_grad()) output.backward(grad);
       }
       pass.after_backward(stage);

@@ -37,20 +37,20 @@ class [[nodiscard]] Tape {
  private:
   friend class StageLoop;
 
-  // A stage's graph. Under recomputation, and for the last stage, only the input is kept.
+  // A stage's graph. Of one that runs again, and of the last, only the input is kept.
   struct Activation {
     at::Tensor input;
     at::Tensor output;
   };
 
-  Tape(std::unique_ptr<Pass> pass, int64_t update, bool recomputes)
-      : pass_(std::move(pass)), update_(update), recomputes_(recomputes) {}
+  Tape(std::unique_ptr<Pass> pass, int64_t update, size_t first_kept_stage)
+      : pass_(std::move(pass)), update_(update), first_kept_stage_(first_kept_stage) {}
 
   // Declared before the graphs, which refer to it.
   std::unique_ptr<Pass> pass_;
   // Which of the loop's updates the graphs belong to.
   int64_t update_;
-  bool recomputes_;
+  size_t first_kept_stage_;
   // One for each stage, or none if no backward walk can follow.
   std::vector<Activation> activations_;
   at::Tensor scores_;
@@ -86,7 +86,7 @@ class StageLoop {
   // the gradients of each unit.
   void extend_update() { has_whole_gradients_ = false; }
   // Whether the tapes from now on keep only each stage's input.
-  void set_recompute(bool recomputes) { recompute_ = recomputes; }
+  void set_recompute(bool recomputes) { first_kept_stage_ = recomputes ? stages_.size() : 0; }
 
   // For many forward walks between two updates.
 
@@ -114,7 +114,8 @@ class StageLoop {
   size_t first_trained_stage_ = 0;
   // The stage whose backward pass adds last to each unit's gradient.
   std::vector<size_t> first_stage_of_;
-  bool recompute_;
+  // The stages before this one run again in the backward walk.
+  size_t first_kept_stage_ = 0;
   bool has_transient_weights_;
   bool holds_weights_ = false;
   Heartbeat& heartbeat_;

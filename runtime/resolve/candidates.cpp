@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
+#include "env/base/error.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/footprint.h"
 #include "runtime/job/plan/other_models.h"
@@ -20,10 +22,12 @@ struct SpendingLimits {
   double share;
   // Larger micro-batches are no faster.
   int64_t tokens;
+  // Larger ones than this gain less than it costs to run layers again.
+  int64_t ample_tokens;
 };
 
-constexpr SpendingLimits on_gpu{0.85, 65536};
-constexpr SpendingLimits on_cpu{0.5, 4096};
+constexpr SpendingLimits on_gpu{0.85, 65536, 8192};
+constexpr SpendingLimits on_cpu{0.5, 4096, 1024};
 
 // A larger cache is one more thing that memory is spent on for speed.
 SamplingPlan sampling_of(const Plan& plan, const Layout& layout, const MemoryPlan& training) {
@@ -61,7 +65,11 @@ int64_t sent_bytes(const Plan& plan, const Candidate& candidate) {
   const int64_t passes = candidate.micro_batches;
   // A balance loss takes all micro-batches but the first forward once more.
   const int64_t surveys = plan.balance_weight > 0 ? passes - 1 : 0;
-  const int64_t forwards = passes * (policy.recompute ? 2 : 1) + surveys;
+  const int64_t layers = std::ssize(model.blocks);
+  // In a forward pass for each micro-batch and survey, and in the layers that run again.
+  const auto in_forwards = [&](int64_t each) {
+    return (passes + surveys) * each + passes * each * policy.recomputed_of(layers) / layers;
+  };
 
   int64_t sent = 0;
   for (const Footprint::Portion& part : footprint.portions) {
@@ -78,13 +86,13 @@ int64_t sent_bytes(const Plan& plan, const Candidate& candidate) {
             2 * others(gradients(part.over_replicas) / part.shards, part.replicas);
   }
   // Besides the blocks, the embedding and the head each sum the hidden states once.
-  const int64_t sums = forwards * footprint.forward_sums +
+  const int64_t sums = in_forwards(footprint.forward_sums) +
                        passes * (footprint.backward_sums + 2 * model.hidden_size);
   // Rows go to their experts and back in either direction, and once more if they are remade.
-  const int64_t journeys = 2 * forwards + passes * (policy.remake ? 3 : 2);
+  const int64_t rows = spread_traffic(model, mesh);
+  const int64_t journeys = in_forwards(2 * rows) + passes * (policy.remake ? 3 : 2) * rows;
   const int64_t column_bytes = candidate.micro_batch_tokens * element_bytes(policy.compute);
-  return sent + 2 * others(sums * column_bytes, mesh.tensor) +
-         journeys * spread_traffic(model, mesh) * column_bytes;
+  return sent + 2 * others(sums * column_bytes, mesh.tensor) + journeys * column_bytes;
 }
 
 // How many examples of the greatest length make room for nearly any update's share of one rank.
@@ -109,6 +117,14 @@ std::vector<Strategy> strategies_to_try(const Plan& plan, const LayoutSpec& spec
   const int64_t micro_batches = micro_batches_per_update(
       costs_of(plan, mesh), plan.state.global_batch, mesh.data_ranks(), plan.least_tokens);
   return micro_batches > 1 ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
+}
+
+// Whether each micro-batch sends weights or gradients over a link that is slow beside a GPU.
+bool is_held_up_by_links(const Plan& plan, const Layout& layout) {
+  const Machine& machine = plan.situation.machine;
+  const bool is_joined_well = machine.hardware.has_nvlink && machine.nodes() == 1;
+  return machine.platform().is_gpu() && layout.policy.transient_gradients &&
+         (layout.policy.offload_optimizer || layout.policy.offload_param || !is_joined_well);
 }
 
 }  // namespace
@@ -140,30 +156,45 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
   const auto fits_in = [&](double share, const Layout& tried, int64_t tokens) {
     return static_cast<double>(memory_of(plan, tried, tokens).total()) <= share * available;
   };
-  const auto merged_tokens = [&] {
+  const auto merged_tokens = [&](const Layout& tried, int64_t most_tokens) {
+    if (given.job.batch.micro_batch_tokens) return plan.least_tokens;
+    const int64_t data_ranks = layout.mesh.data_ranks();
     const bool deals_as_before =
-        layout.mesh.data_ranks() == check_mesh(given.job, given.machine.world_size).data_ranks();
-    if (plan.earlier_tokens && deals_as_before && fits_in(1, layout, *plan.earlier_tokens)) {
+        data_ranks == check_mesh(given.job, given.machine.world_size).data_ranks();
+    if (plan.earlier_tokens && deals_as_before && fits_in(1, tried, *plan.earlier_tokens)) {
       return *plan.earlier_tokens;
     }
     const ExampleCosts costs = costs_of(plan, layout.mesh);
-    const int64_t whole =
-        rows_for_whole_update(costs, plan.state.global_batch, layout.mesh.data_ranks());
+    const int64_t whole = rows_for_whole_update(costs, plan.state.global_batch, data_ranks);
     // Only sizes that cut the update evenly are tried, each at least a tenth below the last.
-    const int64_t most_rows = limits.tokens / divide_up(costs.of(costs.group), costs.group);
+    const int64_t most_rows = most_tokens / divide_up(costs.of(costs.group), costs.group);
     for (int64_t rows = std::min(whole, most_rows); rows > 0; rows -= divide_up(rows, 10)) {
       rows = divide_up(whole, divide_up(whole, rows));
       if (costs.of(rows) <= plan.least_tokens) break;
-      if (fits_in(limits.share, layout, costs.of(rows))) return costs.of(rows);
+      if (fits_in(limits.share, tried, costs.of(rows))) return costs.of(rows);
     }
     return plan.least_tokens;
   };
 
-  const int64_t tokens = given.job.batch.micro_batch_tokens ? plan.least_tokens : merged_tokens();
-  Layout keeping = layout;
+  Layout spent = layout;
+  int64_t tokens = 0;
+  if (layout.policy.recompute && !layout.policy.recomputed_layers) {
+    tokens = merged_tokens(layout,
+                           is_held_up_by_links(plan, layout) ? limits.tokens : limits.ample_tokens);
+    const auto counts = std::views::iota(int64_t{0}, std::ssize(given.model.blocks));
+    const auto fewest = std::ranges::partition_point(counts, [&](int64_t count) {
+      Layout tried = layout;
+      tried.policy.recomputed_layers = count;
+      return !fits_in(limits.share, tried, tokens);
+    });
+    if (fewest != counts.end()) spent.policy.recomputed_layers = *fewest;
+  }
+  // A size that an earlier start chose comes back from both calls.
+  tokens = std::max(tokens, merged_tokens(spent, limits.tokens));
+  Layout keeping = spent;
   keeping.policy.remake = false;
   const bool keeps = !given.job.layout.remake && fits_in(limits.share, keeping, tokens);
-  return evaluate(plan, keeps ? keeping : layout, tokens);
+  return evaluate(plan, keeps ? keeping : spent, tokens);
 }
 
 SamplingPlan chosen_sampling(const Plan& plan) {
@@ -175,6 +206,11 @@ Layout choose_layout(const Plan& plan) {
   const Machine& machine = plan.situation.machine;
   check_split_sizes(plan.situation.model, job.layout);
   LayoutSpec spec = job.layout;
+  const int64_t layers = std::ssize(plan.situation.model.blocks);
+  if (spec.recomputed_layers > layers && spec.recomputed_layers != all_layers) {
+    refuse("{}: the model has {} layers; use at most that many, or all",
+           job.settings.describe("recomputed_layers"), layers);
+  }
   if (spec.strategy) return make_layout(spec, *spec.strategy, plan.precision, machine.world_size);
 
   Layout layout;

@@ -80,8 +80,8 @@ MeshShape check_mesh(const JobSpec& job, int64_t world_size);
 Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens);
 
 // The same once the memory that the layout leaves over is spent on speed, without changing the
-// update: first on fewer, larger micro-batches, then on keeping the activations that would be
-// remade. What the job's settings fix stays as it is.
+// update: on larger micro-batches, on running fewer layers again, and on keeping the activations
+// that would be remade. What the job's settings fix stays as it is.
 Candidate evaluate(const Plan& plan, const Layout& layout);
 
 // The most checkpoints that exist at once, as far as the plan can tell.

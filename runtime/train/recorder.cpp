@@ -38,7 +38,7 @@ Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::
           .tensor_size = layout.mesh.tensor,
           .expert_size = layout.mesh.expert,
           .precision = std::string(name_of(layout.policy.compute)),
-          .recomputes = layout.policy.recompute,
+          .recomputes = layout.policy.recomputed_of(all_layers) > 0,
           .global_batch_size = setup.plan.state.global_batch,
           .planned_bytes = memory.total(),
           .planned_parts = memory.parts(),

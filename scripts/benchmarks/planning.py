@@ -45,11 +45,12 @@ MODELS = {
 }
 # Examples in a micro-batch, and tokens in an example.
 SIZES = [(1, 128), (4, 512)]
+RECOMPUTED = {"gradient_checkpointing": True, "recomputed_layers": "all"}
 EXTRAS: list[tuple[str, dict[str, Any]]] = [
-    ("tied", {"strategy": "zero3", "gradient_checkpointing": True}),
+    ("tied", {"strategy": "zero3", **RECOMPUTED}),
     ("tied", {"strategy": "zero2", "offload_optimizer": "cpu"}),
     ("tied", {"strategy": "zero3", "mixed_precision": "no"}),
-    ("untied", {"strategy": "ddp", "gradient_checkpointing": True}),
+    ("untied", {"strategy": "ddp", **RECOMPUTED}),
     ("untied", {"strategy": "ddp", "tp_size": 2}),
     ("untied", {"strategy": "zero1", "mixed_precision": "no"}),
     ("untied", {"strategy": "zero2", "gradient_accumulation_steps": 2}),
@@ -63,7 +64,7 @@ ADAPTERS: list[tuple[str, dict[str, Any]]] = [
     ("untied", {"strategy": "zero3", **LORA, "lora_dropout": 0.05}),
     ("untied", {"strategy": "ddp", "tp_size": 2, **QLORA}),
     ("wide", {"strategy": "zero1", **LORA}),
-    ("wide", {"strategy": "ddp", **QLORA, "gradient_checkpointing": True}),
+    ("wide", {"strategy": "ddp", **QLORA, **RECOMPUTED}),
     ("wide", {"strategy": "zero3", **QLORA}),
     ("wide", {"strategy": "zero3", **LORA, "load_in_8bit": True, "offload_param": "cpu"}),
 ]

@@ -152,6 +152,9 @@ class Job:
     def command(self, ranks=1, launch=(), **settings):
         self.runs += 1
         settings = self.settings | {"output_dir": self.folder / f"run{self.runs}"} | settings
+        if settings.get("gradient_checkpointing"):
+            # The plan would find that such small models need none.
+            settings.setdefault("recomputed_layers", "all")
         size = ["--num_processes", str(ranks)] if ranks else []
         command = [XLAUNCH, *self.device_flags, *size, *launch, "train", *flags(settings)]
         return command, Run(Path(settings["output_dir"]))

@@ -14,6 +14,7 @@ LayoutSpec spec_in_force(const Misfit& job) {
   LayoutSpec spec = job.given;
   spec.strategy = job.chosen.strategy;
   spec.recompute = job.chosen.policy.recompute;
+  spec.recomputed_layers.reset();
   spec.remake = true;
   spec.offload_optimizer = job.chosen.policy.offload_optimizer;
   spec.offload_param = job.chosen.policy.offload_param;
@@ -88,6 +89,10 @@ std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, i
     // What `auto` added by itself, it adds again; a named strategy must bring it along.
     const bool stays_auto = job.trusts_auto && spec.strategy == in_force.strategy;
     auto flags = flags_for(spec, stays_auto ? in_force : job.given);
+    if (spec.recompute && job.given.recomputed_layers.value_or(job.trusts_auto ? all_layers : 0) <
+                              std::ssize(model.blocks)) {
+      flags.emplace_back("--recomputed_layers all");
+    }
     if (!job.given.remake.value_or(job.trusts_auto)) flags.emplace_back("--remake_activations");
     if (tokens != job.micro_batch_tokens || !job.trusts_auto) {
       flags.push_back(fmt::format("--micro_batch_tokens {}", tokens));

@@ -88,6 +88,8 @@ Footprint::Footprint(const ModelShape& model, const Layout& layout, const Platfo
       stages[stage].deferred += of_units[unit].deferred;
     }
   }
+  first_trained_stage =
+      std::ranges::find_if_not(model.stages, &std::vector<size_t>::empty) - model.stages.begin();
   shares_gradients = std::ranges::find_first_of(model.stages.front(), model.stages.back()) !=
                      model.stages.front().end();
 

@@ -39,6 +39,8 @@ struct Footprint {
   std::vector<Stage> stages;
   // Whether the first stage and the last add to one unit's gradient.
   bool shares_gradients = false;
+  // No stage before it has a backward pass.
+  int64_t first_trained_stage = 0;
 
   // Elements.
   // What all adapters keep of a token for the backward pass.

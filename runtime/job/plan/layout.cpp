@@ -142,6 +142,7 @@ Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int
        .offload_optimizer = spec.offload_optimizer,
        .offload_param = spec.offload_param,
        .recompute = spec.recompute,
+       .recomputed_layers = spec.recomputed_layers,
        .remake = spec.remake.value_or(true),
        .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32}};
 }
@@ -154,7 +155,11 @@ std::string describe(const Layout& layout) {
                         mesh.tensor);
   }
   if (mesh.expert > 1) text += fmt::format(", experts over {} ranks", mesh.expert);
-  if (layout.policy.recompute) text += ", activation checkpointing";
+  if (layout.policy.recompute) {
+    text += ", activation checkpointing";
+    const int64_t layers = layout.policy.recomputed_of(all_layers);
+    if (layers < all_layers) text += fmt::format(" in {} layer{}", layers, layers == 1 ? "" : "s");
+  }
   if (layout.policy.offload_optimizer) text += ", optimizer on the host";
   if (layout.policy.offload_param) text += ", weights on the host";
   return text;

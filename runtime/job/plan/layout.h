@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <limits>
@@ -51,11 +52,16 @@ struct ShardPolicy {
   bool offload_optimizer = false;
   bool offload_param = false;
   bool recompute = false;
+  // Under `recompute`, the layers from the first on that run again. Empty: all of them.
+  std::optional<int64_t> recomputed_layers;
   // Whether the backward pass computes the outputs of norms and of the MLP's activation again.
   bool remake = true;
   // Whether gradients cross a network or PCIe in 16 bits.
   bool narrows_gradients = false;
 
+  int64_t recomputed_of(int64_t layers) const {
+    return recompute ? std::min(recomputed_layers.value_or(layers), layers) : 0;
+  }
   // Whether the optimizer updates the very shard that is gathered. That must lie on its side, and
   // be in fp32 or else be rounded by the copy that begins each gather.
   bool master_is_weights() const {

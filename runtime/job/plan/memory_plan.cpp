@@ -67,8 +67,10 @@ struct BlockActivations {
   int64_t in_backward = 0;  // besides, at the fullest of that pass
 };
 
-BlockActivations activations_of(const BlockShape& block, const Layout& layout,
-                                bool shares_prefixes) {
+enum class Keeping { nothing, input, graph };
+
+BlockActivations activations_of(const BlockShape& block, const Layout& layout, bool shares_prefixes,
+                                Keeping keeping) {
   const int64_t split = layout.mesh.tensor;
   const SpreadActivations spread = spread_activations(block, layout.mesh);
   const int64_t graph = block.kept.on_rank(split) + spread.kept +
@@ -76,7 +78,8 @@ BlockActivations activations_of(const BlockShape& block, const Layout& layout,
   const int64_t passing = std::max(block.passing.on_rank(split) + spread.passing,
                                    shares_prefixes ? block.bundled.on_rank(split) - graph : 0);
   const int64_t handed = block.handed.on_rank(split);
-  if (layout.policy.recompute) return {block.hidden_size + handed, graph + passing};
+  if (keeping == Keeping::nothing) return {handed, passing};
+  if (keeping == Keeping::input) return {block.hidden_size + handed, graph + passing};
   return {graph + handed, passing};
 }
 
@@ -90,6 +93,49 @@ Footprint::Stage largest(std::span<const Footprint::Stage> stages) {
   return most;
 }
 
+// A micro-batch's activations in all layers, in elements for each token.
+struct StackActivations {
+  BlockActivations prelude;
+  // Of the first layer that has a backward pass.
+  BlockActivations first;
+  int64_t kept = 0;
+  // The most in the backward pass of a layer that has kept its graph, and of one that runs again.
+  // Each is counted as if the fullest layer of its kind were the last.
+  int64_t in_kept_layer = 0;
+  int64_t in_recomputed_layer = 0;
+};
+
+StackActivations stack_up(const ModelConfig& model, const Layout& layout,
+                          const Footprint& footprint, bool shares_prefixes) {
+  const int64_t count = std::ssize(model.blocks);
+  const int64_t recomputed = layout.policy.recomputed_of(count);
+  const int64_t lowest = std::clamp<int64_t>(footprint.first_trained_stage - 1, 0, count - 1);
+  // The prelude is layer -1, and is recomputed with the first.
+  const auto keeping_of = [&](int64_t layer) {
+    if (layer + 1 < footprint.first_trained_stage) return Keeping::nothing;
+    return std::max<int64_t>(layer, 0) < recomputed ? Keeping::input : Keeping::graph;
+  };
+  StackActivations stack;
+  if (model.prelude) {
+    stack.prelude = activations_of(*model.prelude, layout, shares_prefixes, keeping_of(-1));
+  }
+  stack.kept = stack.prelude.kept;
+  int64_t most_recomputing = 0;
+  int64_t most_passing = 0;
+  for (int64_t layer = 0; layer < count; ++layer) {
+    const Keeping keeping = keeping_of(layer);
+    BlockActivations own = activations_of(model.blocks[layer], layout, shares_prefixes, keeping);
+    if (keeping == Keeping::graph) own.kept += footprint.adapter_activations / (count - lowest);
+    if (layer == lowest) stack.first = own;
+    stack.kept += own.kept;
+    int64_t& most = keeping == Keeping::input ? most_recomputing : most_passing;
+    most = std::max(most, own.in_backward);
+    (keeping == Keeping::input ? stack.in_recomputed_layer : stack.in_kept_layer) =
+        stack.kept + most;
+  }
+  return stack;
+}
+
 std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layout,
                                     const Footprint& footprint, int64_t tokens,
                                     const Platform& platform, bool shares_prefixes) {
@@ -97,18 +143,9 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
   const int64_t split = layout.mesh.tensor;
   const int64_t hidden = model.hidden_size;
   const int64_t count = std::ssize(model.blocks);
-  const int64_t of_adapters = policy.recompute ? 0 : footprint.adapter_activations;
-  // The block with the fullest backward pass is counted as if it were the last.
-  const BlockActivations prelude =
-      model.prelude ? activations_of(*model.prelude, layout, shares_prefixes) : BlockActivations();
-  int64_t kept = of_adapters + prelude.kept;
-  int64_t in_backward = 0;
-  for (const BlockShape& block : model.blocks) {
-    const BlockActivations own = activations_of(block, layout, shares_prefixes);
-    kept += own.kept;
-    in_backward = std::max(in_backward, own.in_backward);
-  }
-  const BlockActivations first = activations_of(model.blocks.front(), layout, shares_prefixes);
+  const int64_t recomputed = policy.recomputed_of(count);
+  const auto [prelude, first, kept, in_kept_layer, in_recomputed_layer] =
+      stack_up(model, layout, footprint, shares_prefixes);
   const int64_t logits =
       model.is_classifier ? 0
                           : std::min(tokens, head_chunk_tokens(platform.is_gpu())) *
@@ -135,25 +172,27 @@ std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layo
     return (footprint.shares_gradients ? layer.*bytes : std::max(head.*bytes, layer.*bytes)) +
            (summing - 1) * layer.*bytes;
   };
-  Moment in_layer = moment(tokens * (kept + in_backward), 2 * layer.weights,
+  Moment in_layer = moment(tokens * in_kept_layer, 2 * layer.weights,
                            in_flight(&Footprint::Stage::gradients) + layer.gradients +
                                (footprint.shares_gradients ? head.gradients : 0));
-  const int64_t joined = policy.remake || policy.recompute ? 0 : footprint.joined_factors;
+  const int64_t joined = policy.remake || recomputed == count ? 0 : footprint.joined_factors;
   in_layer.buffers += footprint.expanded + in_flight(&Footprint::Stage::narrowed) + joined;
   Moment in_embedding = moment(
       tokens * std::max(first.in_backward, prelude.kept + prelude.in_backward),
       embedding.weights + layer.weights, embedding.gradients + (summing + 1) * layer.gradients);
   in_embedding.buffers += embedding.narrowed;
   const Moment in_first_layer{
-      tokens * (prelude.kept + first.kept + of_adapters / count + first.in_backward) *
-          element_bytes(policy.compute),
+      tokens * (prelude.kept + first.kept + first.in_backward) * element_bytes(policy.compute),
       in_layer.buffers};
   Moment in_head =
       moment(tokens * (kept + 4 * hidden) + logits, head.weights + layer.weights, head.gradients);
   in_head.buffers += joined;
   in_head.unreached = deferred;
   in_layer.unreached = deferred - (footprint.shares_gradients ? 0 : head.deferred);
-  return {in_head, in_layer, in_first_layer, in_embedding, {.buffers = footprint.saving}};
+  const Moment in_recomputed{tokens * in_recomputed_layer * element_bytes(policy.compute),
+                             in_layer.buffers, in_layer.unreached / count * recomputed};
+  return {in_head,        in_layer,     in_recomputed,
+          in_first_layer, in_embedding, {.buffers = footprint.saving}};
 }
 
 }  // namespace

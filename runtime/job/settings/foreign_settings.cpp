@@ -42,7 +42,7 @@ constexpr Family families[] = {
      "use_flash_attention_2=false use_cache "
      "use_ipex=false jit_mode_eval=false fp16_opt_level fp16_backend "
      "half_precision_backend use_reentrant"},
-    {idle, "checkpointing runs each layer again, with the same dropout",
+    {idle, "checkpointing runs whole layers again, with the same dropout",
      "gradient_checkpointing_kwargs.use_reentrant gradient_checkpointing_kwargs.every_n_layers=1 "
      "gradient_checkpointing_kwargs.offload=false gradient_checkpointing_kwargs.debug=false "
      "gradient_checkpointing_kwargs.preserve_rng_state=true "

@@ -16,6 +16,8 @@ namespace xlaunch {
 
 enum class Strategy { ddp, zero1, zero2, zero3 };
 
+inline constexpr int64_t all_layers = INT64_MAX;
+
 struct LayoutSpec {
   std::optional<Strategy> strategy;  // empty: the fastest that fits
   std::optional<int64_t> replicate;
@@ -25,7 +27,8 @@ struct LayoutSpec {
   bool offload_optimizer = false;
   bool offload_param = false;
   bool recompute = false;
-  std::optional<bool> remake;  // empty: only if memory is short
+  std::optional<int64_t> recomputed_layers;  // empty: as few as memory allows
+  std::optional<bool> remake;                // empty: only if memory is short
   bool reduces_in_fp32 = false;
   bool skip_memory_check = false;
 };

@@ -70,6 +70,14 @@ Field offload(bool& target) {
   return choice(target, {{"none", false}, {"cpu", true}});
 }
 
+Field layer_count(std::optional<int64_t>& target) {
+  return {Field::Kind::text, "N|all", "a number of layers, or all",
+          [&target](std::string_view text) {
+            target = text == "all" ? all_layers : parse_integer(text);
+            return target >= 0;
+          }};
+}
+
 SettingGroup batch_settings(JobSpec& job) {
   BatchSpec& batch = job.batch;
   return {
@@ -278,7 +286,11 @@ SettingGroup layout_settings(JobSpec& job) {
           {{"gradient_checkpointing", "activation_checkpointing"},
            boolean(layout.recompute),
            "false",
-           "Recompute each layer's activations instead of keeping them"},
+           "Recompute layers' activations instead of keeping them, as far as memory is short"},
+          {{"recomputed_layers"},
+           layer_count(layout.recomputed_layers),
+           "",
+           "How many layers that is, instead of a number chosen from the free memory"},
           {{"remake_activations"},
            boolean(layout.remake),
            "",

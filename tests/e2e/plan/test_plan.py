@@ -92,6 +92,36 @@ def test_auto_gives_up_speed_only_when_it_must(planner, flags, expected):
     assert ("auto adds" in plan.stderr) == (expected[1:] != (False, "none"))
 
 
+def test_as_few_layers_are_recomputed_as_the_spare_memory_allows(planner):
+    model = planner.model("7b", LLAMA_7B)
+
+    def plan_for(rows, *more):
+        flags = f"--num_processes 8 --strategy zero3 --per_device_train_batch_size {rows}"
+        return planner.plan(
+            flags, "--gradient_checkpointing", *more, model=model, device="a100-40gb"
+        )
+
+    none, some, more = (plan_for(rows) for rows in (1, 8, 24))
+    assert 0 == none["recomputed_layers"] < some["recomputed_layers"] < more["recomputed_layers"]
+    one_fewer = plan_for(8, "--recomputed_layers", some["recomputed_layers"] - 1)
+    assert some["memory_bytes"] <= 0.85 * some["available_bytes"] < one_fewer["memory_bytes"]
+    every = plan_for(8, "--recomputed_layers all --remake_activations")
+    assert (every["recomputed_layers"], every["memory_bytes"]) == (32, some["least_memory_bytes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--recomputed_layers 3", "--gradient_checkpointing"),
+        ("--gradient_checkpointing --recomputed_layers some", "a number of layers, or all"),
+        ("--gradient_checkpointing --recomputed_layers 33", "the model has 32 layers"),
+    ],
+)
+def test_a_number_of_recomputed_layers_that_cannot_hold_is_refused(planner, flags, message):
+    model = planner.model("7b", LLAMA_7B)
+    assert message in planner.call("plan --model_name_or_path", model, flags, status=2).stderr
+
+
 @pytest.mark.parametrize(
     "flags",
     [

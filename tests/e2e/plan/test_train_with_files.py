@@ -126,6 +126,7 @@ def test_accelerates_fsdp_file_trains_on_the_cpu(job):
     )
     run = job.run(None, launch=["--config_file", path])
     assert (
-        "zero3, activation checkpointing, optimizer on the host, weights on the host" in run.stderr
+        "zero3, activation checkpointing in 0 layers, optimizer on the host, weights on the host"
+        in run.stderr
     )
     assert (run.summary["dp_shard_size"], run.summary["precision"]) == (2, "fp32")

@@ -139,8 +139,8 @@ TEST_CASE("once the plan has proved wrong, the flags also name what auto had cho
   CHECK(fewest_flags(awkward(), job, 2, when_short) == Flags{"--micro_batch_tokens 700"});
   job.trusts_auto = false;
   CHECK(fewest_flags(awkward(), job, 2, when_short) ==
-        Flags{"--strategy zero2", "--gradient_checkpointing", "--remake_activations",
-              "--micro_batch_tokens 700"});
+        Flags{"--strategy zero2", "--gradient_checkpointing", "--recomputed_layers all",
+              "--remake_activations", "--micro_batch_tokens 700"});
   CHECK_FALSE(fewest_flags(awkward(), job, 2, [](const Layout&, int64_t) { return false; }));
 }
 
