@@ -41,6 +41,13 @@ class Block {
   // get the same result.
   virtual at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
                                 SharedTensors& shared) const = 0;
+
+  // The same for the model's last block, if the batch has `read_tokens`. The result's other rows
+  // may be any finite values.
+  virtual at::Tensor as_last(const at::Tensor& x, const TokenBatch& batch,
+                             SharedTensors& shared) const {
+    return (*this)(x, batch, shared);
+  }
 };
 
 // Defining one outside any function gives a kind of block its equations:

@@ -21,12 +21,23 @@ class SandwichLayer final : public Block {
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
                         SharedTensors& shared) const override {
     const Fork first = fork(before_attention_, x);
-    const Fork second = fork(before_mlp_, first.stream,
-                             after_attention_(attention_(first.normed, batch, shared)).value);
-    return second.stream.add(after_mlp_(mlp_(second.normed, batch)).value);
+    return go_on(first.stream, attention_(first.normed, batch, shared), batch);
+  }
+
+  at::Tensor as_last(const at::Tensor& x, const TokenBatch& batch,
+                     SharedTensors& shared) const override {
+    const Fork first = fork(before_attention_, x);
+    const at::Tensor attended = read_rows(attention_(first.normed, batch, shared), batch);
+    return among_zeros(go_on(read_rows(first.stream, batch), attended, batch), batch);
   }
 
  private:
+  at::Tensor go_on(const at::Tensor& stream, at::Tensor attended, const TokenBatch& batch) const {
+    const Fork second = fork(before_mlp_, stream, after_attention_(attended).value);
+    attended.reset();
+    return second.stream.add(after_mlp_(mlp_(second.normed, batch)).value);
+  }
+
   static Fork fork(const std::optional<Norm>& norm, const at::Tensor& x,
                    const at::Tensor& addend = {}) {
     if (norm) return norm->fork(x, addend);

@@ -6,6 +6,14 @@
 
 namespace xlaunch {
 
+// The rows of a batch's `read_tokens`, and the way back to a row for each token.
+inline at::Tensor read_rows(const at::Tensor& x, const TokenBatch& batch) {
+  return x.index_select(0, batch.read_tokens);
+}
+inline at::Tensor among_zeros(const at::Tensor& rows, const TokenBatch& batch) {
+  return rows.new_zeros({batch.ids.numel(), rows.size(1)}).index_copy_(0, batch.read_tokens, rows);
+}
+
 // `Mixer` is called as SelfAttention is, and `FeedForward` as Mlp.
 template <class Mixer, class FeedForward>
 class PreNormLayer final : public Block {
@@ -29,6 +37,14 @@ class PreNormLayer final : public Block {
                             : mlp_norm_.fork(residual(first), attended);
     attended.reset();
     return mlp_dropout_(mlp_(second.normed, batch), batch, residual(second));
+  }
+
+  at::Tensor as_last(const at::Tensor& x, const TokenBatch& batch,
+                     SharedTensors& shared) const override {
+    const Fork first = attention_norm_.fork(x);
+    const at::Tensor attended = read_rows(attention_(first.normed, batch, shared), batch);
+    const Fork second = mlp_norm_.fork(read_rows(residual(first), batch), attended);
+    return among_zeros(residual(second).add(mlp_(second.normed, batch)), batch);
   }
 
  private:

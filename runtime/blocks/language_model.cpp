@@ -63,8 +63,10 @@ class LanguageModel::DecoderPass final : public Pass {
       : decoder_(decoder), batch_(std::move(batch)), use_logits_(std::move(use_logits)) {}
 
   at::Tensor forward(size_t stage, const at::Tensor& x) override {
-    return stage == 0 ? decoder_.embed(batch_, shared_)
-                      : (*decoder_.blocks[stage - 1])(x, batch_, shared_);
+    if (stage == 0) return decoder_.embed(batch_, shared_);
+    const Block& block = *decoder_.blocks[stage - 1];
+    const bool is_last = stage == decoder_.blocks.size() && batch_.read_tokens.defined();
+    return is_last ? block.as_last(x, batch_, shared_) : block(x, batch_, shared_);
   }
 
   at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {

@@ -28,6 +28,8 @@ struct TokenBatch {
   at::Tensor targets;
   // Example e has targets target_offsets[e] to target_offsets[e + 1].
   std::vector<int64_t> target_offsets;
+  // If defined, the only tokens whose final states are read: the distinct predictors.
+  at::Tensor read_tokens;
   // Null if no example borrows anything.
   std::shared_ptr<const SharedPrefixes> shared_prefixes;
   // One for each example, from the seed, the step and its row. Empty in evaluation: no dropout.

@@ -51,6 +51,24 @@ def test_every_family_learns_from_a_tree_what_transformers_does_from_its_rows(tm
         assert run.summary["tokens"] == sum(len(row["input_ids"]) for row in job.rows)
 
 
+@pytest.mark.parametrize("kind", ["llama", "bloom", "falcon-40b", *NEWER])
+def test_tokens_that_predict_nothing_change_nothing_by_being_skipped(tmp_path, kind):
+    rows = make_forest(seed=3)
+    for number, row in enumerate(rows):
+        # One or two targets, with a tail after most.
+        end = max(len(row["input_ids"]) - number % 4 * 5, 2)
+        learnt = range(max(end - 2, 1), end)
+        row["labels"] = [each if i in learnt else -100 for i, each in enumerate(row["input_ids"])]
+    rate = SGD["learning_rate"] / 20
+    job = Job(tmp_path, rows, make_any(tmp_path / "model", kind), **SGD | {"learning_rate": rate})
+    model, initial = load(job.model, torch.float64).train(), load(job.model).state_dict()
+    curve = train_plainly(model, rows, rate)
+    run = job.run(2, strategy="zero3", gradient_checkpointing=len(kind) % 2 == 0)
+    assert_follows(run, curve)
+    assert_same_change(load(run.folder).state_dict(), model.state_dict(), initial)
+    assert run.summary["tokens"] == sum(len(row["input_ids"]) for row in rows)
+
+
 def test_the_saving_is_reported(tmp_path):
     rows = [{"input_ids": [*range(30), *[40 + i] * 10]} for i in range(8)]
     run = Job(tmp_path, rows, global_batch_size=8, max_steps=2).run(2)

@@ -19,6 +19,23 @@ std::vector<ExampleView> examples_in(const TokenSource& source, std::span<const 
   return examples;
 }
 
+int64_t drop_tails(std::span<ExampleView> examples, const PrefixRules& rules) {
+  if (rules.needs_all_tokens) return 0;
+  int64_t dropped = 0;
+  for (ExampleView& example : examples) {
+    const int64_t whole = std::ssize(example.ids);
+    int64_t length = whole;
+    while (length > 2 && !is_target(example.labels[length - 1]) &&
+           rules.class_of(length - 1) == rules.class_of(whole)) {
+      --length;
+    }
+    example.ids = example.ids.first(length);
+    example.labels = example.labels.first(length);
+    dropped += whole - length;
+  }
+  return dropped;
+}
+
 PrefixTree::PrefixTree(std::span<const ExampleView> examples, const PrefixRules& rules) {
   for (const ExampleView& example : examples) {
     const int64_t length = std::ssize(example.ids);

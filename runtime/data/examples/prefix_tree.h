@@ -21,6 +21,10 @@ struct ExampleView {
 
 std::vector<ExampleView> examples_in(const TokenSource& source, std::span<const int64_t> rows);
 
+// Ends each example at its last target, where the rules say that the rest changes nothing. Returns
+// the number of tokens dropped.
+int64_t drop_tails(std::span<ExampleView> examples, const PrefixRules& rules);
+
 // The tokens of some examples, with those that they begin with in common held once. An example
 // borrows its first tokens from earlier ones and owns the rest, which are neighbours. Its last
 // token is never shared.

@@ -25,6 +25,9 @@ struct PrefixRules {
   bool allows_sharing = false;
   // Dropout gives the same tokens of two examples different values.
   bool is_noisy = false;
+  // Tokens that predict nothing count too: a router's load is of all, and a classifier reads the
+  // last.
+  bool needs_all_tokens = false;
   // Under LongRoPE, the lengths beyond which all of an example's positions are turned otherwise.
   std::set<int64_t> length_limits;
   // About the length at which attention along an example takes as long as all the rest.

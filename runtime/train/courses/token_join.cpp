@@ -2,6 +2,7 @@
 
 #include <ATen/ops/tensor.h>
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -56,7 +57,8 @@ SharedPrefixes describe_sharing(const PrefixTree& tree, const TreeTargets& targe
 }  // namespace
 
 TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree& tree,
-                         int64_t token_cap, std::optional<RandomKey> dropout, c10::Device device) {
+                         int64_t token_cap, std::optional<RandomKey> dropout, c10::Device device,
+                         bool reads_all_tokens) {
   const TreeTargets targets(examples, tree);
   const auto on_device = [&](const std::vector<int64_t>& values) {
     return kernels::send(at::tensor(values, at::kLong), device);
@@ -72,6 +74,14 @@ TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree
     if (!dropout) continue;
     const RandomKey key = dropout->fold(example.row);
     batch.dropout_keys.push_back(example.start == 0 ? key : key.fold(example.start));
+  }
+  if (!reads_all_tokens) {
+    std::vector<int64_t> read = targets.predictors;
+    std::ranges::sort(read);
+    read.erase(std::ranges::unique(read).begin(), read.end());
+    // Picking them out costs a few copies.
+    if (!read.empty() && 8 * std::ssize(read) <= 7 * tree.size())
+      batch.read_tokens = on_device(read);
   }
   if (tree.size() < std::ssize(tree.places)) {
     batch.shared_prefixes =

@@ -12,7 +12,9 @@ namespace xlaunch {
 
 // The examples of `tree` as a batch, whose bundles hold at most `token_cap` tokens or one example.
 // Each row's dropout comes from `dropout` and the row's number; without a key there is none.
+// Unless the caller `reads_all_tokens`, the last block may leave out those that predict nothing.
 TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree& tree,
-                         int64_t token_cap, std::optional<RandomKey> dropout, c10::Device device);
+                         int64_t token_cap, std::optional<RandomKey> dropout, c10::Device device,
+                         bool reads_all_tokens = true);
 
 }  // namespace xlaunch

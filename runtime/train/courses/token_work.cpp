@@ -18,21 +18,25 @@ Work TokenDealer::deal(const TokenSource& examples, const std::vector<int64_t>& 
   }
   for (const int64_t row : rows) work.loss_terms += objective_.terms(examples, row);
   PrefixRules rules = objective_.prefix_rules(model_);
-  rules.allows_sharing &= shares_prefixes_ && !(dropout && rules.is_noisy);
+  const bool is_noisy = dropout && rules.is_noisy;
+  rules.allows_sharing &= shares_prefixes_ && !is_noisy;
+  rules.needs_all_tokens |= is_noisy;
 
   std::vector<std::vector<ExampleView>> own;
   for (const auto& micro_batch : deal_by_prefix(examples, rows, data_ranks_, token_cap, rules)) {
     std::vector<int64_t> numbers;
     for (const size_t index : micro_batch[data_rank_]) numbers.push_back(rows[index]);
     own.push_back(examples_in(examples, numbers));
+    const int64_t tails = drop_tails(own.back(), rules);
     const PrefixTree tree = tree_of(own.back(), token_cap, rules);
-    work.own_tokens += {std::ssize(tree.places), tree.size()};
+    work.own_tokens += {std::ssize(tree.places) + tails, tree.size() + tails};
   }
   work.micro_batches = std::ssize(own);
   work.lesson = [=, this, own = std::move(own)](int64_t micro_batch) -> Lesson {
     const Span joining(Activity::data);
-    TokenBatch batch = join_examples(own[micro_batch], tree_of(own[micro_batch], token_cap, rules),
-                                     token_cap, dropout, device_);
+    const PrefixTree tree = tree_of(own[micro_batch], token_cap, rules);
+    TokenBatch batch = join_examples(own[micro_batch], tree, token_cap, dropout, device_,
+                                     /*reads_all_tokens=*/rules.needs_all_tokens);
     batch.pool = pool;
     objective_.prepare(batch);
     return {

@@ -81,6 +81,20 @@ std::vector<std::vector<int64_t>> sizes_of_deal(const MadeExamples& source, int6
   return sizes;
 }
 
+TEST_CASE("an example ends at its last target, unless the model would notice") {
+  const std::vector<int32_t> ids(8, 1);
+  const std::vector<int32_t> labels{-100, -100, 1, -100, 1, -100, -100, -100};
+  const auto length_under = [&](const PrefixRules& rules) {
+    ExampleView example{.ids = ids, .labels = labels};
+    const int64_t dropped = drop_tails({&example, 1}, rules);
+    CHECK(dropped + std::ssize(example.labels) == 8);
+    return example.ids.size();
+  };
+  CHECK(length_under({}) == 5);
+  CHECK(length_under({.needs_all_tokens = true}) == 8);
+  CHECK(length_under({.length_limits = {6}}) == 7);
+}
+
 TEST_CASE("a prefix tree holds each beginning once, and gives every example back") {
   std::mt19937 random(1);
   for (int round = 0; round < 300; ++round) {
