@@ -85,7 +85,7 @@ const char* consequence_of(SnapshotPlace place) {
   return std::array{"snapshots are kept in the host's memory",
                     "snapshots go to each node's local disk",
                     "an interim checkpoint is saved as often as 2% of the time allows",
-                    "a restart goes back to the last checkpoint"}
+                    "a fault costs all since the last checkpoint"}
       .at(static_cast<size_t>(place));
 }
 

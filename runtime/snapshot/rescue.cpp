@@ -121,12 +121,7 @@ class Rescue {
     has_part_ = writers.contains(board_.own_name());
     if (has_part_) {
       notice("saving the last snapshot, of step {}; Ctrl-C gives that up", step_);
-      const auto files = files_of(labels_, id);
-      Json receipt = Json::array();
-      for (const Json& name : writers.at(board_.own_name())) {
-        receipt.push_back(write_out(files.at(name), draft_).serialize());
-      }
-      board_.post("receipt", receipt.dump());
+      board_.post("receipt", write_part(id, writers.at(board_.own_name())).dump());
     }
     if (is_chair_) {
       board_.await([&] { return board_.read("receipt").size() == writers.size(); });
@@ -135,6 +130,25 @@ class Rescue {
     // A scheduler would end the other nodes' work as soon as this one's launcher has exited.
     board_.await([&] { return is_saved() || is_there(aside()); });
     return true;
+  }
+
+  // Returns the receipt.
+  Json write_part(SnapshotId id, const Json& names) const {
+    const auto files = files_of(labels_, id);
+    Json receipt = Json::array();
+    const uintmax_t free_bytes = fs::space(output_).available;
+    try {
+      for (const Json& name : names)
+        receipt.push_back(write_out(files.at(name), draft_).serialize());
+    } catch (const std::runtime_error&) {
+      // Only now, because some file systems report no room however much they have.
+      uintmax_t bytes = 0;
+      for (const Json& name : names) bytes += files.at(name).bytes;
+      if (bytes <= free_bytes) throw;
+      fail("it needs {}, and {} has {} free", format_bytes(bytes), output_.string(),
+           format_bytes(free_bytes));
+    }
+    return receipt;
   }
 
   std::optional<Json> await_choice() {

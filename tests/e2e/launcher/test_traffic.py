@@ -49,7 +49,7 @@ def test_gradients_cross_the_network_in_16_bits(
 ):
     hosts = Network(lab, 2).hosts
     model = make_model(tmp_path / "model", **WIDE)
-    job = Job(tmp_path, model=model, mixed_precision="bf16", optim="sgd", **layout)
+    job = Job(tmp_path, model=model, mixed_precision="bf16", optim="sgd", snapshots="no", **layout)
     (_, short), (run, long) = (
         train_on(lab, hosts, job, local_ranks, max_steps=steps) for steps in (SHORT_RUN, LONG_RUN)
     )

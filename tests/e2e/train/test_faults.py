@@ -65,6 +65,8 @@ def test_a_stop_during_an_evaluation_loses_nothing(tmp_path):
     job = Job(
         tmp_path, eval_data_path=held_out, eval_steps=2, max_steps=4, load_best_model_at_end=True
     )
+    # These rows begin alike, so their evaluation would be over too soon to be interrupted.
+    job.settings["share_prefixes"] = False
     with job.start(2) as (launcher, run):
         reach(run, 1)
         # Step 2 takes a thousandth of its evaluation's time.

@@ -254,7 +254,7 @@ def test_an_interim_checkpoint_that_fails_does_not_end_the_job(tmp_path):
     job = Job(tmp_path, snapshots="checkpoints", **ENDLESS)
     output = job.run(2, status=143, output_dir=disk, prefix=prefix).stderr
     assert "an interim checkpoint was not saved: " in output
-    assert "so from now on a restart goes back to the last checkpoint" in output
+    assert "so from now on a fault costs all since the last checkpoint" in output
 
 
 def test_snapshots_are_private_and_go_with_a_killed_launcher(tmp_path):

@@ -52,7 +52,7 @@ def test_a_report_shows_what_the_folder_holds(browser, tmp_path):
     widths = browser.each("#memory .bar", "[...e.children].reduce((a, i) => a + i.clientWidth, 0)")
     assert widths[1] / widths[0] == pytest.approx(30 / 40, abs=0.01)
     assert browser.each("#faults p") == ["67% of 2 min 30 s was useful."]
-    assert table(browser, "#faults")[1] == ["rank 1 died of SIGKILL", "10 s", "40 s", "step 20"]
+    assert table(browser, "#faults") == [["rank 1 died of SIGKILL", "10 s", "40 s", "step 20"]]
     assert browser.each("#events b") == [
         *("Started", "Failed after step 30", "Restarted after step 20", "Finished at step 100")
     ]
