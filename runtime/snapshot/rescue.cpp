@@ -138,8 +138,9 @@ class Rescue {
     Json receipt = Json::array();
     const uintmax_t free_bytes = fs::space(output_).available;
     try {
-      for (const Json& name : names)
+      for (const Json& name : names) {
         receipt.push_back(write_out(files.at(name), draft_).serialize());
+      }
     } catch (const std::runtime_error&) {
       // Only now, because some file systems report no room however much they have.
       uintmax_t bytes = 0;

@@ -13,6 +13,8 @@ using Verdict = SnapshotWriter::Verdict;
 
 enum Vote : size_t { busy_vote, verdict_vote, wait_vote };
 
+constexpr double short_interval_seconds = 7;
+
 double now() {
   return Timeline::steady_seconds();
 }
@@ -80,7 +82,7 @@ Safeguard::Ballot Safeguard::cast() {
   if (task_ == Task::taking || task_ == Task::saving) interval_ = interval_of(cost_of_task());
   // The room is set aside early enough for the first snapshot to be on time.
   const bool lacks_room = plan_.place <= SnapshotPlace::disk && !is_furnished_;
-  const double wait = lacks_room && task_ == Task::none ? interval_ / 4 : interval_;
+  const double wait = lacks_room && task_ == Task::none ? interval_ / 4 : interval_ + instalment();
   ballot[wait_vote] = paid_until_ + wait - now();
   return ballot;
 }
@@ -114,6 +116,7 @@ void Safeguard::conclude(Verdict verdict) {
   }
   if (task == Task::furnishing) {
     is_furnished_ = true;
+    owed_seconds_ += interval_of(cost);
     figures_.bytes = writer_->bytes();
     return;
   }
@@ -149,7 +152,15 @@ void Safeguard::start() {
 void Safeguard::begin_copy(Task task) {
   task_ = task;
   kept_step_ = learner_.steps();
-  paid_until_ = std::max(paid_until_ + interval_, now() - interval_);
+  const double repaid = instalment();
+  owed_seconds_ -= repaid;
+  paid_until_ = std::max(paid_until_ + interval_ + repaid, now() - interval_);
+}
+
+// Setting the room aside costs as much as many snapshots. Waiting that off at once would leave the
+// job unprotected, so it only stretches the intervals that are short.
+double Safeguard::instalment() const {
+  return std::min({owed_seconds_, interval_, std::max(short_interval_seconds - interval_, 0.0)});
 }
 
 void Safeguard::start_and_finish() {

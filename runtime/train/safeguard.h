@@ -35,6 +35,7 @@ class Safeguard {
   void conclude(SnapshotWriter::Verdict verdict);
   void start();
   void begin_copy(Task task);
+  double instalment() const;
   void start_and_finish();
   void move_on(const std::string& cause);
   double interval_of(const SnapshotCost& cost) const;
@@ -53,6 +54,8 @@ class Safeguard {
   // The next copy is due one interval after this time. The interval follows the last one's cost.
   double paid_until_ = 0;
   double interval_ = 0;
+  // The training time that has yet to pass to make up for setting the room aside.
+  double owed_seconds_ = 0;
   // The newest step that needs no more keeping.
   int64_t kept_step_ = 0;
   int64_t serial_ = 0;
