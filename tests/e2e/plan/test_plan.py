@@ -103,7 +103,7 @@ def test_as_few_layers_are_recomputed_as_the_spare_memory_allows(planner):
 
     none, some, more = (plan_for(rows) for rows in (1, 8, 24))
     assert 0 == none["recomputed_layers"] < some["recomputed_layers"] < more["recomputed_layers"]
-    one_fewer = plan_for(8, "--recomputed_layers", some["recomputed_layers"] - 1)
+    one_fewer = plan_for(8, f"--recomputed_layers {some['recomputed_layers'] - 1}")
     assert some["memory_bytes"] <= 0.85 * some["available_bytes"] < one_fewer["memory_bytes"]
     every = plan_for(8, "--recomputed_layers all --remake_activations")
     assert (every["recomputed_layers"], every["memory_bytes"]) == (32, some["least_memory_bytes"])
