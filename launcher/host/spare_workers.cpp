@@ -26,8 +26,9 @@ constexpr size_t room_for_variables = 2048;
 // loads.
 Variables withhold(Variables& variables) {
   Variables withheld;
-  for (const auto& [name, value] : WorkerEnv{}.variables())
+  for (const auto& [name, value] : WorkerEnv{}.variables()) {
     withheld.insert(variables.extract(name));
+  }
   for (const char* name :
        {"ROLE_RANK", "ROLE_WORLD_SIZE", "TORCHELASTIC_ERROR_FILE", "GLOO_SOCKET_IFNAME",
         peer_to_peer_variable, terminal_columns_variable, vault_variable}) {

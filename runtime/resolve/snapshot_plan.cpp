@@ -1,5 +1,7 @@
 #include "runtime/resolve/snapshot_plan.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 

@@ -39,8 +39,9 @@ void stream(std::byte* target, std::span<const std::byte> values) {
   const auto* from = reinterpret_cast<const uint8_t*>(values.data());
   size_t at = std::min(-reinterpret_cast<uintptr_t>(to) % step, values.size());
   std::copy_n(from, at, to);
-  for (; at + step <= values.size(); at += step)
+  for (; at + step <= values.size(); at += step) {
     hn::Stream(hn::LoadU(tag, from + at), tag, to + at);
+  }
   std::copy(from + at, from + values.size(), to + at);
 }
 

@@ -83,8 +83,9 @@ std::optional<WholeSnapshot> find_newest_whole(const std::vector<std::string>& o
   }
   for (auto& [snapshot, shard_count] : found | std::views::values | std::views::reverse) {
     const auto is_shard = [](const auto& file) { return file.first.starts_with("shard-"); };
-    if (std::ranges::count_if(snapshot.holders, is_shard) == shard_count)
+    if (std::ranges::count_if(snapshot.holders, is_shard) == shard_count) {
       return std::move(snapshot);
+    }
   }
   return std::nullopt;
 }

@@ -48,8 +48,9 @@ uintmax_t NoticeBoard::total_bytes() const {
   std::error_code gone;
   for (fs::recursive_directory_iterator entry(folder_, gone), end; !gone && entry != end;
        entry.increment(gone)) {
-    if (std::error_code ignored; entry->is_regular_file(ignored))
+    if (std::error_code ignored; entry->is_regular_file(ignored)) {
       bytes += entry->file_size(ignored);
+    }
   }
   return bytes;
 }

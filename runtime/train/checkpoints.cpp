@@ -35,8 +35,9 @@ void Checkpoints::save(Manifest manifest, const Companions& companions,
   finish();
   lock_.renew();
   Companions files = companions;
-  if (is_interim)
+  if (is_interim) {
     files[interim_file] = "This checkpoint is removed once the run has a newer one.\n";
+  }
   learner_.save(lock_.owner(), std::move(manifest), files, /*may_fail=*/is_interim);
   is_interim_ = is_interim;
   saved_ = learner_.steps();

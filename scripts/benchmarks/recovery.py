@@ -93,7 +93,8 @@ def measure_unbroken(workload: Workload, output: Path) -> tuple[float, bool]:
 
 def measure_kills(workload: Workload, output: Path, unbroken_rate: float) -> bool:
     generator = random.Random(0)
-    lost, idle = [], []
+    lost: list[float] = []
+    idle: list[float] = []
     with workload.start(output, ENDLESS) as launcher:
         began = wait_for(lambda: read_starts(output), every=0.1)[0]["time"]
         for kill in range(1, KILLS + 1):

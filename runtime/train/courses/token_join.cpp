@@ -80,8 +80,9 @@ TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree
     std::ranges::sort(read);
     read.erase(std::ranges::unique(read).begin(), read.end());
     // Picking them out costs a few copies.
-    if (!read.empty() && 8 * std::ssize(read) <= 7 * tree.size())
+    if (!read.empty() && 8 * std::ssize(read) <= 7 * tree.size()) {
       batch.read_tokens = on_device(read);
+    }
   }
   if (tree.size() < std::ssize(tree.places)) {
     batch.shared_prefixes =
