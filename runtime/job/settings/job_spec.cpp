@@ -80,7 +80,8 @@ void check_dependents(const JobSpec& job) {
   require(
       !job.layout.offload_param || job.layout.strategy.value_or(Strategy::zero3) == Strategy::zero3,
       {"offload_param"}, "--strategy zero3");
-  require(job.layout.recompute, {"recomputed_layers"}, "--gradient_checkpointing");
+  require(job.layout.recompute || job.layout.recomputed_layers == 0, {"recomputed_layers"},
+          "--gradient_checkpointing");
 }
 
 void check_intervals(JobSpec& job) {

@@ -56,6 +56,8 @@ def test_a_steady_step_faults_in_no_memory(tmp_path, strategy):
     rows = make_unlike_rows(8, 128)
     model = make_model(tmp_path / "model", hidden_size=144, intermediate_size=1024)
     job = Job(tmp_path, rows, model, max_steps=1_000_000, strategy=strategy)
+    # A snapshot maps its pages for a moment, which would count too.
+    job.settings["snapshots"] = "no"
     with job.start(2) as (launcher, run):
 
         def faults_after(steps):
