@@ -30,7 +30,8 @@ CHECKS = {
         "destroyed_group",
     ],
     3: [
-        "no_rank_holds_the_model:large",
+        # It must outweigh the pages of files that a writer touches between two rounds of paging.
+        "no_rank_holds_the_model:larger",
         "native:llama:zero3",
         "native:llama:tp_size",
         "own_forward:bloom:zero3",
@@ -41,7 +42,7 @@ CHECKS = {
 
 @pytest.fixture(scope="module")
 def jobs(tmp_path_factory):
-    shop = Workshop(tmp_path_factory.mktemp("models"), [*CONFIGS, "wide", "large"])
+    shop = Workshop(tmp_path_factory.mktemp("models"), [*CONFIGS, "wide", "large", "larger"])
     yield {n: shop.engine(n, "language_models.py", *checks) for n, checks in CHECKS.items()}
     shop.close()
 

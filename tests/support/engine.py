@@ -40,11 +40,11 @@ class Workshop(Lab):
                     intermediate_size=128,
                     head_dim=16,
                 )
-            elif kind == "large":
+            elif kind in ("large", "larger"):
                 sizes = {
                     "hidden_size": 768,
                     "intermediate_size": 2048,
-                    "num_hidden_layers": 12,
+                    "num_hidden_layers": 12 if kind == "large" else 30,
                     "head_dim": 64,
                 }
                 make_model(folder / kind, torch.bfloat16, **sizes)
