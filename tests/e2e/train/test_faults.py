@@ -175,7 +175,9 @@ def test_two_jobs_cannot_share_a_folder(tmp_path):
         )
         reach(run, len(run.metrics) + 2)
         launcher.kill()
-    assert run.column("step") == list(range(1, len(run.metrics) + 1))
+    # Read once, since the worker outlives its launcher for a moment.
+    steps = run.column("step")
+    assert steps == list(range(1, len(steps) + 1))
 
 
 def test_an_elastic_job_keeps_its_global_batch_as_nodes_come_and_go(tmp_path):
