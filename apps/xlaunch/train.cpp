@@ -28,7 +28,7 @@ namespace {
 void check_alone(const LaunchOptions& options, const JobSpec& job) {
   if (options.rendezvous.max_nodes > 1 || options.earlier_starts > 0) return;
   const MeshShape mesh = check_mesh(job, options.local_workers);
-  if (job.output.resume.empty()) global_batch_size(job, mesh.data_ranks());
+  if (job.output.resume.empty()) global_batch_size(job, mesh.teams());
   if (!job.is_quick_start() || job.settings.find("output_dir") != nullptr) check_output_folder(job);
 }
 

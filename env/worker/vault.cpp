@@ -1,10 +1,8 @@
 #include "env/worker/vault.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +13,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/process/spawn.h"
+#include "env/worker/local_disk.h"
 
 namespace xlaunch {
 namespace {
@@ -27,37 +26,14 @@ struct Seal {
   int64_t label_bytes = 0;
 };
 
-// TMPDIR may be memory or lie across the network, so only file systems known to be local count.
-std::optional<fs::path> find_scratch() {
-  constexpr int64_t zfs_magic = 0x2fc12fc1;
-  constexpr std::array<int64_t, 6> local{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,       BTRFS_SUPER_MAGIC,
-                                         F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, zfs_magic};
-  const auto chosen = get_variable("TMPDIR");
-  for (const std::string& folder : {chosen.value_or("/tmp"), chosen.value_or("/var/tmp")}) {
-    struct statfs system{};
-    if (::access(folder.c_str(), W_OK) == 0 && ::statfs(folder.c_str(), &system) == 0 &&
-        std::ranges::count(local, system.f_type) > 0) {
-      return folder;
-    }
-  }
-  return std::nullopt;
-}
-
-// The overlays of most containers have no O_TMPFILE.
-int make_nameless_file(const fs::path& folder) {
-  std::string name = folder / "xlaunch-snapshot-XXXXXX";
-  const int fd = ::mkstemp(name.data());
-  if (fd >= 0) ::unlink(name.c_str());
-  return fd;
-}
-
 // Empty unless all can be had.
 std::vector<Descriptor> make_files(Medium medium, int count) {
-  const auto scratch = medium == Medium::disk ? find_scratch() : std::nullopt;
+  const auto scratch = medium == Medium::disk ? find_local_disk() : std::nullopt;
   if (medium == Medium::disk && !scratch) return {};
   std::vector<Descriptor> files;
   while (std::ssize(files) < count) {
-    Descriptor file(scratch ? make_nameless_file(*scratch) : ::memfd_create("xlaunch-snapshot", 0));
+    Descriptor file = scratch ? make_nameless_file(*scratch, 0)
+                              : Descriptor(::memfd_create("xlaunch-snapshot", 0));
     if (!file || ::fchmod(file.get(), 0600) != 0) return {};
     files.push_back(std::move(file));
   }
@@ -152,14 +128,6 @@ int64_t Vault::held_bytes(Medium medium) const {
 bool Vault::holds_snapshot() const {
   return std::ranges::any_of(slots_,
                              [](const SnapshotSlot& slot) { return slot.label().has_value(); });
-}
-
-int64_t free_scratch_bytes() {
-  const auto scratch = find_scratch();
-  if (!scratch) return 0;
-  std::error_code error;
-  const fs::space_info space = fs::space(*scratch, error);
-  return error ? 0 : static_cast<int64_t>(space.available);
 }
 
 }  // namespace xlaunch

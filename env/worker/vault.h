@@ -75,7 +75,4 @@ class Vault {
   std::vector<SnapshotSlot> slots_;
 };
 
-// The free bytes of the local disk that slots lie on, or 0 if the node has none.
-int64_t free_scratch_bytes();
-
 }  // namespace xlaunch

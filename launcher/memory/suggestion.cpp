@@ -46,6 +46,7 @@ std::vector<std::string> plan_flags(const ScriptModel& model) {
   add("--max_length", model.length > 0 ? model.length : assumed_length);
   // Autograd keeps what the engine could make again.
   add("--remake_activations", false);
+  add("--tile_tokens", 0);
   if (model.recomputes) {
     flags.emplace_back("--gradient_checkpointing");
     add("--recomputed_layers", "all");

@@ -51,6 +51,7 @@ class Adviser {
   std::vector<Advice> run() {
     const Situation& here = plan_.situation;
     bool keeps_result = offer("with the same result", here, {}, /*changes_result=*/false);
+    if (!keeps_result) keeps_result = offer_split_rows();
     if (!keeps_result && here.machine.idle_gpus > 0) keeps_result = offer_all_gpus();
     // A checkpoint cannot go on as another kind of training.
     if (!here.saved.checkpoint) {
@@ -127,7 +128,8 @@ class Adviser {
   // and where they cannot, each rank takes one example.
   Flags batch_flags(const Situation& larger) const {
     const JobSpec& job = larger.job;
-    const int64_t ranks = std::max<int64_t>(larger.machine.world_size / job.layout.tensor, 1);
+    const int64_t ranks =
+        std::max<int64_t>(larger.machine.world_size / (job.layout.tensor * job.layout.context), 1);
     if (!job.settings.has("per_device_train_batch_size") ||
         !job.settings.has("gradient_accumulation_steps")) {
       return {fmt::format("--global_batch_size {}", plan_.state.global_batch)};
@@ -174,6 +176,22 @@ class Adviser {
     machine.ranks_per_node += std::exchange(machine.idle_gpus, 0);
     machine.hardware = these_gpus(request_.launch.gpus);
     return all;
+  }
+
+  // It divides only the activations, so it is not tried where those are small.
+  bool offer_split_rows() {
+    Situation split = plan_.situation;
+    if (plan_.chosen.memory.activations < split.machine.hardware.memory_bytes / 8) return false;
+    for (const int64_t ranks : divisors(plan_.chosen.layout.mesh.data_ranks())) {
+      if (ranks <= plan_.chosen.layout.mesh.context) continue;
+      split.job.layout.context = ranks;
+      const Flags flags = joined({fmt::format("--cp_size {}", ranks)}, batch_flags(split));
+      if (offer(fmt::format("with each row split over {} ranks", ranks), split, flags,
+                /*changes_result=*/false)) {
+        return true;
+      }
+    }
+    return false;
   }
 
   bool offer_all_gpus() {

@@ -8,6 +8,7 @@
 #include "env/machine/gpus.h"
 #include "env/machine/machine.h"
 #include "env/process/spawn.h"
+#include "env/worker/local_disk.h"
 #include "env/worker/vault.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/options/flag_table.h"
@@ -169,7 +170,7 @@ Situation JobRequest::situation(const JobSpec& job, const fs::path& model_folder
       .idle_gpus = on_gpus ? std::ssize(launch.gpus) - local_workers : 0,
       .disk = find_disk(job.output.folder),
       .snapshots = {.has_vault = !launch.outer,
-                    .disk_bytes = free_scratch_bytes() / local_workers,
+                    .disk_bytes = free_local_disk_bytes() / local_workers,
                     .file_bytes = largest_file_bytes()}};
   const auto restarted = launch.earlier_starts > 0
                              ? RunRecord::of_earlier_attempt(job, launch.launch_id)

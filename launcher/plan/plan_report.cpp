@@ -66,7 +66,7 @@ std::vector<Candidate> other_layouts(const Plan& plan) {
   seen.insert(describe(plan.chosen.layout));
 
   LayoutSpec spec = situation.job.layout;
-  spec.offload_optimizer = spec.offload_param = false;
+  spec.offload_optimizer = spec.offload_param = spec.offload_activations = false;
   spec.recomputed_layers = all_layers;
   for (const bool recompute : {false, true}) {
     for (const Strategy strategy : all_strategies) {
@@ -130,8 +130,9 @@ std::string job_rows(const Plan& plan) {
   text +=
       row("global batch",
           fmt::format(
-              "{} examples; each rank runs {} micro-batch(es) of up to {} tokens{}",
-              plan.state.global_batch, chosen.micro_batches, chosen.micro_batch_tokens,
+              "{} examples; each {} runs {} micro-batch(es) of up to {} tokens{}",
+              plan.state.global_batch, mesh.context > 1 ? "team" : "rank", chosen.micro_batches,
+              chosen.micro_batch_tokens,
               unmerged > chosen.micro_batches ? fmt::format(", merged from {}", unmerged) : ""));
   if (const auto& saved = plan.situation.saved.checkpoint) {
     text += row("resumes", fmt::format("{}, after step {}", saved->folder.string(), saved->step));
@@ -169,6 +170,9 @@ std::string memory_rows(const Plan& plan) {
   const auto available = available_host_bytes(plan);
   add("host", host_bytes(plan, plan.chosen),
       (available ? " of " + format_bytes(*available) : "") + " on each node");
+  if (const int64_t disk = plan.chosen.memory.disk; disk > 0) {
+    add("disk", disk * plan.situation.machine.ranks_per_node, " of activations on each node");
+  }
   const SnapshotPlan snapshots = plan_snapshots(plan);
   if (snapshots.place == SnapshotPlace::memory) {
     add("snapshots", node_bytes(plan, snapshots), " more on each node");
@@ -210,8 +214,7 @@ std::string verdict(const Plan& plan, const std::vector<Advice>& ways) {
   const Hardware& hardware = plan.situation.machine.hardware;
   const int64_t spare = hardware.memory_bytes - plan.chosen.memory.total();
   const ShardPolicy& policy = plan.chosen.layout.policy;
-  if (plan.chosen.fits && hardware.is_assumed && !hardware.host_bytes &&
-      (policy.offload_optimizer || policy.offload_param)) {
+  if (plan.chosen.fits && hardware.is_assumed && !hardware.host_bytes && policy.offloads()) {
     return fmt::format(
         "It fits, with {} to spare, if each node has {} of its own; --assume_host_memory checks "
         "that.",
@@ -237,9 +240,11 @@ Json candidate_json(const Plan& plan, const Candidate& candidate) {
           {"dp_shard_size", mesh.shard},
           {"tp_size", mesh.tensor},
           {"ep_size", mesh.expert},
+          {"cp_size", mesh.context},
           {"gradient_checkpointing", policy.recompute},
           {"recomputed_layers", policy.recomputed_of(std::ssize(plan.situation.model.blocks))},
           {"remake_activations", policy.remake},
+          {"offload_activations", policy.offload_activations},
           {"offload_optimizer", policy.offload_optimizer ? "cpu" : "none"},
           {"offload_param", policy.offload_param ? "cpu" : "none"}};
 }

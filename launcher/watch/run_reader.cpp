@@ -196,6 +196,7 @@ void RunReader::read_summary() {
                 .shard_size = json.at("dp_shard_size"),
                 .tensor_size = json.at("tp_size"),
                 .expert_size = json.value("ep_size", int64_t{1}),
+                .context_size = json.value("cp_size", int64_t{1}),
                 .precision = json.at("precision"),
                 .global_batch_size = json.at("global_batch_size"),
                 .planned_bytes = json.at("planned_memory_bytes"),

@@ -75,8 +75,9 @@ std::string layout_text(const Start& job) {
   if (job.nodes > 1) text += " on " + count_text(job.nodes, "node");
   const std::string split = job.tensor_size > 1 ? fmt::format("tp {}", job.tensor_size) : "";
   const std::string spread = job.expert_size > 1 ? fmt::format("ep {}", job.expert_size) : "";
-  for (const std::string& part :
-       {job.device == "cpu" ? "CPU" : job.device, job.strategy, split, spread, job.precision}) {
+  const std::string team = job.context_size > 1 ? fmt::format("cp {}", job.context_size) : "";
+  for (const std::string& part : {job.device == "cpu" ? "CPU" : job.device, job.strategy, split,
+                                  spread, team, job.precision}) {
     if (!part.empty()) text += ", " + part;
   }
   return text;

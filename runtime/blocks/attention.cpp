@@ -4,10 +4,13 @@
 #include <ATen/ops/tensor.h>
 
 #include <cmath>
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "runtime/blocks/bundle.h"
 #include "runtime/blocks/decoding.h"
+#include "runtime/blocks/long_rows/head_exchange.h"
 
 namespace xlaunch {
 
@@ -15,6 +18,53 @@ namespace {
 
 c10::Device device_of(const Scope& scope, const AttentionShape& shape) {
   return scope.parameter(shape.qkv.name + ".weight").value.device();
+}
+
+// Always as all queries, all keys and all values.
+std::vector<IndexRange> columns_of(const kernels::Attention& options, const MixerHeads& all,
+                                   IndexRange heads) {
+  const int64_t width = options.head_dim;
+  const auto [first_group, groups] = all.groups_of(heads);
+  if (!options.interleaved) {
+    const int64_t keys = options.heads + first_group;
+    return {IndexRange{heads.first * width, heads.count * width},
+            IndexRange{keys * width, groups * width},
+            IndexRange{(keys + options.kv_heads) * width, groups * width}};
+  }
+  const int64_t own = heads.count / groups;
+  std::vector<IndexRange> columns;
+  for (const auto [first, count] : {IndexRange{heads.first % all.group, own},
+                                    IndexRange{all.group, 1}, IndexRange{all.group + 1, 1}}) {
+    for (int64_t group = first_group; group < first_group + groups; ++group) {
+      columns.push_back({(group * (all.group + 2) + first) * width, count * width});
+    }
+  }
+  return columns;
+}
+
+Mixed attend_across_team(const at::Tensor& qkv, const kernels::Attention& options,
+                         const TokenBatch& batch, int64_t block_index) {
+  const auto all = MixerHeads::of_attention(options.heads, options.kv_heads, options.head_dim);
+  const auto attend = [&](IndexRange heads, const at::Tensor& columns) -> Mixed {
+    kernels::Attention own = options;
+    own.heads = heads.count;
+    own.kv_heads = all.groups_of(heads).count;
+    own.first_head += heads.first;
+    own.interleaved = false;
+    for (at::Tensor* by_head : {&own.alibi_slopes, &own.sinks}) {
+      if (by_head->defined()) *by_head = by_head->narrow(0, heads.first, heads.count);
+    }
+    // The gradients have no memory yet, so no view of them can be made.
+    if (own.sinks_grad.defined()) own.sinks_grad = own.sinks_grad.new_zeros({heads.count});
+    const Mixed mixed = attend_examples(columns, own, *batch.whole, block_index);
+    const auto backward = [=, total = options.sinks_grad](const at::Tensor& dy) {
+      at::Tensor d_columns = mixed.backward(dy);
+      if (total.defined()) total.narrow(0, heads.first, heads.count).add_(own.sinks_grad);
+      return d_columns;
+    };
+    return {mixed.output, backward};
+  };
+  return mix_across_team(qkv, batch, all, std::bind_front(columns_of, options, all), attend);
 }
 
 }  // namespace
@@ -38,8 +88,9 @@ kernels::Attention attention_options(const Scope& scope, const AttentionShape& s
   return options;
 }
 
-Attended attend_examples(const at::Tensor& qkv, const kernels::Attention& options,
-                         const TokenBatch& batch, int64_t block_index) {
+Mixed attend_examples(const at::Tensor& qkv, const kernels::Attention& options,
+                      const TokenBatch& batch, int64_t block_index) {
+  if (batch.whole != nullptr) return attend_across_team(qkv, options, batch, block_index);
   const auto for_bundle = [options, &batch, block_index](const Bundle& bundle) {
     kernels::Attention own = options;
     own.offsets = bundle.offsets;
@@ -126,7 +177,7 @@ at::Tensor SelfAttention::attend(const at::Tensor& qkv, const TokenBatch& batch,
   const at::Tensor rotated = input.detach();
   rope_.rotate(rotated, turned_heads, angles, /*inverse=*/false);
   if (batch.decoding) return batch.decoding->attend(cache_name_, rotated, options_);
-  const Attended attended = attend_examples(rotated, options_, batch, block_index_);
+  const Mixed attended = attend_examples(rotated, options_, batch, block_index_);
   return with_backward(input, attended.output, [=, this](const at::Tensor& dy) {
     at::Tensor dqkv = attended.backward(dy);
     rope_.rotate(dqkv, turned_heads, angles, /*inverse=*/true);

@@ -18,12 +18,8 @@ namespace xlaunch {
 kernels::Attention attention_options(const Scope& scope, const AttentionShape& shape);
 
 // The kernel over a batch's examples, outside autograd. `backward` refers to the batch.
-struct Attended {
-  at::Tensor output;
-  Backward backward;
-};
-Attended attend_examples(const at::Tensor& qkv, const kernels::Attention& options,
-                         const TokenBatch& batch, int64_t block_index);
+Mixed attend_examples(const at::Tensor& qkv, const kernels::Attention& options,
+                      const TokenBatch& batch, int64_t block_index);
 
 // Causal self-attention within each example, over this rank's share of the heads.
 class SelfAttention {

@@ -38,16 +38,10 @@ class Block {
   virtual ~Block() = default;
 
   // `x` and the result are [tokens, hidden_size]. Recomputation calls it a second time, and must
-  // get the same result.
+  // get the same result. Only the last block's batch can have `read_tokens`; the other rows of its
+  // result may then be any finite values.
   virtual at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
                                 SharedTensors& shared) const = 0;
-
-  // The same for the model's last block, if the batch has `read_tokens`. The result's other rows
-  // may be any finite values.
-  virtual at::Tensor as_last(const at::Tensor& x, const TokenBatch& batch,
-                             SharedTensors& shared) const {
-    return (*this)(x, batch, shared);
-  }
 };
 
 // Defining one outside any function gives a kind of block its equations:

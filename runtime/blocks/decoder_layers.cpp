@@ -13,7 +13,8 @@ class SandwichLayer final : public Block {
       : attention_(scope, shape.attention),
         after_attention_(scope, shape.after_attention),
         mlp_(scope, shape.mlp),
-        after_mlp_(scope, shape.after_mlp) {
+        after_mlp_(scope, shape.after_mlp),
+        tail_(scope) {
     if (shape.before_attention) before_attention_.emplace(scope, *shape.before_attention);
     if (shape.before_mlp) before_mlp_.emplace(scope, *shape.before_mlp);
   }
@@ -21,18 +22,13 @@ class SandwichLayer final : public Block {
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
                         SharedTensors& shared) const override {
     const Fork first = fork(before_attention_, x);
-    return go_on(first.stream, attention_(first.normed, batch, shared), batch);
-  }
-
-  at::Tensor as_last(const at::Tensor& x, const TokenBatch& batch,
-                     SharedTensors& shared) const override {
-    const Fork first = fork(before_attention_, x);
-    const at::Tensor attended = read_rows(attention_(first.normed, batch, shared), batch);
-    return among_zeros(go_on(read_rows(first.stream, batch), attended, batch), batch);
+    return tail_(first.stream, attention_(first.normed, batch, shared), batch,
+                 std::bind_front(&SandwichLayer::feed_forward, this));
   }
 
  private:
-  at::Tensor go_on(const at::Tensor& stream, at::Tensor attended, const TokenBatch& batch) const {
+  at::Tensor feed_forward(const at::Tensor& stream, at::Tensor attended,
+                          const TokenBatch& batch) const {
     const Fork second = fork(before_mlp_, stream, after_attention_(attended).value);
     attended.reset();
     return second.stream.add(after_mlp_(mlp_(second.normed, batch)).value);
@@ -51,6 +47,7 @@ class SandwichLayer final : public Block {
   std::optional<Norm> before_mlp_;
   Mlp mlp_;
   Norm after_mlp_;
+  LayerTail tail_;
 };
 
 class ParallelLayer final : public Block {
@@ -59,24 +56,31 @@ class ParallelLayer final : public Block {
       : attention_norm_(scope, shape.attention_norm),
         attention_(scope, shape.attention),
         mlp_(scope, shape.mlp),
-        dropout_(shape.dropout, scope.prefix + "mlp") {
+        dropout_(shape.dropout, scope.prefix + "mlp"),
+        tail_(scope) {
     if (shape.mlp_norm) mlp_norm_.emplace(scope, *shape.mlp_norm);
   }
 
   at::Tensor operator()(const at::Tensor& x, const TokenBatch& batch,
                         SharedTensors& shared) const override {
     const Fork first = attention_norm_.fork(x);
-    const at::Tensor attended = attention_(first.normed, batch, shared);
-    const Fork second = mlp_norm_ ? mlp_norm_->fork(first.stream) : first;
-    return dropout_(attended.add(mlp_(second.normed, batch)), batch, second.stream);
+    return tail_(first.stream, attention_(first.normed, batch, shared), batch,
+                 std::bind_front(&ParallelLayer::feed_forward, this));
   }
 
  private:
+  at::Tensor feed_forward(const at::Tensor& stream, const at::Tensor& attended,
+                          const TokenBatch& batch) const {
+    const Fork second = (mlp_norm_ ? *mlp_norm_ : attention_norm_).fork(stream);
+    return dropout_(attended.add(mlp_(second.normed, batch)), batch, second.stream);
+  }
+
   Norm attention_norm_;
   SelfAttention attention_;
   std::optional<Norm> mlp_norm_;
   Mlp mlp_;
   Dropout dropout_;
+  LayerTail tail_;
 };
 
 const BlockKind sequential_layer =

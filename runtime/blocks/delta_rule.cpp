@@ -56,33 +56,44 @@ GatedDeltaRule::GatedDeltaRule(const Scope& scope, const DeltaRuleShape& shape)
              .value_heads = shape.value_heads / axis_.size,
              .key_dim = shape.key_dim,
              .value_dim = shape.value_dim},
+      heads_(shape.heads()),
       states_name_(scope.prefix + shape.input.name),
-      history_name_(scope.prefix + shape.convolution) {}
+      history_name_(scope.prefix + shape.convolution) {
+  heads_.count = sizes_.value_heads;
+}
 
 at::Tensor GatedDeltaRule::operator()(const Remakeable& x, const TokenBatch& batch,
                                       SharedTensors& shared) const {
   if (batch.decoding) return output_(mix_on(input_(x, batch), batch, shared), batch);
+  if (batch.whole != nullptr) return output_(mix_with_team(input_(x, batch), batch), batch);
   return output_(mix(input_(x, batch), batch), batch);
 }
 
 Remakeable GatedDeltaRule::mix(const at::Tensor& projected, const TokenBatch& batch) const {
   const at::Tensor all = projected.detach();
+  const Mixed recalled = recall(all, batch);
+  const auto make = [this, all, output = recalled.output] { return normed(output, all); };
+  return {with_backward(projected, make(), recalled.backward), make};
+}
+
+Mixed GatedDeltaRule::recall(const at::Tensor& projected, const TokenBatch& batch) const {
   const at::Tensor recalled = own_rows(batch, [&](const Bundle& bundle) {
-    const Columns input = columns_of(bundle.spread(all));
-    const at::Tensor qkv = all.new_empty(input.qkv.sizes());
+    const Columns input = columns_of(bundle.spread(projected));
+    const at::Tensor qkv = projected.new_empty(input.qkv.sizes());
     kernels::convolve(input.qkv, {filters_.value, bundle.positions}, qkv);
     return kernels::delta_rule(qkv, gates_of(input), rule_for(bundle.offsets));
   });
-
-  const auto make = [this, recalled, gate = columns_of(all).output_gate] {
-    return kernels::gated_norm(recalled, {gate, norm_.value, epsilon_});
-  };
-  const auto differentiate = [this, all, recalled, &batch](const at::Tensor& dy) {
+  const auto differentiate = [this, projected, recalled, &batch](const at::Tensor& dy) {
     return summed_rows(batch, [&](const Bundle& bundle) {
-      return backward(bundle.spread_own(dy), bundle.spread(all), bundle.spread(recalled), bundle);
+      return backward(bundle.spread_own(dy), bundle.spread(projected), bundle.spread(recalled),
+                      bundle);
     });
   };
-  return {with_backward(projected, make(), differentiate), make};
+  return {recalled, differentiate};
+}
+
+at::Tensor GatedDeltaRule::normed(const at::Tensor& recalled, const at::Tensor& projected) const {
+  return kernels::gated_norm(recalled, {columns_of(projected).output_gate, norm_.value, epsilon_});
 }
 
 at::Tensor GatedDeltaRule::backward(const at::Tensor& dy, const at::Tensor& projected,
@@ -120,7 +131,7 @@ at::Tensor GatedDeltaRule::mix_on(const at::Tensor& projected, const TokenBatch&
   rule.places = batch.decoding->places();
   const at::Tensor recalled =
       kernels::delta_rule(convolve_on(input.qkv, batch, shared), gates_of(input), rule);
-  return kernels::gated_norm(recalled, {input.output_gate, norm_.value, epsilon_});
+  return normed(recalled, projected);
 }
 
 at::Tensor GatedDeltaRule::convolve_on(const at::Tensor& x, const TokenBatch& batch,

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/blocks/autograd.h"
 #include "runtime/blocks/block.h"
 #include "runtime/blocks/bundle.h"
 #include "runtime/blocks/linear.h"
@@ -38,6 +39,17 @@ class GatedDeltaRule {
                       const Columns& grad) const;
 
   Remakeable mix(const at::Tensor& projected, const TokenBatch& batch) const;
+  // The rule's output before its norm, and the way back from after that norm.
+  Mixed recall(const at::Tensor& projected, const TokenBatch& batch) const;
+  at::Tensor normed(const at::Tensor& recalled, const at::Tensor& projected) const;
+
+  // For a batch that a team splits.
+  at::Tensor mix_with_team(const at::Tensor& projected, const TokenBatch& batch) const;
+  // What some value heads read of the input projection. The first three ranges are also their
+  // channels of the convolution.
+  std::vector<IndexRange> columns_read_by(IndexRange heads) const;
+  Mixed mix_heads(IndexRange heads, const at::Tensor& columns, const TokenBatch& whole) const;
+
   // Returns the gradient of `projected`, and overwrites dy. `recalled` is the rule's output.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& projected, const at::Tensor& recalled,
                       const Bundle& bundle) const;
@@ -56,6 +68,7 @@ class GatedDeltaRule {
   Parameter norm_;
   float epsilon_;
   kernels::DeltaRule sizes_;
+  MixerHeads heads_;
   // In a Decoding: the rule's states, and the convolution's last inputs.
   std::string states_name_;
   std::string history_name_;

@@ -94,28 +94,6 @@ class Scoring {
   at::Tensor statistics_;
 };
 
-// Examples that share a token may also share what it predicts, which is then scored once.
-class DistinctTargets {
- public:
-  explicit DistinctTargets(const TokenBatch& batch) : shared_(batch.shared_prefixes.get()) {}
-
-  // From a number for each of the batch's targets to one for each distinct target, and back.
-  at::Tensor pick(const at::Tensor& all) const {
-    return shared_ ? all.index_select(0, shared_->distinct_targets) : all;
-  }
-  at::Tensor sum(const at::Tensor& all) const {
-    if (!shared_) return all;
-    return all.new_zeros(shared_->distinct_targets.sizes())
-        .index_add_(0, shared_->as_distinct, all);
-  }
-  at::Tensor repeat(const at::Tensor& distinct) const {
-    return shared_ ? distinct.index_select(0, shared_->as_distinct) : distinct;
-  }
-
- private:
-  const SharedPrefixes* shared_;
-};
-
 }  // namespace
 
 at::Tensor Head::operator()(const at::Tensor& x, const TokenBatch& batch, const at::Tensor& weights,

@@ -1,11 +1,13 @@
 #include "runtime/blocks/language_model.h"
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/blocks/block.h"
 #include "runtime/blocks/experts/serving_pass.h"
 #include "runtime/blocks/head.h"
+#include "runtime/blocks/long_rows/team.h"
 #include "runtime/blocks/parts.h"
 #include "runtime/blocks/score_head.h"
 #include "runtime/blocks/token_rows.h"
@@ -60,25 +62,38 @@ struct LanguageModel::Decoder {
 class LanguageModel::DecoderPass final : public Pass {
  public:
   DecoderPass(const Decoder& decoder, TokenBatch batch, UseLogits use_logits)
-      : decoder_(decoder), batch_(std::move(batch)), use_logits_(std::move(use_logits)) {}
+      : decoder_(decoder),
+        whole_(std::move(batch)),
+        batch_(whole_.share ? own_stretch(whole_) : whole_),
+        read_tokens_(std::exchange(batch_.read_tokens, {})),
+        use_logits_(std::move(use_logits)) {}
 
-  at::Tensor forward(size_t stage, const at::Tensor& x) override {
-    if (stage == 0) return decoder_.embed(batch_, shared_);
-    const Block& block = *decoder_.blocks[stage - 1];
-    const bool is_last = stage == decoder_.blocks.size() && batch_.read_tokens.defined();
-    return is_last ? block.as_last(x, batch_, shared_) : block(x, batch_, shared_);
-  }
+  at::Tensor forward(size_t stage, const at::Tensor& x) override { return run(stage, x, false); }
+  at::Tensor recompute(size_t stage, const at::Tensor& x) override { return run(stage, x, true); }
 
   at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
     const at::Tensor hidden = decoder_.final_norm(x).value;
     if (decoder_.score_head) return (*decoder_.score_head)(hidden, batch_, weights);
-    if (use_logits_) return use_logits_(decoder_.head->logits(hidden, batch_));
-    return (*decoder_.head)(hidden, batch_, weights, kept_logits_);
+    const Head& head = *decoder_.head;
+    if (use_logits_) return use_logits_(head.logits(hidden, batch_));
+    if (!whole_.share) return head(hidden, batch_, weights, kept_logits_);
+    const at::Tensor own = weights.defined() ? own_weights(batch_, weights) : weights;
+    return team_scores(batch_, head(hidden, batch_, own, kept_logits_));
   }
 
  private:
+  at::Tensor run(size_t stage, const at::Tensor& x, bool is_recomputed) {
+    batch_.is_recomputed = is_recomputed;
+    batch_.read_tokens = stage == decoder_.blocks.size() ? read_tokens_ : at::Tensor();
+    if (stage == 0) return decoder_.embed(batch_, shared_);
+    return (*decoder_.blocks[stage - 1])(x, batch_, shared_);
+  }
+
   const Decoder& decoder_;
+  TokenBatch whole_;
+  // What this rank runs of it.
   TokenBatch batch_;
+  at::Tensor read_tokens_;
   UseLogits use_logits_;
   SharedTensors shared_;
   std::vector<at::Tensor> kept_logits_;

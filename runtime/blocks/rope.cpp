@@ -24,6 +24,7 @@ Rope::Rope(const RopeShape& shape, int64_t head_dim, c10::Device device, int64_t
 // An example's own length chooses, so that its neighbours in the batch do not matter.
 at::Tensor Rope::frequencies_of(const TokenBatch& batch) const {
   if (!long_frequencies_.defined()) return frequencies_.unsqueeze(0);
+  if (batch.whole != nullptr) return batch.part_of(frequencies_of(*batch.whole));
   at::Tensor by_token = frequencies_.repeat({batch.ids.size(0), 1});
   for (size_t example = 0; example + 1 < batch.offsets.size(); ++example) {
     const int64_t length =

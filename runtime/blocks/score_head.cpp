@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/blocks/bundle.h"
+#include "runtime/blocks/long_rows/team.h"
 #include "runtime/kernels/transfer.h"
 
 namespace xlaunch {
@@ -32,11 +33,16 @@ at::Tensor ScoreHead::scored_tokens(const TokenBatch& batch) const {
 // In fp32, as the difference of two scores is small beside each.
 at::Tensor ScoreHead::operator()(const at::Tensor& x, const TokenBatch& batch,
                                  const at::Tensor& weights) const {
-  const at::Tensor tokens = scored_tokens(batch);
-  const at::Tensor rows = x.detach().index_select(0, tokens).to(at::kFloat);
+  // Of a batch that a team splits, each rank scores the tokens that it has.
+  const at::Tensor wanted =
+      scored_tokens(batch.whole != nullptr ? *batch.whole : batch).sub(batch.first_in_whole);
+  const at::Tensor tokens = wanted.clamp(0, x.size(0) - 1);
+  const at::Tensor is_elsewhere = tokens.ne(wanted).unsqueeze(1);
+  const at::Tensor rows =
+      x.detach().index_select(0, tokens).to(at::kFloat).masked_fill(is_elsewhere, 0);
   const at::Tensor weight = weight_.value.to(at::kFloat);
   if (weights.defined()) {
-    const at::Tensor slopes = weights.unsqueeze(1);
+    const at::Tensor slopes = weights.unsqueeze(1).masked_fill(is_elsewhere, 0);
     if (weight_.grad.defined()) weight_.grad.add_(rows.mul(slopes).sum(0));
     // Examples may share their scored token. On a GPU the order of a sum varies, which in fp64 does
     // not show, so the ranks of the tensor axis keep equal weights.
@@ -45,7 +51,9 @@ at::Tensor ScoreHead::operator()(const at::Tensor& x, const TokenBatch& batch,
     const at::Tensor d_rows = totals.index_select(0, tokens).to(at::kFloat).mul(weight);
     x.backward(x.new_zeros(x.sizes()).index_copy_(0, tokens, d_rows.to(x.scalar_type())));
   }
-  return rows.mul(weight).sum(1);
+  at::Tensor scores = rows.mul(weight).sum(1);
+  if (batch.whole != nullptr) batch.whole->share->team.sum(scores);
+  return scores;
 }
 
 }  // namespace xlaunch

@@ -14,6 +14,7 @@ namespace xlaunch {
 class Decoding;
 struct SharedPrefixes;
 struct Teaching;
+struct TeamShare;
 struct TokenNotes;
 
 // Examples joined end to end, without padding. One that begins as an earlier one does may borrow
@@ -48,7 +49,21 @@ struct TokenBatch {
   std::shared_ptr<const Teaching> teaching;
   // If there is one, each example goes on from tokens that earlier batches held.
   std::shared_ptr<Decoding> decoding;
+  // If there is one, this rank runs only some of the tokens, and the rest of its team the others.
+  std::shared_ptr<const TeamShare> share;
+  // Whether the stage that has it runs for the second time, when only its graph is of any use.
+  bool is_recomputed = false;
 
+  // A stretch is a batch of some neighbouring tokens of another, for all that works on single
+  // tokens. It has no examples and no targets, and must not outlive that `whole`.
+  TokenBatch stretch(int64_t first, int64_t count) const;
+  const TokenBatch* whole = nullptr;
+  int64_t first_in_whole = 0;
+  // From a row for each token of the whole to one for each of the stretch.
+  at::Tensor part_of(const at::Tensor& x) const { return x.narrow(0, first_in_whole, ids.numel()); }
+
+  // As in SharedPrefixes. Undefined if no token is shared.
+  at::Tensor uses() const;
   // With the tokens that it borrows.
   int64_t length_of(size_t example) const;
 

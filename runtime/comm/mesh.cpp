@@ -8,6 +8,8 @@ Mesh::Mesh(const MeshShape& shape, int64_t rank, Connect connect)
   if (shape.expert > 1) {
     expert_group_ = &connect_(shape.ranks_along(Axis::expert, rank), Axis::expert);
   }
+  // It needs the same kind of group.
+  if (shape.context > 1) team_group_ = &connect_(shape.team_of(rank), Axis::expert);
 }
 
 Group& Mesh::group(Axes axes) {

@@ -30,6 +30,13 @@ class Mesh {
   // The ranks along the expert axis, in a group that carries only what a stage waits for at once.
   // In a shared one, tokens would queue behind the gathers and reductions of other stages.
   Group& expert_group() { return expert_group_ != nullptr ? *expert_group_ : group({}); }
+  // The same for this rank's team.
+  Group& team_group() { return team_group_ != nullptr ? *team_group_ : group({}); }
+  int64_t team() const { return index(data_axes) / shape_.context; }
+  // All ranks of a team get the scores of its rows, so only one of them may count those.
+  bool speaks_for_team() const {
+    return index(Axis::tensor) == 0 && index(data_axes) % shape_.context == 0;
+  }
 
  private:
   MeshShape shape_;
@@ -37,6 +44,7 @@ class Mesh {
   Connect connect_;
   std::map<std::vector<int64_t>, Group*> groups_by_ranks_;
   Group* expert_group_ = nullptr;
+  Group* team_group_ = nullptr;
 };
 
 }  // namespace xlaunch

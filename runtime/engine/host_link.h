@@ -22,6 +22,7 @@ class HostLink {
   static constexpr int64_t default_buffer_bytes = int64_t{64} << 20;
 
   c10::Device device() const { return device_; }
+  bool has_streams() const { return stream_.has_value(); }
 
   // A point in the current stream's work. Making one is no wait.
   c10::Event mark() const;

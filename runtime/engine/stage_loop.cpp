@@ -41,6 +41,7 @@ StageLoop::StageLoop(const ModelShape& model, Mesh& mesh, const ShardPolicy& pol
       weights_of_(stages_.size()),
       first_stage_of_(model.units.size()),
       has_transient_weights_(policy.transient_weights),
+      parks_inputs_(policy.offload_activations),
       heartbeat_(heartbeat),
       should_stop_(std::move(should_stop)),
       link_(device) {
@@ -65,6 +66,7 @@ StageLoop::StageLoop(const ModelShape& model, Mesh& mesh, const ShardPolicy& pol
   }
   parameters_.adapters = model.adapters;
   parameters_.remakes_activations = policy.remake;
+  parameters_.tile_tokens = policy.tile_tokens_on(/*is_gpu=*/!device.is_cpu());
   for (size_t stage = stages_.size(); stage-- > 0;) {
     for (const size_t unit : stages_[stage]) {
       first_stage_of_[unit] = first_trained_stage_ = stage;
@@ -96,7 +98,7 @@ std::optional<Tape> StageLoop::forward(std::unique_ptr<Pass> pass, Need need) {
   const size_t last = stages_.size() - 1;
   is_stopped_ = false;
 
-  Tape tape(std::move(pass), update_, first_kept_stage_);
+  Tape tape(std::move(pass), update_, first_kept_stage_, link_);
   at::Tensor x;
   for (size_t stage = 0; stage < last; ++stage) {
     const bool ends = need == Need::sums && stage + 1 == last;
@@ -105,10 +107,14 @@ std::optional<Tape> StageLoop::forward(std::unique_ptr<Pass> pass, Need need) {
       const bool keeps_graph = is_reached && stage >= first_kept_stage_;
       const WalkModes recording(keeps_graph);
       const at::Tensor input = is_reached ? as_leaf(x) : x;
+      const bool parks =
+          parks_inputs_ && is_reached && !keeps_graph && x.defined() && x.numel() > 0;
+      const auto ready = parks ? std::optional(link_.mark()) : std::nullopt;
       x = tape.pass_->forward(stage, input);
       if (!goes_back) return;
+      if (parks) tape.parked_->park(stage, input, *ready);
       tape.activations_.push_back(
-          {is_reached ? input : at::Tensor(), keeps_graph ? x : at::Tensor()});
+          {is_reached && !parks ? input : at::Tensor(), keeps_graph ? x : at::Tensor()});
     });
   }
   if (goes_back) tape.activations_.push_back({as_leaf(x)});
@@ -138,13 +144,16 @@ std::optional<at::Tensor> StageLoop::backward(Tape tape, const at::Tensor& weigh
     visit(stage, next, Phase::backward, [&] {
       for (const size_t unit : stages_[stage]) units_[unit].open_gradients();
       auto [input, output] = std::move(tape.activations_[stage]);
+      if (!input.defined()) input = as_leaf(tape.parked_->take(stage));
+      if (next) tape.parked_->reserve(*next);
       if (stage == last) {
         scores = pass.score(input, weights);
       } else if (grad.defined()) {
-        if (stage < tape.first_kept_stage_) output = pass.forward(stage, input);
+        if (stage < tape.first_kept_stage_) output = pass.recompute(stage, input);
         if (output.requires_grad()) output.backward(grad);
       }
       pass.after_backward(stage);
+      if (next) tape.parked_->send(*next);
       grad = input.defined() ? input.grad() : at::Tensor();
     });
     if (!is_stopped_) reduce_finished_units(stage, is_last_micro_batch);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "env/worker/heartbeat.h"
+#include "runtime/engine/parked_inputs.h"
 #include "runtime/engine/unit.h"
 #include "runtime/stage/pass.h"
 
@@ -43,8 +44,11 @@ class [[nodiscard]] Tape {
     at::Tensor output;
   };
 
-  Tape(std::unique_ptr<Pass> pass, int64_t update, size_t first_kept_stage)
-      : pass_(std::move(pass)), update_(update), first_kept_stage_(first_kept_stage) {}
+  Tape(std::unique_ptr<Pass> pass, int64_t update, size_t first_kept_stage, HostLink& link)
+      : pass_(std::move(pass)),
+        update_(update),
+        first_kept_stage_(first_kept_stage),
+        parked_(std::make_unique<ParkedInputs>(link)) {}
 
   // Declared before the graphs, which refer to it.
   std::unique_ptr<Pass> pass_;
@@ -53,6 +57,7 @@ class [[nodiscard]] Tape {
   size_t first_kept_stage_;
   // One for each stage, or none if no backward walk can follow.
   std::vector<Activation> activations_;
+  std::unique_ptr<ParkedInputs> parked_;
   at::Tensor scores_;
 };
 
@@ -117,6 +122,7 @@ class StageLoop {
   // The stages before this one run again in the backward walk.
   size_t first_kept_stage_ = 0;
   bool has_transient_weights_;
+  bool parks_inputs_;
   bool holds_weights_ = false;
   Heartbeat& heartbeat_;
   std::function<bool()> should_stop_;

@@ -16,10 +16,9 @@ at::Tensor zero_loss(const Learner& learner) {
   return at::zeros({}, at::TensorOptions(at::kDouble).device(learner.agent().device()));
 }
 
-// The ranks of a tensor group have the same scores, so only one of them adds.
 void add_loss(const at::Tensor& total, const Learner& learner, const Work& work,
               const Lesson& lesson, const at::Tensor& scores) {
-  if (scores.numel() == 0 || learner.mesh().index(Axis::tensor) != 0) return;
+  if (scores.numel() == 0 || !learner.mesh().speaks_for_team()) return;
   const c10::NoGradGuard without_gradients;
   total.add_(lesson.loss(scores));
   if (work.sums.defined()) work.sums.add_(lesson.sums(scores));

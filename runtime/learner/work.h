@@ -47,7 +47,7 @@ struct Work {
   // What the lessons' passes add to. Null on all ranks or on none.
   std::shared_ptr<Pool> pool;
   // For metrics: fp64 on the device, with this rank's part of some sums. Defined on all ranks or on
-  // none. The first rank of each tensor group adds its lessons' parts.
+  // none. One rank of each team adds its lessons' parts.
   at::Tensor sums;
 };
 

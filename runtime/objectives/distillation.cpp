@@ -29,6 +29,10 @@ class TaughtPass final : public Pass {
     return student_->forward(stage, x);
   }
 
+  at::Tensor recompute(size_t stage, const at::Tensor& x) override {
+    return student_->recompute(stage, x);
+  }
+
   at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
     const auto compare = [&](const Logits& logits) {
       const c10::AutoGradMode as_for_the_student(weights.defined());

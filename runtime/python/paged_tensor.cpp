@@ -20,6 +20,7 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
+#include "env/worker/local_disk.h"
 
 namespace xlaunch {
 
@@ -66,10 +67,8 @@ Pager& pager() {
 // Null, with errno set, if it cannot be had. The room is taken now, or a full disk would be a
 // SIGBUS.
 void* map_nameless_file(const std::string& folder, int64_t bytes) {
-  std::string name = folder + "/xlaunch-XXXXXX";
-  const Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
+  const Descriptor file = make_nameless_file(folder, O_CLOEXEC);
   if (!file) return nullptr;
-  ::unlink(name.c_str());
   errno = ::posix_fallocate(file.get(), 0, bytes);
   if (errno != 0) return nullptr;
   void* pages = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);

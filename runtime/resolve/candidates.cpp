@@ -5,7 +5,9 @@
 #include <ranges>
 
 #include "env/base/error.h"
+#include "env/base/text.h"
 #include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/plan/block_activations.h"
 #include "runtime/job/plan/footprint.h"
 #include "runtime/job/plan/other_models.h"
 #include "runtime/job/plan/spread_experts.h"
@@ -39,15 +41,18 @@ SamplingPlan sampling_of(const Plan& plan, const Layout& layout, const MemoryPla
 }
 
 ExampleCosts costs_of(const Plan& plan, const MeshShape& mesh) {
-  return plan.situation.example_costs(plan.state.global_batch, mesh.data_ranks());
+  return plan.situation.example_costs(plan.state.global_batch, mesh.teams());
 }
 
 MemoryPlan memory_of(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
   const Situation& given = plan.situation;
+  const bool can_share = plan.state.global_batch > 1 || given.job.data.packing ||
+                         given.job.objective.kind != ObjectiveKind::sft;
   MemoryPlan memory =
       plan_memory(given.model, layout, given.job, micro_batch_tokens, given.machine.platform(),
                   can_accumulate(costs_of(plan, layout.mesh), plan.state.global_batch,
-                                 layout.mesh.data_ranks(), micro_batch_tokens));
+                                 layout.mesh.teams(), micro_batch_tokens),
+                  can_share);
   add_other_models(memory, given.other_models, layout, micro_batch_tokens,
                    given.machine.platform());
   add_grpo_reference(memory, given.model, given.job, layout, given.machine.platform());
@@ -91,14 +96,18 @@ int64_t sent_bytes(const Plan& plan, const Candidate& candidate) {
   // Rows go to their experts and back in either direction, and once more if they are remade.
   const int64_t rows = spread_traffic(model, mesh);
   const int64_t journeys = in_forwards(2 * rows) + passes * (policy.remake ? 3 : 2) * rows;
-  const int64_t column_bytes = candidate.micro_batch_tokens * element_bytes(policy.compute);
-  return sent + 2 * others(sums * column_bytes, mesh.tensor) + journeys * column_bytes;
+  int64_t of_heads = 0;
+  for (const BlockShape& block : model.blocks) of_heads += team_traffic(block, mesh);
+  const int64_t trades = in_forwards(of_heads) + passes * of_heads;
+  const int64_t column_bytes =
+      divide_up(candidate.micro_batch_tokens, mesh.context) * element_bytes(policy.compute);
+  return sent + 2 * others(sums * column_bytes, mesh.tensor) + (journeys + trades) * column_bytes;
 }
 
 // How many examples of the greatest length make room for nearly any update's share of one rank.
-int64_t rows_for_whole_update(const ExampleCosts& costs, int64_t global_batch, int64_t data_ranks) {
+int64_t rows_for_whole_update(const ExampleCosts& costs, int64_t global_batch, int64_t teams) {
   constexpr double above_the_mean = 1.25;
-  const int64_t rows = divide_up(global_batch, data_ranks);
+  const int64_t rows = divide_up(global_batch, teams);
   const double fill = costs.mean * static_cast<double>(rows) / static_cast<double>(costs.of(rows));
   return std::min(
       rows, static_cast<int64_t>(std::ceil(above_the_mean * fill * static_cast<double>(rows))));
@@ -115,7 +124,7 @@ std::vector<Strategy> strategies_to_try(const Plan& plan, const LayoutSpec& spec
   const MeshShape mesh = make_layout(spec, zero1, plan.precision, given.machine.world_size).mesh;
   if (mesh.shard == 1) return spec.offload_optimizer ? std::vector{ddp, zero2} : std::vector{ddp};
   const int64_t micro_batches = micro_batches_per_update(
-      costs_of(plan, mesh), plan.state.global_batch, mesh.data_ranks(), plan.least_tokens);
+      costs_of(plan, mesh), plan.state.global_batch, mesh.teams(), plan.least_tokens);
   return micro_batches > 1 ? std::vector{zero1, zero2, zero3} : std::vector{zero2, zero3};
 }
 
@@ -127,6 +136,49 @@ bool is_held_up_by_links(const Plan& plan, const Layout& layout) {
          (layout.policy.offload_optimizer || layout.policy.offload_param || !is_joined_well);
 }
 
+bool has_disk_for(const Plan& plan, const MemoryPlan& memory) {
+  return memory.disk <= plan.situation.machine.snapshots.disk_bytes.value_or(memory.disk);
+}
+
+// If none fits, the leanest.
+Layout fastest_fit(const Plan& plan, LayoutSpec spec) {
+  const JobSettings& settings = plan.situation.job.settings;
+  const Machine& machine = plan.situation.machine;
+  Layout layout;
+  const auto fits_in = [&](double share) {
+    return std::ranges::any_of(strategies_to_try(plan, spec), [&](Strategy strategy) {
+      layout = make_layout(spec, strategy, plan.precision, machine.world_size);
+      return static_cast<double>(memory_of(plan, layout, plan.least_tokens).total()) <=
+             share * static_cast<double>(machine.hardware.memory_bytes);
+    });
+  };
+  // A lopsided batch sends one rank more of the spread experts' rows than was planned, so a leaner
+  // strategy that leaves room comes first.
+  const auto finds_fit = [&] { return (spec.expert > 1 && fits_in(on_gpu.share)) || fits_in(1); };
+  // Offloaded activations help only long rows, so they stay only where they make the job fit.
+  const auto fits_by_offloading_activations = [&] {
+    if (!spec.recompute || settings.has("offload_activations")) return false;
+    const Layout without = layout;
+    spec.offload_activations = true;
+    if (finds_fit() && evaluate(plan, layout, plan.least_tokens).fits) return true;
+    spec.offload_activations = false;
+    layout = without;
+    return false;
+  };
+  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
+  if (machine.platform().is_gpu()) {
+    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
+    savings.emplace_back("offload_param", &spec.offload_param);
+  }
+  if (finds_fit() || fits_by_offloading_activations()) return layout;
+  for (const auto& [name, is_on] : savings) {
+    if (settings.has(name)) continue;
+    *is_on = true;
+    if (finds_fit() || fits_by_offloading_activations()) break;
+  }
+  return layout;
+}
+
 }  // namespace
 
 Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
@@ -134,16 +186,16 @@ Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_t
   Candidate candidate{.layout = layout,
                       .micro_batch_tokens = micro_batch_tokens,
                       .micro_batches = micro_batches_per_update(
-                          costs_of(plan, layout.mesh), plan.state.global_batch,
-                          layout.mesh.data_ranks(), micro_batch_tokens),
+                          costs_of(plan, layout.mesh), plan.state.global_batch, layout.mesh.teams(),
+                          micro_batch_tokens),
                       .memory = memory_of(plan, layout, micro_batch_tokens)};
   candidate.sent_bytes = sent_bytes(plan, candidate);
   const Hardware& hardware = situation.machine.hardware;
-  if (hardware.host_bytes && (layout.policy.offload_optimizer || layout.policy.offload_param)) {
+  if (hardware.host_bytes && layout.policy.offloads()) {
     candidate.host_shortfall = std::max<int64_t>(candidate.memory.host - *hardware.host_bytes, 0);
   }
-  candidate.fits =
-      candidate.memory.total() <= hardware.memory_bytes && candidate.host_shortfall == 0;
+  candidate.fits = candidate.memory.total() <= hardware.memory_bytes &&
+                   candidate.host_shortfall == 0 && has_disk_for(plan, candidate.memory);
   return candidate;
 }
 
@@ -158,20 +210,23 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
   };
   const auto merged_tokens = [&](const Layout& tried, int64_t most_tokens) {
     if (given.job.batch.micro_batch_tokens) return plan.least_tokens;
-    const int64_t data_ranks = layout.mesh.data_ranks();
-    const bool deals_as_before =
-        data_ranks == check_mesh(given.job, given.machine.world_size).data_ranks();
+    const int64_t teams = layout.mesh.teams();
+    const bool deals_as_before = teams == check_mesh(given.job, given.machine.world_size).teams();
     if (plan.earlier_tokens && deals_as_before && fits_in(1, tried, *plan.earlier_tokens)) {
       return *plan.earlier_tokens;
     }
     const ExampleCosts costs = costs_of(plan, layout.mesh);
-    const int64_t whole = rows_for_whole_update(costs, plan.state.global_batch, data_ranks);
+    const int64_t whole = rows_for_whole_update(costs, plan.state.global_batch, teams);
     // Only sizes that cut the update evenly are tried, each at least a tenth below the last.
-    const int64_t most_rows = most_tokens / divide_up(costs.of(costs.group), costs.group);
+    const int64_t most_rows =
+        most_tokens * layout.mesh.context / divide_up(costs.of(costs.group), costs.group);
     for (int64_t rows = std::min(whole, most_rows); rows > 0; rows -= divide_up(rows, 10)) {
       rows = divide_up(whole, divide_up(whole, rows));
       if (costs.of(rows) <= plan.least_tokens) break;
-      if (fits_in(limits.share, tried, costs.of(rows))) return costs.of(rows);
+      if (fits_in(limits.share, tried, costs.of(rows)) &&
+          (!tried.policy.offload_activations || evaluate(plan, tried, costs.of(rows)).fits)) {
+        return costs.of(rows);
+      }
     }
     return plan.least_tokens;
   };
@@ -205,35 +260,20 @@ Layout choose_layout(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
   const Machine& machine = plan.situation.machine;
   check_split_sizes(plan.situation.model, job.layout);
-  LayoutSpec spec = job.layout;
+  const LayoutSpec& spec = job.layout;
   const int64_t layers = std::ssize(plan.situation.model.blocks);
   if (spec.recomputed_layers > layers && spec.recomputed_layers != all_layers) {
     refuse("{}: the model has {} layers; use at most that many, or all",
            job.settings.describe("recomputed_layers"), layers);
   }
-  if (spec.strategy) return make_layout(spec, *spec.strategy, plan.precision, machine.world_size);
-
-  Layout layout;
-  const auto fits_in = [&](double share) {
-    return std::ranges::any_of(strategies_to_try(plan, spec), [&](Strategy strategy) {
-      layout = make_layout(spec, strategy, plan.precision, machine.world_size);
-      return static_cast<double>(memory_of(plan, layout, plan.least_tokens).total()) <=
-             share * static_cast<double>(machine.hardware.memory_bytes);
-    });
-  };
-  // A lopsided batch sends one rank more of the spread experts' rows than was planned, so a leaner
-  // strategy that leaves room comes first.
-  const auto finds_fit = [&] { return (spec.expert > 1 && fits_in(on_gpu.share)) || fits_in(1); };
-  std::vector<std::pair<const char*, bool*>> savings{{"gradient_checkpointing", &spec.recompute}};
-  if (machine.platform().is_gpu()) {
-    savings.emplace_back("offload_optimizer", &spec.offload_optimizer);
-    savings.emplace_back("offload_param", &spec.offload_param);
-  }
-  if (finds_fit()) return layout;
-  for (const auto& [name, is_on] : savings) {
-    if (job.settings.has(name)) continue;
-    *is_on = true;
-    if (finds_fit()) break;
+  const Layout layout = spec.strategy
+                            ? make_layout(spec, *spec.strategy, plan.precision, machine.world_size)
+                            : fastest_fit(plan, spec);
+  if (const MemoryPlan memory = memory_of(plan, layout, plan.least_tokens);
+      !has_disk_for(plan, memory)) {
+    refuse("{} needs {} of a local disk for each rank, and has {}; set TMPDIR to a larger one",
+           job.settings.describe("offload_activations"), format_bytes(memory.disk),
+           format_bytes(*machine.snapshots.disk_bytes));
   }
   return layout;
 }

@@ -41,6 +41,7 @@ std::string about_savings(const Plan& plan) {
   const ShardPolicy& policy = plan.chosen.layout.policy;
   std::string flags;
   if (policy.recompute && !asked.recompute) flags += " --gradient_checkpointing";
+  if (policy.offload_activations && !asked.offload_activations) flags += " --offload_activations";
   if (policy.offload_optimizer && !asked.offload_optimizer) flags += " --offload_optimizer cpu";
   if (policy.offload_param && !asked.offload_param) flags += " --offload_param cpu";
   return flags.empty() ? "" : "nothing faster fits, so strategy auto adds" + flags;
@@ -48,7 +49,7 @@ std::string about_savings(const Plan& plan) {
 
 std::string about_steps(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
-  const int64_t ranks = plan.chosen.layout.mesh.data_ranks();
+  const int64_t ranks = plan.chosen.layout.mesh.teams();
   if (ranks == 1 || job.batch.max_steps <= 0 || job.batch.global ||
       plan.situation.saved.checkpoint) {
     return "";
@@ -62,7 +63,7 @@ std::string about_steps(const Plan& plan) {
 // As in a file that was written for fewer ranks, which DeepSpeed would refuse.
 std::string about_small_batch(const Plan& plan) {
   const JobSpec& job = plan.situation.job;
-  const int64_t ranks = plan.chosen.layout.mesh.data_ranks();
+  const int64_t ranks = plan.chosen.layout.mesh.teams();
   const int64_t share = divide_up(plan.state.global_batch, ranks);
   if (!job.batch.global || !job.settings.has("per_device_train_batch_size") ||
       job.batch.per_device <= share) {
@@ -148,8 +149,8 @@ void add_notices(Plan& plan) {
   add(hint, about_idle_gpus(plan.situation.machine));
   add(warning, about_other_precision(plan));
   add(hint, about_savings(plan));
-  add(warning, pacing_remark(plan.situation.job, plan.state.global_batch,
-                             plan.chosen.layout.mesh.data_ranks()));
+  add(warning,
+      pacing_remark(plan.situation.job, plan.state.global_batch, plan.chosen.layout.mesh.teams()));
   add(hint, about_steps(plan));
   add(hint, about_small_batch(plan));
   add(warning, about_disk(plan));

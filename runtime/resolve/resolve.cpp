@@ -125,19 +125,19 @@ void choose_start(Plan& plan) {
 
 // The global batch defines the result, so it outlasts any change in the number of ranks. For that
 // reason too, one that is given on resuming need not be the product of the other numbers.
-int64_t choose_global_batch(Plan& plan, int64_t data_ranks) {
+int64_t choose_global_batch(Plan& plan, int64_t teams) {
   const JobSpec& job = plan.situation.job;
   const Saved& saved = plan.situation.saved;
   if (saved.restarted) return saved.restarted->global_batch;
   if (!saved.checkpoint) {
     // A job may be planned before the checkpoint that it names exists.
     return names_checkpoint(job) && job.batch.global ? *job.batch.global
-                                                     : global_batch_size(job, data_ranks);
+                                                     : global_batch_size(job, teams);
   }
   const int64_t kept = saved.checkpoint->state.global_batch;
   if (job.batch.global && *job.batch.global != kept) {
     announce(plan, "the global batch changes from {} to {}", kept, *job.batch.global);
-  } else if (!job.batch.global && kept != global_batch_size(job, data_ranks)) {
+  } else if (!job.batch.global && kept != global_batch_size(job, teams)) {
     announce(plan,
              "keeping the checkpoint's global batch of {}; --global_batch_size would change it",
              kept);
@@ -219,16 +219,21 @@ double choose_balance_weight(Plan& plan) {
   return 0;
 }
 
-// An elastic job that restarts on another number of ranks spreads its experts over those it can.
-void follow_ranks_with_experts(Plan& plan) {
+// An elastic job that restarts on another number of ranks spreads its experts, and splits its rows,
+// over those it can.
+void follow_data_ranks(Plan& plan) {
   Situation& given = plan.situation;
   LayoutSpec& spec = given.job.layout;
   const int64_t data_ranks = given.machine.world_size / spec.tensor;
-  if (!given.saved.restarted || data_ranks == 0 || data_ranks % spec.expert == 0) return;
-  const int64_t asked = spec.expert;
-  while (data_ranks % spec.expert != 0) --spec.expert;
-  announce(plan, "ep_size {} does not divide the {} data rank(s) that the job now has, so it is {}",
-           asked, data_ranks, spec.expert);
+  if (!given.saved.restarted || data_ranks == 0) return;
+  for (const auto& [name, size] :
+       {std::pair{"ep_size", &spec.expert}, {"cp_size", &spec.context}}) {
+    const int64_t asked = *size;
+    while (data_ranks % *size != 0) --*size;
+    if (*size == asked) continue;
+    announce(plan, "{} {} does not divide the {} data rank(s) that the job now has, so it is {}",
+             name, asked, data_ranks, *size);
+  }
 }
 
 // Free memory varies, and a run that goes on must not round differently because of it. So on as
@@ -255,20 +260,20 @@ void choose_candidate(Plan& plan) {
 Plan resolve(Situation situation) {
   Plan plan{std::move(situation)};
   const Situation& given = plan.situation;
-  follow_ranks_with_experts(plan);
-  const int64_t data_ranks = check_mesh(given.job, given.machine.world_size).data_ranks();
+  follow_data_ranks(plan);
+  const int64_t teams = check_mesh(given.job, given.machine.world_size).teams();
   check_packed_base(given.model, given.job);
   choose_trained_tokens(plan);
   choose_start(plan);
-  plan.state.global_batch = choose_global_batch(plan, data_ranks);
+  plan.state.global_batch = choose_global_batch(plan, teams);
   // Now, since its refusals hold whether or not the data has been read.
   const Pacing checked(given.job, plan.state.global_batch);
   plan.steps = count_steps(plan);
   look_for_ending(plan);
   plan.precision = choose_precision(given);
   plan.balance_weight = choose_balance_weight(plan);
-  plan.least_tokens = micro_batch_tokens(given.job, plan.state.global_batch, data_ranks,
-                                         given.example_costs(plan.state.global_batch, data_ranks));
+  plan.least_tokens = micro_batch_tokens(given.job, plan.state.global_batch, teams,
+                                         given.example_costs(plan.state.global_batch, teams));
   if (given.inputs) {
     plan.eval_batch_tokens =
         given.job.batch.eval_per_device * (given.inputs->eval_longest + given.sampled_tokens());

@@ -73,7 +73,7 @@ struct Plan {
 // this situation. A job that does not fit its memory is not refused: `chosen.fits` says so.
 Plan resolve(Situation situation);
 
-// Refuses sizes that the world cannot hold. Every strategy gives this mesh's data_ranks().
+// Refuses sizes that the world cannot hold. Every strategy gives this mesh's teams().
 MeshShape check_mesh(const JobSpec& job, int64_t world_size);
 
 // What the plan's job would cost in this layout, with micro-batches of this size.

@@ -48,17 +48,17 @@ DataSize Situation::size_of_rows() const {
   return {1, length, length};
 }
 
-ExampleCosts Situation::example_costs(int64_t global_batch, int64_t data_ranks) const {
+ExampleCosts Situation::example_costs(int64_t global_batch, int64_t teams) const {
   const bool shares = always_shares(*this);
   const DataSize data =
       shares && inputs && inputs->pair_size.examples > 0 ? inputs->pair_size : size_of_data();
   ExampleCosts costs{static_cast<double>(data.tokens) / static_cast<double>(data.examples),
                      data.longest};
-  if (!shares || job.objective.kind != ObjectiveKind::grpo || global_batch % data_ranks != 0) {
+  if (!shares || job.objective.kind != ObjectiveKind::grpo || global_batch % teams != 0) {
     return costs;
   }
   // However the groups are cut into updates and ranks' shares, so many stay together.
-  costs.group = std::gcd(job.objective.group.size, global_batch / data_ranks);
+  costs.group = std::gcd(job.objective.group.size, global_batch / teams);
   const int64_t own = std::max(sampled_tokens(), divide_up(data.longest, most_rows_per_token));
   costs.shared = data.longest - own;
   const double mean_shared = std::max(costs.mean - static_cast<double>(own), 0.0);

@@ -85,7 +85,7 @@ struct Situation {
   // The same with the longest completions.
   DataSize size_of_data() const;
   // The same without what the two answers of a pair, or the completions of a group, must share.
-  ExampleCosts example_costs(int64_t global_batch, int64_t data_ranks) const;
+  ExampleCosts example_costs(int64_t global_batch, int64_t teams) const;
 };
 
 }  // namespace xlaunch

@@ -48,7 +48,8 @@ SnapshotPlan plan_snapshots(const Plan& plan) {
   SnapshotPlan snapshots{given.job.output.snapshots, part, 2 * (1 + guests) * part};
   // The output folder may lie on the same disk.
   const double beside = disk_bytes(given, std::max<int64_t>(checkpoints_kept(plan), 2)) /
-                        static_cast<double>(machine.ranks_per_node);
+                            static_cast<double>(machine.ranks_per_node) +
+                        static_cast<double>(plan.chosen.memory.disk);
   snapshots.fits_disk =
       !room.disk_bytes || static_cast<double>(snapshots.held_bytes) + beside <=
                               usable_share * static_cast<double>(*room.disk_bytes);

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "env/base/error.h"
+
 namespace xlaunch {
 namespace {
 
@@ -53,7 +55,12 @@ JobSpec ScriptLaunch::settle(const Json& from_script, bool speaks) const {
     given.set(row.at(0).get<std::string>(), {row.at(1), row.at(2), origin}, /*quiet=*/true);
   }
   for (const auto& [name, flag] : layout) given.set(name, flag, files.quiet);
-  return make_job_spec(import_settings(std::move(given), files, {}), DataNeed::optional);
+  JobSpec job = make_job_spec(import_settings(std::move(given), files, {}), DataNeed::optional);
+  if (job.layout.context > 1) {
+    refuse("{}: only `xlaunch train` splits rows among ranks; set it to 1 for a script",
+           job.settings.describe("cp_size"));
+  }
+  return job;
 }
 
 MeshShape script_mesh(const JobSpec& job, int64_t world_size) {

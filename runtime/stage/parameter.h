@@ -63,6 +63,8 @@ struct Parameters {
   std::map<std::string, LowRankShape> adapters;
   // Whether the backward pass computes again what is cheap to compute, rather than keep it.
   bool remakes_activations = true;
+  // The most tokens that the part of a layer after attention takes at once, or 0 for all.
+  int64_t tile_tokens = 0;
 };
 
 inline at::ScalarType scalar_type(DType dtype) {

@@ -17,6 +17,8 @@ class Pass {
 
   // Any stage but the last. For the first, `x` is undefined.
   virtual at::Tensor forward(size_t stage, const at::Tensor& x) = 0;
+  // The call in the backward walk. Nothing reads the values of its result.
+  virtual at::Tensor recompute(size_t stage, const at::Tensor& x) { return forward(stage, x); }
 
   // The last stage. Returns the scores, outside autograd: for a language model, each target's
   // log-probability. If `weights` are defined, one in fp32 for each score, it also back-propagates

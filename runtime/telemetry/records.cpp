@@ -66,6 +66,7 @@ void read_training(const Json& record, Start& start) {
   start.shard_size = count(record.at("dp_shard_size"));
   start.tensor_size = count(record.at("tp_size"));
   if (record.contains("ep_size")) start.expert_size = count(record.at("ep_size"));
+  if (record.contains("cp_size")) start.context_size = count(record.at("cp_size"));
   start.precision = record.at("precision");
   start.recomputes = record.at("gradient_checkpointing");
   start.global_batch_size = count(record.at("global_batch_size"));
@@ -98,6 +99,7 @@ Json to_record(const Start& start) {
           {"dp_shard_size", start.shard_size},
           {"tp_size", start.tensor_size},
           {"ep_size", start.expert_size},
+          {"cp_size", start.context_size},
           {"precision", start.precision},
           {"gradient_checkpointing", start.recomputes},
           {"global_batch_size", start.global_batch_size},

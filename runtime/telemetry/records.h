@@ -35,6 +35,7 @@ struct Start {
   int64_t shard_size = 1;
   int64_t tensor_size = 1;
   int64_t expert_size = 1;
+  int64_t context_size = 1;
   std::string precision;
   bool recomputes = false;
   int64_t global_batch_size = 0;

@@ -1,6 +1,7 @@
 #include "runtime/train/agreed_machine.h"
 
 #include "env/machine/machine.h"
+#include "env/worker/local_disk.h"
 
 namespace xlaunch {
 
@@ -35,7 +36,7 @@ Machine agree_on_machine(Agent::Core& agent, const std::optional<gpu::Card>& car
   const SnapshotRoom room{
       .has_vault = least(vault != nullptr ? 1 : 0) == 1,
       .host_bytes = host_bytes,
-      .disk_bytes = share_of(Medium::disk, free_scratch_bytes()),
+      .disk_bytes = share_of(Medium::disk, free_local_disk_bytes()),
       .file_bytes = least(largest_file_bytes()),
       .spares_memory = least(vault != nullptr && vault->terms().spares_memory ? 0 : 1) == 0,
       .most_ranks_per_node = -least(-local_ranks)};

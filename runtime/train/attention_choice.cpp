@@ -39,6 +39,8 @@ void choose_attention(const Setup& setup, c10::Device device, int rank) {
   if (!is_left_on("XLAUNCH_CUDNN_ATTENTION")) return;
   if (!setup.card || !setup.card->is_hopper_or_later) return;
   if (kernels::kernels_of(device).attention == nullptr) return;
+  // A team's ranks attend with other numbers of heads, and a race of whole rows might not fit.
+  if (setup.plan.chosen.layout.mesh.context > 1) return;
   const auto stopwatch = [&](const std::function<void()>& work) {
     current_stream(device).synchronize();
     const auto began = std::chrono::steady_clock::now();

@@ -32,8 +32,8 @@ std::optional<Flags> flags_within(const Setup& setup, const JobSpec& job, int64_
   const auto fits = [&](const Layout& layout, int64_t tokens) {
     const MemoryPlan plan =
         plan_memory(model, layout, job, tokens, setup.plan.situation.machine.platform());
-    const bool offloads = layout.policy.offload_optimizer || layout.policy.offload_param;
-    return plan.total() - plan.runtime <= budget && (!offloads || plan.host <= host_budget);
+    return plan.total() - plan.runtime <= budget &&
+           (!layout.policy.offloads() || plan.host <= host_budget);
   };
   return fewest_flags(model, misfit, setup.plan.chosen.layout.mesh.world_size(), fits);
 }

@@ -37,6 +37,7 @@ Start describe_start(const Setup& setup, const WorkerEnv& env, std::vector<std::
           .shard_size = layout.mesh.shard,
           .tensor_size = layout.mesh.tensor,
           .expert_size = layout.mesh.expert,
+          .context_size = layout.mesh.context,
           .precision = std::string(name_of(layout.policy.compute)),
           .recomputes = layout.policy.recomputed_of(all_layers) > 0,
           .global_batch_size = setup.plan.state.global_batch,

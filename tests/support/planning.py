@@ -16,6 +16,12 @@ TINY_LLAMA = {
     "num_attention_heads": 32,
     "num_key_value_heads": 4,
 }
+LLAMA_7B = TINY_LLAMA | {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_key_value_heads": 32,
+}
 # Its training state is larger than any machine's memory or disk.
 GIANT = TINY_LLAMA | {"hidden_size": 65536, "intermediate_size": 262144, "num_hidden_layers": 100}
 

@@ -3,7 +3,6 @@
 #include <tuple>
 
 #include "runtime/blocks/autograd.h"
-#include "runtime/blocks/bundle.h"
 #include "runtime/blocks/experts/balance.h"
 #include "runtime/kernels/matmul.h"
 
@@ -15,7 +14,7 @@ Routing choose_experts(const at::Tensor& scores, const RouterShape& shape, int64
   at::Tensor chosen;
   at::Tensor experts;
   std::tie(chosen, experts) = probabilities.topk(shape.choices, 1);
-  const at::Tensor uses = batch.shared_prefixes ? batch.shared_prefixes->uses : at::Tensor();
+  const at::Tensor uses = batch.uses();
   if (batch.pool) pool_routing(*batch.pool, block, probabilities, experts, uses);
   const bool normalizes = shape.normalizes;
   const auto backward = [probabilities, experts, normalizes, uses,

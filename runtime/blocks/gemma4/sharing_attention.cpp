@@ -72,7 +72,7 @@ at::Tensor SharingAttention::attend(const at::Tensor& queries, const at::Tensor&
                                     const TokenBatch& batch) const {
   const at::Tensor joined = at::cat({queries, keys_and_values}, 1);
   if (batch.decoding) return batch.decoding->attend(cache_name_, joined, options_);
-  const Attended attended = attend_examples(joined.detach(), options_, batch, block_index_);
+  const Mixed attended = attend_examples(joined.detach(), options_, batch, block_index_);
   return with_backward(joined, attended.output, attended.backward);
 }
 

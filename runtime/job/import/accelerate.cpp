@@ -80,28 +80,31 @@ std::optional<Setting> find_deepspeed_file(ConfigKeys& keys, const LaunchSetting
 // accelerate's parallelism_config.
 void read_mesh_sizes(ConfigKeys keys, Import& settings) {
   constexpr int most_ranks = 1 << 20;
-  for (const char* name : {"cp_size", "sp_size"}) {
-    if (const auto size = keys.take(name); size && size->to_int(1, most_ranks) > 1) {
-      settings.object(
-          *size,
-          "is not implemented: sequences are not split among ranks; set it to 1, and give its "
-          "ranks to dp_shard_size");
-    }
-  }
+  const auto size_of = [](const std::optional<Setting>& size) -> int64_t {
+    return size ? size->to_int(1, most_ranks) : 1;
+  };
   for (const char* name :
        {"cp_backend", "cp_comm_strategy", "cp_handler", "sp_backend", "sp_handler", "sp_seq_length",
         "sp_seq_length_is_variable", "sp_attn_implementation"}) {
-    settings.idle(keys.take_section(name), "sequences are not split among ranks");
+    settings.idle(keys.take_section(name), "rows of any length are split in one way, by cp_size");
   }
 
-  constexpr std::array names{"dp_replicate_size", "dp_shard_size", "tp_size"};
+  constexpr std::array names{"dp_replicate_size", "dp_shard_size", "tp_size", "cp_size"};
   std::array<std::optional<Setting>, names.size()> sizes;
   std::ranges::transform(names, sizes.begin(), [&](const char* name) { return keys.take(name); });
+  auto& [replicate, shard, tensor, context] = sizes;
+  if (const auto sequence = keys.take("sp_size"); size_of(sequence) > 1) {
+    if (size_of(context) > 1)
+      settings.object(*sequence, "splits rows as cp_size does; set one to 1");
+    context = sequence;
+  }
   settings.object_to_rest(keys, "ParallelismConfig");
+  // accelerate shards over a row's ranks too, but leaves them out of its dp_shard_size.
+  if (shard) shard->value = std::to_string(size_of(shard) * size_of(context));
   // Sizes that are all 1 are accelerate's way to give no mesh.
-  const bool is_mesh = std::ranges::any_of(
-      sizes, [](const auto& size) { return size && size->to_int(1, most_ranks) > 1; });
-  for (size_t i = 0; is_mesh && i < names.size(); ++i) settings.offer(names[i], sizes[i]);
+  if (std::ranges::all_of(sizes, [&](const auto& size) { return size_of(size) == 1; })) return;
+  if (size_of(context) == 1) context.reset();
+  for (size_t i = 0; i < names.size(); ++i) settings.offer(names[i], sizes[i]);
 }
 
 void read_meshes(const LaunchSettings& launch, Import& settings) {

@@ -10,11 +10,10 @@ ParameterShape& BlockShape::add(const std::string& name, Shape shape) {
       ParameterShape{prefix + name, {{prefix + name, std::move(shape)}}});
 }
 
-// The later parts have let go of theirs by then. The sums are in fp32, and a bundle's gradient is
-// there in both types. Four more are the stream and its gradients.
-void BlockShape::read_bundles(int64_t width) {
+void BlockShape::read_bundles(const MixerHeads& heads) {
   reads_bundles = true;
-  bundled = {kept.whole + 4 * hidden_size, kept.split + 5 * width};
+  mixer = heads;
+  mixing = kept;
 }
 
 void NormShape::declare(BlockShape& block) const {
@@ -70,7 +69,7 @@ void AttentionShape::declare(BlockShape& block) const {
   block.cheap.split += gates;
   block.undivided.push_back({kv_heads, "key-value heads"});
   block.is_noisy |= dropout > 0;
-  block.read_bundles(all);
+  block.read_bundles(MixerHeads::of_attention(heads, kv_heads, head_dim));
   if (alibi_slopes.empty() && sinks.empty() && soft_cap == 0) {
     block.attentions.push_back({heads, kv_heads, head_dim, dropout, interleaved});
   }

@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/job/model/mixer_heads.h"
 #include "runtime/job/model/model_shape.h"
 #include "runtime/tensors/slice.h"
 
@@ -62,8 +63,8 @@ struct BlockShape {
   // Adds a parameter of one tensor that is not split, and decays. `name` follows the prefix.
   ParameterShape& add(const std::string& name, Shape shape);
   // For a part that looks along an example through bundles, as runtime/blocks/bundle.h has them,
-  // once it has declared what it keeps. `width` is that of its input.
-  void read_bundles(int64_t width);
+  // once it has declared what it keeps.
+  void read_bundles(const MixerHeads& heads);
 
   std::string prefix;  // "model.layers.3."
   int64_t hidden_size = 0;
@@ -83,13 +84,17 @@ struct BlockShape {
   bool is_noisy = false;
   // A block that also looks along an example in some other way must clear this.
   bool reads_bundles = false;
+  MixerHeads mixer;
+
+  // Whether all that follows the mixer runs in tiles, as runtime/blocks/long_rows/tiles.h has them.
+  bool has_tiles = false;
 
   // Activations.
   Width kept;     // from the forward pass to the backward pass
   Width cheap;    // kept too, unless the backward pass computes them again
   Width passing;  // what the backward pass holds besides, at its fullest
   Width handed;   // what it hands to later blocks, which recomputation keeps too
-  Width bundled;  // all that it holds while it sums the gradients of shared tokens
+  Width mixing;   // the part of `kept` that is the mixer's
 
   CacheShape cache;
 };

@@ -19,6 +19,7 @@ struct PreNormLayerShape {
     attention.declare(block);
     mlp.declare(block);
     block.kept.whole += 2 * block.hidden_size;  // x and h
+    block.has_tiles = true;
     block.is_noisy |= attention_dropout > 0 || mlp_dropout > 0;
   }
 
@@ -48,6 +49,7 @@ struct SandwichLayerShape {
     attention.declare(block);
     mlp.declare(block);
     block.kept.whole += 4 * block.hidden_size;  // x, h, and each branch's output
+    block.has_tiles = true;
   }
 
   std::optional<NormShape> before_attention;
@@ -63,9 +65,11 @@ struct ParallelLayerShape {
   void declare(BlockShape& block) const {
     attention_norm.declare(block);
     if (mlp_norm) mlp_norm->declare(block);
+    if (!mlp_norm) block.cheap.whole += block.hidden_size;
     attention.declare(block);
     mlp.declare(block);
     block.kept.whole += block.hidden_size;  // x
+    block.has_tiles = true;
     block.is_noisy |= dropout > 0;
   }
 

@@ -31,7 +31,7 @@ void DeltaRuleShape::declare(BlockShape& block) const {
   // within their gradients, in the room that the feed-forward part has left by then.
   block.kept.split += qkv + 2 * values + 2 * value_heads;
   block.cheap.split += values;
-  block.read_bundles(qkv + values + 2 * value_heads);
+  block.read_bundles(heads());
   block.cache.per_sequence += (taps - 1) * qkv;
   block.cache.exact_per_sequence += key_dim * values;
 }

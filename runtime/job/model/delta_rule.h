@@ -11,6 +11,10 @@ namespace xlaunch {
 // size in place of all earlier keys and values. runtime/blocks/delta_rule.h has its equations.
 struct DeltaRuleShape {
   void declare(BlockShape& block) const;
+  // A value head reads its values, their gates, a strength and a step.
+  MixerHeads heads() const {
+    return {value_heads, value_heads / key_heads, 2 * value_dim + 2, 2 * key_dim, value_dim};
+  }
 
   int64_t key_heads = 0;
   int64_t value_heads = 0;  // a multiple of key_heads

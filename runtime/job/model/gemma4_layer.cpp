@@ -37,7 +37,8 @@ void SharingAttentionShape::declare(BlockShape& block) const {
   if (projects != Projects::queries && !shared_as.empty()) block.handed.split += 3 * (2 * keys);
   block.undivided.push_back({attention.kv_heads, "key-value heads"});
   block.is_noisy |= attention.dropout > 0;
-  block.read_bundles(queries + 2 * keys);
+  block.read_bundles(
+      MixerHeads::of_attention(attention.heads, attention.kv_heads, attention.head_dim));
   block.attentions.push_back(
       {attention.heads, attention.kv_heads, attention.head_dim, attention.dropout});
 }
@@ -97,6 +98,7 @@ void Gemma4LayerShape::declare(BlockShape& block) const {
   constant.decays = false;
   constant.is_constant = true;
   block.kept.whole += 2 * block.hidden_size;  // x and h
+  block.has_tiles = true;
 }
 
 }  // namespace xlaunch

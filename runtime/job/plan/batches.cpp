@@ -45,15 +45,15 @@ int64_t updates_in(int64_t rows, const Pacing& pacing, bool drops_last) {
 
 }  // namespace
 
-int64_t global_batch_size(const JobSpec& job, int64_t data_ranks) {
+int64_t global_batch_size(const JobSpec& job, int64_t teams) {
   const BatchSpec& batch = job.batch;
-  const int64_t product = batch.per_device * batch.accumulation * data_ranks;
+  const int64_t product = batch.per_device * batch.accumulation * teams;
   if (batch.global && *batch.global != product && job.settings.has("per_device_train_batch_size") &&
       job.settings.has("gradient_accumulation_steps")) {
     refuse("{} contradicts {} x {} x {} data ranks = {}; leave one of the three out",
            job.settings.describe("global_batch_size"),
            job.settings.describe("per_device_train_batch_size"),
-           job.settings.describe("gradient_accumulation_steps"), data_ranks, product);
+           job.settings.describe("gradient_accumulation_steps"), teams, product);
   }
   return batch.global.value_or(batch_of_whole_groups(job, product));
 }
@@ -62,7 +62,7 @@ int64_t ExampleCosts::of(int64_t examples) const {
   return divide_up(examples, group) * shared + examples * (longest - shared);
 }
 
-int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t data_ranks,
+int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t teams,
                            const ExampleCosts& costs) {
   if (const auto cap = job.batch.micro_batch_tokens) {
     if (*cap < costs.longest) {
@@ -76,8 +76,8 @@ int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t dat
                                  !job.settings.has("per_device_train_batch_size") &&
                                  job.settings.has("gradient_accumulation_steps");
   const int64_t rows = from_accumulation
-                           ? divide_up(global_batch, data_ranks * job.batch.accumulation)
-                           : std::min(job.batch.per_device, divide_up(global_batch, data_ranks));
+                           ? divide_up(global_batch, teams * job.batch.accumulation)
+                           : std::min(job.batch.per_device, divide_up(global_batch, teams));
   return costs.of(rows);
 }
 

@@ -10,7 +10,7 @@
 namespace xlaunch {
 
 // Examples per update. Refuses batch numbers that cannot all hold, saying where each came from.
-int64_t global_batch_size(const JobSpec& job, int64_t data_ranks);
+int64_t global_batch_size(const JobSpec& job, int64_t teams);
 
 // What examples take of a micro-batch, in tokens. Only the sharing that is certain counts.
 struct ExampleCosts {
@@ -25,7 +25,7 @@ struct ExampleCosts {
 };
 
 // The most tokens in one rank's micro-batch. Refuses a cap that the longest example exceeds.
-int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t data_ranks,
+int64_t micro_batch_tokens(const JobSpec& job, int64_t global_batch, int64_t teams,
                            const ExampleCosts& costs);
 
 // How far training has come through the data. It does not depend on the layout.

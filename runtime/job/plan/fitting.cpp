@@ -18,6 +18,7 @@ LayoutSpec spec_in_force(const Misfit& job) {
   spec.remake = true;
   spec.offload_optimizer = job.chosen.policy.offload_optimizer;
   spec.offload_param = job.chosen.policy.offload_param;
+  spec.offload_activations = job.chosen.policy.offload_activations;
   return spec;
 }
 
@@ -27,13 +28,17 @@ std::vector<LayoutSpec> leaner_specs(const Misfit& job) {
   const bool can_offload = job.processor == Processor::gpu;
   std::vector<LayoutSpec> specs;
   for (int offloads = 0; offloads <= (can_offload ? 2 : 0); ++offloads) {
-    for (const bool recompute : {false, true}) {
+    // Activations are kept, recomputed, or recomputed from inputs that are offloaded.
+    for (int dropped = 0; dropped <= 2; ++dropped) {
       for (const Strategy strategy : all_strategies) {
         LayoutSpec spec = spec_in_force(job);
         if (strategy < *spec.strategy) continue;
-        if (job.host_is_short) spec.offload_optimizer = spec.offload_param = false;
+        if (job.host_is_short) {
+          spec.offload_optimizer = spec.offload_param = spec.offload_activations = false;
+        }
         spec.strategy = strategy;
-        spec.recompute |= recompute;
+        spec.recompute |= dropped >= 1;
+        spec.offload_activations |= dropped >= 2;
         spec.offload_optimizer |= offloads >= 1;
         spec.offload_param |= offloads >= 2;
         specs.push_back(spec);
@@ -49,7 +54,13 @@ std::vector<std::string> flags_for(const LayoutSpec& spec, const LayoutSpec& giv
   if (spec.strategy != given.strategy.value_or(Strategy::ddp)) {
     flags.push_back(fmt::format("--strategy {}", name_of(*spec.strategy)));
   }
-  if (spec.recompute && !given.recompute) flags.emplace_back("--gradient_checkpointing");
+  const bool offloads_anew = spec.offload_activations && !given.offload_activations;
+  if (spec.recompute && (!given.recompute || offloads_anew)) {
+    flags.emplace_back("--gradient_checkpointing");
+  }
+  if (spec.offload_activations != given.offload_activations) {
+    flags.emplace_back(offloads_anew ? "--offload_activations" : "--offload_activations false");
+  }
   for (const auto& [name, is_on] : {std::pair{"offload_optimizer", &LayoutSpec::offload_optimizer},
                                     {"offload_param", &LayoutSpec::offload_param}}) {
     if (spec.*is_on == given.*is_on) continue;
@@ -77,7 +88,8 @@ std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, i
   std::optional<std::vector<std::string>> best;
   int best_offloads = 0;
   for (const LayoutSpec& spec : leaner_specs(job)) {
-    const int offloads = (spec.offload_optimizer ? 1 : 0) + (spec.offload_param ? 1 : 0);
+    const int offloads = (spec.offload_activations ? 1 : 0) + (spec.offload_optimizer ? 2 : 0) +
+                         (spec.offload_param ? 2 : 0);
     if (best && offloads > best_offloads) break;
     const auto layout = try_layout(model, spec, job.chosen.policy.compute, world_size);
     if (!layout) continue;

@@ -42,14 +42,16 @@ MeshShape make_mesh(const LayoutSpec& spec, Strategy strategy, int64_t world_siz
         "or zero3",
         mesh.data_ranks(), world_size, mesh.replicate);
   }
-  if (mesh.data_ranks() % spec.expert != 0) {
-    refuse("ep_size {} does not divide the {} data rank(s){}; use --num_processes {}, or one of {}",
-           spec.expert, mesh.data_ranks(),
+  for (const auto& [name, size] : {std::pair{"ep_size", spec.expert}, {"cp_size", spec.context}}) {
+    if (mesh.data_ranks() % size == 0) continue;
+    refuse("{} {} does not divide the {} data rank(s){}; use --num_processes {}, or one of {}",
+           name, size, mesh.data_ranks(),
            mesh.tensor > 1 ? fmt::format(" that tp_size {} leaves", mesh.tensor) : "",
-           round_up(mesh.data_ranks(), spec.expert) * mesh.tensor,
+           round_up(mesh.data_ranks(), std::lcm(spec.expert, spec.context)) * mesh.tensor,
            fmt::join(divisors(mesh.data_ranks()), ", "));
   }
   mesh.expert = spec.expert;
+  mesh.context = spec.context;
   return mesh;
 }
 
@@ -116,6 +118,12 @@ std::vector<int64_t> MeshShape::ranks_along(Axes axes, int64_t rank) const {
   return ranks;
 }
 
+std::vector<int64_t> MeshShape::team_of(int64_t rank) const {
+  const std::vector<int64_t> all = ranks_along(data_axes, rank);
+  const auto first = all.begin() + index(data_axes, rank) / context * context;
+  return {first, first + context};
+}
+
 ShardPolicy policy_for(const Sharding& sharding, bool is_frozen, const MeshShape& mesh,
                        ShardPolicy policy) {
   if (mesh.shard == 1 || mesh.size(sharding.sharded) > 1) return policy;
@@ -144,7 +152,10 @@ Layout make_layout(const LayoutSpec& spec, Strategy strategy, DType compute, int
        .recompute = spec.recompute,
        .recomputed_layers = spec.recomputed_layers,
        .remake = spec.remake.value_or(true),
-       .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32}};
+       .narrows_gradients = compute != DType::fp32 && !spec.reduces_in_fp32,
+       .offload_activations = spec.offload_activations,
+       // Ranks that exchange rows for their experts would need equally many tiles.
+       .tile_tokens = mesh.expert > 1 ? 0 : spec.tile_tokens}};
 }
 
 std::string describe(const Layout& layout) {
@@ -155,11 +166,13 @@ std::string describe(const Layout& layout) {
                         mesh.tensor);
   }
   if (mesh.expert > 1) text += fmt::format(", experts over {} ranks", mesh.expert);
+  if (mesh.context > 1) text += fmt::format(", rows over {} ranks", mesh.context);
   if (layout.policy.recompute) {
     text += ", activation checkpointing";
     const int64_t layers = layout.policy.recomputed_of(all_layers);
     if (layers < all_layers) text += fmt::format(" in {} layer{}", layers, layers == 1 ? "" : "s");
   }
+  if (layout.policy.offload_activations) text += ", activations offloaded";
   if (layout.policy.offload_optimizer) text += ", optimizer on the host";
   if (layout.policy.offload_param) text += ", weights on the host";
   return text;

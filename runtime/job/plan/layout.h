@@ -20,10 +20,15 @@ struct MeshShape {
   int64_t tensor = 1;
   // Divides the data ranks, and is taken from the fastest of them: from `shard` as far as it can.
   int64_t expert = 1;
+  // So many neighbouring data ranks form a team, which splits the same rows among its ranks.
+  int64_t context = 1;
 
   int64_t size(Axes axes) const;
   int64_t world_size() const { return size(Axes().others()); }
   int64_t data_ranks() const { return size(data_axes); }
+  int64_t teams() const { return data_ranks() / context; }
+  // The ranks of the team of `rank` that have its place on the tensor axis, in rising order.
+  std::vector<int64_t> team_of(int64_t rank) const;
   // How far apart the nearest two ranks along `axes` lie.
   int64_t stride(Axes axes) const;
   // The place of `rank` among ranks_along(axes, rank).
@@ -58,7 +63,14 @@ struct ShardPolicy {
   bool remake = true;
   // Whether gradients cross a network or PCIe in 16 bits.
   bool narrows_gradients = false;
+  // Whether the inputs of recomputed layers wait beside the device: on the host, or on its disk.
+  bool offload_activations = false;
+  // The most tokens that go through the part of a layer after attention at once, or 0 for all.
+  std::optional<int64_t> tile_tokens;
 
+  // Tiles change the rounding, so their size must not follow the free memory.
+  int64_t tile_tokens_on(bool is_gpu) const { return tile_tokens.value_or(is_gpu ? 16384 : 4096); }
+  bool offloads() const { return offload_optimizer || offload_param || offload_activations; }
   int64_t recomputed_of(int64_t layers) const {
     return recompute ? std::min(recomputed_layers.value_or(layers), layers) : 0;
   }

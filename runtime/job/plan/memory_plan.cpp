@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "runtime/job/adapter/adapter_shape.h"
+#include "runtime/job/plan/block_activations.h"
 #include "runtime/job/plan/footprint.h"
-#include "runtime/job/plan/spread_experts.h"
 #include "runtime/job/plan/update_rules.h"
 #include "runtime/tensors/slice.h"
 
@@ -36,7 +36,8 @@ int64_t nccl_bytes(const Layout& layout, const Footprint& footprint, const JobSp
   const MeshShape& mesh = layout.mesh;
   int64_t bytes = of_axis(mesh.replicate, route_over_replicas(layout, platform).is_narrow) +
                   of_axis(mesh.shard, route_over_shards(layout, platform).is_narrow) +
-                  of_axis(mesh.tensor, false) + of_axis(mesh.expert, true);
+                  of_axis(mesh.tensor, false) + of_axis(mesh.expert, true) +
+                  of_axis(mesh.context, true);
   // Muon's matrices travel in one group of all the ranks that hold their parts.
   if (job.optimizer.algorithm == Algorithm::muon && mesh.shard > 1 && mesh.tensor > 1) {
     bytes += of_axis(mesh.shard * mesh.tensor, true);
@@ -61,28 +62,6 @@ struct Moment {
   int64_t unreached = 0;
 };
 
-// A block's activations on one rank, in elements for each token.
-struct BlockActivations {
-  int64_t kept = 0;         // until its backward pass
-  int64_t in_backward = 0;  // besides, at the fullest of that pass
-};
-
-enum class Keeping { nothing, input, graph };
-
-BlockActivations activations_of(const BlockShape& block, const Layout& layout, bool shares_prefixes,
-                                Keeping keeping) {
-  const int64_t split = layout.mesh.tensor;
-  const SpreadActivations spread = spread_activations(block, layout.mesh);
-  const int64_t graph = block.kept.on_rank(split) + spread.kept +
-                        (layout.policy.remake ? 0 : block.cheap.on_rank(split) + spread.cheap);
-  const int64_t passing = std::max(block.passing.on_rank(split) + spread.passing,
-                                   shares_prefixes ? block.bundled.on_rank(split) - graph : 0);
-  const int64_t handed = block.handed.on_rank(split);
-  if (keeping == Keeping::nothing) return {handed, passing};
-  if (keeping == Keeping::input) return {block.hidden_size + handed, graph + passing};
-  return {graph + handed, passing};
-}
-
 // The most of each kind that any of these stages takes.
 Footprint::Stage largest(std::span<const Footprint::Stage> stages) {
   Footprint::Stage most;
@@ -106,7 +85,7 @@ struct StackActivations {
 };
 
 StackActivations stack_up(const ModelConfig& model, const Layout& layout,
-                          const Footprint& footprint, bool shares_prefixes) {
+                          const Footprint& footprint, const MicroBatchLoad& load) {
   const int64_t count = std::ssize(model.blocks);
   const int64_t recomputed = layout.policy.recomputed_of(count);
   const int64_t lowest = std::clamp<int64_t>(footprint.first_trained_stage - 1, 0, count - 1);
@@ -117,14 +96,14 @@ StackActivations stack_up(const ModelConfig& model, const Layout& layout,
   };
   StackActivations stack;
   if (model.prelude) {
-    stack.prelude = activations_of(*model.prelude, layout, shares_prefixes, keeping_of(-1));
+    stack.prelude = activations_of(*model.prelude, layout, load, keeping_of(-1));
   }
   stack.kept = stack.prelude.kept;
   int64_t most_recomputing = 0;
   int64_t most_passing = 0;
   for (int64_t layer = 0; layer < count; ++layer) {
     const Keeping keeping = keeping_of(layer);
-    BlockActivations own = activations_of(model.blocks[layer], layout, shares_prefixes, keeping);
+    BlockActivations own = activations_of(model.blocks[layer], layout, load, keeping);
     if (keeping == Keeping::graph) own.kept += footprint.adapter_activations / (count - lowest);
     if (layer == lowest) stack.first = own;
     stack.kept += own.kept;
@@ -137,18 +116,18 @@ StackActivations stack_up(const ModelConfig& model, const Layout& layout,
 }
 
 std::vector<Moment> fullest_moments(const ModelConfig& model, const Layout& layout,
-                                    const Footprint& footprint, int64_t tokens,
-                                    const Platform& platform, bool shares_prefixes) {
+                                    const Footprint& footprint, const MicroBatchLoad& load) {
+  const int64_t tokens = load.tokens;
   const ShardPolicy& policy = layout.policy;
   const int64_t split = layout.mesh.tensor;
   const int64_t hidden = model.hidden_size;
   const int64_t count = std::ssize(model.blocks);
   const int64_t recomputed = policy.recomputed_of(count);
   const auto [prelude, first, kept, in_kept_layer, in_recomputed_layer] =
-      stack_up(model, layout, footprint, shares_prefixes);
+      stack_up(model, layout, footprint, load);
   const int64_t logits =
       model.is_classifier ? 0
-                          : std::min(tokens, head_chunk_tokens(platform.is_gpu())) *
+                          : std::min(tokens, head_chunk_tokens(load.is_on_gpu)) *
                                 round_up(divide_up(model.vocab_size, split), vocabulary_multiple);
 
   // A unit's sum takes a stage for each round, and meanwhile may hold a 16-bit copy of its terms.
@@ -234,17 +213,29 @@ MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const
 }
 
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate) {
+                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate,
+                       bool can_share) {
   const ModelShape trained = training_shape(model, job.adapter);
   const Footprint footprint(trained, layout, platform);
   MemoryPlan plan = plan_state(trained, footprint, layout, job, platform);
+
+  const ShardPolicy& policy = layout.policy;
+  const int64_t tokens = divide_up(micro_batch_tokens, layout.mesh.context);
+  const int64_t tile = policy.tile_tokens_on(platform.is_gpu());
+  const MicroBatchLoad load{tokens, tile == 0 ? tokens : tile,
+                            can_share && job.batch.shares_prefixes, platform.is_gpu()};
+  if (policy.offload_activations) {
+    const int64_t unreached = std::max<int64_t>(footprint.first_trained_stage - 1, 0);
+    const int64_t layers = policy.recomputed_of(std::ssize(model.blocks)) - unreached;
+    (platform.is_gpu() ? plan.host : plan.disk) +=
+        std::max<int64_t>(layers, 0) * tokens * model.hidden_size * element_bytes(policy.compute);
+  }
 
   // The two peak at different moments, so buffers count for what they add to the activations' peak.
   int64_t passing = plan.buffers;
   // A GPU's allocator keeps blocks by size, so it is not trusted to hand one's memory to the other.
   const bool borrows = !can_accumulate && !platform.is_gpu();
-  for (const Moment& moment : fullest_moments(model, layout, footprint, micro_batch_tokens,
-                                              platform, job.batch.shares_prefixes)) {
+  for (const Moment& moment : fullest_moments(model, layout, footprint, load)) {
     const int64_t activations = moment.activations - (borrows ? moment.unreached : 0);
     plan.activations = std::max(plan.activations, activations);
     passing = std::max(passing, activations + moment.buffers);
@@ -253,15 +244,15 @@ MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const Job
   return plan;
 }
 
-bool can_accumulate(const ExampleCosts& costs, int64_t global_batch, int64_t data_ranks,
+bool can_accumulate(const ExampleCosts& costs, int64_t global_batch, int64_t teams,
                     int64_t micro_batch_tokens) {
-  return costs.of(divide_up(global_batch, data_ranks)) > micro_batch_tokens;
+  return costs.of(divide_up(global_batch, teams)) > micro_batch_tokens;
 }
 
-int64_t micro_batches_per_update(const ExampleCosts& costs, int64_t global_batch,
-                                 int64_t data_ranks, int64_t micro_batch_tokens) {
+int64_t micro_batches_per_update(const ExampleCosts& costs, int64_t global_batch, int64_t teams,
+                                 int64_t micro_batch_tokens) {
   return static_cast<int64_t>(std::ceil(costs.mean * static_cast<double>(global_batch) /
-                                        static_cast<double>(micro_batch_tokens * data_ranks)));
+                                        static_cast<double>(micro_batch_tokens * teams)));
 }
 
 }  // namespace xlaunch

@@ -25,6 +25,7 @@ struct MemoryPlan {
   int64_t cache = 0;    // what generation keeps of the tokens so far
   int64_t others = 0;   // the frozen models beside the trained one: a teacher, rewards, a reference
   int64_t host = 0;     // beside a GPU, and no part of the total
+  int64_t disk = 0;     // the activations that a CPU offloads, likewise
 
   int64_t total() const {
     return weights + gradients + optimizer + activations + buffers + runtime + cache + others;
@@ -43,17 +44,17 @@ struct MemoryPlan {
 MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const Layout& layout,
                       const JobSpec& job, const Platform& platform);
 
-// Of `job`, it uses the optimizer and the adapter.
+// Of `job`, it uses the optimizer and the adapter. `micro_batch_tokens` are those of a whole team.
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
                        int64_t micro_batch_tokens, const Platform& platform = {},
-                       bool can_accumulate = true);
+                       bool can_accumulate = true, bool can_share = true);
 
 // Whether any update can need a second micro-batch, however long its examples happen to be.
-bool can_accumulate(const ExampleCosts& costs, int64_t global_batch, int64_t data_ranks,
+bool can_accumulate(const ExampleCosts& costs, int64_t global_batch, int64_t teams,
                     int64_t micro_batch_tokens);
 
 // About how many micro-batches a rank runs for an update.
-int64_t micro_batches_per_update(const ExampleCosts& costs, int64_t global_batch,
-                                 int64_t data_ranks, int64_t micro_batch_tokens);
+int64_t micro_batches_per_update(const ExampleCosts& costs, int64_t global_batch, int64_t teams,
+                                 int64_t micro_batch_tokens);
 
 }  // namespace xlaunch

@@ -66,7 +66,10 @@ void add_other_models(MemoryPlan& plan, const std::vector<ModelConfig>& models,
     plan.host += bytes.host;
     // A reward model runs between updates, in the room of the trained model's activations.
     const int64_t elements =
-        model.is_classifier ? 0 : teaching_activations(model, layout, micro_batch_tokens, platform);
+        model.is_classifier
+            ? 0
+            : teaching_activations(model, layout,
+                                   divide_up(micro_batch_tokens, layout.mesh.context), platform);
     running = std::max(running, bytes.buffers + elements * element_bytes(layout.policy.compute));
   }
   plan.others += running;

@@ -62,14 +62,14 @@ int64_t batch_of_whole_groups(const JobSpec& job, int64_t usual) {
   return round_up(usual, group.size);
 }
 
-std::string pacing_remark(const JobSpec& job, int64_t global_batch, int64_t data_ranks) {
+std::string pacing_remark(const JobSpec& job, int64_t global_batch, int64_t teams) {
   if (job.objective.kind != ObjectiveKind::grpo) return "";
   if (asked_generation(job, global_batch) < global_batch) {
     return fmt::format("{} is less than an update, so all of its {} completions are one generation",
                        job.settings.describe(generation_setting(job.objective.group)),
                        global_batch);
   }
-  const int64_t usual = job.batch.per_device * job.batch.accumulation * data_ranks;
+  const int64_t usual = job.batch.per_device * job.batch.accumulation * teams;
   if (job.batch.global || global_batch == usual ||
       global_batch != batch_of_whole_groups(job, usual)) {
     return "";

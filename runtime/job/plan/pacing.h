@@ -28,6 +28,6 @@ struct Pacing {
 int64_t batch_of_whole_groups(const JobSpec& job, int64_t usual);
 
 // Where the pacing is not what the settings literally say, a sentence about that; or else "".
-std::string pacing_remark(const JobSpec& job, int64_t global_batch, int64_t data_ranks);
+std::string pacing_remark(const JobSpec& job, int64_t global_batch, int64_t teams);
 
 }  // namespace xlaunch

@@ -1,5 +1,7 @@
 #include "runtime/job/plan/spread_experts.h"
 
+#include <algorithm>
+
 #include "env/base/error.h"
 #include "runtime/job/model/expert_shapes.h"
 
@@ -18,6 +20,10 @@ int64_t busiest_share(int64_t rows, int64_t experts, const MeshShape& mesh) {
 
 void check_split_sizes(const ModelConfig& model, const LayoutSpec& spec) {
   check_tensor_size(model, spec.tensor);
+  if (spec.context > 1 && !std::ranges::all_of(model.blocks, &BlockShape::reads_bundles)) {
+    refuse("cp_size {} splits rows, which the blocks of this {} model need whole; leave it out",
+           spec.context, model.model_type);
+  }
   if (spec.expert == 1) return;
   bool has_experts = false;
   for (const BlockShape& block : model.blocks) {

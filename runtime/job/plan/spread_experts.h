@@ -9,7 +9,7 @@
 
 namespace xlaunch {
 
-// Refuses a tp_size or an ep_size by which the model cannot be divided.
+// Refuses a tp_size, an ep_size or a cp_size by which the model cannot be divided.
 void check_split_sizes(const ModelConfig& model, const LayoutSpec& spec);
 
 // What a block's activations grow by on the busiest rank when its experts are spread, in elements

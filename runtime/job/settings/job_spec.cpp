@@ -82,6 +82,9 @@ void check_dependents(const JobSpec& job) {
       {"offload_param"}, "--strategy zero3");
   require(job.layout.recompute || job.layout.recomputed_layers == 0, {"recomputed_layers"},
           "--gradient_checkpointing");
+  require(job.layout.recompute || !job.layout.offload_activations, {"offload_activations"},
+          "--gradient_checkpointing");
+  require(job.layout.expert == 1 || job.layout.tile_tokens == 0, {"tile_tokens"}, "--ep_size 1");
 }
 
 void check_intervals(JobSpec& job) {

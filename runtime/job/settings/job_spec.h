@@ -24,8 +24,11 @@ struct LayoutSpec {
   std::optional<int64_t> shard;
   int64_t tensor = 1;
   int64_t expert = 1;
+  int64_t context = 1;
   bool offload_optimizer = false;
   bool offload_param = false;
+  bool offload_activations = false;
+  std::optional<int64_t> tile_tokens;  // empty: the device's usual number
   bool recompute = false;
   std::optional<int64_t> recomputed_layers;  // empty: as few as memory allows
   std::optional<bool> remake;                // empty: only if memory is short

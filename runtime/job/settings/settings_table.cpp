@@ -283,6 +283,10 @@ SettingGroup layout_settings(JobSpec& job) {
            integer(layout.expert, 1, most_ranks),
            "1",
            "Data ranks that each layer's experts are spread over"},
+          {{"cp_size"},
+           integer(layout.context, 1, most_ranks),
+           "1",
+           "Data ranks that split each row among them"},
           {{"gradient_checkpointing", "activation_checkpointing"},
            boolean(layout.recompute),
            "false",
@@ -296,6 +300,16 @@ SettingGroup layout_settings(JobSpec& job) {
            "",
            "Compute the outputs of norms and of the MLP's activation again instead of keeping "
            "them; by default, only if memory is short"},
+          {{"tile_tokens"},
+           integer(layout.tile_tokens, 0, 1 << 30),
+           "",
+           "The most tokens that a layer's MLP and its norms take at a time, or 0 for all; by "
+           "default 4096 on a CPU and 16384 on a GPU"},
+          {{"offload_activations"},
+           boolean(layout.offload_activations),
+           "false",
+           "Keep the inputs of recomputed layers on the host, or from a CPU on the local disk; "
+           "needs gradient_checkpointing"},
           {{"offload_optimizer"},
            offload(layout.offload_optimizer),
            "none",

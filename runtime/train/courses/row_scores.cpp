@@ -53,7 +53,7 @@ std::optional<RowScores> score_each_row(const Classroom& room, const ServedModel
   for (int64_t i = 0; i < work.micro_batches; ++i) {
     const std::optional<Tape> tape = model.loop.forward(work.lesson(i).pass, Need::scores);
     if (!tape) return std::nullopt;
-    if (tape->scores().numel() == 0 || model.mesh.index(Axis::tensor) != 0) continue;
+    if (tape->scores().numel() == 0 || !model.mesh.speaks_for_team()) continue;
     const at::Tensor own = tape->scores().cpu().contiguous();
     const float* next = own.const_data_ptr<float>();
     for (const int64_t row : reading.latest_rows) {

@@ -54,11 +54,37 @@ SharedPrefixes describe_sharing(const PrefixTree& tree, const TreeTargets& targe
           .as_distinct = sent[2]};
 }
 
+// The distinct ones of `predictors`, if they are few enough among so many tokens.
+at::Tensor tokens_to_read(std::vector<int64_t> predictors, int64_t tokens, c10::Device device) {
+  std::ranges::sort(predictors);
+  predictors.erase(std::ranges::unique(predictors).begin(), predictors.end());
+  // Picking them out costs a few copies.
+  if (predictors.empty() || 8 * std::ssize(predictors) > 7 * tokens) return {};
+  return kernels::send_lists({predictors}, device).front();
+}
+
+TeamShare describe_share(const Team& team, const TreeTargets& targets, const TokenBatch& batch,
+                         bool reads_all_tokens) {
+  const auto [first, count] = team.stretch_of(team.rank, batch.ids.numel());
+  const bool repeats = batch.shared_prefixes != nullptr;
+  std::vector<int64_t> own;
+  std::vector<int64_t> predictors;
+  for (int64_t i = 0; i < std::ssize(repeats ? targets.distinct : targets.ids); ++i) {
+    const int64_t predictor = targets.predictors[repeats ? targets.distinct[i] : i] - first;
+    if (predictor < 0 || predictor >= count) continue;
+    own.push_back(i);
+    predictors.push_back(predictor);
+  }
+  const c10::Device device = batch.ids.device();
+  return {team, kernels::send_lists({own}, device).front(),
+          reads_all_tokens ? at::Tensor() : tokens_to_read(predictors, count, device)};
+}
+
 }  // namespace
 
 TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree& tree,
                          int64_t token_cap, std::optional<RandomKey> dropout, c10::Device device,
-                         bool reads_all_tokens) {
+                         bool reads_all_tokens, const Team& team) {
   const TreeTargets targets(examples, tree);
   const auto on_device = [&](const std::vector<int64_t>& values) {
     return kernels::send(at::tensor(values, at::kLong), device);
@@ -75,18 +101,15 @@ TokenBatch join_examples(std::span<const ExampleView> examples, const PrefixTree
     const RandomKey key = dropout->fold(example.row);
     batch.dropout_keys.push_back(example.start == 0 ? key : key.fold(example.start));
   }
-  if (!reads_all_tokens) {
-    std::vector<int64_t> read = targets.predictors;
-    std::ranges::sort(read);
-    read.erase(std::ranges::unique(read).begin(), read.end());
-    // Picking them out costs a few copies.
-    if (!read.empty() && 8 * std::ssize(read) <= 7 * tree.size()) {
-      batch.read_tokens = on_device(read);
-    }
-  }
   if (tree.size() < std::ssize(tree.places)) {
     batch.shared_prefixes =
         std::make_shared<SharedPrefixes>(describe_sharing(tree, targets, batch, token_cap));
+  }
+  if (team.size > 1) {
+    batch.share =
+        std::make_shared<TeamShare>(describe_share(team, targets, batch, reads_all_tokens));
+  } else if (!reads_all_tokens) {
+    batch.read_tokens = tokens_to_read(targets.predictors, tree.size(), device);
   }
   return batch;
 }

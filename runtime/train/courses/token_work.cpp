@@ -8,6 +8,26 @@
 
 namespace xlaunch {
 
+namespace {
+
+Team team_of(Group& group) {
+  return {group.rank(), group.size(),
+          [&group](const at::Tensor& tensor) { group.all_reduce(tensor).wait(); },
+          [&group](const auto&... parcels) { group.all_to_all(parcels...).wait(); }};
+}
+
+}  // namespace
+
+TokenDealer::TokenDealer(const LanguageModel& model, const Objective& objective, Learner& learner,
+                         bool shares_prefixes)
+    : model_(model),
+      objective_(objective),
+      team_index_(learner.mesh().team()),
+      teams_(learner.mesh().shape().teams()),
+      team_(team_of(learner.mesh().team_group())),
+      device_(learner.agent().device()),
+      shares_prefixes_(shares_prefixes) {}
+
 Work TokenDealer::deal(const TokenSource& examples, const std::vector<int64_t>& rows,
                        int64_t token_cap, std::optional<RandomKey> dropout,
                        const std::shared_ptr<Pool>& pool) const {
@@ -23,20 +43,26 @@ Work TokenDealer::deal(const TokenSource& examples, const std::vector<int64_t>& 
   rules.needs_all_tokens |= is_noisy;
 
   std::vector<std::vector<ExampleView>> own;
-  for (const auto& micro_batch : deal_by_prefix(examples, rows, data_ranks_, token_cap, rules)) {
+  for (const auto& micro_batch : deal_by_prefix(examples, rows, teams_, token_cap, rules)) {
     std::vector<int64_t> numbers;
-    for (const size_t index : micro_batch[data_rank_]) numbers.push_back(rows[index]);
+    for (const size_t index : micro_batch[team_index_]) numbers.push_back(rows[index]);
     own.push_back(examples_in(examples, numbers));
     const int64_t tails = drop_tails(own.back(), rules);
     const PrefixTree tree = tree_of(own.back(), token_cap, rules);
-    work.own_tokens += {std::ssize(tree.places) + tails, tree.size() + tails};
+    const auto own_part = [&](int64_t tokens) {
+      return team_.stretch_of(team_.rank, tokens).count;
+    };
+    work.own_tokens += {own_part(std::ssize(tree.places) + tails), own_part(tree.size() + tails)};
+    // The first rank runs alone what is too short to split.
+    if (tree.size() < team_.size && team_.rank > 0) own.back().clear();
   }
   work.micro_batches = std::ssize(own);
   work.lesson = [=, this, own = std::move(own)](int64_t micro_batch) -> Lesson {
     const Span joining(Activity::data);
     const PrefixTree tree = tree_of(own[micro_batch], token_cap, rules);
     TokenBatch batch = join_examples(own[micro_batch], tree, token_cap, dropout, device_,
-                                     /*reads_all_tokens=*/rules.needs_all_tokens);
+                                     /*reads_all_tokens=*/rules.needs_all_tokens,
+                                     tree.size() < team_.size ? Team() : team_);
     batch.pool = pool;
     objective_.prepare(batch);
     return {

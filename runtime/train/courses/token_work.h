@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/blocks/language_model.h"
+#include "runtime/blocks/long_rows/team.h"
 #include "runtime/data/examples/examples.h"
 #include "runtime/learner/work.h"
 #include "runtime/objectives/objective.h"
@@ -15,14 +16,8 @@ namespace xlaunch {
 // the same rows, so no communication is needed to agree on it.
 class TokenDealer {
  public:
-  TokenDealer(const LanguageModel& model, const Objective& objective, const Learner& learner,
-              bool shares_prefixes)
-      : model_(model),
-        objective_(objective),
-        data_rank_(learner.mesh().index(data_axes)),
-        data_ranks_(learner.mesh().shape().data_ranks()),
-        device_(learner.agent().device()),
-        shares_prefixes_(shares_prefixes) {}
+  TokenDealer(const LanguageModel& model, const Objective& objective, Learner& learner,
+              bool shares_prefixes);
 
   // Each row's dropout comes from `dropout` and the row's number; without a key there is none.
   // The work refers to `examples` and to this object.
@@ -32,8 +27,9 @@ class TokenDealer {
  private:
   const LanguageModel& model_;
   const Objective& objective_;
-  int64_t data_rank_;
-  int64_t data_ranks_;
+  int64_t team_index_;
+  int64_t teams_;
+  Team team_;
   c10::Device device_;
   bool shares_prefixes_;
 };

@@ -13,6 +13,8 @@ DECIDED = [
     "dp_shard_size",
     "tp_size",
     "ep_size",
+    "cp_size",
+    "offload_activations",
     "remake_activations",
     "precision",
     "global_batch_size",

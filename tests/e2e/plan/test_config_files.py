@@ -385,7 +385,7 @@ def test_every_default_of_training_arguments_is_taken(planner):
         (["--fsdp full_shard --strategy zero2"], "--fsdp=full_shard contradicts --strategy=zero2"),
         (["--fsdp --fsdp_config", {"cpu_ofload": True}], "did you mean cpu_offload?"),
         (["--fsdp --fsdp_config", {"xla": True}], "xla=true is not implemented"),
-        (["--parallelism_config", {"cp_size": 2}], "cp_size=2 is not implemented"),
+        (["--parallelism_config", {"cp_size": 2, "sp_size": 2}], "set one to 1"),
         (["--parallelism_config", {"tp_size": 2}], "does not divide the world size of 1"),
     ],
 )

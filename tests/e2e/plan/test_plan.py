@@ -5,17 +5,11 @@ import shutil
 
 import pytest
 from support.mock_hub import REPO, MockHub
-from support.planning import GIANT, TINY_LLAMA
+from support.planning import GIANT, LLAMA_7B
 from support.product import ROOT
 
 GIB = 2**30
 PARAMETERS = 1_100_048_384
-LLAMA_7B = TINY_LLAMA | {
-    "hidden_size": 4096,
-    "intermediate_size": 11008,
-    "num_hidden_layers": 32,
-    "num_key_value_heads": 32,
-}
 SHORT = "--per_device_train_batch_size 1 --max_length 128"
 
 

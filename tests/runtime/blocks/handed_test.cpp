@@ -69,7 +69,7 @@ TEST_CASE("tapes that are alive together each get back the gradients of what the
   const ShardPolicy policy{.transient_gradients = is_transient,
                            .transient_weights = is_transient,
                            .recompute = true,
-                           .recomputed_layers = GENERATE(0, 1, 2, 3, all_layers)};
+                           .recomputed_layers = GENERATE(int64_t{0}, 1, 2, 3, all_layers)};
   const at::Tensor expected = gradient_of_two({}, /*overlap=*/false);
   REQUIRE(expected.norm().item<double>() > 0.1);
   const at::Tensor error = gradient_of_two(policy, /*overlap=*/true).sub(expected);

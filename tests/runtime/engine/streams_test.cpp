@@ -118,6 +118,28 @@ TEST_CASE("Training waits for every copy and collective, however late they compl
   CHECK((device.queued() > 0) == (replicate * shard > 1 || offloads_optimizer || offloads_weights));
 }
 
+TEST_CASE("Offloaded activations come back whole, however late their copies complete") {
+  const auto strategy = GENERATE(Strategy::zero1, Strategy::zero3);
+  LayoutSpec spec{.offload_param = strategy == Strategy::zero3,
+                  .recompute = true,
+                  .recomputed_layers = GENERATE(int64_t{1}, all_layers)};
+  const Layout plain = make_layout(spec, strategy, DType::bf16, 1);
+  spec.offload_activations = true;
+  const Layout layout = make_layout(spec, strategy, DType::bf16, 1);
+
+  const std::vector<at::Tensor> expected = train(plain.mesh, plain.policy, false);
+  const std::vector<at::Tensor> by_disk = train(layout.mesh, layout.policy, false);
+  const LateDevice device;
+  const std::vector<at::Tensor> by_host = train(layout.mesh, layout.policy, false);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    CHECK(by_disk[i].equal(expected[i]));
+    CHECK(by_host[i].equal(expected[i]));
+  }
+  CHECK(device.races() == 0);
+  CHECK(device.unfinished() == 0);
+  CHECK(device.queued() > 0);
+}
+
 TEST_CASE("A host link never reuses a buffer that is still travelling") {
   const int64_t count = GENERATE(0, 1, 10, 11, 20, 57);
   const at::Tensor values = at::arange(1, count + 1, at::kFloat);
