@@ -131,6 +131,7 @@ int check_collectives(Agent& agent, const JobSpec& job) {
     }
   }
   if (layout.mesh.expert > 1) check(core, "expert", mesh.expert_group(), Collective::all_to_all);
+  if (layout.mesh.context > 1) check(core, "team", mesh.team_group(), Collective::all_to_all);
   if (agent.rank() != 0) return 0;
   if (agent.world_size() == 1) {
     fmt::print("The one rank starts, and has nobody to talk to; --num_processes 2 tests more.\n");

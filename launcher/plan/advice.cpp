@@ -51,7 +51,7 @@ class Adviser {
   std::vector<Advice> run() {
     const Situation& here = plan_.situation;
     bool keeps_result = offer("with the same result", here, {}, /*changes_result=*/false);
-    if (!keeps_result) keeps_result = offer_split_rows();
+    if (!keeps_result) keeps_result = offer_split_rows("", here);
     if (!keeps_result && here.machine.idle_gpus > 0) keeps_result = offer_all_gpus();
     // A checkpoint cannot go on as another kind of training.
     if (!here.saved.checkpoint) {
@@ -163,9 +163,10 @@ class Adviser {
     return flags;
   }
 
-  bool offer_on(std::string how, const Situation& larger) {
-    return offer(std::move(how), larger, batch_flags(larger), /*changes_result=*/false,
-                 launch_flags_for(larger));
+  bool offer_on(const std::string& where, const Situation& larger) {
+    const Flags launch = launch_flags_for(larger);
+    return offer(where, larger, batch_flags(larger), /*changes_result=*/false, launch) ||
+           offer_split_rows(where + ", ", larger, launch);
   }
 
   Situation with_all_gpus() const {
@@ -179,15 +180,14 @@ class Adviser {
   }
 
   // It divides only the activations, so it is not tried where those are small.
-  bool offer_split_rows() {
-    Situation split = plan_.situation;
+  bool offer_split_rows(const std::string& where, Situation split, const Flags& launch = {}) {
     if (plan_.chosen.memory.activations < split.machine.hardware.memory_bytes / 8) return false;
-    for (const int64_t ranks : divisors(plan_.chosen.layout.mesh.data_ranks())) {
+    for (const int64_t ranks : divisors(split.machine.world_size / split.job.layout.tensor)) {
       if (ranks <= plan_.chosen.layout.mesh.context) continue;
       split.job.layout.context = ranks;
       const Flags flags = joined({fmt::format("--cp_size {}", ranks)}, batch_flags(split));
-      if (offer(fmt::format("with each row split over {} ranks", ranks), split, flags,
-                /*changes_result=*/false)) {
+      if (offer(fmt::format("{}with each row split over {} ranks", where, ranks), split, flags,
+                /*changes_result=*/false, launch)) {
         return true;
       }
     }

@@ -26,6 +26,10 @@ class KeepingPass final : public Pass {
     return pass_->forward(stage, x);
   }
 
+  at::Tensor recompute(size_t stage, const at::Tensor& x) override {
+    return pass_->recompute(stage, x);
+  }
+
   at::Tensor score(const at::Tensor& x, const at::Tensor& weights) override {
     if (states_ != nullptr) *std::exchange(states_, nullptr) = model_.final_states(x);
     return pass_->score(x, weights);

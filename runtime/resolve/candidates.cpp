@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "env/base/error.h"
-#include "env/base/text.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/block_activations.h"
 #include "runtime/job/plan/footprint.h"
@@ -136,10 +135,6 @@ bool is_held_up_by_links(const Plan& plan, const Layout& layout) {
          (layout.policy.offload_optimizer || layout.policy.offload_param || !is_joined_well);
 }
 
-bool has_disk_for(const Plan& plan, const MemoryPlan& memory) {
-  return memory.disk <= plan.situation.machine.snapshots.disk_bytes.value_or(memory.disk);
-}
-
 // If none fits, the leanest.
 Layout fastest_fit(const Plan& plan, LayoutSpec spec) {
   const JobSettings& settings = plan.situation.job.settings;
@@ -195,7 +190,8 @@ Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_t
     candidate.host_shortfall = std::max<int64_t>(candidate.memory.host - *hardware.host_bytes, 0);
   }
   candidate.fits = candidate.memory.total() <= hardware.memory_bytes &&
-                   candidate.host_shortfall == 0 && has_disk_for(plan, candidate.memory);
+                   candidate.host_shortfall == 0 &&
+                   situation.machine.has_disk_for(candidate.memory.disk);
   return candidate;
 }
 
@@ -208,11 +204,15 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
   const auto fits_in = [&](double share, const Layout& tried, int64_t tokens) {
     return static_cast<double>(memory_of(plan, tried, tokens).total()) <= share * available;
   };
+  const auto can_merge = [&](double share, const Layout& tried, int64_t tokens) {
+    return fits_in(share, tried, tokens) &&
+           (!tried.policy.offload_activations || evaluate(plan, tried, tokens).fits);
+  };
   const auto merged_tokens = [&](const Layout& tried, int64_t most_tokens) {
     if (given.job.batch.micro_batch_tokens) return plan.least_tokens;
     const int64_t teams = layout.mesh.teams();
     const bool deals_as_before = teams == check_mesh(given.job, given.machine.world_size).teams();
-    if (plan.earlier_tokens && deals_as_before && fits_in(1, tried, *plan.earlier_tokens)) {
+    if (plan.earlier_tokens && deals_as_before && can_merge(1, tried, *plan.earlier_tokens)) {
       return *plan.earlier_tokens;
     }
     const ExampleCosts costs = costs_of(plan, layout.mesh);
@@ -223,10 +223,7 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
     for (int64_t rows = std::min(whole, most_rows); rows > 0; rows -= divide_up(rows, 10)) {
       rows = divide_up(whole, divide_up(whole, rows));
       if (costs.of(rows) <= plan.least_tokens) break;
-      if (fits_in(limits.share, tried, costs.of(rows)) &&
-          (!tried.policy.offload_activations || evaluate(plan, tried, costs.of(rows)).fits)) {
-        return costs.of(rows);
-      }
+      if (can_merge(limits.share, tried, costs.of(rows))) return costs.of(rows);
     }
     return plan.least_tokens;
   };
@@ -266,16 +263,8 @@ Layout choose_layout(const Plan& plan) {
     refuse("{}: the model has {} layers; use at most that many, or all",
            job.settings.describe("recomputed_layers"), layers);
   }
-  const Layout layout = spec.strategy
-                            ? make_layout(spec, *spec.strategy, plan.precision, machine.world_size)
-                            : fastest_fit(plan, spec);
-  if (const MemoryPlan memory = memory_of(plan, layout, plan.least_tokens);
-      !has_disk_for(plan, memory)) {
-    refuse("{} needs {} of a local disk for each rank, and has {}; set TMPDIR to a larger one",
-           job.settings.describe("offload_activations"), format_bytes(memory.disk),
-           format_bytes(*machine.snapshots.disk_bytes));
-  }
-  return layout;
+  if (spec.strategy) return make_layout(spec, *spec.strategy, plan.precision, machine.world_size);
+  return fastest_fit(plan, spec);
 }
 
 }  // namespace xlaunch

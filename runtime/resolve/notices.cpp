@@ -55,9 +55,10 @@ std::string about_steps(const Plan& plan) {
     return "";
   }
   return fmt::format(
-      "with {}, {} data ranks train on {} times the data of one, not in less time; "
+      "with {}, {} {} train on {} times the data of one, not in less time; "
       "--global_batch_size {} would divide one rank's work among them",
-      job.settings.describe("max_steps"), ranks, ranks, plan.state.global_batch / ranks);
+      job.settings.describe("max_steps"), ranks, name_of_teams(job), ranks,
+      plan.state.global_batch / ranks);
 }
 
 // As in a file that was written for fewer ranks, which DeepSpeed would refuse.
@@ -69,8 +70,8 @@ std::string about_small_batch(const Plan& plan) {
       job.batch.per_device <= share) {
     return "";
   }
-  return fmt::format("{} leaves each of {} data ranks at most {} example(s), fewer than {}",
-                     job.settings.describe("global_batch_size"), ranks, share,
+  return fmt::format("{} leaves each of {} {} at most {} example(s), fewer than {}",
+                     job.settings.describe("global_batch_size"), ranks, name_of_teams(job), share,
                      job.settings.describe("per_device_train_batch_size"));
 }
 

@@ -253,6 +253,13 @@ void choose_candidate(Plan& plan) {
 
   plan.chosen = evaluate(plan, choose_layout(plan));
   choice = {chosen_for, plan.chosen.micro_batch_tokens};
+  const Machine& machine = plan.situation.machine;
+  if (machine.has_disk_for(plan.chosen.memory.disk)) return;
+  refuse(
+      "{} needs {} of local disk for each rank, and has {}; set TMPDIR to a folder on a local "
+      "disk with more room",
+      plan.situation.job.settings.describe("offload_activations"),
+      format_bytes(plan.chosen.memory.disk), format_bytes(*machine.snapshots.disk_bytes));
 }
 
 }  // namespace

@@ -61,6 +61,9 @@ struct Machine {
   std::optional<Disk> disk;
   SnapshotRoom snapshots;
 
+  bool has_disk_for(int64_t rank_bytes) const {
+    return rank_bytes <= snapshots.disk_bytes.value_or(rank_bytes);
+  }
   int64_t nodes() const { return world_size / ranks_per_node; }
   Platform platform() const { return {hardware.processor, ranks_per_node, hardware.has_nvlink}; }
 };

@@ -32,7 +32,11 @@ Machine agree_on_machine(Agent::Core& agent, const std::optional<gpu::Card>& car
                     .memory_bytes = card ? least(card->available_bytes) : host_bytes,
                     .has_bf16 = least((card ? card->has_bf16 : cpu_has_bf16()) ? 1 : 0) == 1,
                     .has_nvlink = agent.has_nvlink()};
-  if (card) hardware.spendable_bytes = least(spendable_bytes(*card));
+  if (card) {
+    hardware.spendable_bytes = least(spendable_bytes(*card));
+    // The plan counts what a worker holds already.
+    hardware.host_bytes = host_bytes + least(resident_memory_bytes());
+  }
   const SnapshotRoom room{
       .has_vault = least(vault != nullptr ? 1 : 0) == 1,
       .host_bytes = host_bytes,

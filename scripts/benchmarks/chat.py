@@ -23,12 +23,16 @@ COMMON = {**SETTINGS, "per_device_train_batch_size": ROWS_PER_RANK, "learning_ra
 BEST = {"activation_checkpointing": False, "padding_free": True, "max_length": None}
 
 
+def single_token_words() -> list[str]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
+    pieces = (tokenizer.decode([token]) for token in range(1000, 9000))
+    return [piece for piece in pieces if piece[0] == " " and piece[1:].isalpha()]
+
+
 def make_turns(workload: Workload) -> Callable[[str, int], dict[str, Any]]:
     """Gives the model a tokenizer. Returns what makes messages of a log-normal number of words."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
-    tokenizer.save_pretrained(workload.model)
-    pieces = (tokenizer.decode([token]) for token in range(1000, 9000))
-    words = [piece for piece in pieces if piece[0] == " " and piece[1:].isalpha()]
+    transformers.AutoTokenizer.from_pretrained(TOKENIZER).save_pretrained(workload.model)
+    words = single_token_words()
     generator = random.Random(0)
 
     def turn(role: str, median_words: int) -> dict[str, Any]:

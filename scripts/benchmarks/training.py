@@ -8,7 +8,17 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from comparison import LENGTHS, SETTINGS, WORK, Targets, compare, in_rounds, show_median, speed
+from comparison import (
+    LENGTHS,
+    PRECISION,
+    SETTINGS,
+    WORK,
+    Targets,
+    compare,
+    in_rounds,
+    show_median,
+    speed,
+)
 from peers import run_peer
 from workload import RANKS, SMOLLM2_135M, Run, Workload
 
@@ -52,7 +62,10 @@ def main() -> int:
 
     faster = "DeepSpeed" if deepspeed > trainer else "the Trainer"
     targets.at_least(2.0, f"against {faster}", speed(ours) / max(trainer, deepspeed))
-    print(f"     against the tuned Trainer: {speed(ours) / tuned:.2f}")
+    if PRECISION == "bf16":
+        targets.at_least(2.5, "against the tuned Trainer", speed(ours) / max(trainer, tuned))
+    else:
+        print(f"     against the tuned Trainer: {speed(ours) / tuned:.2f}")
     targets.at_least(0.8, "against the products alone", speed(ours) / speed(products))
     targets.at_least(0.95, "against unconnected ranks", speed(ours) / speed(alone))
     return targets.status

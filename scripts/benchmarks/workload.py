@@ -50,6 +50,8 @@ class Workload:
 
     def __init__(self, folder: Path, config: dict[str, Any], lengths: list[int]) -> None:
         self.folder = folder
+        self.program = XLAUNCH
+        self.variables: dict[str, str] = {}
         self.model = folder / "model"
         self.data = folder / "rows.jsonl"
         transformers.logging.disable_progress_bar()
@@ -78,10 +80,14 @@ class Workload:
             "logging_steps": 1,
             **settings,
         }
-        command = [str(XLAUNCH), "--cpu", *node]
+        command = [str(self.program), "--cpu", *node]
         command += [f"--{'nproc_per_node' if node else 'num_processes'}={ranks}", "train"]
         command += [f"--{name}={value}" for name, value in settings.items()]
-        environment = {**os.environ, "XLAUNCH_CACHE_DIR": str(self.folder / "cache")}
+        environment = {
+            **os.environ,
+            **self.variables,
+            "XLAUNCH_CACHE_DIR": str(self.folder / "cache"),
+        }
         with output.with_suffix(".log").open("ab") as log:
             launcher = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
         try:

@@ -1,6 +1,5 @@
 """Split rows, tiles and offloaded activations, against transformers and the plain computation."""
 
-import math
 import random
 
 import pytest
@@ -135,5 +134,4 @@ def test_split_rows_train_in_bf16(tmp_path):
     job = Job(tmp_path, make_forest(), mixed_precision="bf16", **SGD)
     split, plain = job.run(4, cp_size=4, tile_tokens=5), job.run()
     for name, tolerance in ("loss", 2e-3), ("grad_norm", 1e-2):
-        for ours, expected in zip(split.column(name), plain.column(name), strict=True):
-            assert math.isclose(ours, expected, rel_tol=tolerance)
+        assert split.column(name) == pytest.approx(plain.column(name), rel=tolerance)

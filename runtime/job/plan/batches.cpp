@@ -50,10 +50,11 @@ int64_t global_batch_size(const JobSpec& job, int64_t teams) {
   const int64_t product = batch.per_device * batch.accumulation * teams;
   if (batch.global && *batch.global != product && job.settings.has("per_device_train_batch_size") &&
       job.settings.has("gradient_accumulation_steps")) {
-    refuse("{} contradicts {} x {} x {} data ranks = {}; leave one of the three out",
+    refuse("{} contradicts {} x {} x {} {} = {}; leave one of the three out",
            job.settings.describe("global_batch_size"),
            job.settings.describe("per_device_train_batch_size"),
-           job.settings.describe("gradient_accumulation_steps"), teams, product);
+           job.settings.describe("gradient_accumulation_steps"), teams, name_of_teams(job),
+           product);
   }
   return batch.global.value_or(batch_of_whole_groups(job, product));
 }

@@ -9,6 +9,11 @@
 
 namespace xlaunch {
 
+// What messages call those among whom an update's rows are dealt.
+inline const char* name_of_teams(const JobSpec& job) {
+  return job.layout.context > 1 ? "teams of cp_size ranks" : "data ranks";
+}
+
 // Examples per update. Refuses batch numbers that cannot all hold, saying where each came from.
 int64_t global_batch_size(const JobSpec& job, int64_t teams);
 

@@ -1,6 +1,7 @@
 // Causal attention from small matrix products, in memory that grows with one document's length.
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "runtime/kernels/cpu/threads.h"
 
@@ -19,6 +20,10 @@ constexpr int64_t forward_queries = 24;
 constexpr int64_t forward_keys = 256;
 constexpr int64_t backward_queries = 48;
 constexpr int64_t backward_keys = 128;
+// A long document's keys and their gradients outgrow the L2 cache, so several blocks of queries
+// take turns on each span of them. No sum changes its order by that.
+constexpr int64_t blocks_at_once = 8;
+constexpr int64_t span_keys = 2 * backward_keys;
 
 // A head's rows are short and far apart, so the processor does not fetch them ahead by itself.
 using Prefetches = std::array<Prefetch, 4>;
@@ -40,9 +45,14 @@ void clear_idle_rows(const Group& group, View<T> head) {
 }
 
 struct Workspace {
-  Scratch keys, transposed_keys, values, queries, query_panels, grads, grad_panels;
+  struct OfBlock {
+    Scratch queries, query_panels, grads, grad_panels, d_queries;
+  };
+
+  Scratch keys, transposed_keys, values, queries;
   Scratch scores, weights, d_scores, d_score_rows, d_score_columns;
-  Scratch sums, d_keys, d_values, expected;
+  Scratch sums, d_keys, d_values;
+  std::array<OfBlock, blocks_at_once> blocks;
 };
 
 Workspace& workspace() {
@@ -126,10 +136,7 @@ class Backward {
         group_.first_query + too_early / backward_queries * backward_queries;
     for (int64_t head = group_.first_head; head < group_.end_head; ++head) {
       if (group_.writes_queries) clear_idle_rows(group_, group_.queries(d_qkv_, head));
-      for (int64_t first = first_query; first < group_.length; first += backward_queries) {
-        if (group_.begin_key(first) >= first_key_ + covered_) break;
-        take_queries(head, first, std::min(backward_queries, group_.length - first));
-      }
+      for (int64_t first = first_query; sees_keys(first);) first = take_blocks(head, first);
     }
     if (!group_.writes_keys) return;
     for (int64_t i = 0; i < covered_; ++i) {
@@ -141,46 +148,92 @@ class Backward {
  private:
   using Op = Operand<T>;
 
-  void take_queries(int64_t head, int64_t first, int64_t rows) {
+  // Some neighbouring queries of one head, in the forms that the products read.
+  struct Block {
+    int64_t head, first, rows;
+    // The covered keys that any of them sees, from the start of a block of keys.
+    int64_t skipped, seen;
+    Left<Op> left_queries, left_grads;
+    Panels<Op> right_queries, right_grads;
+    View<float> d_queries;
+    std::array<float, backward_queries> expected;
+  };
+
+  bool sees_keys(int64_t query) const {
+    return query < group_.length && group_.begin_key(query) < first_key_ + covered_;
+  }
+
+  // Returns the query that follows them.
+  int64_t take_blocks(int64_t head, int64_t first) {
+    // Keys that fit the cache gain nothing, and single blocks hide the wait for the next one's
+    // rows.
+    const int64_t most = covered_ > 4 * span_keys ? blocks_at_once : 1;
+    std::array<std::optional<Block>, blocks_at_once> room;
+    int64_t count = 0;
+    for (; count < most && sees_keys(first); ++count, first += backward_queries) {
+      room[count] = prepare(head, first, space_.blocks[count]);
+    }
+    const auto blocks = std::span(room).first(count);
+    for (int64_t span = blocks.front()->skipped; span < blocks.back()->seen; span += span_keys) {
+      for (const std::optional<Block>& block : blocks) {
+        const int64_t end = std::min(span + span_keys, block->seen);
+        for (int64_t i = std::max(span, block->skipped); i < end; i += backward_keys) {
+          meet(*block, i);
+        }
+      }
+    }
+    if (!group_.writes_queries) return first;
+    for (const std::optional<Block>& block : blocks) {
+      const View<T> d_queries = group_.queries(d_qkv_, head).from(block->first, 0);
+      for (int64_t r = 0; r < block->rows; ++r) {
+        store_row(block->d_queries.row(r), group_.scale, width_, d_queries.row(r));
+      }
+    }
+    return first;
+  }
+
+  Block prepare(int64_t head, int64_t first, Workspace::OfBlock& space) {
+    const int64_t rows = std::min(backward_queries, group_.length - first);
     const View<const T> queries = group_.queries(qkv_, head).from(first, 0);
     const View<const T> grads = group_.output(dy_, head).from(first, 0);
-    const auto left_queries = as_left<Op>(queries, rows, width_, space_.queries);
-    const auto left_grads = as_left<Op>(grads, rows, width_, space_.grads);
-    const auto right_queries = pack<Op>(queries, rows, width_, space_.query_panels);
-    const auto right_grads = pack<Op>(grads, rows, width_, space_.grad_panels);
+    const int64_t unseen = std::max<int64_t>(group_.begin_key(first) - first_key_, 0);
+    Block block{.head = head,
+                .first = first,
+                .rows = rows,
+                .skipped = unseen / backward_keys * backward_keys,
+                .seen = std::min(covered_, Group::end_key(first + rows - 1) - first_key_),
+                .left_queries = as_left<Op>(queries, rows, width_, space.queries),
+                .left_grads = as_left<Op>(grads, rows, width_, space.grads),
+                .right_queries = pack<Op>(queries, rows, width_, space.query_panels),
+                .right_grads = pack<Op>(grads, rows, width_, space.grad_panels),
+                .d_queries = reserve_rows(space.d_queries, backward_queries, width_)};
     const auto output = group_.output(static_cast<const T*>(group_.call.output), head);
-    std::array<float, backward_queries> expected{};
-    for (int64_t r = 0; r < rows; ++r) expected[r] = dot(grads.row(r), output.row(first + r));
+    for (int64_t r = 0; r < rows; ++r) block.expected[r] = dot(grads.row(r), output.row(first + r));
     ahead_ = {prefetch_rows(group_, group_.queries(d_qkv_, head), first, rows),
               prefetch_rows(group_, group_.queries(qkv_, head), first + rows, rows),
               prefetch_rows(group_, group_.output(dy_, head), first + rows, rows),
               prefetch_rows(group_, output, first + rows, rows)};
+    return block;
+  }
 
-    const int64_t seen = std::min(covered_, Group::end_key(first + rows - 1) - first_key_);
-    const int64_t skipped =
-        std::max<int64_t>(group_.begin_key(first) - first_key_, 0) / backward_keys * backward_keys;
-    for (int64_t i = skipped; i < seen; i += backward_keys) {
-      const int64_t count = std::min(backward_keys, seen - i);
-      const Shape block{rows, count, width_};
-      multiply(left_queries, transposed_keys_.from(0, i), block, scores_, false);
-      multiply(left_grads, transposed_values_.from(0, i), block, d_scores_, false);
-      for (int64_t r = 0; r < rows; ++r) {
-        differentiate(head, first + r, first_key_ + i, count, expected[r], scores_.row(r),
-                      d_scores_.row(r));
-      }
-      if (group_.writes_queries) {
-        multiply(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(i, 0),
-                 {rows, width_, count}, d_queries_, i > skipped);
-      }
-      if (group_.writes_keys) {
-        add_transposed(d_scores_, right_queries, {count, width_, rows}, d_keys_.from(i, 0));
-        add_transposed(scores_, right_grads, {count, width_, rows}, d_values_.from(i, 0));
-      }
-    }
-    if (!group_.writes_queries) return;
-    const View<T> d_queries = group_.queries(d_qkv_, head).from(first, 0);
+  // With the block of covered keys that begins at `i`.
+  void meet(const Block& block, int64_t i) {
+    const int64_t rows = block.rows;
+    const int64_t count = std::min(backward_keys, block.seen - i);
+    const Shape shape{rows, count, width_};
+    multiply(block.left_queries, transposed_keys_.from(0, i), shape, scores_, false);
+    multiply(block.left_grads, transposed_values_.from(0, i), shape, d_scores_, false);
     for (int64_t r = 0; r < rows; ++r) {
-      store_row(d_queries_.row(r), group_.scale, width_, d_queries.row(r));
+      differentiate(block.head, block.first + r, first_key_ + i, count, block.expected[r],
+                    scores_.row(r), d_scores_.row(r));
+    }
+    if (group_.writes_queries) {
+      multiply(as_left<Op>(d_scores_, rows, count, space_.d_score_rows), keys_.from(i, 0),
+               {rows, width_, count}, block.d_queries, i > block.skipped);
+    }
+    if (group_.writes_keys) {
+      add_transposed(d_scores_, block.right_queries, {count, width_, rows}, d_keys_.from(i, 0));
+      add_transposed(scores_, block.right_grads, {count, width_, rows}, d_values_.from(i, 0));
     }
   }
 
@@ -249,7 +302,6 @@ class Backward {
 
   View<float> scores_ = reserve_rows(space_.scores, backward_queries, backward_keys);
   View<float> d_scores_ = reserve_rows(space_.d_scores, backward_queries, backward_keys);
-  View<float> d_queries_ = reserve_rows(space_.sums, backward_queries, width_);
 };
 
 // Whole groups are the least work, but a few long documents would leave most threads idle. The

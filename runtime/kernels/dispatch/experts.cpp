@@ -5,6 +5,7 @@
 #include "env/base/error.h"
 #include "env/worker/span.h"
 #include "runtime/kernels/cpu/experts.h"
+#include "runtime/kernels/dispatch/onednn.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/matmul.h"
 #include "runtime/kernels/twin/experts.h"
@@ -79,7 +80,7 @@ cpu::GateFormula formula_of(const Gating& gating) {
 at::Tensor grouped_linear(const at::Tensor& x, const at::Tensor& weights, const RowGroups& groups) {
   check_groups(x, weights, groups);
   const Span span = grouped_span("grouped_linear", x, weights);
-  if (!suit_cpu_groups(x, weights, 2) || x.dtype() != weights.dtype() || suits_amx(x)) {
+  if (!suit_cpu_groups(x, weights, 2) || x.dtype() != weights.dtype() || onednn::suits(x)) {
     return twin::grouped_linear(x, weights, groups);
   }
   at::Tensor y = x.new_empty({x.size(0), weights.size(1)});
@@ -91,7 +92,7 @@ at::Tensor grouped_linear_input_grad(const at::Tensor& dy, const at::Tensor& wei
                                      const RowGroups& groups) {
   check_groups(dy, weights, groups);
   const Span span = grouped_span("grouped_linear_input_grad", dy, weights);
-  if (!suit_cpu_groups(dy, weights, 1) || dy.dtype() != weights.dtype() || suits_amx(dy)) {
+  if (!suit_cpu_groups(dy, weights, 1) || dy.dtype() != weights.dtype() || onednn::suits(dy)) {
     return twin::grouped_linear_input_grad(dy, weights, groups);
   }
   at::Tensor dx = dy.new_empty({dy.size(0), weights.size(2)});
@@ -103,7 +104,7 @@ void add_grouped_weight_grad(const at::Tensor& grads, const at::Tensor& dy, cons
                              const RowGroups& groups) {
   check_groups(dy, grads, groups);
   if (suit_cpu_groups(dy, grads, 1) && suit_cpu(dy, x) && grads.scalar_type() == at::kFloat &&
-      is(x, dy.scalar_type(), {dy.size(0), grads.size(2)})) {
+      !onednn::suits(dy) && is(x, dy.scalar_type(), {dy.size(0), grads.size(2)})) {
     const Span span = grouped_span("add_grouped_weight_grad", dy, grads);
     return multiply_groups(grads, dy, x, groups, {.transpose_left = true, .accumulate = true});
   }

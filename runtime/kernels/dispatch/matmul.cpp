@@ -4,6 +4,7 @@
 
 #include "env/worker/span.h"
 #include "runtime/kernels/cpu/few_rows.h"
+#include "runtime/kernels/dispatch/onednn.h"
 #include "runtime/kernels/dispatch/operands.h"
 #include "runtime/kernels/quantize.h"
 #include "runtime/kernels/table.h"
@@ -37,7 +38,7 @@ at::Tensor scaled(const at::Tensor& operand, float scale) {
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   const Span span = product_span("linear", x, weight, 0);
   if (!suit_cpu(x, weight, bias) || x.size(1) != weight.size(1) ||
-      !is_absent_or(bias, x.scalar_type(), {weight.size(0)}) || suits_amx(x)) {
+      !is_absent_or(bias, x.scalar_type(), {weight.size(0)}) || onednn::suits(x)) {
     return twin::linear(x, weight, bias);
   }
   auto y = at::empty({x.size(0), weight.size(0)}, x.options());
@@ -51,7 +52,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 
 at::Tensor quantized_linear(const at::Tensor& x, const at::Tensor& rows, const RowFormat& format,
                             const at::Tensor& bias) {
-  if (!kernels_for(x, rows, bias).has_cpu_products || !is_plain(x) || suits_amx(x) ||
+  if (!kernels_for(x, rows, bias).has_cpu_products || !is_plain(x) || onednn::suits(x) ||
       x.size(0) > cpu::most_few_rows || x.size(1) != format.columns ||
       !is(rows, at::kByte, {rows.size(0), format.bytes()}) ||
       !is_absent_or(bias, x.scalar_type(), {rows.size(0)})) {
@@ -70,7 +71,7 @@ at::Tensor quantized_linear(const at::Tensor& x, const at::Tensor& rows, const R
 
 at::Tensor linear_input_grad(const at::Tensor& dy, const at::Tensor& weight) {
   const Span span = product_span("linear_input_grad", dy, weight, 1);
-  if (!suit_cpu(dy, weight) || dy.size(1) != weight.size(0) || suits_amx(dy)) {
+  if (!suit_cpu(dy, weight) || dy.size(1) != weight.size(0) || onednn::suits(dy)) {
     return twin::linear_input_grad(dy, weight);
   }
   auto dx = at::empty({dy.size(0), weight.size(1)}, dy.options());
@@ -115,9 +116,14 @@ void add_linear_weight_grad(const at::Tensor& grad, const at::Tensor& dy, const 
     return twin::add_linear_weight_grad(grad, dy, x, scale);
   }
   const bool scales_dy = dy.size(1) <= x.size(1);
+  const at::Tensor left = scaled(dy, scales_dy ? scale : 1);
+  const at::Tensor right = scaled(x, scales_dy ? 1 : scale);
+  if (onednn::suits(dy) && onednn::has_weight_grad()) {
+    return onednn::add_weight_grad(grad, left, right);
+  }
   cpu::multiply({.result = matrix(grad),
-                 .left = matrix(scaled(dy, scales_dy ? scale : 1)),
-                 .right = matrix(scaled(x, scales_dy ? 1 : scale)),
+                 .left = matrix(left),
+                 .right = matrix(right),
                  .transpose_left = true,
                  .accumulate = true});
 }

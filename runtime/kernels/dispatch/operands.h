@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/cpu/Utils.h>
 
 #include <algorithm>
 
@@ -40,12 +39,6 @@ inline bool are_alike(const at::Tensor& x, std::initializer_list<at::Tensor> oth
 inline bool suit_cpu(const at::Tensor& a, const at::Tensor& b, const at::Tensor& other = {}) {
   return kernels_for(a, b, other).has_cpu_products && is_plain(a) && is_plain(b) &&
          a.scalar_type() == b.scalar_type();
-}
-
-// ATen reaches Intel's matrix units through oneDNN, and no vector code keeps up with those.
-inline bool suits_amx(const at::Tensor& x) {
-  static const bool has_amx = at::cpu::init_amx();
-  return has_amx && x.scalar_type() == at::kBFloat16;
 }
 
 inline cpu::Type type_of(const at::Tensor& tensor) {

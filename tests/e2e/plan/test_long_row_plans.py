@@ -55,6 +55,17 @@ def test_a_row_that_fits_no_rank_is_advised_to_be_split(plan_for):
     )
 
 
+def test_more_machines_are_advised_together_with_splitting(plan_for):
+    advice = plan_for(1_500_000, "--num_processes 2")["advice"][-1]
+    assert "on 2 such machines, with each row split over 4 ranks" in advice["how"]
+    assert "--cp_size 4" in advice["flags"]
+
+
+def test_the_test_command_tries_a_teams_exchange(planner):
+    lines = planner.call("--cpu --num_processes 2 test --cp_size 2").stdout.splitlines()
+    assert lines[-2].split()[:3] == ["team", "2", "all-to-all"]
+
+
 @pytest.mark.parametrize("name", ["cp_size", "sp_size"])
 def test_accelerates_ranks_of_a_row_shard_the_model_too(planner, name):
     sizes = {"dp_replicate_size": 2, "dp_shard_size": 2, name: 2}

@@ -140,6 +140,8 @@ TEST_CASE("attention matches its twin") {
       {{4, 2, 24, {0, 3, 104}}, 0.2F},
       {{3, 1, 8, {0, 300}}, 0.2F},
       {{1, 1, 16, {0, 5}}, 1},
+      // So long that several blocks of queries go back together.
+      {{1, 1, 8, {0, 1190}}, 0},
   }));
   CAPTURE(type, shape.heads, shape.head_dim, shape.offsets, dropout);
   Batch(shape, type, dropout).check();
@@ -152,6 +154,7 @@ TEST_CASE("attention with a window, ALiBi, a scale or interleaved heads matches 
       {{.heads = 2, .kv_heads = 1, .head_dim = 8, .offsets = {0, 3, 70}, .window = 1}, false, 0},
       {{.heads = 2, .kv_heads = 1, .head_dim = 8, .offsets = {0, 401}, .window = 50}, true, 0.2F},
       {{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0, 420}, .window = 290}, false, 0},
+      {{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0, 1101}, .window = 310}, false, 0},
       {{.heads = 3, .kv_heads = 3, .head_dim = 7, .offsets = {0, 9, 150}, .interleaved = true},
        true,
        0},

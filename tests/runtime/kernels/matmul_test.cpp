@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <cmath>
 
+#include "runtime/kernels/dispatch/onednn.h"
 #include "runtime/kernels/twin/twin.h"
 #include "tests/runtime/kernels/compare.h"
 #include "tests/support/torch_check.h"
@@ -81,6 +82,24 @@ TEST_CASE("matrix products match their twins") {
                Sizes{7, 1312, 1344}, Sizes{547, 20, 299});
   CAPTURE(type, tokens, in, out);
   Layer(tokens, in, out, type).check();
+}
+
+TEST_CASE("a weight's gradient through oneDNN matches its twin") {
+  if (!onednn::has_weight_grad()) SKIP("oneDNN has no bf16 kernel for this processor");
+  using Sizes = std::array<int64_t, 3>;
+  const auto [tokens, in, out] = GENERATE(Sizes{1, 1, 1}, Sizes{5, 3, 17}, Sizes{64, 64, 256},
+                                          Sizes{131, 190, 163}, Sizes{1091, 70, 531});
+  CAPTURE(tokens, in, out);
+  const Layer layer(tokens, in, out, at::kBFloat16);
+  const auto by = [&](const auto& add) {
+    return [&layer, add] {
+      const at::Tensor sum = guarded(layer.grad);
+      add(sum, layer.dy, layer.x);
+      return Tensors{sum};
+    };
+  };
+  check_against_twin(by(&onednn::add_weight_grad),
+                     by([](const auto&... all) { twin::add_linear_weight_grad(all...); }));
 }
 
 TEST_CASE("matrix products carry NaN and infinity to their own rows and columns") {
