@@ -100,6 +100,15 @@ def test_a_mesh_that_the_ranks_cannot_hold_is_refused_before_they_start(shop):
     assert job.out == ""
 
 
+def test_split_rows_are_refused_before_the_ranks_start(shop):
+    script = shop.write("never.py", "print('started')")
+    file = shop.write(
+        "cp.yaml", "distributed_type: FSDP\nparallelism_config: {parallelism_config_cp_size: 2}\n"
+    )
+    launch = ("--cpu", "--num_processes=2", "--engine=native", "--config_file", file)
+    assert "only `xlaunch train` splits rows" in shop.run(*launch, script, status=2).err
+
+
 @pytest.mark.parametrize(
     ("library", "version"), [("accelerate", "1.14.0"), ("accelerate", "2.0.0")]
 )

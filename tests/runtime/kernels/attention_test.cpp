@@ -154,7 +154,7 @@ TEST_CASE("attention with a window, ALiBi, a scale or interleaved heads matches 
       {{.heads = 2, .kv_heads = 1, .head_dim = 8, .offsets = {0, 3, 70}, .window = 1}, false, 0},
       {{.heads = 2, .kv_heads = 1, .head_dim = 8, .offsets = {0, 401}, .window = 50}, true, 0.2F},
       {{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0, 420}, .window = 290}, false, 0},
-      {{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0, 1101}, .window = 310}, false, 0},
+      {{.heads = 1, .kv_heads = 1, .head_dim = 32, .offsets = {0, 1101}, .window = 310}, false, 0},
       {{.heads = 3, .kv_heads = 3, .head_dim = 7, .offsets = {0, 9, 150}, .interleaved = true},
        true,
        0},
