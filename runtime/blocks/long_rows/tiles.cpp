@@ -89,8 +89,9 @@ at::Tensor LayerTail::operator()(const at::Tensor& stream, at::Tensor mixed,
 at::Tensor LayerTail::in_tiles(const at::Tensor& stream, at::Tensor mixed, const TokenBatch& batch,
                                const Equations& equations) const {
   const int64_t tokens = stream.size(0);
-  if (tile_tokens_ == 0 || tokens <= tile_tokens_)
+  if (tile_tokens_ == 0 || tokens <= tile_tokens_) {
     return equations(stream, std::move(mixed), batch);
+  }
 
   const auto tiling =
       std::make_shared<Tiling>(batch, tokens, divide_up(tokens, tile_tokens_), equations);

@@ -94,8 +94,9 @@ void read_mesh_sizes(ConfigKeys keys, Import& settings) {
   std::ranges::transform(names, sizes.begin(), [&](const char* name) { return keys.take(name); });
   auto& [replicate, shard, tensor, context] = sizes;
   if (const auto sequence = keys.take("sp_size"); size_of(sequence) > 1) {
-    if (size_of(context) > 1)
+    if (size_of(context) > 1) {
       settings.object(*sequence, "splits rows as cp_size does; set one to 1");
+    }
     context = sequence;
   }
   settings.object_to_rest(keys, "ParallelismConfig");

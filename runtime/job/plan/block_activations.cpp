@@ -55,15 +55,20 @@ BlockActivations activations_of(const BlockShape& block, const Layout& layout,
   int64_t in_tail = graph + passing;
   if (block.has_tiles && load.tokens > load.tile_tokens) {
     const int64_t tiles = divide_up(load.tokens, load.tile_tokens);
-    // Only the tail's two inputs, their gradients and that of its output are whole.
-    passing = 3 * hidden + divide_up(passing, tiles);
+    // Only the tail's two inputs, their gradients and that of its output are whole. As measured,
+    // the gaps that such large tensors leave between them hold two more.
+    passing = 5 * hidden + divide_up(passing, tiles);
     in_tail = of_mixer + 2 * hidden + passing + divide_up(graph - of_mixer, tiles);
   }
-  passing = std::max(passing, in_mixer - graph);
+  // A CPU's attention packs one head's keys and values for the whole row, and sums in fp32.
+  const int64_t packed = load.is_on_gpu ? 0
+                                        : mesh.context * block.mixer.outputs_of_head *
+                                              (3 + 12 / element_bytes(layout.policy.compute));
+  passing = std::max(passing, in_mixer - graph) + packed;
   const int64_t handed = block.handed.on_rank(split);
   if (keeping == Keeping::nothing) return {handed, passing};
   if (keeping == Keeping::graph) return {graph + handed, passing};
-  const int64_t again = std::max(in_tail, in_mixer);
+  const int64_t again = std::max(in_tail, in_mixer) + packed;
   if (!layout.policy.offload_activations) return {hidden + handed, again};
   // The next block's input is on its way to a GPU.
   return {handed, again + (load.is_on_gpu ? hidden : 0)};

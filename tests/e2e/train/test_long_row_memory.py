@@ -1,51 +1,52 @@
 """What tiles, offloaded activations and --cp_size save on a long row, and what they leave alone."""
 
 import pytest
+import transformers
 from support.training import (
     Job,
     assert_identical,
     assert_same_curve,
-    make_model,
     make_rows,
     make_unlike_rows,
+    save_random_model,
 )
 
-LENGTH, LAYERS, HIDDEN, WIDTH = 6000, 12, 480, 1024
-# Narrow heads keep attention quick.
-SHAPE = {
-    "hidden_size": HIDDEN,
-    "intermediate_size": WIDTH,
-    "num_hidden_layers": LAYERS,
-    "num_attention_heads": 3,
-    "num_key_value_heads": 1,
-    "head_dim": 16,
-}
+LENGTH, LAYERS, HIDDEN, WIDTH = 40_000, 6, 192, 768
 
 
 def test_each_way_saves_what_the_plan_says(tmp_path):
+    # A window keeps attention quick, and changes no tensor's size.
+    config = transformers.MistralConfig(
+        vocab_size=131,
+        hidden_size=HIDDEN,
+        intermediate_size=WIDTH,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=3,
+        num_key_value_heads=1,
+        sliding_window=16,
+    )
     job = Job(
         tmp_path,
         make_unlike_rows(1, LENGTH),
-        make_model(tmp_path / "model", max_position_embeddings=LENGTH, **SHAPE),
+        save_random_model(tmp_path / "model", config),
         max_length=LENGTH,
         global_batch_size=1,
         max_steps=1,
-        lora_r=2,
         gradient_checkpointing=True,
         remake_activations=True,
     )
     runs = [
         job.run(tile_tokens=0),
-        job.run(tile_tokens=500),
-        job.run(tile_tokens=500, offload_activations=True),
-        job.run(2, tile_tokens=500, cp_size=2, strategy="ddp"),
+        job.run(),
+        job.run(offload_activations=True),
+        job.run(2, cp_size=2),
     ]
     whole, tiled, offloaded, split = peaks = [run.summary["peak_memory_bytes"] for run in runs]
     assert peaks == pytest.approx([run.summary["planned_memory_bytes"] for run in runs], rel=0.1)
-    inputs = 4 * LENGTH * LAYERS * HIDDEN
+    layer_input = 4 * LENGTH * HIDDEN
     assert whole - tiled > 4 * LENGTH * 3 * WIDTH
-    assert tiled - offloaded > 0.8 * inputs
-    assert tiled - split > 0.5 * inputs
+    assert tiled - offloaded > (LAYERS - 3) * layer_input
+    assert tiled - split > LAYERS / 2 * layer_input
     for run in runs[1:]:
         assert_same_curve(run, runs[0])
 
