@@ -69,9 +69,10 @@ def test_an_adapter_that_is_too_large_is_led_to_four_bits(planner):
     assert "--load_in_4bit" in ways[0]["flags"]
 
 
-def test_cutting_the_examples_is_the_last_resort(planner):
+def test_cutting_the_examples_is_the_last_resort_on_one_machine(planner):
     ways = checked_advice(planner, "--use_peft --load_in_4bit --max_length 262144")
-    assert [way["flags"].split()[0] for way in ways] == ["--max_length"]
+    assert [way["flags"].split()[0] for way in ways] == ["--max_length", "--num_machines"]
+    assert "--cp_size" in ways[1]["flags"]
 
 
 @pytest.mark.parametrize("size", ["--num_processes", "--nproc_per_node"])
