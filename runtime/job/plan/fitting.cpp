@@ -1,6 +1,7 @@
 #include "runtime/job/plan/fitting.h"
 
 #include <algorithm>
+#include <set>
 
 #include "env/base/error.h"
 #include "runtime/job/plan/spread_experts.h"
@@ -87,12 +88,14 @@ std::optional<Flags> fewest_flags(const ModelConfig& model, const Misfit& job, i
   const LayoutSpec in_force = spec_in_force(job);
   std::optional<std::vector<std::string>> best;
   int best_offloads = 0;
+  std::set<std::string> tried;
   for (const LayoutSpec& spec : leaner_specs(job)) {
     const int offloads = (spec.offload_activations ? 1 : 0) + (spec.offload_optimizer ? 2 : 0) +
                          (spec.offload_param ? 2 : 0);
     if (best && offloads > best_offloads) break;
     const auto layout = try_layout(model, spec, job.chosen.policy.compute, world_size);
-    if (!layout) continue;
+    // Savings that are in force already make several specs the same.
+    if (!layout || !tried.insert(describe(*layout)).second) continue;
     int64_t tokens = job.micro_batch_tokens;
     while (!fits(*layout, tokens) && tokens > job.longest_example) {
       tokens = std::max(tokens / 2, job.longest_example);
