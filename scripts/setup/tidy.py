@@ -10,13 +10,28 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 QUOTED_INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+# Reading these takes half of the time, so sources that reach the same ones share them precompiled.
+HEAVY = (
+    "chrono",
+    "filesystem",
+    "fmt/format.h",
+    "nlohmann/json.hpp",
+    "ATen/core/Tensor.h",
+    "catch2/catch_test_macros.hpp",
+)
+LEAST_SHARERS = 4
 UNWANTED = (
+    "-fPIC",
+    "-fPIE",
     "-Og",
     "-Wno-maybe-uninitialized",
     "-Winvalid-pch",
@@ -100,6 +115,28 @@ def fingerprint(source: Path, flags: list[str], version: bytes) -> str:
     return digest.hexdigest()
 
 
+class Preamble(NamedTuple):
+    """The heavy headers that a source reaches, and those of its flags that matter to them."""
+
+    text: str
+    flags: tuple[str, ...]
+
+    @staticmethod
+    def of(source: Path, flags: list[str]) -> Preamble:
+        code = "".join(file.read_text(encoding="utf-8") for file in own_includes(source, flags))
+        lines = [line for name in HEAVY if (line := f"#include <{name}>\n") in code]
+        kept = [flag for flag in flags if flag == "-DNDEBUG" or not flag.startswith(("-I", "-D"))]
+        return Preamble("".join(lines), tuple(kept))
+
+    def precompile(self, folder: str) -> list[str]:
+        """Returns the flags that use it."""
+        header = Path(tempfile.mkdtemp(dir=folder), "preamble.h")
+        header.write_text(self.text, encoding="utf-8")
+        command = ["clang", "--no-default-config", *self.flags, "-fpch-instantiate-templates"]
+        subprocess.run([*command, "-xc++-header", header, "-o", f"{header}.pch"], check=True)
+        return ["-include-pch", f"{header}.pch"]
+
+
 def check(source: Path, flags: list[str], stamp: Path) -> bool:
     command = ["clang-tidy", "--quiet", str(source), "--", *flags]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -108,6 +145,18 @@ def check(source: Path, flags: list[str], stamp: Path) -> bool:
     else:
         print(result.stdout + result.stderr, file=sys.stderr)
     return result.returncode == 0
+
+
+def check_all(pending: list[tuple[Path, list[str], Path]], jobs: int) -> bool:
+    preambles = [Preamble.of(source, flags) for source, flags, _ in pending]
+    shared = [each for each, n in Counter(preambles).items() if each.text and n >= LEAST_SHARERS]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        uses = dict(zip(shared, pool.map(lambda each: each.precompile(folder), shared)))
+        results = [
+            pool.submit(check, source, flags + uses.get(preamble, []), stamp)
+            for (source, flags, stamp), preamble in zip(pending, preambles)
+        ]
+    return all(result.result() for result in results)
 
 
 def main() -> int:
@@ -136,9 +185,7 @@ def main() -> int:
             pending.append((source, flags, stamp))
 
     print(f"clang-tidy: {len(pending)} of {len(sources)} sources changed", file=sys.stderr)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = list(pool.map(lambda job: check(*job), pending))
-    return 0 if all(results) else 1
+    return 0 if check_all(pending, arguments.jobs) else 1
 
 
 if __name__ == "__main__":
