@@ -109,10 +109,8 @@ std::string job_rows(const Plan& plan) {
       row("model", fmt::format("{} ({}, {} parameters)", job.model.name_or_path, model.model_type,
                                fmt::group_digits(decoder_shape(model).parameter_count())));
   if (job.adapter.is_used) {
-    text +=
-        row("adapter",
-            fmt::format("{} ({} parameters trained)", describe(model, job.adapter),
-                        fmt::group_digits(training_shape(model, job.adapter).parameter_count())));
+    text += row("adapter", fmt::format("{} ({} parameters trained)", describe(model, job.adapter),
+                                       fmt::group_digits(plan.shape.parameter_count())));
   }
   text +=
       row("data", plan.situation.inputs
@@ -279,8 +277,7 @@ std::string plan_as_json(const Plan& plan, const JobRequest& request) {
                    {"nodes", situation.machine.nodes()},
                    {"world_size", situation.machine.world_size},
                    {"parameters", decoder_shape(situation.model).parameter_count()},
-                   {"trained_parameters",
-                    training_shape(situation.model, situation.job.adapter).parameter_count()},
+                   {"trained_parameters", plan.shape.parameter_count()},
                    {"precision", name_of(plan.chosen.layout.policy.compute)},
                    {"global_batch_size", plan.state.global_batch},
                    {"micro_batch_tokens", plan.chosen.micro_batch_tokens},

@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "env/base/error.h"
-#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/block_activations.h"
 #include "runtime/job/plan/footprint.h"
 #include "runtime/job/plan/other_models.h"
@@ -43,12 +42,19 @@ ExampleCosts costs_of(const Plan& plan, const MeshShape& mesh) {
   return plan.situation.example_costs(plan.state.global_batch, mesh.teams());
 }
 
-MemoryPlan memory_of(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
+// It does not depend on what the layout recomputes or remakes.
+Footprint footprint_of(const Plan& plan, const Layout& layout) {
+  return {plan.shape, layout, plan.situation.machine.platform()};
+}
+
+MemoryPlan memory_of(const Plan& plan, const Footprint& footprint, const Layout& layout,
+                     int64_t micro_batch_tokens) {
   const Situation& given = plan.situation;
   const bool can_share = plan.state.global_batch > 1 || given.job.data.packing ||
                          given.job.objective.kind != ObjectiveKind::sft;
   MemoryPlan memory =
-      plan_memory(given.model, layout, given.job, micro_batch_tokens, given.machine.platform(),
+      plan_memory(given.model, plan.shape, footprint, layout, given.job, micro_batch_tokens,
+                  given.machine.platform(),
                   can_accumulate(costs_of(plan, layout.mesh), plan.state.global_batch,
                                  layout.mesh.teams(), micro_batch_tokens),
                   can_share);
@@ -59,13 +65,10 @@ MemoryPlan memory_of(const Plan& plan, const Layout& layout, int64_t micro_batch
   return memory;
 }
 
-int64_t sent_bytes(const Plan& plan, const Candidate& candidate) {
-  const Situation& situation = plan.situation;
-  const ModelConfig& model = situation.model;
+int64_t sent_bytes(const Plan& plan, const Footprint& footprint, const Candidate& candidate) {
+  const ModelConfig& model = plan.situation.model;
   const auto& [strategy, mesh, policy] = candidate.layout;
   const auto others = [](int64_t bytes, int64_t ranks) { return bytes / ranks * (ranks - 1); };
-  const Footprint footprint(training_shape(model, situation.job.adapter), candidate.layout,
-                            situation.machine.platform());
   const int64_t passes = candidate.micro_batches;
   // A balance loss takes all micro-batches but the first forward once more.
   const int64_t surveys = plan.balance_weight > 0 ? passes - 1 : 0;
@@ -143,7 +146,9 @@ Layout fastest_fit(const Plan& plan, LayoutSpec spec) {
   const auto fits_in = [&](double share) {
     return std::ranges::any_of(strategies_to_try(plan, spec), [&](Strategy strategy) {
       layout = make_layout(spec, strategy, plan.precision, machine.world_size);
-      return static_cast<double>(memory_of(plan, layout, plan.least_tokens).total()) <=
+      const MemoryPlan memory =
+          memory_of(plan, footprint_of(plan, layout), layout, plan.least_tokens);
+      return static_cast<double>(memory.total()) <=
              share * static_cast<double>(machine.hardware.memory_bytes);
     });
   };
@@ -178,13 +183,14 @@ Layout fastest_fit(const Plan& plan, LayoutSpec spec) {
 
 Candidate evaluate(const Plan& plan, const Layout& layout, int64_t micro_batch_tokens) {
   const Situation& situation = plan.situation;
+  const Footprint footprint = footprint_of(plan, layout);
   Candidate candidate{.layout = layout,
                       .micro_batch_tokens = micro_batch_tokens,
                       .micro_batches = micro_batches_per_update(
                           costs_of(plan, layout.mesh), plan.state.global_batch, layout.mesh.teams(),
                           micro_batch_tokens),
-                      .memory = memory_of(plan, layout, micro_batch_tokens)};
-  candidate.sent_bytes = sent_bytes(plan, candidate);
+                      .memory = memory_of(plan, footprint, layout, micro_batch_tokens)};
+  candidate.sent_bytes = sent_bytes(plan, footprint, candidate);
   const Hardware& hardware = situation.machine.hardware;
   if (hardware.host_bytes && layout.policy.offloads()) {
     candidate.host_shortfall = std::max<int64_t>(candidate.memory.host - *hardware.host_bytes, 0);
@@ -201,8 +207,10 @@ Candidate evaluate(const Plan& plan, const Layout& layout) {
   const SpendingLimits limits = hardware.processor == Processor::gpu ? on_gpu : on_cpu;
   const auto available =
       static_cast<double>(hardware.spendable_bytes.value_or(hardware.memory_bytes));
+  const Footprint footprint = footprint_of(plan, layout);
   const auto fits_in = [&](double share, const Layout& tried, int64_t tokens) {
-    return static_cast<double>(memory_of(plan, tried, tokens).total()) <= share * available;
+    return static_cast<double>(memory_of(plan, footprint, tried, tokens).total()) <=
+           share * available;
   };
   const auto can_merge = [&](double share, const Layout& tried, int64_t tokens) {
     return fits_in(share, tried, tokens) &&

@@ -8,6 +8,7 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/packed_base.h"
 #include "runtime/job/model/expert_shapes.h"
 #include "runtime/job/plan/batches.h"
@@ -285,6 +286,7 @@ Plan resolve(Situation situation) {
     plan.eval_batch_tokens =
         given.job.batch.eval_per_device * (given.inputs->eval_longest + given.sampled_tokens());
   }
+  plan.shape = training_shape(given.model, given.job.adapter);
   choose_candidate(plan);
   if (!plan.has_nothing_left) add_notices(plan);
   return plan;

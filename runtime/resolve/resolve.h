@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/job/model/model_shape.h"
 #include "runtime/job/plan/fitting.h"
 #include "runtime/resolve/situation.h"
 
@@ -49,6 +50,8 @@ struct Plan {
   // The output folder holds the very run that the job asks for, finished.
   bool has_nothing_left = false;
 
+  // Of the model with its adapters.
+  ModelShape shape;
   DType precision = DType::fp32;
   // Of the experts' balance loss, with 0 for none.
   double balance_weight = 0;

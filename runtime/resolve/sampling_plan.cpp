@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/cache_plan.h"
 #include "runtime/job/plan/footprint.h"
 #include "runtime/job/plan/pacing.h"
@@ -41,9 +40,8 @@ std::vector<SamplingLoad> sampling_loads(const Plan& plan, int64_t data_ranks) {
 
 // What a layout holds of the weights beyond its shards, and what it frees between updates.
 struct WeightCosts {
-  WeightCosts(const Situation& given, const Layout& layout) {
-    const Footprint footprint(training_shape(given.model, given.job.adapter), layout,
-                              given.machine.platform());
+  WeightCosts(const Plan& plan, const Layout& layout) {
+    const Footprint footprint(plan.shape, layout, plan.situation.machine.platform());
     for (size_t next = 1; next < footprint.stages.size(); ++next) {
       passing =
           std::max(passing, footprint.stages[next - 1].weights + footprint.stages[next].weights);
@@ -84,7 +82,7 @@ SamplingPlan plan_sampling(const Plan& plan, const Layout& layout, const MemoryP
   SamplingPlan sampling{.batch_tokens = std::clamp<int64_t>(
                             plan.least_tokens, 2 * most_samples_at_once(platform.is_gpu()),
                             platform.is_gpu() ? 8192 : 2048)};
-  const WeightCosts weights(given, layout);
+  const WeightCosts weights(plan, layout);
   const int64_t lent = training.activations + training.buffers + weights.freed;
   const int64_t room =
       lent + std::max<int64_t>(budget_bytes - (training.total() - training.cache), 0);

@@ -6,7 +6,6 @@
 #include <array>
 
 #include "env/base/text.h"
-#include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/update_rules.h"
 
 namespace xlaunch {
@@ -40,8 +39,7 @@ SnapshotPlan plan_snapshots(const Plan& plan) {
   const Situation& given = plan.situation;
   const Machine& machine = given.machine;
   const SnapshotRoom& room = machine.snapshots;
-  const double whole =
-      checkpoint_bytes(given.job.optimizer, training_shape(given.model, given.job.adapter));
+  const double whole = checkpoint_bytes(given.job.optimizer, plan.shape);
   const auto part = static_cast<int64_t>(whole / static_cast<double>(machine.world_size));
   const int64_t largest = std::max(room.most_ranks_per_node, machine.ranks_per_node);
   const int64_t guests = machine.nodes() > 1 ? divide_up(largest, machine.ranks_per_node) : 0;
@@ -116,6 +114,12 @@ SnapshotCost SnapshotCost::guess(SnapshotPlace place, int64_t part_bytes) {
   if (place == SnapshotPlace::memory) return {.beside = bytes / 8e9};
   if (place == SnapshotPlace::disk) return {.beside = bytes / 2e9};
   return {.stalled = 0.1, .beside = bytes / 5e8};
+}
+
+// The kernel must clear pages of memory, but not blocks of a disk.
+SnapshotCost SnapshotCost::guess_for_room(const SnapshotPlan& plan) {
+  if (plan.place != SnapshotPlace::memory) return {};
+  return {.beside = static_cast<double>(plan.held_bytes) / 1.5e9};
 }
 
 }  // namespace xlaunch

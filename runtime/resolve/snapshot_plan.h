@@ -53,6 +53,8 @@ struct SnapshotCost {
 
   // Before one has been measured.
   static SnapshotCost guess(SnapshotPlace place, int64_t part_bytes);
+  // Of setting the plan's room aside, which a job does once.
+  static SnapshotCost guess_for_room(const SnapshotPlan& plan);
 };
 
 }  // namespace xlaunch

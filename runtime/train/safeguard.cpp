@@ -14,6 +14,7 @@ using Verdict = SnapshotWriter::Verdict;
 enum Vote : size_t { busy_vote, verdict_vote, wait_vote };
 
 constexpr double short_interval_seconds = 7;
+constexpr double unnoticed_seconds = 0.1;
 
 double now() {
   return Timeline::steady_seconds();
@@ -36,7 +37,7 @@ Safeguard::Safeguard(const Setup& setup, Learner& learner, Results& results, Rep
 
 void Safeguard::begin() {
   interval_ = interval_of(SnapshotCost::guess(plan_.place, plan_.part_bytes));
-  paid_until_ = now();
+  began_ = paid_until_ = now();
   if (!setup_.vault) return;
   const double in_memory = setup_.vault->held_bytes(Medium::memory) > 0 ? 1 : 0;
   const bool leaves_memory =
@@ -66,6 +67,17 @@ bool Safeguard::is_busy() {
   return (writer_ && !writer_->poll()) || is_saving;
 }
 
+// Whether the job, at its pace so far, ends before it has made up for setting the room aside. One
+// that has had a fault gets its snapshots whatever they cost.
+bool Safeguard::is_too_short_for_room() const {
+  const SnapshotCost cost = SnapshotCost::guess_for_room(plan_);
+  const int64_t made = learner_.steps() - first_step_;
+  if (made == 0 || learner_.agent().env().attempt > 0 || cost.beside < unnoticed_seconds)
+    return false;
+  const auto steps = static_cast<double>(setup_.plan.steps.value_or(0) - first_step_);
+  return (now() - began_) / static_cast<double>(made) * steps < interval_of(cost);
+}
+
 Safeguard::Ballot Safeguard::cast() {
   Ballot ballot{};
   if (is_busy()) {
@@ -82,8 +94,9 @@ Safeguard::Ballot Safeguard::cast() {
   if (task_ == Task::taking || task_ == Task::saving) interval_ = interval_of(cost_of_task());
   // The room is set aside early enough for the first snapshot to be on time.
   const bool lacks_room = plan_.place <= SnapshotPlace::disk && !is_furnished_;
-  const double wait = lacks_room && task_ == Task::none ? interval_ / 4 : interval_ + instalment();
-  ballot[wait_vote] = paid_until_ + wait - now();
+  const bool is_room_next = lacks_room && task_ == Task::none;
+  const double wait = is_room_next ? interval_ / 4 : interval_ + instalment();
+  ballot[wait_vote] = is_room_next && is_too_short_for_room() ? wait : paid_until_ + wait - now();
   return ballot;
 }
 

@@ -32,6 +32,7 @@ class Safeguard {
   enum class Task { none, furnishing, taking, saving };
 
   bool is_busy();
+  bool is_too_short_for_room() const;
   void conclude(SnapshotWriter::Verdict verdict);
   void start();
   void begin_copy(Task task);
@@ -58,6 +59,9 @@ class Safeguard {
   double owed_seconds_ = 0;
   // The newest step that needs no more keeping.
   int64_t kept_step_ = 0;
+  // When and where this start's loop began.
+  double began_ = 0;
+  int64_t first_step_ = kept_step_;
   int64_t serial_ = 0;
   bool has_said_not_finite_ = false;
   SnapshotFigures figures_;

@@ -213,10 +213,16 @@ MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const
 }
 
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
+                       int64_t micro_batch_tokens, const Platform& platform) {
+  const ModelShape trained = training_shape(model, job.adapter);
+  return plan_memory(model, trained, Footprint(trained, layout, platform), layout, job,
+                     micro_batch_tokens, platform, /*can_accumulate=*/true, /*can_share=*/true);
+}
+
+MemoryPlan plan_memory(const ModelConfig& model, const ModelShape& trained,
+                       const Footprint& footprint, const Layout& layout, const JobSpec& job,
                        int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate,
                        bool can_share) {
-  const ModelShape trained = training_shape(model, job.adapter);
-  const Footprint footprint(trained, layout, platform);
   MemoryPlan plan = plan_state(trained, footprint, layout, job, platform);
 
   const ShardPolicy& policy = layout.policy;

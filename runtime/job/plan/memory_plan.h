@@ -46,8 +46,12 @@ MemoryPlan plan_state(const ModelShape& model, const Footprint& footprint, const
 
 // Of `job`, it uses the optimizer and the adapter. `micro_batch_tokens` are those of a whole team.
 MemoryPlan plan_memory(const ModelConfig& model, const Layout& layout, const JobSpec& job,
-                       int64_t micro_batch_tokens, const Platform& platform = {},
-                       bool can_accumulate = true, bool can_share = true);
+                       int64_t micro_batch_tokens, const Platform& platform = {});
+// The same from the model's training shape and footprint, which take the longest to work out.
+MemoryPlan plan_memory(const ModelConfig& model, const ModelShape& trained,
+                       const Footprint& footprint, const Layout& layout, const JobSpec& job,
+                       int64_t micro_batch_tokens, const Platform& platform, bool can_accumulate,
+                       bool can_share);
 
 // Whether any update can need a second micro-batch, however long its examples happen to be.
 bool can_accumulate(const ExampleCosts& costs, int64_t global_batch, int64_t teams,

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from support.snapshots import ENDLESS, await_snapshot, await_start, slots_of
 from support.training import Job, make_model, worker_pids
 
@@ -24,6 +25,18 @@ def test_a_limit_that_holds_only_the_training_moves_snapshots_out_of_memory(grou
     assert "snapshots need 2" in held.stderr and "the host's memory has" in held.stderr
     assert held.summary["snapshots"]["place"] != "memory"
     assert held.column("loss") == free.column("loss")
+
+
+def test_a_job_too_short_to_make_up_for_their_room_takes_no_snapshots(tmp_path):
+    job = make_job(tmp_path)
+    run = job.run(1, max_steps=4, global_batch_size=1)
+    # 248 MiB of room take as long as 2% of ten seconds.
+    if run.summary["train_seconds"] > 9:
+        pytest.skip("the machine is too busy for this job to be short")
+    assert run.summary["snapshots"] | {"count": 0, "bytes": 0} == run.summary["snapshots"]
+    with job.start(1) as (launcher, _):
+        assert await_snapshot(launcher) > 0
+        launcher.kill()
 
 
 def test_shared_memory_counts_against_the_limit(group, tmp_path):
