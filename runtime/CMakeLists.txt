@@ -32,7 +32,7 @@ endfunction()
 
 xlaunch_torch_layer(comm xlaunch_env xlaunch_job xlaunch_store)
 xlaunch_torch_layer(agent xlaunch_comm xlaunch_gpu xlaunch_job COLD)
-xlaunch_torch_layer(blocks xlaunch_kernels xlaunch_job FOLDERS blocks/experts blocks/gemma4 blocks/long_rows)
+xlaunch_torch_layer(blocks xlaunch_kernels xlaunch_job FOLDERS blocks/experts blocks/gemma4 blocks/long_rows blocks/prefixes)
 xlaunch_link_whole(xlaunch_blocks xlaunch_blocks)
 xlaunch_torch_layer(optim xlaunch_kernels xlaunch_job xlaunch_comm)
 xlaunch_torch_layer(engine xlaunch_kernels xlaunch_job xlaunch_comm xlaunch_telemetry)

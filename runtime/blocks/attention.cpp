@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/blocks/bundle.h"
 #include "runtime/blocks/decoding.h"
 #include "runtime/blocks/long_rows/head_exchange.h"
+#include "runtime/blocks/prefixes/bundle.h"
 
 namespace xlaunch {
 
@@ -104,13 +104,13 @@ Mixed attend_examples(const at::Tensor& qkv, const kernels::Attention& options,
   };
   // Only the batch's rows are kept. The backward pass spreads them again.
   std::vector<kernels::AttentionResult> results;
-  const at::Tensor output = own_rows(batch, [&](const Bundle& bundle) {
+  const at::Tensor output = own_rows(batch, bundles_of(batch), [&](const Bundle& bundle) {
     results.push_back(kernels::attention(bundle.spread(qkv), for_bundle(bundle)));
     return std::exchange(results.back().output, {});
   });
   const auto backward = [=, &batch](const at::Tensor& dy) {
     auto next = results.begin();
-    return summed_rows(batch, [&](const Bundle& bundle) {
+    return summed_rows(batch, bundles_of(batch), [&](const Bundle& bundle) {
       kernels::AttentionResult result = *next++;
       result.output = bundle.spread(output);
       return kernels::attention_backward(bundle.spread_own(dy), bundle.spread(qkv), result,

@@ -1,5 +1,6 @@
 #include "runtime/blocks/delta_rule.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/log_sigmoid.h>
 #include <ATen/ops/softplus.h>
@@ -41,6 +42,11 @@ std::vector<at::Tensor> rows_with_history(const TokenBatch& batch, int64_t histo
   return kernels::send_lists({earlier, tokens, last, positions}, batch.ids.device());
 }
 
+// Number 0 stands for no fork, and stays zero.
+void add_at_forks(const at::Tensor& all, const at::Tensor& forks, const at::Tensor& states) {
+  all.index_add_(0, forks, states)[0].zero_();
+}
+
 }  // namespace
 
 GatedDeltaRule::GatedDeltaRule(const Scope& scope, const DeltaRuleShape& shape)
@@ -77,19 +83,46 @@ Remakeable GatedDeltaRule::mix(const at::Tensor& projected, const TokenBatch& ba
 }
 
 Mixed GatedDeltaRule::recall(const at::Tensor& projected, const TokenBatch& batch) const {
-  const at::Tensor recalled = own_rows(batch, [&](const Bundle& bundle) {
-    const Columns input = columns_of(bundle.spread(projected));
-    const at::Tensor qkv = projected.new_empty(input.qkv.sizes());
-    kernels::convolve(input.qkv, {filters_.value, bundle.positions}, qkv);
-    return kernels::delta_rule(qkv, gates_of(input), rule_for(bundle.offsets));
-  });
-  const auto differentiate = [this, projected, recalled, &batch](const at::Tensor& dy) {
-    return summed_rows(batch, [&](const Bundle& bundle) {
-      return backward(bundle.spread_own(dy), bundle.spread(projected), bundle.spread(recalled),
-                      bundle);
+  const Forks forks(batch, filters_.value.size(2) - 1);
+  const at::Tensor recalled = own_rows(
+      batch, forks.bundles, [&, states = new_fork_states(forks, projected)](const Bundle& bundle) {
+        return advance(projected, bundle, states);
+      });
+  const auto differentiate = [this, projected, recalled, forks, &batch](const at::Tensor& dy) {
+    // A state is as large as many tokens' activations, so it is not kept between the passes.
+    const at::Tensor states = new_fork_states(forks, projected);
+    for (const Bundle& bundle : forks.bundles) {
+      if (bundle.ends_in_forks) advance(projected, bundle, states);
+    }
+    const at::Tensor d_states = new_fork_states(forks, projected);
+    const std::vector<Bundle> last_first(forks.bundles.rbegin(), forks.bundles.rend());
+    return summed_rows(batch, last_first, [&](const Bundle& bundle) {
+      kernels::DeltaRule rule = rule_for(bundle, states);
+      if (rule.states.defined()) rule.state_grads = d_states.index_select(0, bundle.ends);
+      at::Tensor d_projected = backward(bundle.spread_own(dy), bundle.spread(projected),
+                                        bundle.spread(recalled), bundle, rule);
+      if (rule.states.defined()) add_at_forks(d_states, bundle.starts, rule.state_grads);
+      return d_projected;
     });
   };
   return {recalled, differentiate};
+}
+
+at::Tensor GatedDeltaRule::new_fork_states(const Forks& forks, const at::Tensor& like) const {
+  if (forks.count == 0) return {};
+  return like.new_zeros({forks.count + 1, sizes_.value_heads, sizes_.key_dim, sizes_.value_dim},
+                        at::kFloat);
+}
+
+at::Tensor GatedDeltaRule::advance(const at::Tensor& projected, const Bundle& bundle,
+                                   const at::Tensor& fork_states) const {
+  const Columns input = columns_of(bundle.spread(projected));
+  const at::Tensor qkv = projected.new_empty(input.qkv.sizes());
+  kernels::convolve(input.qkv, {filters_.value, bundle.positions}, qkv);
+  const kernels::DeltaRule rule = rule_for(bundle, fork_states);
+  at::Tensor output = kernels::delta_rule(qkv, gates_of(input), rule);
+  if (bundle.ends_in_forks) add_at_forks(fork_states, bundle.ends, rule.states);
+  return output;
 }
 
 at::Tensor GatedDeltaRule::normed(const at::Tensor& recalled, const at::Tensor& projected) const {
@@ -97,7 +130,8 @@ at::Tensor GatedDeltaRule::normed(const at::Tensor& recalled, const at::Tensor& 
 }
 
 at::Tensor GatedDeltaRule::backward(const at::Tensor& dy, const at::Tensor& projected,
-                                    const at::Tensor& recalled, const Bundle& bundle) const {
+                                    const at::Tensor& recalled, const Bundle& bundle,
+                                    const kernels::DeltaRule& rule) const {
   at::Tensor d_projected = projected.new_empty(projected.sizes());
   const Columns input = columns_of(projected);
   const Columns grad = columns_of(d_projected);
@@ -116,8 +150,7 @@ at::Tensor GatedDeltaRule::backward(const at::Tensor& dy, const at::Tensor& proj
   const kernels::Convolution convolution{filters_.value, bundle.positions};
   const at::Tensor gates = gates_of(input);
   kernels::convolve(input.qkv, convolution, grad.qkv);
-  gates_backward(kernels::delta_rule_backward(dy, grad.qkv, gates, rule_for(bundle.offsets)), gates,
-                 input, grad);
+  gates_backward(kernels::delta_rule_backward(dy, grad.qkv, gates, rule), gates, input, grad);
   kernels::convolve_backward(grad.qkv, input.qkv, convolution, filters_.grad);
   return d_projected;
 }
@@ -185,6 +218,15 @@ GatedDeltaRule::Columns GatedDeltaRule::columns_of(const at::Tensor& projected) 
 kernels::DeltaRule GatedDeltaRule::rule_for(const std::vector<int64_t>& offsets) const {
   kernels::DeltaRule rule = sizes_;
   rule.offsets = offsets;
+  return rule;
+}
+
+kernels::DeltaRule GatedDeltaRule::rule_for(const Bundle& bundle,
+                                            const at::Tensor& fork_states) const {
+  kernels::DeltaRule rule = rule_for(bundle.offsets);
+  if (!bundle.starts.defined()) return rule;
+  rule.states = fork_states.index_select(0, bundle.starts);
+  rule.places = at::arange(bundle.starts.numel(), bundle.starts.options());
   return rule;
 }
 

@@ -7,8 +7,8 @@
 
 #include "runtime/blocks/autograd.h"
 #include "runtime/blocks/block.h"
-#include "runtime/blocks/bundle.h"
 #include "runtime/blocks/linear.h"
+#include "runtime/blocks/prefixes/forks.h"
 #include "runtime/job/model/delta_rule.h"
 #include "runtime/kernels/delta_rule.h"
 
@@ -33,6 +33,7 @@ class GatedDeltaRule {
 
   Columns columns_of(const at::Tensor& projected) const;
   kernels::DeltaRule rule_for(const std::vector<int64_t>& offsets) const;
+  kernels::DeltaRule rule_for(const Bundle& bundle, const at::Tensor& fork_states) const;
   // In fp32: the logarithms of each token's strengths and decays.
   at::Tensor gates_of(const Columns& input) const;
   void gates_backward(const at::Tensor& d_gates, const at::Tensor& gates, const Columns& input,
@@ -41,6 +42,11 @@ class GatedDeltaRule {
   Remakeable mix(const at::Tensor& projected, const TokenBatch& batch) const;
   // The rule's output before its norm, and the way back from after that norm.
   Mixed recall(const at::Tensor& projected, const TokenBatch& batch) const;
+  // Zeros for the state at each fork, or for its gradient. Undefined if there are no forks.
+  at::Tensor new_fork_states(const Forks& forks, const at::Tensor& like) const;
+  // The rule's output for a bundle. Adds the states at the forks where its pieces end.
+  at::Tensor advance(const at::Tensor& projected, const Bundle& bundle,
+                     const at::Tensor& fork_states) const;
   at::Tensor normed(const at::Tensor& recalled, const at::Tensor& projected) const;
 
   // For a batch that a team splits.
@@ -52,7 +58,7 @@ class GatedDeltaRule {
 
   // Returns the gradient of `projected`, and overwrites dy. `recalled` is the rule's output.
   at::Tensor backward(const at::Tensor& dy, const at::Tensor& projected, const at::Tensor& recalled,
-                      const Bundle& bundle) const;
+                      const Bundle& bundle, const kernels::DeltaRule& rule) const;
 
   // As mix(), for examples that go on from earlier batches.
   at::Tensor mix_on(const at::Tensor& projected, const TokenBatch& batch,

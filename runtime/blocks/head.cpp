@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "runtime/blocks/bundle.h"
+#include "runtime/blocks/prefixes/bundle.h"
 #include "runtime/blocks/teaching.h"
 #include "runtime/blocks/token_notes.h"
 #include "runtime/kernels/distributions.h"

@@ -6,8 +6,8 @@
 
 #include <vector>
 
-#include "runtime/blocks/bundle.h"
 #include "runtime/blocks/long_rows/team.h"
+#include "runtime/blocks/prefixes/bundle.h"
 #include "runtime/kernels/transfer.h"
 
 namespace xlaunch {

@@ -3,7 +3,7 @@
 #include <ATen/ops/tensor.h>
 
 #include "env/base/error.h"
-#include "runtime/blocks/bundle.h"
+#include "runtime/blocks/prefixes/bundle.h"
 #include "runtime/kernels/transfer.h"
 
 namespace xlaunch {

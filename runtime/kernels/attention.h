@@ -43,7 +43,7 @@ struct Attention {
   // Unless this is 0, each score s becomes soft_cap * tanh(s / soft_cap). It excludes ALiBi.
   float soft_cap = 0;
   // Empty, or for each document how many of its first tokens are there only as keys and values.
-  // Their output may be anything, and must get a gradient of zero. The CPU's kernel skips them.
+  // Their output may be anything, and must get a gradient of zero. Most kernels skip them.
   std::vector<int64_t> idle_queries;
 
   double score_scale() const {

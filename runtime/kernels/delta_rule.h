@@ -40,9 +40,11 @@ struct DeltaRule {
   // Document d holds tokens offsets[d] to offsets[d + 1]; the first offset is 0.
   std::vector<int64_t> offsets;
   // If these are defined, document d starts from states[places[d]] and leaves its last state there.
-  // The backward pass does not take them.
-  at::Tensor states;  // fp32 [any, value_heads, key_dim, value_dim], contiguous
-  at::Tensor places;  // int64 [documents], all different
+  // The backward pass only reads them. In `state_grads` it replaces the gradient of each last state
+  // by that of the first.
+  at::Tensor states;       // fp32 [any, value_heads, key_dim, value_dim], contiguous
+  at::Tensor places;       // int64 [documents], all different
+  at::Tensor state_grads;  // like `states`
 
   int64_t key_width() const { return key_heads * key_dim; }
   int64_t value_width() const { return value_heads * value_dim; }

@@ -89,6 +89,23 @@ const std::vector<DocumentRun>& Documents::runs() {
   return runs_;
 }
 
+const LiveQueries& Documents::live_queries(const std::vector<int64_t>& idle) {
+  if (idle == idle_) return live_;
+  std::vector<int64_t> rows;
+  std::vector<int32_t> bounds{0};
+  int64_t longest = 0;
+  for (size_t i = 0; i < idle.size(); ++i) {
+    if (offsets_[i] == offsets_[i + 1]) continue;
+    for (int64_t row = offsets_[i] + idle[i]; row < offsets_[i + 1]; ++row) rows.push_back(row);
+    longest = std::max(longest, std::ssize(rows) - bounds.back());
+    bounds.push_back(static_cast<int32_t>(rows.size()));
+  }
+  const c10::Device device = bounds_.device();
+  live_ = {send(at::tensor(rows, at::kLong), device), send(at::tensor(bounds), device), longest};
+  idle_ = idle;
+  return live_;
+}
+
 const at::Tensor& Documents::position_parts() {
   if (position_parts_.defined()) return position_parts_;
   std::vector<float> parts;

@@ -36,6 +36,13 @@ class DocumentRun {
   mutable at::Tensor places_;
 };
 
+// The queries that are not idle, which are the last of each document.
+struct LiveQueries {
+  at::Tensor rows;    // int64
+  at::Tensor bounds;  // as Documents::bounds(), among those rows
+  int64_t longest = 0;
+};
+
 // What the fused kernels need to know of a micro-batch's documents, on the device. All layers share
 // it, so it is sent once.
 class Documents {
@@ -49,6 +56,8 @@ class Documents {
   const at::Tensor& bounds() const { return bounds_; }
   int64_t longest() const { return longest_; }
   const std::vector<DocumentRun>& runs();
+  // `idle` is as in Attention.
+  const LiveQueries& live_queries(const std::vector<int64_t>& idle);
   // fp32 [tokens, 1, position_columns]: each token's position as three terms that 16 bits hold
   // exactly, and then the same three again. ALiBi multiplies them by the two parts of a slope.
   const at::Tensor& position_parts();
@@ -62,6 +71,8 @@ class Documents {
   at::Tensor bounds_;
   int64_t longest_ = 0;
   std::vector<DocumentRun> runs_;
+  std::vector<int64_t> idle_;
+  LiveQueries live_;
   at::Tensor position_parts_;
 };
 

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <numeric>
 
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/documents.h"
@@ -179,25 +180,55 @@ at::Tensor efficient_backward(const Call& call, const at::Tensor& dy, const Atte
   return concatenated(grads);
 }
 
+// How the queries go to flash attention. Where a document has fewer queries than keys, that takes
+// them for its last tokens, so the idle ones can be left out.
+class FlashQueries {
+ public:
+  FlashQueries(const Call& call, const Attention& options)
+      : tokens_(call.queries.size(0)),
+        live_{.bounds = call.documents.bounds(), .longest = call.longest()} {
+    const int64_t idle = std::reduce(options.idle_queries.begin(), options.idle_queries.end());
+    if (idle > 0 && idle < tokens_) live_ = call.documents.live_queries(options.idle_queries);
+  }
+
+  const at::Tensor& bounds() const { return live_.bounds; }
+  // At least 2, as Call::longest() is.
+  int64_t longest() const { return std::max<int64_t>(live_.longest, 2); }
+
+  // From [tokens, heads, width] to the rows that the kernel gets, and back with zeros for the rest.
+  at::Tensor in(const at::Tensor& x) const {
+    return live_.rows.defined() ? x.index_select(0, live_.rows) : x;
+  }
+  at::Tensor out(const at::Tensor& x) const {
+    if (!live_.rows.defined()) return x;
+    return x.new_zeros({tokens_, x.size(1), x.size(2)}).index_copy_(0, live_.rows, x);
+  }
+
+ private:
+  int64_t tokens_;
+  LiveQueries live_;
+};
+
 AttentionResult flash_forward(const Call& call, const Attention& options) {
-  const at::Tensor& bounds = call.documents.bounds();
+  const FlashQueries live(call, options);
   const auto all = at::_flash_attention_forward(
-      call.queries, call.keys, call.values, bounds, bounds, call.longest(), call.longest(),
-      options.dropout, /*is_causal=*/true, /*return_debug_mask=*/false, options.score_scale(),
-      call.keys_before(), call.keys_after());
-  return {.output = std::get<0>(all),
+      live.in(call.queries), call.keys, call.values, live.bounds(), call.documents.bounds(),
+      live.longest(), call.longest(), options.dropout, /*is_causal=*/true,
+      /*return_debug_mask=*/false, options.score_scale(), call.keys_before(), call.keys_after());
+  return {.output = live.out(std::get<0>(all)),
           .saved = {std::get<1>(all), std::get<2>(all), std::get<3>(all)}};
 }
 
 at::Tensor flash_backward(const Call& call, const at::Tensor& dy, const AttentionResult& result,
                           const Attention& options) {
-  const at::Tensor& bounds = call.documents.bounds();
+  const FlashQueries live(call, options);
   const auto [dq, dk, dv] = at::_flash_attention_backward(
-      call.widen(dy), call.queries, call.keys, call.values, call.widen(result.output),
-      result.saved.at(0), bounds, bounds, call.longest(), call.longest(), options.dropout,
+      live.in(call.widen(dy)), live.in(call.queries), call.keys, call.values,
+      live.in(call.widen(result.output)), result.saved.at(0), live.bounds(),
+      call.documents.bounds(), live.longest(), call.longest(), options.dropout,
       /*is_causal=*/true, result.saved.at(1), result.saved.at(2), options.score_scale(),
       call.keys_before(), call.keys_after());
-  return call.join(dq, dk, dv);
+  return call.join(live.out(dq), dk, dv);
 }
 
 }  // namespace

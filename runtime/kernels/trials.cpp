@@ -221,6 +221,18 @@ Tensors try_attention(const Sample& sample) {
     results.push_back(result.output);
     results.push_back(attention_backward(in[1], in[0], result, options));
   }
+
+  Attention borrowing = plain;
+  const int64_t idle = sample.tokens / 4;
+  borrowing.idle_queries = {0, 0, idle};
+  const auto without_idle = [&](const at::Tensor& x) {
+    at::Tensor rows = x.clone();
+    rows.narrow(0, plain.offsets[2], idle).zero_();
+    return rows;
+  };
+  const AttentionResult result = attention(in[0], borrowing);
+  results.push_back(without_idle(result.output));
+  results.push_back(attention_backward(without_idle(in[1]), in[0], result, borrowing));
   return results;
 }
 

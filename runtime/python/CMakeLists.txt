@@ -25,7 +25,7 @@ else()
   target_link_libraries(xlaunch_core PRIVATE yaml-cpp::yaml-cpp)
 endif()
 
-set(folders kernels kernels/dispatch kernels/twin blocks blocks/experts blocks/gemma4 blocks/long_rows comm engine python)
+set(folders kernels kernels/dispatch kernels/twin blocks blocks/experts blocks/gemma4 blocks/long_rows blocks/prefixes comm engine python)
 list(TRANSFORM folders PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
 xlaunch_sources(sources ${folders})
 list(FILTER sources EXCLUDE REGEX "/(network|first_transfer|stop_vote|stream_clock)\\.cpp$")

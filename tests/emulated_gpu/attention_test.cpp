@@ -63,6 +63,34 @@ TEST_CASE("Padding, grouping and ALiBi around the fused kernels give the twin's 
   CHECK(EmulatedGpu::most_room <= 2 * tokens);
 }
 
+TEST_CASE("Flash attention does not get the idle queries") {
+  const EmulatedGpu gpu;
+  const Attention whole{
+      .heads = 4,
+      .kv_heads = 2,
+      .head_dim = 10,
+      .offsets = {0, 9, 9, 40, 44, 50},
+      .window = GENERATE(0, 5),
+      .alibi_slopes = GENERATE(false, true) ? normal({4}, at::kFloat, 3, 0.2).abs() : at::Tensor()};
+  Attention options = whole;
+  options.idle_queries = {0, 0, 20, 4, 5};
+  const auto without_idle = [&](const at::Tensor& rows) {
+    at::Tensor cleared = rows.clone();
+    for (size_t i = 0; i < options.idle_queries.size(); ++i) {
+      cleared.narrow(0, options.offsets[i], options.idle_queries[i]).zero_();
+    }
+    return cleared;
+  };
+  const at::Tensor qkv = qkv_for(whole, at::kBFloat16);
+  const at::Tensor dy = without_idle(normal({50, 40}, at::kBFloat16, 2));
+  const AttentionResult expected = twin::attention(qkv, whole);
+  const AttentionResult actual = attention(qkv, options);
+  CHECK(EmulatedGpu::flash_queries == 50 - 29);
+  check_close(without_idle(actual.output), without_idle(expected.output), 3);
+  check_close(attention_backward(dy, qkv, actual, options),
+              twin::attention_backward(dy, qkv, expected, whole), 3);
+}
+
 TEST_CASE("One long document among hundreds of short ones reserves no room for each of them") {
   const EmulatedGpu gpu;
   Attention options{.heads = 1, .kv_heads = 1, .head_dim = 8, .offsets = {0}};

@@ -1,6 +1,7 @@
 #include "tests/emulated_gpu/stand_ins.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
 #include <cuda_runtime_api.h>
@@ -44,10 +45,14 @@ class Call {
   // [tokens, all heads' columns]
   at::Tensor rows(const char* name) const {
     REQUIRE(tensor(name).stride(-1) == 1);
-    return by_head(name).reshape({options.offsets.back(), -1});
+    if (!has_fewer_rows(name)) return by_head(name).reshape({options.offsets.back(), -1});
+    const at::Tensor given = tensor(name).flatten(1);
+    return given.new_zeros({options.offsets.back(), given.size(1)})
+        .index_copy_(0, query_rows_, given);
   }
 
-  at::Tensor like(const char* name, const at::Tensor& values) const {
+  at::Tensor like(const char* name, const at::Tensor& all) const {
+    const at::Tensor values = has_fewer_rows(name) ? all.index_select(0, query_rows_) : all;
     const at::Tensor shaped = values.reshape(by_head(name).sizes());
     return is_cudnn ? shaped.transpose(1, 2) : shaped;
   }
@@ -70,11 +75,15 @@ class Call {
     return is_cudnn ? tensor(name).transpose(1, 2) : tensor(name);
   }
 
+  bool has_fewer_rows(const char* name) const {
+    return is_flash && tensor(name).size(0) < options.offsets.back();
+  }
+
   bool is_dense() const { return is_cudnn || (!is_flash && given_.at("cu_seqlens_q").isNone()); }
 
   std::vector<int64_t> offsets() const {
     if (!is_dense()) {
-      const at::Tensor bounds = tensor(is_flash ? "cum_seq_q" : "cu_seqlens_q");
+      const at::Tensor bounds = tensor(is_flash ? "cum_seq_k" : "cu_seqlens_q");
       REQUIRE(longest() >= bounds.diff().max().item<int64_t>());
       return {bounds.data_ptr<int>(), bounds.data_ptr<int>() + bounds.numel()};
     }
@@ -84,13 +93,26 @@ class Call {
     return even;
   }
 
-  int64_t longest() const { return given_.at(is_flash ? "max_q" : "max_seqlen_q").toInt(); }
+  int64_t longest() const { return given_.at(is_flash ? "max_k" : "max_seqlen_q").toInt(); }
 
   void check_flash() {
     REQUIRE((tensor("query").element_size() == 2 && options.head_dim <= 256));
     REQUIRE((options.head_dim <= 192 || (options.head_dim > 224 && options.dropout == 0)));
     REQUIRE(given_.at("is_causal").toBool());
     options.window = given_.at("window_size_left").toOptional<int64_t>().value_or(-1) + 1;
+
+    // Its mask ends in the lower right corner, so a document's queries are its last tokens.
+    const at::Tensor counts = tensor("cum_seq_q").diff();
+    REQUIRE(counts.numel() + 1 == std::ssize(options.offsets));
+    REQUIRE(given_.at("max_q").toInt() >= std::max<int64_t>(counts.max().item<int64_t>(), 2));
+    std::vector<at::Tensor> rows;
+    for (int64_t i = 0; i < counts.numel(); ++i) {
+      const int64_t end = options.offsets[i + 1];
+      rows.push_back(at::arange(end - counts[i].item<int64_t>(), end));
+    }
+    query_rows_ = at::cat(rows);
+    REQUIRE(query_rows_.numel() == tensor("query").size(0));
+    EmulatedGpu::flash_queries = query_rows_.numel();
   }
 
   void check_efficient() {
@@ -104,6 +126,7 @@ class Call {
   }
 
   std::map<std::string, c10::IValue> given_;
+  at::Tensor query_rows_;
 };
 
 void stand_in(const c10::OperatorHandle& op, c10::Stack* stack) {

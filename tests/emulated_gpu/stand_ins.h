@@ -29,6 +29,8 @@ class EmulatedGpu {
   static inline int cudnn_calls = 0;
   // The most tokens that one call of the memory-efficient kernel has reserved room for.
   static inline int64_t most_room = 0;
+  // In the last call of flash attention.
+  static inline int64_t flash_queries = 0;
 
  private:
   struct State;

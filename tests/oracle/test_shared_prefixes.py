@@ -1,6 +1,7 @@
 """Rows that begin alike, against transformers on each row alone and `--share_prefixes false`."""
 
 import json
+import random
 
 import pytest
 import torch
@@ -67,6 +68,37 @@ def test_tokens_that_predict_nothing_change_nothing_by_being_skipped(tmp_path, k
     assert_follows(run, curve)
     assert_same_change(load(run.folder).state_dict(), model.state_dict(), initial)
     assert run.summary["tokens"] == sum(len(row["input_ids"]) for row in rows)
+
+
+def make_tall_forest(count, seed):
+    """Rows that branch before, at and after the places where a recurrence can fork."""
+    generator = random.Random(seed)
+    rows = [generator.choices(range(131), k=330)]
+    for _ in range(count - 1):
+        stem = generator.choice(rows[-3:] + rows[:1])
+        kept = generator.choice([0, 5, 127, 128, 129, 192, 255, 256, 300, 400])
+        rows.append(stem[:kept] + generator.choices(range(131), k=generator.choice([2, 70, 140])))
+    return [{"input_ids": ids} for ids in rows]
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "ranks", "settings"),
+    [
+        (0, "qwen3_5", 1, {}),
+        (1, "qwen3_5", 2, {"micro_batch_tokens": 700, "gradient_checkpointing": True}),
+        (2, "qwen3_5", 2, {"cp_size": 2}),
+        (3, "qwen3_5_moe", 3, {"tp_size": 3}),
+    ],
+)
+def test_a_recurrence_forks_its_state_after_a_long_prefix(tmp_path, seed, kind, ranks, settings):
+    model = make_any(tmp_path / "model", kind)
+    sizes = {"global_batch_size": 40, "max_steps": 2, "max_length": 1024}
+    job = Job(tmp_path, make_tall_forest(40, seed), model, **SGD | sizes)
+    shared = job.run(ranks, **settings)
+    plain = job.run(share_prefixes=False)
+    assert shared.summary["prefix_saving"] > 0.3
+    assert_same_curve(shared, plain)
+    assert_same_change(shared.weights, plain.weights, load_file(model / "model.safetensors"))
 
 
 def test_the_saving_is_reported(tmp_path):

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "runtime/blocks/bundle.h"
+#include "runtime/blocks/prefixes/bundle.h"
 #include "runtime/blocks/token_notes.h"
 
 namespace xlaunch {

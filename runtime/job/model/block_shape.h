@@ -62,8 +62,8 @@ struct ExpertsShape;
 struct BlockShape {
   // Adds a parameter of one tensor that is not split, and decays. `name` follows the prefix.
   ParameterShape& add(const std::string& name, Shape shape);
-  // For a part that looks along an example through bundles, as runtime/blocks/bundle.h has them,
-  // once it has declared what it keeps.
+  // For a part that looks along an example through bundles, as runtime/blocks/prefixes/bundle.h has
+  // them, once it has declared what it keeps.
   void read_bundles(const MixerHeads& heads);
 
   std::string prefix;  // "model.layers.3."

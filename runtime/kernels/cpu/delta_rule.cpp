@@ -67,19 +67,21 @@ void copy_states(const DeltaChunk<T>& task, View<float> from, View<float> to) {
   }
 }
 
+// A task's part of the call's states, or of their gradients.
+template <class T>
+View<float> kept_for(const DeltaChunk<T>& task, float* all) {
+  const int64_t head = task.call.places[task.document] * task.call.value_heads + task.first_head;
+  return View<float>{all, task.value_dim}.from(head * task.key_dim, 0);
+}
+
 template <class T>
 void forward_task(DeltaChunk<T>& chunk) {
   auto& products = chunk.products;
   const int64_t width = chunk.value_dim;
   const States states(pass_space().states, chunk, 1);
   const View<float> u = reserve_floats(pass_space().u, chunk_tokens, width);
-  const DeltaRuleCall& call = chunk.call;
-  View<float> kept{call.states, width};
-  if (call.states != nullptr) {
-    const int64_t head = call.places[chunk.document] * call.value_heads + chunk.first_head;
-    kept = kept.from(head * chunk.key_dim, 0);
-    copy_states(chunk, kept, states.at(0, 0));
-  }
+  float* kept = chunk.call.states;
+  if (kept != nullptr) copy_states(chunk, kept_for(chunk, kept), states.at(0, 0));
   for (int64_t first = 0; first < chunk.length; first += chunk_tokens) {
     chunk.prefetch(first + chunk_tokens, /*with_queries=*/true);
     chunk.read(first, /*with_queries=*/true);
@@ -100,7 +102,7 @@ void forward_task(DeltaChunk<T>& chunk) {
       }
     }
   }
-  if (call.states != nullptr) copy_states(chunk, states.at(0, 0), kept);
+  if (kept != nullptr) copy_states(chunk, states.at(0, 0), kept_for(chunk, kept));
 }
 
 template <class T>
@@ -126,6 +128,11 @@ class BackwardTask {
         state_terms_(reserve_floats(space.state_terms, 2 * chunk_tokens, key_dim_)) {}
 
   void run() {
+    const DeltaRuleCall& call = chunk_.call;
+    if (has_kept_states()) {
+      copy_states(chunk_, kept_for(chunk_, call.states), segment_states_.at(0, 0));
+      copy_states(chunk_, kept_for(chunk_, call.state_grads), d_states_.at(0, 0));
+    }
     const int64_t last = (chunk_.length - 1) / segment_tokens;
     for (int64_t segment = 0; segment < last; ++segment) {
       replay(segment);
@@ -136,9 +143,14 @@ class BackwardTask {
         differentiate(segment * segment_tokens + index * chunk_tokens, index);
       }
     }
+    if (has_kept_states()) {
+      copy_states(chunk_, d_states_.at(0, 0), kept_for(chunk_, call.state_grads));
+    }
   }
 
  private:
+  bool has_kept_states() const { return chunk_.call.states != nullptr; }
+
   View<float> u_of(int64_t index, int64_t head) const {
     return u_.from((index * chunk_.heads + head) * chunk_tokens, 0);
   }
@@ -234,12 +246,12 @@ class BackwardTask {
                      const Left<Operand<T>>& x_columns) {
     const int64_t n = chunk_.n;
     from_state_ = {};
-    if (chunk_.first + n < chunk_.length) {
+    if (has_kept_states() || chunk_.first + n < chunk_.length) {
       products_.add(dx_, products_.left(chunk_.faded(u), n, width_),
                     products_.transposed_right(d_state, key_dim_, width_), {n, key_dim_, width_});
     }
-    // A document starts from a state of zeros, whose gradient nothing needs.
-    if (chunk_.first == 0) return;
+    // Nothing needs the gradient of a first state that is simply zero.
+    if (chunk_.first == 0 && !has_kept_states()) return;
 
     for (int64_t row = 0; row < 2 * n; ++row) {
       scale_row(y_.row(row), gates_.e[row < n ? row : row - n], width_, y_.row(row));

@@ -36,9 +36,10 @@ struct DeltaRuleCall {
   int64_t value_dim = 0;
   float length_epsilon = 0;
   std::span<const int64_t> offsets;
-  // Both may be null.
+  // These may be null.
   float* states = nullptr;
   const int64_t* places = nullptr;
+  float* state_grads = nullptr;
 };
 
 void delta_rule(const DeltaRuleCall& call, const Columns& y);

@@ -81,7 +81,8 @@ cpu::DeltaRuleCall call_of(const at::Tensor& qkv, const at::Tensor& gates, const
           .length_epsilon = DeltaRule::length_epsilon,
           .offsets = rule.offsets,
           .states = data_or_null<float>(rule.states),
-          .places = data_or_null<int64_t>(rule.places)};
+          .places = data_or_null<int64_t>(rule.places),
+          .state_grads = data_or_null<float>(rule.state_grads)};
 }
 
 bool cpu_takes(const at::Tensor& x, const GatedNorm& norm) {
@@ -128,6 +129,10 @@ at::Tensor delta_rule_backward(const at::Tensor& dy, const at::Tensor& qkv, cons
                                const DeltaRule& rule) {
   const Span span("delta_rule_backward");
   check_delta_rule(qkv, gates, rule);
+  if (rule.states.defined() &&
+      (!rule.state_grads.defined() || !is(rule.state_grads, at::kFloat, rule.states.sizes()))) {
+    fail("delta_rule_backward: states need gradients of their own type and sizes");
+  }
   if (!kernels_for(dy, qkv, gates).has_cpu_products || !are_columns(qkv) ||
       !gates.is_contiguous() || !is(dy, qkv.scalar_type(), {qkv.size(0), rule.value_width()})) {
     return twin::delta_rule_backward(dy, qkv, gates, rule);

@@ -31,7 +31,8 @@ class Document {
       : options_(options),
         index_(index),
         first_(options.offsets[index]),
-        length_(options.offsets[index + 1] - first_) {
+        length_(options.offsets[index + 1] - first_),
+        idle_(options.idle_queries.empty() ? 0 : options.idle_queries[index]) {
     const Heads own = heads_of(qkv);
     const int64_t group = options.heads / options.kv_heads;
     queries = own.queries.flatten(1, 2).transpose(0, 1).to(at::kFloat);
@@ -62,7 +63,7 @@ class Document {
         std::clamp<int64_t>(most_scores / (options_.heads * reach()), 1, most_band_queries);
     std::vector<Band> all;
     all.reserve(length_ / height + 1);
-    for (int64_t first = 0; first < length_; first += height) {
+    for (int64_t first = idle_; first < length_; first += height) {
       all.push_back(
           {first, std::max<int64_t>(first + 1 - window(), 0), std::min(first + height, length_)});
     }
@@ -125,6 +126,7 @@ class Document {
   size_t index_;
   int64_t first_;
   int64_t length_;
+  int64_t idle_;
 };
 
 }  // namespace
@@ -134,6 +136,11 @@ AttentionResult attention(const at::Tensor& qkv, const Attention& options) {
   AttentionResult result{
       .output = at::empty({tokens, options.heads * options.head_dim}, qkv.options()),
       .logsumexp = at::empty({options.heads, tokens}, qkv.options().dtype(at::kFloat))};
+  if (!options.idle_queries.empty()) {
+    result.output.zero_();
+    // Any weight that follows from this is 0.
+    result.logsumexp.fill_(std::numeric_limits<float>::max());
+  }
   for (size_t index = 0; index + 1 < options.offsets.size(); ++index) {
     const Document document(qkv, options, index);
     for (const Band& band : document.bands()) {
@@ -153,7 +160,7 @@ at::Tensor attention_backward(const at::Tensor& dy, const at::Tensor& qkv,
   auto grad = at::empty_like(qkv, at::MemoryFormat::Contiguous);
   for (size_t index = 0; index + 1 < options.offsets.size(); ++index) {
     const Document document(qkv, options, index);
-    const auto d_queries = at::empty_like(document.queries);
+    const auto d_queries = at::zeros_like(document.queries);
     const auto d_keys = at::zeros_like(document.keys);
     const auto d_values = at::zeros_like(document.values);
     for (const Band& band : document.bands()) {

@@ -215,6 +215,32 @@ void advance_by_one(const at::Tensor& qkv, const at::Tensor& gates, const DeltaR
   y.copy_(unit(0).matmul(states).flatten(1).div_(std::sqrt(static_cast<double>(rule.key_dim))));
 }
 
+// A slab whose documents go on from kept states.
+struct KeptSlab {
+  Slab slab;
+  at::Tensor places;  // of those states
+};
+
+// Of the documents from `first` on, whose tokens it numbers from 0.
+std::vector<KeptSlab> cut_kept_documents(const DeltaRule& rule, int64_t first) {
+  std::vector<int64_t> offsets{0};
+  std::vector<int64_t> owners;
+  for (int64_t document = first; document + 1 < std::ssize(rule.offsets); ++document) {
+    offsets.push_back(rule.offsets[document + 1] - rule.offsets[first]);
+    owners.resize(offsets.back(), document);
+  }
+  const c10::Device device = rule.places.device();
+  const at::Tensor place_of_token =
+      rule.places.index_select(0, send(at::tensor(owners, at::kLong), device)).unsqueeze(1);
+  std::vector<KeptSlab> all;
+  for (Slab& slab : cut_into_slabs(offsets, device)) {
+    slab.continues = true;
+    // Each document of a slab has a token in its first slot.
+    all.push_back({slab, slab.read(place_of_token, 1)[0].select(2, 0).flatten().to(at::kLong)});
+  }
+  return all;
+}
+
 void advance_kept_states(const at::Tensor& qkv, const at::Tensor& gates, const DeltaRule& rule,
                          const at::Tensor& y) {
   constexpr int64_t most_at_once = 64;
@@ -229,22 +255,29 @@ void advance_kept_states(const at::Tensor& qkv, const at::Tensor& gates, const D
   }
   if (singles == documents) return;
 
-  std::vector<int64_t> offsets{0};
-  std::vector<int64_t> owners;
-  for (int64_t document = singles; document < documents; ++document) {
-    offsets.push_back(rule.offsets[document + 1] - singles);
-    owners.resize(offsets.back(), document);
-  }
-  const at::Tensor place_of_token =
-      rule.places.index_select(0, send(at::tensor(owners, at::kLong), qkv.device())).unsqueeze(1);
-  for (Slab& slab : cut_into_slabs(offsets, qkv.device())) {
-    // Each document of a slab has a token in its first slot.
-    const at::Tensor places = slab.read(place_of_token, 1)[0].select(2, 0).flatten().to(at::kLong);
-    slab.continues = true;
+  for (const auto& [slab, places] : cut_kept_documents(rule, singles)) {
     const SlabChunks chunks(slab, qkv.slice(0, singles), gates.slice(0, singles), rule,
                             rule.states.index_select(0, places));
     chunks.write_output(y.slice(0, singles));
     rule.states.index_copy_(0, places, chunks.last_state());
+  }
+}
+
+void differentiate_kept_states(const at::Tensor& dy, const at::Tensor& qkv, const at::Tensor& gates,
+                               const DeltaRule& rule, const at::Tensor& d_gates) {
+  const std::vector<KeptSlab> slabs = cut_kept_documents(rule, 0);
+  const at::Tensor states = rule.states.clone();
+  std::vector<at::Tensor> starts;
+  for (const auto& [slab, places] : slabs) {
+    starts.push_back(states.index_select(0, places));
+    if (starts.size() == slabs.size()) break;
+    states.index_copy_(0, places, SlabChunks(slab, qkv, gates, rule, starts.back()).last_state());
+  }
+  for (const auto& [slab, places] : std::views::reverse(slabs)) {
+    const SlabChunks chunks(slab, qkv, gates, rule, starts.back());
+    rule.state_grads.index_copy_(
+        0, places, chunks.backward(dy, rule.state_grads.index_select(0, places), d_gates));
+    starts.pop_back();
   }
 }
 
@@ -267,13 +300,17 @@ at::Tensor delta_rule(const at::Tensor& qkv, const at::Tensor& gates, const Delt
 
 at::Tensor delta_rule_backward(const at::Tensor& dy, const at::Tensor& qkv, const at::Tensor& gates,
                                const DeltaRule& rule) {
+  at::Tensor d_gates = at::empty(gates.sizes(), gates.options());
+  if (rule.states.defined()) {
+    differentiate_kept_states(dy, qkv, gates, rule, d_gates);
+    return d_gates;
+  }
   const std::vector<Slab> slabs = cut_into_slabs(rule.offsets, qkv.device());
   std::vector<at::Tensor> states(slabs.size());
   for (size_t i = 1; i < slabs.size(); ++i) {
     if (!slabs[i].continues) continue;
     states[i] = SlabChunks(slabs[i - 1], qkv, gates, rule, states[i - 1]).last_state();
   }
-  at::Tensor d_gates = at::empty(gates.sizes(), gates.options());
   at::Tensor d_state;
   for (const auto& slab : std::views::reverse(slabs)) {
     d_state = SlabChunks(slab, qkv, gates, rule, states.back()).backward(dy, d_state, d_gates);

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/blocks/bundle.h"
+#include "runtime/blocks/prefixes/bundle.h"
 #include "runtime/kernels/index_lists.h"
 #include "runtime/kernels/transfer.h"
 
@@ -48,7 +48,9 @@ SharedPrefixes describe_sharing(const PrefixTree& tree, const TreeTargets& targe
   const auto sent =
       kernels::send_lists({uses, targets.distinct, targets.as_distinct}, batch.ids.device());
   return {.borrowed = tree.borrowed,
+          .places = tree.places,
           .bundles = bundle_up(tree, batch, token_cap),
+          .bundle_tokens = token_cap,
           .uses = sent[0].to(at::kFloat).unsqueeze(1),
           .distinct_targets = sent[1],
           .as_distinct = sent[2]};

@@ -191,14 +191,20 @@ TEST_CASE("idle queries change no other query's output, and no gradient") {
     }
     return cleared;
   };
-  const AttentionResult saved = twin::attention(batch.qkv, shape);
-  const auto run = [&](auto forward, auto backward) -> Tensors {
-    return {without_idle(forward(batch.qkv, shape).output),
-            backward(without_idle(batch.dy), batch.qkv, saved, shape)};
+  Attention whole = shape;
+  whole.idle_queries.clear();
+  const AttentionResult saved = twin::attention(batch.qkv, whole);
+  const auto run = [&](auto forward, auto backward, const Attention& options) -> Tensors {
+    return {without_idle(forward(batch.qkv, options).output),
+            backward(without_idle(batch.dy), batch.qkv, saved, options)};
   };
-  check_against_twin([&] { return run(attention, attention_backward); },
-                     [&] { return run(twin::attention, twin::attention_backward); },
+  const auto run_whole = [&] { return run(twin::attention, twin::attention_backward, whole); };
+  check_against_twin([&] { return run(attention, attention_backward, shape); }, run_whole,
                      attention_roundings);
+  const Tensors skipping = run(twin::attention, twin::attention_backward, shape);
+  const Tensors expected = run_whole();
+  check_close(skipping[0], expected[0], attention_roundings);
+  check_close(skipping[1], expected[1], attention_roundings);
 }
 
 TEST_CASE("attention does not overflow on large scores") {

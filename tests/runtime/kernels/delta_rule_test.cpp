@@ -188,6 +188,45 @@ TEST_CASE("the delta rule goes on from kept states as if the documents had not b
   check_against_doubles({y}, {whole.by_recurrence()[0]});
 }
 
+TEST_CASE("gradients pass through kept states as if the documents had not been cut") {
+  const bool is_twin = GENERATE(false, true);
+  const DeltaBatch whole({2, 6, 21, 35}, {3, 71, 1200, 2}, at::kFloat);
+  DeltaRule rule = whole.rule;
+  rule.states = whole.gates.new_zeros({6, rule.value_heads, rule.key_dim, rule.value_dim});
+  rule.state_grads = rule.states.clone();
+  rule.places = at::tensor({4, 0, 5, 2}, at::kLong);
+  std::vector<std::pair<DeltaRule, at::Tensor>> calls;
+  std::vector<int64_t> next = whole.rule.offsets;
+  for (const std::vector<int64_t>& lengths :
+       {std::vector<int64_t>{1, 1, 40, 1}, {1, 69, 1100, 0}, {1, 1, 60, 1}}) {
+    Tensors pieces;
+    for (size_t d = 0; d < lengths.size(); ++d) {
+      pieces.push_back(at::arange(next[d], next[d] + lengths[d]));
+      next[d] += lengths[d];
+    }
+    rule.offsets = offsets_of_lengths(lengths);
+    const at::Tensor rows = calls.emplace_back(rule, at::cat(pieces)).second;
+    rule.states = rule.states.clone();
+    delta_rule(whole.qkv.index_select(0, rows), whole.gates.index_select(0, rows), rule);
+  }
+
+  const at::Tensor d_qkv = whole.qkv.new_zeros(whole.qkv.sizes());
+  const at::Tensor d_gates = whole.gates.new_zeros(whole.gates.sizes());
+  const auto backward = is_twin ? twin::delta_rule_backward : delta_rule_backward;
+  for (; !calls.empty(); calls.pop_back()) {
+    const auto& [call, rows] = calls.back();
+    const at::Tensor qkv = whole.qkv.index_select(0, rows);
+    d_gates.index_copy_(
+        0, rows,
+        backward(whole.dy.index_select(0, rows), qkv, whole.gates.index_select(0, rows), call));
+    d_qkv.index_copy_(0, rows, qkv);
+  }
+  const Tensors expected = whole.by_recurrence();
+  // At these sizes fp32 itself is more than one rounding away, as check_kernel() allows too.
+  check_close(d_qkv, expected[1].to(at::kFloat), 2);
+  check_close(d_gates, expected[2].to(at::kFloat), 2);
+}
+
 TEST_CASE("the delta rule takes no tokens, and refuses sizes that do not match") {
   DeltaBatch batch({1, 2, 4, 4}, {}, at::kFloat);
   CHECK(delta_rule(batch.qkv, batch.gates, batch.rule).size(0) == 0);

@@ -31,12 +31,23 @@ struct Bundle {
   // The tokens that are not borrowed. In the batch they are neighbours, from `first_own` on.
   at::Tensor own;
   int64_t first_own = 0;
+
+  // Only in a bundle of pieces, as forks.h has them. Its own tokens lie anywhere in the batch.
+  at::Tensor own_places;
+  // For each document, the state that it starts from and the one that it ends in; 0 is none.
+  // Undefined if no document has either.
+  at::Tensor starts;
+  at::Tensor ends;
+  bool ends_in_forks = false;
 };
 
 struct SharedPrefixes {
   // For each example of the batch.
   std::vector<int64_t> borrowed;
+  // For each token of each example in turn, its index in the batch.
+  std::vector<int64_t> places;
   std::vector<Bundle> bundles;
+  int64_t bundle_tokens = 0;
   // fp32 [tokens, 1]: the number of examples that each token is part of.
   at::Tensor uses;
   // The targets that repeat no earlier one's predictor and id, and each target's index among them.
@@ -73,7 +84,9 @@ using OfBundle = std::function<at::Tensor(const Bundle&)>;
 
 // Both call `rows_of` for each bundle in turn, and give a row for each token of the batch: the one
 // from the example that owns it, or the sum over all examples that it is part of.
-at::Tensor own_rows(const TokenBatch& batch, const OfBundle& rows_of);
-at::Tensor summed_rows(const TokenBatch& batch, const OfBundle& rows_of);
+at::Tensor own_rows(const TokenBatch& batch, const std::vector<Bundle>& bundles,
+                    const OfBundle& rows_of);
+at::Tensor summed_rows(const TokenBatch& batch, const std::vector<Bundle>& bundles,
+                       const OfBundle& rows_of);
 
 }  // namespace xlaunch
