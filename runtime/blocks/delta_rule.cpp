@@ -83,7 +83,9 @@ Remakeable GatedDeltaRule::mix(const at::Tensor& projected, const TokenBatch& ba
 }
 
 Mixed GatedDeltaRule::recall(const at::Tensor& projected, const TokenBatch& batch) const {
-  const Forks forks(batch, filters_.value.size(2) - 1);
+  const int64_t state_bytes = sizes_.value_width() * sizes_.key_dim * int64_t{sizeof(float)};
+  const Forks forks(batch, filters_.value.size(2) - 1,
+                    state_bytes / (projected.size(1) * projected.element_size()) + 1);
   const at::Tensor recalled = own_rows(
       batch, forks.bundles, [&, states = new_fork_states(forks, projected)](const Bundle& bundle) {
         return advance(projected, bundle, states);

@@ -15,6 +15,7 @@
 
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/kernels/documents.h"
+#include "runtime/kernels/table.h"
 #include "runtime/tensors/slice.h"
 
 namespace xlaunch::kernels {
@@ -188,7 +189,8 @@ class FlashQueries {
       : tokens_(call.queries.size(0)),
         live_{.bounds = call.documents.bounds(), .longest = call.longest()} {
     const int64_t idle = std::reduce(options.idle_queries.begin(), options.idle_queries.end());
-    if (idle > 0 && idle < tokens_) live_ = call.documents.live_queries(options.idle_queries);
+    if (idle == 0 || idle == tokens_ || !kernels_for(call.queries).attention_skips) return;
+    live_ = call.documents.live_queries(options.idle_queries);
   }
 
   const at::Tensor& bounds() const { return live_.bounds; }

@@ -13,6 +13,7 @@ void use_fused_attention(KernelTable& table) {
     return fused_attention_backward(attention, all...);
   };
   table.attention_drops = true;
+  table.attention_skips = true;
 }
 
 // A GPU's kernels, but for the weight's gradient, which takes an operator that only CUDA has.

@@ -53,6 +53,8 @@ struct KernelTable {
   // Whether the two attention entries also do dropout. Their masks are their own, and depend on the
   // layout.
   bool attention_drops = false;
+  // Whether they may give flash attention fewer queries than keys.
+  bool attention_skips = false;
   // Whether ATen's grouped product is a loop here, which makes the host wait for the device.
   bool lacks_grouped_product = false;
 };

@@ -205,35 +205,38 @@ Attention three_documents(const Sample& sample) {
           .offsets = {0, 1, sample.tokens / 3 + 1, sample.tokens}};
 }
 
-Tensors try_attention(const Sample& sample) {
+// The last document has so many idle queries.
+Tensors try_attention_with(const Sample& sample, int64_t idle) {
   Values values(sample);
-  const Attention plain = three_documents(sample);
+  Attention plain = three_documents(sample);
+  if (idle > 0) plain.idle_queries = {0, 0, idle};
   Attention windowed = plain;
   windowed.window = sample.tokens / 4 + 1;
   Attention biased = plain;
   biased.alibi_slopes = values.on_host({heads}).abs().div(8).to(sample.device);
   biased.interleaved = true;
 
-  const Tensors in{values.qkv(), values.by_head(heads)};
-  Tensors results;
-  for (const Attention& options : {plain, windowed, biased}) {
-    const AttentionResult result = attention(in[0], options);
-    results.push_back(result.output);
-    results.push_back(attention_backward(in[1], in[0], result, options));
-  }
-
-  Attention borrowing = plain;
-  const int64_t idle = sample.tokens / 4;
-  borrowing.idle_queries = {0, 0, idle};
   const auto without_idle = [&](const at::Tensor& x) {
     at::Tensor rows = x.clone();
     rows.narrow(0, plain.offsets[2], idle).zero_();
     return rows;
   };
-  const AttentionResult result = attention(in[0], borrowing);
-  results.push_back(without_idle(result.output));
-  results.push_back(attention_backward(without_idle(in[1]), in[0], result, borrowing));
+  const Tensors in{values.qkv(), without_idle(values.by_head(heads))};
+  Tensors results;
+  for (const Attention& options : {plain, windowed, biased}) {
+    const AttentionResult result = attention(in[0], options);
+    results.push_back(without_idle(result.output));
+    results.push_back(attention_backward(in[1], in[0], result, options));
+  }
   return results;
+}
+
+Tensors try_attention(const Sample& sample) {
+  return try_attention_with(sample, 0);
+}
+
+Tensors try_idle_queries(const Sample& sample) {
+  return try_attention_with(sample, sample.tokens / 4);
 }
 
 // A fused kernel draws other masks than its twin, so their outputs cannot be compared. Instead this
@@ -289,6 +292,7 @@ std::span<const Trial> trials() {
       {"attention", drop<&T::attention, &T::attention_backward, &T::has_cpu_products>,
        try_attention},
       {"attention dropout", drop<&T::attention_drops>, try_attention_dropout},
+      {"attention over shared prefixes", drop<&T::attention_skips>, try_idle_queries},
       {"LoRA",
        drop<&T::join_up_factors, &T::project_dropped, &T::add_dropped_input_grad,
             &T::add_factor_grads>,

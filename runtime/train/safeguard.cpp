@@ -15,6 +15,7 @@ enum Vote : size_t { busy_vote, verdict_vote, wait_vote };
 
 constexpr double short_interval_seconds = 7;
 constexpr double unnoticed_seconds = 0.1;
+constexpr double short_job_seconds = 60;
 
 double now() {
   return Timeline::steady_seconds();
@@ -67,15 +68,17 @@ bool Safeguard::is_busy() {
   return (writer_ && !writer_->poll()) || is_saving;
 }
 
-// Whether the job, at its pace so far, ends before it has made up for setting the room aside. One
-// that has had a fault gets its snapshots whatever they cost.
+// Whether the job, at its pace so far, ends within a minute, and before it has made up for setting
+// the room aside. One that has had a fault gets its snapshots whatever they cost.
 bool Safeguard::is_too_short_for_room() const {
   const SnapshotCost cost = SnapshotCost::guess_for_room(plan_);
   const int64_t made = learner_.steps() - first_step_;
-  if (made == 0 || learner_.agent().env().attempt > 0 || cost.beside < unnoticed_seconds)
+  if (made == 0 || learner_.agent().env().attempt > 0 || cost.beside < unnoticed_seconds) {
     return false;
+  }
   const auto steps = static_cast<double>(setup_.plan.steps.value_or(0) - first_step_);
-  return (now() - began_) / static_cast<double>(made) * steps < interval_of(cost);
+  return (now() - began_) / static_cast<double>(made) * steps <
+         std::min(interval_of(cost), short_job_seconds);
 }
 
 Safeguard::Ballot Safeguard::cast() {

@@ -19,6 +19,7 @@ from support.training import (
     make_forest,
     make_model,
     make_rows,
+    make_tall_forest,
 )
 
 SGD = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0, "lr_scheduler_type": "constant"}
@@ -74,6 +75,15 @@ def test_shared_prefixes_change_no_result(folder, kind, precision, tolerance):
     assert shared.summary["prefix_saving"] > 0.1
     for name in "loss", "grad_norm":
         assert shared.column(name) == pytest.approx(plain.column(name), rel=tolerance)
+
+
+def test_a_recurrence_forks_its_state(folder):
+    model = make_any(folder / "model", "qwen3_5")
+    job = Job(folder, make_tall_forest(24, seed=0), model, global_batch_size=24, **SGD)
+    shared, plain = (run_on_gpus(job, max_steps=1, share_prefixes=on) for on in (True, False))
+    assert shared.summary["prefix_saving"] > 0.1
+    for name in "loss", "grad_norm":
+        assert shared.column(name) == pytest.approx(plain.column(name), rel=1e-3)
 
 
 def job_with_dropout(folder):

@@ -1,7 +1,6 @@
 """Rows that begin alike, against transformers on each row alone and `--share_prefixes false`."""
 
 import json
-import random
 
 import pytest
 import torch
@@ -14,7 +13,14 @@ from support.generating import Asker, greedy, random_prompts
 from support.grpo import GrpoJob, make_talker
 from support.judged import make_pairs, make_reader
 from support.plain_loop import assert_follows, mean_loss
-from support.training import Job, assert_same_change, assert_same_curve, make_forest, make_model
+from support.training import (
+    Job,
+    assert_same_change,
+    assert_same_curve,
+    make_forest,
+    make_model,
+    make_tall_forest,
+)
 
 OLDER = ["llama", "mistral", "bloom", "falcon-40b", "falcon-rw", "gpt2"]
 
@@ -70,17 +76,6 @@ def test_tokens_that_predict_nothing_change_nothing_by_being_skipped(tmp_path, k
     assert run.summary["tokens"] == sum(len(row["input_ids"]) for row in rows)
 
 
-def make_tall_forest(count, seed):
-    """Rows that branch before, at and after the places where a recurrence can fork."""
-    generator = random.Random(seed)
-    rows = [generator.choices(range(131), k=330)]
-    for _ in range(count - 1):
-        stem = generator.choice(rows[-3:] + rows[:1])
-        kept = generator.choice([0, 5, 127, 128, 129, 192, 255, 256, 300, 400])
-        rows.append(stem[:kept] + generator.choices(range(131), k=generator.choice([2, 70, 140])))
-    return [{"input_ids": ids} for ids in rows]
-
-
 @pytest.mark.parametrize(
     ("seed", "kind", "ranks", "settings"),
     [
@@ -94,10 +89,12 @@ def test_a_recurrence_forks_its_state_after_a_long_prefix(tmp_path, seed, kind, 
     model = make_any(tmp_path / "model", kind)
     sizes = {"global_batch_size": 40, "max_steps": 2, "max_length": 1024}
     job = Job(tmp_path, make_tall_forest(40, seed), model, **SGD | sizes)
+    job.settings["eval_data_path"] = job.settings["data_path"]
     shared = job.run(ranks, **settings)
     plain = job.run(share_prefixes=False)
     assert shared.summary["prefix_saving"] > 0.3
     assert_same_curve(shared, plain)
+    assert shared.summary["eval_loss"] == pytest.approx(plain.summary["eval_loss"], rel=1e-5)
     assert_same_change(shared.weights, plain.weights, load_file(model / "model.safetensors"))
 
 
@@ -128,6 +125,20 @@ def test_experts_count_a_shared_token_for_each_of_its_rows(tmp_path):
     figures = ["aux_loss", "busiest_expert", "idle_experts"]
     runs = assert_as_unshared(job, figures=figures, micro_batch_tokens=50)
     assert_same_change(*(run.weights for run in runs), load_file(job.model / "model.safetensors"))
+
+
+def test_in_bf16_forks_are_as_near_to_fp32_as_whole_rows(tmp_path):
+    model = make_any(tmp_path / "model", "qwen3_5")
+    job = Job(
+        tmp_path, make_tall_forest(15, 0), model, **SGD | {"global_batch_size": 15, "max_steps": 1}
+    )
+    exact = job.run(share_prefixes=False).weights
+
+    def error(shares):
+        weights = job.run(mixed_precision="bf16", share_prefixes=shares).weights
+        return sum((weights[name] - exact[name]).square().sum() for name in exact).sqrt()
+
+    assert error(shares=True) < 1.25 * error(shares=False)
 
 
 def test_a_tree_trains_in_bf16(tmp_path):

@@ -80,6 +80,17 @@ def make_forest(count=15, seed=0, longest=36):
     return rows
 
 
+def make_tall_forest(count, seed):
+    """Rows that branch before, at and after the places where a recurrence can fork."""
+    generator = random.Random(seed)
+    rows = [generator.choices(range(131), k=330)]
+    for _ in range(count - 1):
+        stem = generator.choice(rows[-3:] + rows[:1])
+        kept = generator.choice([0, 5, 127, 128, 129, 192, 255, 256, 300, 400])
+        rows.append(stem[:kept] + generator.choices(range(131), k=generator.choice([2, 70, 140])))
+    return [{"input_ids": ids} for ids in rows]
+
+
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path

@@ -1,7 +1,7 @@
 #pragma once
 
 // Most of a model works on each token alone, and so runs a shared token once. The parts that look
-// along an example get it whole again, in a bundle.
+// along an example get it whole again in a bundle, or else in pieces as forks.h cuts them.
 
 #include <ATen/core/Tensor.h>
 

@@ -10,9 +10,6 @@
 namespace xlaunch {
 namespace {
 
-// Each takes two states while its bundle runs.
-constexpr size_t most_forked_pieces = 16;
-
 // The tokens of one example from `begin` to `end`.
 struct Piece {
   // The pieces that end in no fork can wait for all that do.
@@ -32,16 +29,20 @@ struct Piece {
 // From the token after which a fork lies, to that fork's number.
 using ForkNumbers = std::map<int64_t, int64_t>;
 
-// For each example, all that follows the last fork within what it borrows.
-std::vector<Piece> find_forks(const TokenBatch& batch, ForkNumbers& forks) {
+// For each example, all that follows the last fork within what it borrows. It makes `most` at most.
+std::vector<Piece> find_forks(const TokenBatch& batch, int64_t most, ForkNumbers& forks) {
   std::vector<Piece> rests;
   std::span<const int64_t> places = batch.shared_prefixes->places;
   for (const int64_t borrowed : batch.shared_prefixes->borrowed) {
     const int64_t length = batch.length_of(rests.size());
     Piece rest{.places = places.first(length), .borrowed = borrowed, .end = length};
-    if (borrowed >= Forks::least_position) {
-      rest.begin = borrowed / Forks::spacing * Forks::spacing;
-      rest.start_fork = forks.emplace(places[rest.begin - 1], std::ssize(forks) + 1).first->second;
+    const int64_t last = borrowed / Forks::spacing * Forks::spacing;
+    for (int64_t position = last; position >= Forks::least_position; position -= Forks::spacing) {
+      const int64_t token = places[position - 1];
+      if (std::ssize(forks) == most && !forks.contains(token)) continue;
+      rest.begin = position;
+      rest.start_fork = forks.emplace(token, std::ssize(forks) + 1).first->second;
+      break;
     }
     rests.push_back(rest);
     places = places.subspan(length);
@@ -71,7 +72,8 @@ std::vector<Piece> cut_at_forks(const std::vector<Piece>& rests, const ForkNumbe
 }
 
 // Of the first pieces, as many as go together, which it takes away.
-Bundle take_bundle(std::span<const Piece>& pieces, int64_t reach, const TokenBatch& batch) {
+Bundle take_bundle(std::span<const Piece>& pieces, int64_t reach, int64_t state_tokens,
+                   const TokenBatch& batch) {
   const int64_t round = pieces.front().round;
   const bool has_states = round != Piece::unforked_round;
   Bundle bundle{.offsets = {0}, .ends_in_forks = round < Piece::leaf_round};
@@ -89,9 +91,9 @@ Bundle take_bundle(std::span<const Piece>& pieces, int64_t reach, const TokenBat
   size_t taken = 0;
   for (const Piece& piece : pieces) {
     const int64_t first = std::max<int64_t>(piece.begin - reach, 0);
-    const bool is_full =
-        std::ssize(places) + piece.end - first > batch.shared_prefixes->bundle_tokens ||
-        (has_states && taken == most_forked_pieces);
+    const int64_t states = has_states ? std::ssize(starts) + 2 : 0;
+    const bool is_full = std::ssize(places) + piece.end - first + states * state_tokens >
+                         batch.shared_prefixes->bundle_tokens;
     if (taken > 0 && (is_full || piece.round != round)) break;
     if (first < piece.begin) add_document(piece.begin - first, 0, 0);
     add_document(piece.end - piece.begin, piece.start_fork, piece.end_fork);
@@ -122,10 +124,13 @@ Bundle take_bundle(std::span<const Piece>& pieces, int64_t reach, const TokenBat
 
 }  // namespace
 
-Forks::Forks(const TokenBatch& batch, int64_t reach) {
+Forks::Forks(const TokenBatch& batch, int64_t reach, int64_t state_tokens) {
   ForkNumbers forks;
-  const std::vector<Piece> rests =
-      batch.shared_prefixes ? find_forks(batch, forks) : std::vector<Piece>();
+  std::vector<Piece> rests;
+  if (batch.shared_prefixes) {
+    const int64_t room = batch.shared_prefixes->bundle_tokens / (2 * state_tokens);
+    rests = find_forks(batch, std::max<int64_t>(room, 1), forks);
+  }
   count = std::ssize(forks);
   if (count == 0) {
     bundles = bundles_of(batch);
@@ -133,7 +138,7 @@ Forks::Forks(const TokenBatch& batch, int64_t reach) {
   }
   const std::vector<Piece> pieces = cut_at_forks(rests, forks);
   for (std::span<const Piece> left = pieces; !left.empty();) {
-    bundles.push_back(take_bundle(left, reach, batch));
+    bundles.push_back(take_bundle(left, reach, state_tokens, batch));
   }
 }
 

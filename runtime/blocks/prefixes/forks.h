@@ -12,14 +12,16 @@ namespace xlaunch {
 
 // The examples of a batch, cut into pieces at the forks.
 struct Forks {
-  // Forks lie on the kernels' chunks, so an example replays less than this of what it borrows.
+  // Forks lie on the kernels' chunks, so an example replays the rest of what it borrows.
   static constexpr int64_t spacing = 64;
   // An earlier fork would cost more than it saves.
   static constexpr int64_t least_position = 2 * spacing;
 
   // A piece that starts from a fork follows a document of the `reach` tokens before it, which are
   // there for a convolution. `positions` count on from that document into the piece.
-  Forks(const TokenBatch& batch, int64_t reach);
+  // A state takes the memory of `state_tokens` tokens. A bundle's states count towards its size,
+  // and there are no more forks than half a bundle has room for.
+  Forks(const TokenBatch& batch, int64_t reach, int64_t state_tokens);
 
   // A piece comes in a later bundle than the one that ends in its fork. Without forks these are the
   // batch's own bundles.

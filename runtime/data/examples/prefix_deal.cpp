@@ -96,7 +96,7 @@ class RowCosts {
     // Its cost by itself, and the least that it adds to others'.
     int64_t alone = 0;
     int64_t least = 0;
-    // The time of its attention, in tokens. On a GPU, sharing saves none of that.
+    // The time of its attention, in tokens. Some kernels spend all of it on a shared row too.
     int64_t attention = 0;
     // In the order of the stems, and what it saves after the row before it there.
     size_t place = 0;

@@ -29,9 +29,9 @@ def test_a_limit_that_holds_only_the_training_moves_snapshots_out_of_memory(grou
 
 def test_a_job_too_short_to_make_up_for_their_room_takes_no_snapshots(tmp_path):
     job = make_job(tmp_path)
-    run = job.run(1, max_steps=4, global_batch_size=1)
-    # 248 MiB of room take as long as 2% of ten seconds.
-    if run.summary["train_seconds"] > 9:
+    run = job.run(1, max_steps=4)
+    # 248 MiB of room need a job of ten seconds, and the first update may set the pace for all four.
+    if run.summary["train_seconds"] > 2.4:
         pytest.skip("the machine is too busy for this job to be short")
     assert run.summary["snapshots"] | {"count": 0, "bytes": 0} == run.summary["snapshots"]
     with job.start(1) as (launcher, _):
