@@ -31,6 +31,8 @@ WITHOUT_TORCH = [
     "runtime/data/examples",
     "runtime/data/chat",
     "runtime/data/encoding",
+    "runtime/gguf",
+    "runtime/track",
     "runtime/rewards",
     "runtime/prepare",
     "runtime/store",

@@ -1,5 +1,7 @@
 #include <arrow/array.h>
 #include <arrow/extension_type.h>
+#include <arrow/io/file.h>
+#include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
 #include <arrow/util/float16.h>
@@ -24,7 +26,8 @@ constexpr int64_t read_buffer_bytes = 1 << 20;
 
 void require(const arrow::Status& status) {
   if (status.ok()) return;
-  refuse("cannot be read as Parquet ({}); download or copy the file again", trim(status.message()));
+  refuse("cannot be read as Parquet or Arrow ({}); download or copy the file again",
+         trim(status.message()));
 }
 
 template <class T>
@@ -168,9 +171,34 @@ class JsonLine {
   std::string out_;
 };
 
-}  // namespace
+void print_batch(const arrow::RecordBatch& batch) {
+  const auto rows = require(batch.ToStructArray());
+  JsonLine line;
+  for (int64_t i = 0; i < rows->length(); ++i) line.print(*rows, i);
+}
 
-void print_parquet_rows(const std::string& path) {
+// Unlike Parquet's, the offsets in an Arrow file are used as they are stored.
+void print_checked_batch(const arrow::RecordBatch& batch) {
+  require(batch.ValidateFull());
+  print_batch(batch);
+}
+
+void print_arrow_file(const std::shared_ptr<arrow::io::ReadableFile>& input) {
+  const auto file = require(arrow::ipc::RecordBatchFileReader::Open(input));
+  fmt::print("{}\n", require(file->CountRows()));
+  for (int i = 0; i < file->num_record_batches(); ++i) {
+    print_checked_batch(*require(file->ReadRecordBatch(i)));
+  }
+}
+
+// The form of the datasets library, which does not say how many rows follow.
+void print_arrow_stream(const std::shared_ptr<arrow::io::ReadableFile>& input) {
+  const auto batches = require(arrow::ipc::RecordBatchStreamReader::Open(input));
+  fmt::print("-1\n");
+  while (const auto batch = require(batches->Next())) print_checked_batch(*batch);
+}
+
+void print_parquet_file(const std::string& path) {
   parquet::ReaderProperties file_properties;
   file_properties.enable_buffered_stream();
   file_properties.set_buffer_size(read_buffer_bytes);
@@ -186,11 +214,18 @@ void print_parquet_rows(const std::string& path) {
   fmt::print("{}\n", file->parquet_reader()->metadata()->num_rows());
 
   const auto batches = require(file->GetRecordBatchReader());
-  JsonLine line;
-  while (const auto batch = require(batches->Next())) {
-    const auto rows = require(batch->ToStructArray());
-    for (int64_t i = 0; i < rows->length(); ++i) line.print(*rows, i);
-  }
+  while (const auto batch = require(batches->Next())) print_batch(*batch);
+}
+
+}  // namespace
+
+void print_parquet_rows(const std::string& path) {
+  const auto input = require(arrow::io::ReadableFile::Open(path));
+  const std::string magic = require(input->Read(4))->ToString();
+  require(input->Seek(0));
+  if (magic == "ARRO") return print_arrow_file(input);
+  if (magic == "\xFF\xFF\xFF\xFF") return print_arrow_stream(input);
+  print_parquet_file(path);
 }
 
 }  // namespace xlaunch

@@ -5,7 +5,8 @@ namespace xlaunch {
 
 void print_parquet_rows(const std::string&) {
   refuse(
-      "is a Parquet file, and this xlaunch was built without libparquet; build it with that "
+      "is a Parquet or Arrow file, and this xlaunch was built without libparquet; build it with "
+      "that "
       "library, or save the data as JSON Lines");
 }
 

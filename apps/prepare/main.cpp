@@ -1,18 +1,26 @@
-// Does the work of `xlaunch fetch` and `xlaunch preview`, and the step before `xlaunch train` and
-// `xlaunch generate`. It is a program apart so that the launcher need not load the libraries for
-// HTTP and text.
+// Does all of the commands' work that needs HTTP or a tokenizer, and no LibTorch. It is a program
+// apart so that the launcher need not load those libraries.
+
+#include <unistd.h>
 
 #include <cstdio>
 #include <string_view>
 
 #include "env/base/error.h"
+#include "env/base/text.h"
 #include "env/base/visible.h"
+#include "env/base/words.h"
+#include "runtime/gguf/gguf.h"
 #include "runtime/prepare/generation.h"
 #include "runtime/prepare/model_changes.h"
 #include "runtime/prepare/model_source.h"
 #include "runtime/prepare/new_classifier.h"
 #include "runtime/prepare/prepare.h"
 #include "runtime/prepare/preview.h"
+#include "runtime/prepare/push.h"
+#include "runtime/prepare/stop_tokens.h"
+#include "runtime/prepare/stream.h"
+#include "runtime/track/courier.h"
 
 namespace xlaunch {
 namespace {
@@ -58,11 +66,46 @@ void preview(JobSpec job) {
   Inputs inputs = prepare_inputs(job, Weights::not_needed);
   print_preview(Examples(inputs.train_examples), job.data.form, inputs.model_folder);
   std::fflush(stdout);
-  if (packs) pack_rows(inputs, job.data.max_length);
+  if (packs) pack_rows(inputs, job.data);
 }
 
-int run(std::string_view command) {
-  const bool is_for_model = command == "config" || command == "weights" || command == "generate";
+// The launcher may have no child beside its workers, so a copy of this process does the work. It
+// prints a line if all has arrived.
+int track_in_background(const JobSpec& job, const std::string& launch_id) {
+  const pid_t copy = ::fork();
+  if (copy < 0) fail_with_errno("cannot start the trackers' process");
+  if (copy == 0 && track_run(job, launch_id)) print_verbatim("done\n");
+  return 0;
+}
+
+// Those that take arguments, or do not read a job's data.
+std::optional<int> run_errand(const Arguments& words) {
+  const std::string& command = words.front();
+  if (command == "gguf" && words.size() == 5) {
+    const fs::path folder = check_weights(words[1], words[1]);
+    write_gguf(open_model_files(folder), words[2], ends_of_completions(folder, ""), words[3],
+               words[4]);
+    return 0;
+  }
+  if (!is_listed(command, "stream follow track check-push push")) return std::nullopt;
+  const JobSpec job = make_job_spec(JobSettings::from_environment(), DataNeed::optional);
+  if (command == "track") return track_run(job, "") ? 0 : 1;
+  if (command == "follow") return track_in_background(job, words.at(1));
+  if (command == "stream") {
+    serve_stream(job, Inputs::parse(get_variable(inputs_variable).value()), words.at(1),
+                 words.at(2));
+  } else if (command == "push") {
+    print_verbatim(push_result(job));
+  } else {
+    check_push(job);
+  }
+  return 0;
+}
+
+int run(const Arguments& words) {
+  if (const auto status = run_errand(words)) return *status;
+  const std::string& command = words.front();
+  const bool is_for_model = is_listed(command, "config weights generate eval");
   const JobSpec job = make_job_spec(JobSettings::from_environment(),
                                     is_for_model ? DataNeed::optional : DataNeed::required);
   int status = 0;
@@ -70,6 +113,8 @@ int run(std::string_view command) {
     fmt::print("{}\n", prepare_inputs(job, Weights::needed).serialize());
   } else if (command == "generate") {
     fmt::print("{}\n", prepare_generation(job, GenerationSpec::from_environment()).serialize());
+  } else if (command == "eval") {
+    fmt::print("{}\n", prepare_evaluation(job).serialize());
   } else if (command == "config") {
     fmt::print("{}", folder_with_config(job.model).string());
   } else if (command == "weights") {
@@ -94,5 +139,8 @@ int run(std::string_view command) {
 }  // namespace xlaunch
 
 int main(int argc, char** argv) {
-  return xlaunch::run_main([&] { return xlaunch::run(argc == 2 ? argv[1] : ""); });
+  return xlaunch::run_main([&] {
+    return xlaunch::run(argc > 1 ? xlaunch::Arguments(argv + 1, argv + argc)
+                                 : xlaunch::Arguments{""});
+  });
 }

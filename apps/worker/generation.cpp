@@ -4,18 +4,14 @@
 #include <cmath>
 
 #include "apps/worker/line_reader.h"
+#include "apps/worker/loaded_model.h"
 #include "apps/worker/printer.h"
 #include "env/base/error.h"
 #include "env/base/progress.h"
 #include "env/base/text.h"
 #include "runtime/data/encoding/dialogue.h"
-#include "runtime/generate/frozen_model.h"
 #include "runtime/generate/sampler.h"
 #include "runtime/job/plan/cache_plan.h"
-#include "runtime/job/plan/frozen_plan.h"
-#include "runtime/learner/arithmetic.h"
-#include "runtime/resolve/generation_plan.h"
-#include "runtime/train/agreed_machine.h"
 
 namespace xlaunch {
 namespace {
@@ -145,17 +141,9 @@ class Generator {
 
 }  // namespace
 
-int generate(Agent& agent, JobSpec job, const GenerationSpec& spec, const Inputs& inputs) {
-  Agent::Core& core = agent.core();
-  job.adapter.trained_tokens = inputs.trained_tokens;
-  const auto card = agent.device().is_cuda() ? std::optional(gpu::card()) : std::nullopt;
-  const GenerationPlan plan = plan_generation({.job = job,
-                                               .model = read_frozen_config(inputs.model_folder),
-                                               .machine = agree_on_machine(core, card)});
-  prepare_arithmetic(agent.device(), plan.layout.policy.compute, job, agent.rank());
-  Mesh mesh = core.make_mesh(plan.layout.mesh);
-  const FrozenModel model(core, mesh, plan.layout.policy, inputs.model_folder, job.adapter, {});
-  const ServedModel served = model.served();
+int generate(Agent& agent, const JobSpec& job, const GenerationSpec& spec, const Inputs& inputs) {
+  const LoadedModel loaded(agent, job, inputs);
+  const ServedModel served = loaded.model.served();
 
   std::optional<TokenizerFiles> files;
   if (fs::exists(inputs.model_folder / "tokenizer.json")) {
@@ -165,8 +153,8 @@ int generate(Agent& agent, JobSpec job, const GenerationSpec& spec, const Inputs
   Generator generator(served,
                       {.sampling = spec.sampling,
                        .stop_tokens = inputs.stop_tokens,
-                       .cache_bytes = plan.cache_bytes,
-                       .batch_tokens = plan.batch_tokens},
+                       .cache_bytes = loaded.plan.cache_bytes,
+                       .batch_tokens = loaded.plan.batch_tokens},
                       job.seed, printer);
   if (!inputs.train_examples.empty()) {
     generator.complete_rows(Examples(inputs.train_examples));

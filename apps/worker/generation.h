@@ -8,6 +8,6 @@
 namespace xlaunch {
 
 // Collective. A worker of `xlaunch generate`. Rank 0 reads the chat and prints the completions.
-int generate(Agent& agent, JobSpec job, const GenerationSpec& spec, const Inputs& inputs);
+int generate(Agent& agent, const JobSpec& job, const GenerationSpec& spec, const Inputs& inputs);
 
 }  // namespace xlaunch

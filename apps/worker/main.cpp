@@ -2,6 +2,7 @@
 //   xlaunch-worker train
 //   xlaunch-worker rescue JOB ATTEMPT NODES
 //   xlaunch-worker generate
+//   xlaunch-worker eval text|json GGUF
 //   xlaunch-worker test
 //   xlaunch-worker export CHECKPOINT OUT auto|fp32|bf16|fp16 keep|overwrite [BASE]
 
@@ -12,11 +13,11 @@
 #include <vector>
 
 #include "apps/worker/collective_check.h"
+#include "apps/worker/evaluation.h"
 #include "apps/worker/generation.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
-#include "env/base/visible.h"
 #include "env/machine/cuda.h"
 #include "env/worker/spare_wait.h"
 #include "runtime/agent/core.h"
@@ -72,7 +73,6 @@ int run_export(const std::vector<std::string>& arguments) {
     check_packed_base(read_model_config(fs::path(arguments[5]) / "config.json"), job);
     export_merged(adapter, job.adapter, arguments[5], arguments[2], dtype, overwrite);
   }
-  print_path(arguments[2]);
   return 0;
 }
 
@@ -101,6 +101,16 @@ int run(const std::vector<std::string>& arguments) {
     const GenerationSpec spec = GenerationSpec::from_environment();
     return run_worker(
         [&](Agent& agent) { return generate(agent, job, spec, Inputs::parse(*inputs)); },
+        options_with(job.collective_timeout_seconds));
+  }
+  if (arguments.size() == 3 && arguments[0] == "eval" && inputs) {
+    keep_tensors_in_arena();
+    const JobSpec job = make_job_spec(JobSettings::from_environment(), DataNeed::optional);
+    return run_worker(
+        [&](Agent& agent) {
+          return evaluate_model(agent, job, Inputs::parse(*inputs), arguments[1] == "json",
+                                arguments[2]);
+        },
         options_with(job.collective_timeout_seconds));
   }
   if (arguments.size() == 4 && arguments[0] == "rescue" && inputs) {

@@ -65,6 +65,9 @@ const Command* find_command(std::string_view name);
 // Each has a file of its own, and a row in commands.cpp.
 Command train_command();
 Command generate_command();
+Command eval_command();
+Command push_command();
+Command track_command();
 Command plan_command();
 Command top_command();
 Command report_command();

@@ -1,13 +1,42 @@
+#include <algorithm>
+
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/visible.h"
 #include "launcher/plan/wizard.h"
 #include "runtime/job/import/accelerate_file.h"
+#include "runtime/job/settings/given_settings.h"
+#include "runtime/job/settings/job_spec.h"
 
 namespace xlaunch {
 namespace {
 
+// Prints the recipe, unless a file is named for it.
+int rewrite_recipe(const Setting& from, const Invocation& call) {
+  if (!call.flags.empty())
+    call.flags.begin()->second.reject("has no use beside --from; leave it out");
+  Arguments arguments{from.value};
+  std::ranges::copy(call.arguments, std::back_inserter(arguments));
+  Objections objections;
+  std::vector<std::string> nulls;
+  const JobSettings settings = read_job_settings(arguments, objections, nulls);
+  objections.refuse_if_any();
+  make_job_spec(settings, DataNeed::optional);
+  const std::string text = write_recipe(settings);
+  if (const Setting* output = find_setting(call.options, "save_as")) {
+    save_keeping_copy(output->value, text);
+    print_path(output->value);
+  } else {
+    print_verbatim(text);
+  }
+  return 0;
+}
+
 int run_config(const Invocation& call) {
+  if (const Setting* from = find_setting(call.options, "from")) return rewrite_recipe(*from, call);
+  if (const Setting* output = find_setting(call.options, "save_as")) {
+    output->reject("goes with --from; name the file for the answers with --config_file");
+  }
   const Arguments& rest = call.arguments;
   const bool asks = rest.empty();
   if (!asks && rest != Arguments{"default"}) {
@@ -43,20 +72,23 @@ int run_config(const Invocation& call) {
 }  // namespace
 
 Command config_command() {
-  return {.name = "config",
-          .usage = "config [default] [OPTIONS]",
-          .summary = "ask how to launch, and save the answers",
-          .description = R"(
+  return {
+      .name = "config",
+      .usage = "config [default] [OPTIONS]\nconfig --from FILE [TRAIN]",
+      .summary = "ask how to launch, and save the answers",
+      .description = R"(
 Asks how jobs should be launched, and saves the answers where xlaunch and accelerate both look.
-`default` asks nothing, and saves what suits this machine. A replaced file is kept as a copy.)",
-          .example = "xlaunch config default --config_file launch.yaml",
-          .options = {option("config_file", "FILE",
-                             "Save there, instead of in accelerate's default file"),
-                      option("mixed_precision", "no|bf16|fp16",
-                             "The precision to save, or to suggest")},
-          .operand = "default",
-          .takes = Command::Takes::launch_flags,
-          .run = run_config};
+`default` asks nothing, and saves what suits this machine. A replaced file is kept as a copy.
+With --from, it prints a recipe for axolotl, LLaMA-Factory or TRL as a recipe for xlaunch.)",
+      .example = "xlaunch config default --config_file launch.yaml",
+      .options = {option("config_file", "FILE",
+                         "Save there, instead of in accelerate's default file"),
+                  option("mixed_precision", "no|bf16|fp16", "The precision to save, or to suggest"),
+                  option("from", "FILE", "Another tool's recipe, to print as one of ours"),
+                  option("save_as", "FILE", "With --from: write it there instead")},
+      .operand = "default",
+      .takes = Command::Takes::launch_flags,
+      .run = run_config};
 }
 
 }  // namespace xlaunch

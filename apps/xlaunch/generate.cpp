@@ -3,18 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "apps/xlaunch/commands.h"
+#include "apps/xlaunch/frozen_job.h"
 #include "env/base/error.h"
-#include "env/base/file.h"
-#include "env/base/text.h"
-#include "env/process/spawn.h"
 #include "launcher/cluster/scheduler.h"
-#include "launcher/cluster/slurm.h"
-#include "launcher/host/launch.h"
-#include "launcher/plan/job_request.h"
-#include "runtime/folder/owner.h"
-#include "runtime/folder/result.h"
-#include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/settings/generation_spec.h"
 
 namespace xlaunch {
@@ -22,25 +13,16 @@ namespace {
 
 // The options that are training settings too, and go to the workers as those.
 std::vector<SettingRow> options_of_job() {
-  return {
+  std::vector<SettingRow> rows{
       option("seed", "N", "Seeds the samples (default 42)"),
       option("data_path", "PATH", "A data file, folder or glob with a prompt in each row"),
       option("dataset_text_field", "COLUMN", "With --data_path: go on from this column's text"),
       option("column_templates", "JSON",
              R"(With --data_path: make each prompt from its row, as in {"user": "{{ q }}"})"),
       option("ignore_columns", "COLUMNS", "With --data_path: leave out these, between commas"),
-      option("skip_bad_rows", "", "With --data_path: leave out the rows that cannot be used"),
-      option("chat_template", "FILE|TEXT|NAME", "A Jinja template to use instead of the model's"),
-      option("chat_template_kwargs", "JSON",
-             R"(Variables for the chat template, such as {"enable_thinking": false})"),
-      option("model_name_or_path", "ID|FOLDER", "For an adapter: the base, if not its own"),
-      option("model_revision", "NAME", "The Hub model's branch, tag or commit"),
-      option("cache_dir", "FOLDER", "Where Hub files are kept, instead of the standard cache"),
-      option("local_files_only", "", "Never contact the Hub, as with HF_HUB_OFFLINE=1"),
-      option("strategy", "auto|ddp|zero3", "zero3 shards the weights; auto does if it must"),
-      option("tp_size", "N", "Ranks that split each layer"),
-      option("ep_size", "N", "Data ranks that each layer's experts are spread over"),
-      option("skip_memory_check", "", "Start even if the model does not seem to fit")};
+      option("skip_bad_rows", "", "With --data_path: leave out the rows that cannot be used")};
+  std::ranges::copy(options_of_frozen_model(), std::back_inserter(rows));
+  return rows;
 }
 
 std::vector<SettingRow> options_of_generate() {
@@ -49,31 +31,6 @@ std::vector<SettingRow> options_of_generate() {
   std::vector<SettingRow> rows = generation_rows(unused);
   std::ranges::copy(options_of_job(), std::back_inserter(rows));
   return rows;
-}
-
-std::string model_among(Arguments words) {
-  for (auto word = words.begin(); word != words.end(); ++word) {
-    if (*word == "--") {
-      words.erase(word);
-      break;
-    }
-    if (!word->starts_with('-')) continue;
-    std::vector<std::string> flags;
-    for (const SettingRow& row : options_of_generate()) {
-      flags.push_back(fmt::format("--{}", row.name()));
-    }
-    const auto near = closest_word(*word, flags);
-    refuse("generate does not take {:?}; {}", *word,
-           near ? fmt::format("did you mean {}?", *near) : "see `xlaunch generate --help`");
-  }
-  if (words.empty() || words.front().empty()) {
-    refuse("generate needs a MODEL; name a Hub model, a result, an adapter or a checkpoint");
-  }
-  if (words.size() > 1) {
-    refuse("generate takes one MODEL, and {:?} is a second; give text in quotes after --prompt",
-           words[1]);
-  }
-  return words.front();
 }
 
 void check_generation_options(const GenerationSpec& spec) {
@@ -97,77 +54,27 @@ void check_generation_options(const GenerationSpec& spec) {
   }
 }
 
-// A run's folder stands for its result.
-std::string weights_named_by(const std::string& model) {
-  if (std::error_code absent; !fs::is_directory(model, absent) || !is_run_folder(model)) {
-    return model;
-  }
-  settle_if_idle(model);
-  const Result result = guess_result(model);
-  if (result.is_final_model) return model;
-  notice("the result of {} is step {}, {}", model, result.step.value(), result.reason);
-  return result.checkpoint.value();
-}
-
 JobSettings settings_to_generate(const std::string& model, const Settings& options) {
   JobSettings settings;
   for (const SettingRow& row : options_of_job()) {
     if (const Setting* given = find_setting(options, row.name())) settings.set(row.name(), *given);
   }
-  if (!settings.has("model_name_or_path")) {
-    settings.set("model_name_or_path", {model, "MODEL"});
-  } else if (is_there(fs::path(model) / adapter_config_file)) {
-    settings.set("adapter_name_or_path", {model, "MODEL"});
-  } else {
-    refuse("{} names an adapter's base, and {} is no adapter; leave it out",
-           settings.describe("model_name_or_path"), model);
-  }
-  adopt_adapter_config(settings);
-  if (settings.has("lora_task_type")) {
-    refuse("{}: is a reward model's adapter, which writes no text; name a language model", model);
-  }
+  name_frozen_model(model, settings);
   settings.set("max_length", {"none", "xlaunch generate"});
   return settings;
 }
 
-// Workers that started again would print their completions again.
-void rule_out_restarts(LaunchOptions& options) {
-  if (options.max_restarts.value_or(0) > 0) {
-    refuse("--max_restarts={} would make generate repeat its output; use 0", *options.max_restarts);
-  }
-  if (options.rendezvous.min_nodes != options.rendezvous.max_nodes) {
-    refuse("--nnodes={}:{} would make generate repeat its output as nodes change; give one number",
-           options.rendezvous.min_nodes, options.rendezvous.max_nodes);
-  }
-  options.max_restarts = 0;
-}
-
 int run_generate(const Invocation& call) try {
-  const std::string model = model_among(call.arguments);
+  const std::string model = model_among(call.arguments, "generate", options_of_generate());
   const GenerationSpec spec = GenerationSpec::read(call.options);
   check_generation_options(spec);
   JobRequest request{.launch = resolve_launch_options(call.flags)};
-  LaunchOptions& options = request.launch;
-  rule_out_restarts(options);
-  const JobSettings settings =
-      resolve_job_settings(settings_to_generate(weights_named_by(model), call.options), options);
-  const JobSpec job = make_job_spec(settings, DataNeed::optional);
-  request.choose_device(job);
-  compare_with_allocation(options);
-  if (options.rendezvous.max_nodes == 1) check_mesh(job, options.local_workers);
-
+  request.settings =
+      resolve_job_settings(settings_to_generate(model, call.options), request.launch);
+  settle_frozen_job(request, "generate");
   ::setenv(generation_variable, spec.serialize().c_str(), 1);
-  const Inputs inputs = Inputs::parse(run_prepare("generate", settings));
-  Program program{.argv = {sibling_executable("xlaunch-worker"), "generate"},
-                  .environment = {{settings_variable, settings.serialize()},
-                                  {inputs_variable, inputs.serialize()}},
-                  .fingerprint = {{"purpose", "generate"}, {"data", inputs.train_fingerprint}},
-                  .native = true,
-                  .on_gpus = request.on_gpus};
-  for (const Settings* all : {&settings.given(), &spec.given}) {
-    for (const auto& [name, given] : *all) program.fingerprint[name] = given.value;
-  }
-  return launch(options, program);
+  const Inputs inputs = Inputs::parse(run_prepare("generate", request.settings));
+  return launch_frozen_job(request, {"generate"}, inputs, spec.given);
 } catch (const PrepareFailed& failure) {
   return failure.status;
 }

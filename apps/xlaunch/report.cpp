@@ -1,12 +1,14 @@
 #include "launcher/watch/report/report.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "apps/xlaunch/commands.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/visible.h"
 #include "launcher/cluster/ray_folder.h"
+#include "launcher/watch/report/sweep.h"
 #include "launcher/watch/run_finder.h"
 #include "runtime/telemetry/run_files.h"
 
@@ -40,7 +42,12 @@ int run_report(const Invocation& call) {
   std::vector<fs::path> folders(rest.begin(), rest.end());
   if (folders.empty()) folders.push_back(find_latest_run());
 
-  const std::string page = make_report(folders);
+  const std::vector<Subject> subjects = read_subjects(folders);
+  const std::string page = make_report(subjects);
+  if (subjects.size() > 1 && (output == nullptr || output->value != "-")) {
+    // A script reads the page's path from standard output.
+    fmt::print(::isatty(STDOUT_FILENO) != 0 ? stdout : stderr, "{}\n", sweep_text(subjects));
+  }
   if (output == nullptr) {
     write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);
   } else if (output->value == "-") {
@@ -61,8 +68,8 @@ Command report_command() {
 Writes RUN/report.html, one page that needs no network: the curves, time by phase and rank, planned
 and measured memory, restarts with their causes, and what limits the run. RUN is the --output_dir of
 `train` or the --log_dir of a Python script, finished or not; without one it takes the latest run
-here, one folder down or in runs/. Given several, it writes comparison.html, with their speeds and
-scaling efficiency.)",
+here, one folder down or in runs/. Given several, it shows the settings that differ and the held-out
+curves, and writes comparison.html, which adds their speeds and how they scale.)",
           .example = "xlaunch report runs/one-node runs/four-nodes",
           .options = {option("output", "FILE", "Write the page there; - is standard output")},
           .operand = "FOLDER",

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "apps/xlaunch/commands.h"
+#include "apps/xlaunch/frozen_job.h"
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/process/spawn.h"
@@ -11,6 +11,7 @@
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/stored_job.h"
 #include "launcher/watch/job_notes.h"
+#include "launcher/watch/tracking.h"
 #include "runtime/folder/checks.h"
 #include "runtime/folder/record.h"
 #include "runtime/job/plan/batches.h"
@@ -88,6 +89,36 @@ void choose_quick_start_folder(JobSettings& settings, const LaunchOptions& optio
                               "the quick start"});
 }
 
+// The model is scored as it is, so the output folder is left alone.
+int only_evaluate(JobRequest& request, const JobSpec& job) {
+  if (job.objective.kind != ObjectiveKind::sft) {
+    refuse("{} scores next tokens, which {} does not; leave one out",
+           job.settings.describe("do_train"), job.settings.describe("objective"));
+  }
+  if (!job.output.resume.empty()) {
+    refuse("{} does not resume; score a run or a checkpoint with `xlaunch eval`",
+           job.settings.describe("do_train"));
+  }
+  notice("{}: the model is only scored, and nothing is written", job.settings.describe("do_train"));
+  request.launch.max_restarts.reset();
+  return evaluate_request(request, /*prints_json=*/false);
+}
+
+// Of several nodes, the one that had rank 0 does it.
+int push_after_training(const JobSpec& job, const LaunchOptions& options) {
+  const auto record = RunRecord::read(job.output.folder);
+  const bool has_result = record && record->launch_id == options.launch_id;
+  if (!has_result && options.rendezvous.max_nodes > 1) return 0;
+  try {
+    notice("uploaded the result to {}", run_prepare("push", job.settings));
+    return 0;
+  } catch (const PrepareFailed&) {
+    notice("the result is safe in {0}; `xlaunch push {0}` goes on with the upload",
+           job.output.folder);
+    return 1;
+  }
+}
+
 int run_train(const Invocation& call) try {
   const Submission submission(call.flags, call.arguments);
   std::optional<JobRequest> submitted = submission.read();
@@ -96,6 +127,7 @@ int run_train(const Invocation& call) try {
   const LaunchOptions& options = request.launch;
   JobSettings& settings = request.settings;
   const JobSpec job = make_job_spec(settings);
+  if (!job.trains) return only_evaluate(request, job);
   request.choose_device(job);
   compare_with_allocation(options);
   const bool goes_to_runs = job.is_quick_start() && settings.find("output_dir") == nullptr;
@@ -114,12 +146,17 @@ int run_train(const Invocation& call) try {
   } else {
     check_model_fits(request, job);
   }
+  if (job.push.is_wanted && goes_to_runs && job.push.repository.empty()) {
+    refuse("the quick start needs a name to upload its result under; add --hub_model_id");
+  }
+  if (job.push.is_wanted && !options.dry_run) run_prepare("check-push", settings);
   const Inputs inputs = Inputs::parse(run_prepare("train", settings));
   if (job.is_quick_start()) suggest_quick_start(settings, inputs);
   check_against_inputs(request, inputs);
   if (job.is_quick_start()) choose_quick_start_folder(settings, options);
 
-  const std::string output = make_job_spec(settings).output.folder;
+  const JobSpec settled = make_job_spec(settings);
+  const std::string& output = settled.output.folder;
   submission.note_folder(options, output);
 
   Program program{
@@ -133,7 +170,11 @@ int run_train(const Invocation& call) try {
       .on_gpus = request.on_gpus,
       .takes_snapshots = true};
   for (const auto& [name, given] : settings.given()) program.fingerprint[name] = given.value;
-  return launch(options, program, JobNotes(output, options.earlier_starts));
+  if (options.dry_run) return launch(options, program);
+  Tracking tracking(settled, options.launch_id);
+  const int status = launch(options, program, JobNotes(output, options.earlier_starts));
+  tracking.finish();
+  return status == 0 && job.push.is_wanted ? push_after_training(settled, options) : status;
 } catch (const PrepareFailed& failure) {
   return failure.status;
 }

@@ -1,17 +1,20 @@
 #include "launcher/plan/stored_settings.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/json.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
 #include "runtime/folder/earlier_run.h"
 #include "runtime/folder/owner.h"
 #include "runtime/folder/saved.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/settings/row.h"
 #include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 namespace {
@@ -94,6 +97,30 @@ std::string rebased_rewards(const std::string& text, const Stored& stored) {
   return entries == given ? text : Json(entries).dump();
 }
 
+// The same for the paths in a list of sources.
+std::string rebased_sources(const std::string& text, const Stored& stored) {
+  const auto rebase = [&](Json& path) {
+    if (path.is_string()) path = rebased("data_path", path, stored);
+  };
+  const Json given = parse_json(text, stored.source.string());
+  Json sources = given;
+  for (Json& source : sources) {
+    rebase(source);
+    if (!source.is_object()) continue;
+    for (const char* key : {"path", "dataset_info", "data_files"}) {
+      if (!source.contains(key)) continue;
+      for (Json& path : source[key]) rebase(path);
+    }
+  }
+  return sources == given ? text : sources.dump();
+}
+
+std::string as_it_reads_here(const std::string& name, const std::string& text,
+                             const Stored& stored) {
+  if (name == "reward_funcs") return rebased_rewards(text, stored);
+  return name.ends_with("datasets") ? rebased_sources(text, stored) : rebased(name, text, stored);
+}
+
 // A given setting, and the stored ones that would beat it or be refused beside it.
 constexpr std::pair<const char*, const char*> rivalries[] = {
     {"num_train_epochs", "max_steps"},
@@ -102,12 +129,18 @@ constexpr std::pair<const char*, const char*> rivalries[] = {
     {"save_steps", "save_strategy"},
     {"eval_steps", "eval_strategy"},
     {"logging_steps", "logging_strategy"},
-    {"eval_data_path", "eval_fraction dataset_test_split"},
-    {"eval_fraction", "eval_data_path dataset_test_split"},
-    {"dataset_test_split", "eval_data_path eval_fraction"},
+    {"eval_data_path", "eval_datasets eval_fraction test_split_size dataset_test_split"},
+    {"eval_datasets", "eval_data_path eval_fraction test_split_size dataset_test_split"},
+    {"eval_fraction", "eval_data_path eval_datasets test_split_size dataset_test_split"},
+    {"test_split_size", "eval_data_path eval_datasets eval_fraction dataset_test_split"},
+    {"dataset_test_split", "eval_data_path eval_datasets eval_fraction test_split_size"},
     {"data_path",
-     "dataset_name dataset_config dataset_revision dataset_train_split dataset_test_split"},
-    {"dataset_name", "data_path"},
+     "datasets dataset_name dataset_config dataset_revision dataset_train_split "
+     "dataset_test_split"},
+    {"datasets",
+     "data_path dataset_name dataset_config dataset_revision dataset_train_split "
+     "dataset_test_split"},
+    {"dataset_name", "data_path datasets"},
     {"mixed_precision", "bf16 fp16"}};
 
 // One word for all the spellings of a type.
@@ -154,7 +187,8 @@ JobSettings folder_settings(const JobSettings& settings) {
 
 void adopt_stored_settings(JobSettings& given, const std::vector<std::string>& nulls) {
   const bool has_model = given.has("model_name_or_path");
-  const bool has_data = given.has("data_path") || given.has("dataset_name");
+  const bool has_data =
+      given.has("data_path") || given.has("dataset_name") || given.has("datasets");
   if ((has_model && has_data) || !given.has("resume_from_checkpoint")) return;
   const OutputSpec output = make_job_spec(folder_settings(given)).output;
   if (output.resume.empty()) return;
@@ -178,10 +212,45 @@ void adopt_stored_settings(JobSettings& given, const std::vector<std::string>& n
     for (const std::string& rival : split_list(rivals, ' ')) settings.erase(rival);
   }
   for (const auto& [name, text] : settings) {
-    const std::string value =
-        name == "reward_funcs" ? rebased_rewards(text, *stored) : rebased(name, text, *stored);
-    given.suggest(name, {value, stored->source, Setting::Origin::recipe});
+    given.suggest(name,
+                  {as_it_reads_here(name, text, *stored), stored->source, Setting::Origin::recipe});
   }
+}
+
+JobSettings stored_settings_of(const fs::path& saved) {
+  const bool is_checkpoint = fs::exists(saved / manifest_file);
+  const auto stored =
+      find_stored({.folder = saved, .resume = is_checkpoint ? saved.string() : "auto"});
+  JobSettings settings;
+  if (!stored) return settings;
+  for (const auto& [name, text] : stored->settings) {
+    settings.set(name,
+                 {as_it_reads_here(name, text, *stored), stored->source, Setting::Origin::recipe});
+  }
+  return settings;
+}
+
+JobSettings stored_data_settings(const fs::path& saved) {
+  const JobSettings all = stored_settings_of(saved);
+  const auto data = std::ranges::find(training_rows(), "Data", &SettingGroup::title);
+  JobSettings settings;
+  for (const auto& [name, setting] : all.given()) {
+    const bool is_of_data =
+        find_row(data->settings, name) != nullptr && !is_listed(name, "streaming packing");
+    if (is_of_data ||
+        is_listed(
+            name,
+            "objective do_eval eval_strategy eval_steps cache_dir mixed_precision bf16 fp16")) {
+      settings.set(name, setting);
+    }
+  }
+  return settings;
+}
+
+bool names_scorable_data(const JobSettings& settings) {
+  const Setting* objective = settings.find("objective");
+  return (settings.has("data_path") || settings.has("datasets") || settings.has("dataset_name")) &&
+         (objective == nullptr || is_listed(to_lower(objective->value), "sft dpo kto"));
 }
 
 }  // namespace xlaunch

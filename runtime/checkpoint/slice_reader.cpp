@@ -66,6 +66,7 @@ void SliceReader::read(const Slice& wanted, const at::Tensor& values) const {
 
 void SliceReader::read_range(const std::string& name, int64_t begin,
                              const at::Tensor& range) const {
+  if (read_range_) return read_range_(name, begin, range.numel(), range.data_ptr<float>());
   const auto sources = sources_.find(name);
   if (sources == sources_.end()) {
     refuse("the saved state lacks {}; use one saved for this model", name);

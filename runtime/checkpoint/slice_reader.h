@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -16,7 +17,13 @@ namespace xlaunch {
 // own memory is bounded by a few megabytes. A Hugging Face folder is the case of one slice each.
 class SliceReader {
  public:
+  // Fills `values` with `count` elements of the named tensor, from `first` in row-major order.
+  using ReadRange =
+      std::function<void(const std::string& name, int64_t first, int64_t count, float* values)>;
+
   SliceReader() = default;
+  // For tensors that a file holds in a form of its own.
+  explicit SliceReader(ReadRange read_range) : read_range_(std::move(read_range)) {}
   explicit SliceReader(const StoredTensors& whole_tensors);
 
   // `stored` holds the elements of `slice`, in a dtype that can be trained.
@@ -35,6 +42,7 @@ class SliceReader {
   void read_range(const std::string& name, int64_t begin, const at::Tensor& range) const;
 
   std::map<std::string, std::vector<Source>> sources_;
+  ReadRange read_range_;
 };
 
 }  // namespace xlaunch

@@ -13,6 +13,7 @@
 #include "runtime/formats/output_folder.h"
 #include "runtime/formats/weight_files.h"
 #include "runtime/job/adapter/adapter_files.h"
+#include "runtime/job/settings/data_sources.h"
 #include "runtime/job/settings/setting.h"
 
 namespace xlaunch {
@@ -44,8 +45,12 @@ void check_inputs_are_safe(const JobSpec& job) {
   keep(job.adapter.path, "adapter");
   keep(job.objective.teacher, "teacher");
   for (const std::string& entry : job.objective.group.reward_funcs) keep(entry, "reward model");
-  for (const std::string& input :
-       {job.model.name_or_path, job.adapter.path, job.data.path, job.data.eval_path}) {
+  std::vector<std::string> inputs{job.model.name_or_path, job.adapter.path, job.data.path,
+                                  job.data.eval_path};
+  for (const std::string* list : {&job.data.sources, &job.data.eval_sources}) {
+    for (const DataSource& source : parse_sources(*list)) inputs.push_back(source.path);
+  }
+  for (const std::string& input : inputs) {
     std::error_code absent;
     for (fs::path path = fs::canonical(input, absent); path.has_relative_path();
          path = path.parent_path()) {

@@ -6,6 +6,7 @@
 #include "env/base/error.h"
 #include "env/base/file.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/settings/setting.h"
 
@@ -112,8 +113,10 @@ std::vector<std::string> changed_settings(const SettingTexts& stored, const Sett
   all.insert(now.begin(), now.end());
   std::vector<std::string> changes;
   for (const std::string& name : all | std::views::keys) {
-    const bool leaves_result = name == "report_to" || name == "logging_dir" ||
-                               name == "snapshots" || name.starts_with("profile");
+    const bool leaves_result =
+        is_listed(name, "report_to logging_dir snapshots run_name project push_to_hub") ||
+        name.starts_with("profile") || name.starts_with("hub_") || name.starts_with("wandb_") ||
+        name.starts_with("mlflow_");
     if (leaves_result) continue;
     const auto value = [&](const auto& settings) {
       return settings.contains(name) ? settings.at(name) : "default";

@@ -6,6 +6,7 @@
 #include "env/base/file.h"
 #include "runtime/checkpoint/checkpoint.h"
 #include "runtime/checkpoint/weight_loading.h"
+#include "runtime/gguf/gguf.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/plan/frozen_plan.h"
@@ -64,16 +65,22 @@ struct FrozenModel::Parts {
 
 FrozenModel::FrozenModel(Agent::Core& agent, Mesh& mesh, const ShardPolicy& policy,
                          const fs::path& folder, const AdapterSpec& adapter,
-                         std::function<bool()> should_stop)
+                         std::function<bool()> should_stop, const fs::path& gguf)
     : parts_(std::make_unique<Parts>(agent, mesh)) {
   const AdapterSpec held = frozen_adapter(adapter);
   const std::optional<Checkpoint> checkpoint = open_if_checkpoint(folder, agent);
   ModelFiles files = checkpoint ? describe_checkpoint(*checkpoint) : open_model_files(folder);
+  std::optional<SliceReader> exported;
+  if (!gguf.empty()) {
+    exported.emplace(read_gguf_weights(gguf, files));
+    files.config.packing = {};
+  }
   const ModelShape shape = frozen_shape(files.config, held);
   const SliceReader factors = open_factors(files.config, held, agent);
   untie_for_adapter(files, held);
-  const SliceReader base =
-      checkpoint ? *checkpoint->reader(weights_kind) : SliceReader(files.weights);
+  const SliceReader base = exported     ? *exported
+                           : checkpoint ? *checkpoint->reader(weights_kind)
+                                        : SliceReader(files.weights);
   const auto read = [&](const Slice& slice, const at::Tensor& values) {
     if (slice.name.ends_with(token_rows_suffix)) {
       read_token_rows(slice, values, files.config, held, base, factors);

@@ -104,6 +104,10 @@ void download(HttpClient& client, const HubSettings& settings, const RemoteFile&
                     file.label);
 }
 
+std::string sha256_of(const fs::path& file) {
+  return checksum(File::open(file), EVP_sha256(), "");
+}
+
 void back_off(const HubSettings& settings, const Response& response, int failures) {
   const std::chrono::seconds asked = response.asked_wait();
   if (asked > 0s) {

@@ -23,6 +23,8 @@ struct RemoteFile {
 void download(HttpClient& client, const HubSettings& settings, const RemoteFile& file,
               const std::filesystem::path& target);
 
+std::string sha256_of(const std::filesystem::path& file);
+
 // Waits after the `failures`-th failure in a row: ever longer, or as long as the server asks.
 void back_off(const HubSettings& settings, const Response& response, int failures);
 

@@ -1,6 +1,7 @@
 #include "runtime/hub/http.h"
 
 #include <curl/curl.h>
+#include <openssl/evp.h>
 
 #include <algorithm>
 #include <charconv>
@@ -84,6 +85,7 @@ std::string Response::describe() const {
 struct HttpClient::Exchange {
   const Receiver* receive = nullptr;  // null for HEAD
   const std::string* form = nullptr;  // for POST
+  const ApiCall* call = nullptr;
   int64_t offset = 0;
   std::chrono::milliseconds timeout{};
   CURL* curl = nullptr;
@@ -108,7 +110,7 @@ struct HttpClient::Exchange {
   static size_t on_body(char* data, size_t, size_t size, Exchange* self) {
     long status = 0;
     curl_easy_getinfo(self->curl, CURLINFO_RESPONSE_CODE, &status);
-    if (status != 200 && status != 206) return size;
+    if (status != 200 && status != 206 && self->call == nullptr) return size;
     try {
       (*self->receive)((status == 206 ? self->offset : 0) + self->received_bytes, {data, size});
     } catch (...) {
@@ -145,6 +147,18 @@ Response HttpClient::post(const std::string& url, const std::string& form,
   return exchange.response;
 }
 
+Response HttpClient::call(const ApiCall& request, std::string& answer) {
+  constexpr size_t longest_answer = 64 << 20;
+  answer.clear();
+  const Receiver receive = [&](int64_t /*offset*/, std::string_view bytes) {
+    answer += bytes;
+    if (answer.size() > longest_answer) fail("{} answers without end", origin_of(request.url));
+  };
+  Exchange exchange{.receive = &receive, .call = &request, .timeout = request.stall_timeout};
+  send(request.url, exchange);
+  return exchange.response;
+}
+
 Response HttpClient::follow(std::string url, Exchange& exchange) {
   Response& response = exchange.response;
   for (int hop = 0; hop <= most_redirects; ++hop) {
@@ -173,6 +187,16 @@ void HttpClient::send(const std::string& url, Exchange& exchange) {
   if (exchange.offset > 0) {
     curl_slist_append(headers, fmt::format("Range: bytes={}-", exchange.offset).c_str());
   }
+  if (const ApiCall* call = exchange.call) {
+    for (const std::string& header : call->headers) curl_slist_append(headers, header.c_str());
+    if (std::string_view(call->method) != "GET") {
+      curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
+                       static_cast<curl_off_t>(call->body.size()));
+      curl_easy_setopt(curl, CURLOPT_POSTFIELDS, call->body.empty() ? "" : call->body.begin());
+      curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, call->method);
+    }
+  }
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
@@ -217,6 +241,14 @@ std::string origin_of(const std::string& url) {
   const std::string port = part(CURLUPART_PORT, CURLU_NO_DEFAULT_PORT);
   return fmt::format("{}://{}{}{}", part(CURLUPART_SCHEME, 0), part(CURLUPART_HOST, 0),
                      port.empty() ? "" : ":", port);
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::vector<unsigned char> text(bytes.size() / 3 * 4 + 5);
+  const int length =
+      EVP_EncodeBlock(text.data(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                      static_cast<int>(bytes.size()));
+  return {text.begin(), text.begin() + length};
 }
 
 std::string escape_segment(std::string_view text) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "env/base/error.h"
 
@@ -36,6 +37,16 @@ struct Response {
   std::string describe() const;
 };
 
+// A request to an API, whose answer is short.
+struct ApiCall {
+  const char* method = "GET";
+  std::string url;
+  std::string_view body;
+  // Whole lines, such as "Content-Type: application/json".
+  std::vector<std::string> headers;
+  std::chrono::milliseconds stall_timeout{10'000};
+};
+
 // HTTP through libcurl, with connections kept open and the usual proxy and certificate variables.
 // Redirects are followed, and the token goes only to the scheme, host and port of `endpoint`.
 class HttpClient {
@@ -53,6 +64,8 @@ class HttpClient {
   // Sends a form that may hold a secret, so no redirect is followed.
   Response post(const std::string& url, const std::string& form, std::chrono::milliseconds timeout,
                 const Receiver& receive);
+  // No redirect is followed. `answer` gets the body whatever the status, up to 64 MiB.
+  Response call(const ApiCall& request, std::string& answer);
 
  private:
   struct Exchange;
@@ -67,6 +80,8 @@ class HttpClient {
 
 // "https://host", with a port that is not the default, and no password. Empty for a broken URL.
 std::string origin_of(const std::string& url);
+
+std::string to_base64(std::string_view bytes);
 
 // For one segment of a URL's path.
 std::string escape_segment(std::string_view text);

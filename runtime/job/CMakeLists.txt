@@ -3,8 +3,9 @@ find_package(yaml-cpp REQUIRED)
 # Only the header is used.
 find_path(XLAUNCH_XXHASH_INCLUDE xxhash.h REQUIRED)
 
-xlaunch_layer(job COLD FOLDERS ../formats settings import model adapter plan
+xlaunch_layer(job COLD FOLDERS ../formats settings settings/recipes import model adapter plan
               PUBLIC xlaunch_env PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
+xlaunch_embed(xlaunch_job job/qwen.jinja.inc model/qwen.jinja)
 xlaunch_optimize(../formats/digest.cpp ../formats/packed_weights.cpp ../formats/weight_files.cpp)
 # CLI11 is slow to compile, so no other source shares a batch with it.
 set_source_files_properties(settings/command_line.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -25,6 +25,11 @@ at::Tensor pair_losses(const ObjectiveSpec& spec, const std::string& type,
     return lead_of_chosen(log_ratios.div(lengths.clamp_min(1))).sub(0.5 / spec.beta).square();
   }
   const at::Tensor margins = lead_of_chosen(log_ratios).mul(spec.beta);
+  if (type.starts_with("apo_")) {
+    const at::Tensor risen = log_ratios.mul(spec.beta).sigmoid();
+    if (type == "apo_zero") return lead_of_chosen(risen).neg().add(1);
+    return risen.view({-1, 2}).select(1, 0).add(margins.neg().sigmoid());
+  }
   if (type == "hinge") return margins.neg().add(1).relu();
   const at::Tensor if_right = at::log_sigmoid(margins).neg();
   const at::Tensor if_wrong = at::log_sigmoid(margins.neg()).neg();

@@ -7,7 +7,7 @@
 namespace xlaunch {
 
 // The cross-entropy of every target.
-class NextToken final : public Objective {
+class NextToken : public Objective {
  public:
   int64_t terms(const TokenSource& examples, int64_t row) const override {
     return std::ranges::count_if(examples.labels(row).subspan(1), is_target);

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "runtime/data/encoding/cached_examples.h"
 #include "runtime/data/encoding/dialogue.h"
 #include "runtime/formats/manifest.h"
@@ -10,6 +12,7 @@
 #include "runtime/job/plan/spread_experts.h"
 #include "runtime/prepare/derived_model.h"
 #include "runtime/prepare/job_data.h"
+#include "runtime/prepare/mixture.h"
 #include "runtime/prepare/model_changes.h"
 #include "runtime/prepare/model_source.h"
 #include "runtime/prepare/stop_tokens.h"
@@ -82,12 +85,15 @@ fs::path folder_to_load(ModelSource& source, Extension changes, const std::strin
   return derive_changed_model(open_model_files(checked), changes);
 }
 
-}  // namespace
+// A model that is only to run, before its weights are fetched.
+struct Opened {
+  Inputs inputs;
+  ModelConfig config;
+  Extension changes;
+};
 
-Inputs prepare_generation(const JobSpec& job, const GenerationSpec& spec) {
-  const std::vector<fs::path> data_files = find_prompt_files(job);
+Opened open_frozen(ModelSource& source, const JobSpec& job) {
   Inputs inputs{.model_name = job.model.name_or_path};
-  ModelSource source(job.model);
   if (is_checkpoint(source.folder()) && job.adapter.is_used) {
     refuse("{0}: is a checkpoint, and no base for an adapter; run `xlaunch export {0} FOLDER`",
            inputs.model_name);
@@ -100,12 +106,41 @@ Inputs prepare_generation(const JobSpec& job, const GenerationSpec& spec) {
   source.fetch_companions();
 
   Extension changes = changes_to_model(source.folder(), config.vocab_size, job);
-  if (job.adapter.is_used) {
+  if (!job.adapter.path.empty()) {
     if (!is_checkpoint(job.adapter.path)) check_adapter(config, changes.vocab_size, job);
     inputs.trained_tokens = listed_tokens(job.adapter.path);
   }
   config.vocab_size = changes.vocab_size;
   inputs.model_folder = derive_folder(source.folder(), changes.files);
+  return {std::move(inputs), std::move(config), std::move(changes)};
+}
+
+}  // namespace
+
+Inputs prepare_evaluation(JobSpec job) {
+  check_data_settings(job);
+  job.trains = job.data.streams = false;
+  JobData data = find_local_data(job);
+  ModelSource source(job.model);
+  auto [inputs, config, changes] = open_frozen(source, job);
+  add_hub_data(data, job);
+  inputs.encoding = {inputs.model_folder, config.vocab_size};
+  // A job that holds nothing out is scored on all that it names.
+  if (data.eval.empty() && job.data.eval_fraction == 0) {
+    data.eval = std::exchange(data.train, {});
+    for (Data& each : data.eval) each.source.rows.weight = std::min(each.source.rows.weight, 1.0);
+    if (!job.data.max_eval_rows) job.data.max_eval_rows = job.data.max_train_rows;
+  }
+  tokenize_data(inputs, data, job);
+  check_length(config, inputs.eval_longest, inputs.data_name);
+  inputs.model_folder = folder_to_load(source, std::move(changes), inputs.model_name);
+  return inputs;
+}
+
+Inputs prepare_generation(const JobSpec& job, const GenerationSpec& spec) {
+  const std::vector<fs::path> data_files = find_prompt_files(job);
+  ModelSource source(job.model);
+  auto [inputs, config, changes] = open_frozen(source, job);
   check_text_of_model(inputs, config, job, spec);
   if (!job.data.path.empty()) tokenize_prompts(inputs, data_files, config, job.data);
   inputs.stop_tokens = ends_of_completions(inputs.model_folder, job.data.chat_template);

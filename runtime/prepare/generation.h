@@ -10,4 +10,7 @@ namespace xlaunch {
 // are the data's prompts, if there is data. As in prepare_inputs, the weights come last.
 Inputs prepare_generation(const JobSpec& job, const GenerationSpec& spec);
 
+// The same for `xlaunch eval`, whose examples are the held-out ones.
+Inputs prepare_evaluation(JobSpec job);
+
 }  // namespace xlaunch

@@ -9,7 +9,7 @@
 namespace xlaunch {
 
 JobSpec with_template_tokens(JobSpec job, const fs::path& model_folder) {
-  const auto chosen = choose_chat_template(job.data.chat_template);
+  const auto chosen = choose_chat_template(job.data.chat_template, model_folder);
   if (!chosen || chosen->tokens.empty()) return job;
   const TokenizerFiles files(model_folder, "");
   std::vector<std::string>& added = job.model.special_tokens;
@@ -22,7 +22,7 @@ JobSpec with_template_tokens(JobSpec job, const fs::path& model_folder) {
 }
 
 void require_stop_token(const JobSpec& job, const fs::path& model_folder) {
-  if (!choose_chat_template(job.data.chat_template)) return;
+  if (!choose_chat_template(job.data.chat_template, model_folder)) return;
   if (!fs::exists(model_folder / "tokenizer.json")) return;
   const TokenizerFiles files(model_folder, job.data.chat_template);
   const auto format = files.make_chat_format();
@@ -35,7 +35,7 @@ void require_stop_token(const JobSpec& job, const fs::path& model_folder) {
 }
 
 void replace_templates(Companions& files, const JobSpec& job, const fs::path& model_folder) {
-  const auto chosen = choose_chat_template(job.data.chat_template);
+  const auto chosen = choose_chat_template(job.data.chat_template, model_folder);
   if (!chosen) return;
   for (const std::string& name : named_template_files(model_folder)) files[name] = "";
   if (fs::exists(model_folder / processor_template_file)) files[processor_template_file] = "";

@@ -112,7 +112,7 @@ std::vector<fs::path> find_prompt_files(const JobSpec& job) {
   return std::move(data.files);
 }
 
-JobData find_local_data(const JobSpec& job) {
+std::pair<Data, Data> find_named_files(const JobSpec& job) {
   const DataSpec& spec = job.data;
   const OwnFolders own = own_folders(job);
   const bool is_same_path = spec.path == spec.eval_path || is_same_file(spec.path, spec.eval_path);
@@ -133,18 +133,18 @@ JobData find_local_data(const JobSpec& job) {
         spec.path, list_of(all));
   }
 
-  JobData data{data_of(spec.path, train.files, train.named_by),
-               data_of(spec.eval_path, eval.files, eval.named_by)};
+  std::pair data{data_of(spec.path, train.files, train.named_by),
+                 data_of(spec.eval_path, eval.files, eval.named_by)};
   Files chosen;
-  if (spec.eval_path.empty() && spec.eval_fraction == 0) {
+  if (!spec.names_held_out()) {
     // The held-out loss may choose the final model, and a test set is not for that.
     chosen = take_split(held, DataSplit::validation);
     if (chosen.empty()) chosen = take_split(held, DataSplit::test);
-    data.eval = data_of(list_of(chosen), chosen, train.named_by);
+    data.second = data_of(list_of(chosen), chosen, train.named_by);
   }
   leave_out(train, "held out by name; other data gives the held-out loss", held);
   announce(spec.path, train);
-  if (!chosen.empty()) notice("{}: held out by name: {}", spec.path, data.eval.name);
+  if (!chosen.empty()) notice("{}: held out by name: {}", spec.path, data.second.name);
   if (!is_same_path) announce(spec.eval_path, eval);
   return data;
 }

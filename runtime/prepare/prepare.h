@@ -10,9 +10,9 @@ enum class Weights { needed, planned, not_needed };
 
 // Finds or downloads the model and tokenizes the data. Whatever can be refused without the weights
 // is refused before they are downloaded. With not_needed, any architecture will do.
-Inputs prepare_inputs(const JobSpec& job, Weights weights);
+Inputs prepare_inputs(JobSpec job, Weights weights);
 
 // Replaces the training examples by packed rows, and says how full those are.
-void pack_rows(Inputs& inputs, int64_t max_length);
+void pack_rows(Inputs& inputs, const DataSpec& spec);
 
 }  // namespace xlaunch

@@ -10,17 +10,18 @@
 
 namespace xlaunch {
 
-GenerationPlan plan_generation(const Situation& given) {
+GenerationPlan plan_generation(const Situation& given, int64_t longest) {
   const JobSpec& job = given.job;
   const Hardware& hardware = given.machine.hardware;
   const Platform platform = given.machine.platform();
-  GenerationPlan plan{.batch_tokens = platform.is_gpu() ? 8192 : 1024};
+  GenerationPlan plan{.batch_tokens = std::max<int64_t>(platform.is_gpu() ? 8192 : 1024, longest)};
   // Returns what a rank then takes without the cache.
   const auto lay_out = [&](Strategy strategy) {
     plan.layout =
         make_layout(job.layout, strategy, choose_precision(given), given.machine.world_size);
     return frozen_model_bytes(given.model, job.adapter, plan.layout, platform) +
-           walk_bytes(given.model, plan.layout, plan.batch_tokens,
+           walk_bytes(given.model, plan.layout,
+                      divide_up(plan.batch_tokens, plan.layout.mesh.context),
                       most_samples_at_once(platform.is_gpu()), platform);
   };
 

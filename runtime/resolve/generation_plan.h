@@ -6,7 +6,7 @@
 
 namespace xlaunch {
 
-// How the ranks of `xlaunch generate` hold the model, and the bounds of their samplers.
+// How the ranks of `xlaunch generate` and `eval` hold the model, and the bounds of their samplers.
 struct GenerationPlan {
   Layout layout;
   int64_t cache_bytes = 0;
@@ -15,6 +15,7 @@ struct GenerationPlan {
 
 // Reads the job, the model and the machine of `given`. The weights stay whole if they fit and the
 // job names no strategy. Refuses a model that does not fit, unless the job skips that check.
-GenerationPlan plan_generation(const Situation& given);
+// `longest` is the most tokens that must run at once.
+GenerationPlan plan_generation(const Situation& given, int64_t longest = 0);
 
 }  // namespace xlaunch

@@ -78,6 +78,8 @@ void compare_inputs(Plan& plan, const Inputs& inputs) {
     }
     announce(plan, "the examples have changed, so they start from their beginning");
     state.position = {};
+    // Under this objective it is the place in a stream.
+    if (given.job.objective.kind == ObjectiveKind::sft) state.course.clear();
   }
   Evaluations& evaluations = state.evaluations;
   if (state.held_out_fingerprint != inputs.eval_fingerprint) {

@@ -12,6 +12,7 @@
 
 #include "env/base/error.h"
 #include "env/process/lookup.h"
+#include "env/process/socket_pair.h"
 #include "env/worker/worker_env.h"
 
 namespace xlaunch {
@@ -42,12 +43,8 @@ Variables helper_environment() {
 }  // namespace
 
 HelperProcess::HelperProcess() : python_(find_python()) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    fail_with_errno("cannot make a pair of sockets");
-  }
-  socket_ = Descriptor(ends[0]);
-  const Descriptor its_end(ends[1]);
+  auto [own_end, its_end] = socket_pair();
+  socket_ = std::move(own_end);
   // Standard output may carry this process's own result. In a session of its own, the helper misses
   // the signals that ask the job to stop, and can be killed with what it started.
   pid_ = spawn({.argv = {python_, "-u", "-c", helper_start},

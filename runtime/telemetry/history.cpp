@@ -95,11 +95,12 @@ bool add_launcher_notes(const fs::path& output, const std::vector<LauncherNote>&
 
 std::vector<fs::path> recorded_files(const fs::path& output) {
   std::vector<fs::path> names;
-  for (const char* name : {samples_file, latest_file, launcher_file}) {
+  for (const char* name : {samples_file, latest_file, launcher_file, mlflow_file, wandb_file}) {
     if (std::error_code absent; fs::exists(output / name, absent)) names.emplace_back(name);
   }
-  for (const auto& [name, opening] :
-       {std::pair{trace_file, trace_opening}, {report_file, report_opening}}) {
+  for (const auto& [name, opening] : {std::pair{trace_file, trace_opening},
+                                      {report_file, report_opening},
+                                      {model_card_file, model_card_opening}}) {
     const fs::path path = output / name;
     if (::access(path.c_str(), R_OK) == 0 && has_opening(path, opening)) names.emplace_back(name);
   }

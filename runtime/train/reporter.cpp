@@ -14,6 +14,7 @@
 #include "env/base/visible.h"
 #include "env/base/words.h"
 #include "env/machine/machine.h"
+#include "runtime/folder/model_card.h"
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
 #include "runtime/job/settings/inputs.h"
@@ -100,14 +101,19 @@ std::string describe_targets(const Examples& examples, const DataSpec& data) {
                          static_cast<double>(examples.total_tokens()));
 }
 
-// "reward 0.1250 -> 0.8750", from the first evaluation to the result's. Perplexity only repeats the
-// loss.
+// "0.1250 -> 0.8750", from the first evaluation to the result's.
+std::string change_of(const std::string& name, const Figures& first, const Figures& last) {
+  if (!last.contains(name)) return "";
+  return fmt::format("{}{:.4f}",
+                     first.contains(name) ? fmt::format("{:.4f} -> ", first.at(name)) : "",
+                     last.at(name));
+}
+
+// Perplexity only repeats the loss.
 std::string headline_change(ObjectiveKind kind, const Figures& first, const Figures& last) {
   const std::string name(headline_of(kind));
   if (kind == ObjectiveKind::sft || !last.contains(name)) return "";
-  return fmt::format("{} {}{:.4f}", name,
-                     first.contains(name) ? fmt::format("{:.4f} -> ", first.at(name)) : "",
-                     last.at(name));
+  return fmt::format("{} {}", name, change_of(name, first, last));
 }
 
 void print_row(std::FILE* stream, std::string_view label, std::string_view text) {
@@ -145,12 +151,14 @@ void Reporter::print_banner() const {
   if (const auto& tokens = setup_.job.adapter.trained_tokens; !tokens.empty()) {
     row("tokens", "also trains the rows of " + describe_tokens(tokens, setup_.model.folder));
   }
-  row("data",
-      fmt::format(
-          "{} ({}, {}{})", setup_.inputs.data_name, count_text(setup_.examples.size(), "example"),
-          count_text(setup_.examples.total_tokens(), "token"),
-          setup_.held_out ? fmt::format("; {} held out", fmt::group_digits(setup_.held_out->size()))
-                          : ""));
+  const std::string size =
+      setup_.job.data.streams ? "streamed"
+                              : fmt::format("{}, {}", count_text(setup_.examples.size(), "example"),
+                                            count_text(setup_.examples.total_tokens(), "token"));
+  row("data", fmt::format("{} ({}{})", setup_.inputs.data_name, size,
+                          setup_.held_out ? fmt::format("; {} held out",
+                                                        fmt::group_digits(setup_.held_out->size()))
+                                          : ""));
   if (const ObjectiveSpec& objective = setup_.job.objective; objective.kind == ObjectiveKind::sft) {
     row("learns", describe_targets(setup_.examples, setup_.job.data));
   } else {
@@ -254,6 +262,7 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
       account_for_faults(read_stints(setup_.output), read_launcher_notes(setup_.output));
   write_summary(state, outcome, faults);
   if (outcome.status == Outcome::Status::interrupted) return;
+  write_model_card(setup_.output, setup_.output);
 
   const auto row = std::bind_front(print_row, stdout);
   if (outcome.step > first_step_) {
@@ -281,6 +290,11 @@ void Reporter::finish(const RunState& state, const Outcome& outcome) {
           setup_.job.objective.kind, state.evaluations.first_figures, outcome.eval_figures);
       outcome.eval_loss && !change.empty()) {
     row("", change);
+  }
+  for (const HeldOutPart& part : setup_.inputs.eval_parts) {
+    const std::string change =
+        change_of(part.figure(), state.evaluations.first_figures, outcome.eval_figures);
+    if (!change.empty()) row("", fmt::format("{} {}", part.label, change));
   }
   if (outcome.skipped_updates > 0) {
     row("skipped",
@@ -321,7 +335,7 @@ void Reporter::write_summary(const RunState& state, const Outcome& outcome,
       {"parameters", decoder_shape(setup_.model.config).parameter_count()},
       {"trained_parameters", setup_.shape.parameter_count()},
       {"data", setup_.inputs.data_name},
-      {"examples", setup_.examples.size()},
+      {"examples", setup_.job.data.streams ? Json() : Json(setup_.examples.size())},
       {"truncated_examples", setup_.inputs.train_cut.examples},
       {"lost_tokens", setup_.inputs.train_cut.tokens},
       {"lost_target_tokens", setup_.inputs.train_cut.targets},

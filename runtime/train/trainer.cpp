@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "env/machine/gpus.h"
 #include "env/machine/machine.h"
@@ -140,7 +139,10 @@ class Trainer {
   void close_step() {
     Metrics metrics = state_.open_step;
     metrics.step = learner_.steps();
-    metrics.epoch = order_.epochs_done();
+    // As in transformers, all of a stream that is used counts as one epoch.
+    metrics.epoch = setup_.job.data.streams
+                        ? static_cast<double>(metrics.step) / static_cast<double>(total_steps_)
+                        : order_.epochs_done();
     const Cadence cadence{output_, metrics.step, total_steps_, metrics.epoch,
                           /*ends_epoch=*/state_.position.row == 0 && state_.position.uses == 0};
     if (setup_.held_out && learner_.is_healthy() && cadence.evaluates()) {
@@ -196,9 +198,7 @@ class Trainer {
 
   // Empty if it is interrupted.
   std::optional<double> evaluate_held_out() {
-    std::vector<int64_t> rows(setup_.held_out->size());
-    std::iota(rows.begin(), rows.end(), 0);
-    auto exam = course_->examine(*setup_.held_out, rows);
+    auto exam = course_->examine_held_out();
     if (!exam || !answers_.show()) return std::nullopt;
     reporter_.evaluated(learner_.steps(), exam->loss, exam->figures);
     // A checkpoint's JSON has no place for these.

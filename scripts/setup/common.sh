@@ -218,7 +218,7 @@ only_launches() {
   local word
   for word; do
     case $word in
-      --engine | --engine=* | train | generate | plan | preview | fetch | export | test | env | config | sbatch | ray) return 1 ;;
+      --engine | --engine=* | train | generate | eval | push | track | plan | preview | fetch | export | test | env | config | sbatch | ray) return 1 ;;
       -m | --module | --no[-_]python | *.py) return 0 ;;
     esac
   done

@@ -1,4 +1,4 @@
-# llama.cpp, whose speed scripts/bench reports beside that of `xlaunch generate`.
+# llama.cpp, which reads the GGUF files in tests, and whose speed scripts/bench reports.
 channels:
   - conda-forge
 dependencies:

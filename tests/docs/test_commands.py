@@ -9,7 +9,7 @@ import pytest
 from support.desk import STAND_INS, Desk
 from support.manual import MANUAL, name_of, shell_blocks
 from support.preparing import chat
-from support.product import BIN, BUILD, ROOT, XLAUNCH
+from support.product import BIN, BUILD, ROOT, XLAUNCH, named_by
 from support.training import write_rows
 
 # Lines that cannot run here, by pattern, with the reason. Only their flags and paths are checked.
@@ -21,6 +21,8 @@ NOT_RUN = {
         "makes or needs a package; see tests/packages and scripts/package-check"
     ),
     r"^ray job submit |^xlaunch ray ": "needs a Ray cluster; see tests/e2e/clusters",
+    r"--push_to_hub|^xlaunch push ": "needs the Hub; see tests/e2e/train/test_shipping.py",
+    r"^xlaunch track ": "needs a tracker; see tests/e2e/watch/test_trackers.py",
     r" srun ": "needs a Slurm allocation; see tests/e2e/clusters",
     r"--main_process_ip |--rdzv_endpoint ": "names other hosts; see tests/e2e/launcher",
 }
@@ -62,6 +64,8 @@ def furnished(tmp_path_factory):
     for name, text in FILES.items():
         desk.write(name, text).chmod(0o755)
     write_rows(desk.folder / "chats.jsonl", CHATS)
+    write_rows(desk.folder / "test.jsonl", CHATS[:2])
+    write_rows(desk.folder / "notes.jsonl", [{"text": f"Note {i}."} for i in range(4)])
     desk.train("finished", "train job.yaml --logging_steps 1")
     (desk.folder / "build").symlink_to(BUILD)
     (desk.folder / "scripts").mkdir()
@@ -73,7 +77,8 @@ def furnished(tmp_path_factory):
 def desk(tmp_path, furnished):
     desk = Desk(tmp_path)
     shutil.copytree(furnished, tmp_path, symlinks=True, dirs_exist_ok=True)
-    desk.environment |= {"HOME": str(tmp_path), "PATH": f"{BIN}:{desk.environment['PATH']}"}
+    path = f"{BIN}:{desk.environment['PATH']}:{named_by('XLAUNCH_LLAMA_PREFIX')}/bin"
+    desk.environment |= {"HOME": str(tmp_path), "PATH": path, "WANDB_MODE": "offline"}
     yield desk
     desk.close()
 
@@ -120,7 +125,7 @@ def as_run(desk, line):
         line = re.sub(pattern, flag, line)
     if re.search(r"train (job|moe)\.yaml", line):
         return f"rm -rf runs/job; {line}"
-    if re.search(r"xlaunch (top|report|export) ", line):
+    if re.search(r"xlaunch (top|report|export|eval) ", line):
         for run in re.findall(r"\bruns/[\w-]+", line):
             line = f"[ -e {run} ] || cp -r finished {run}; {line}"
     return line

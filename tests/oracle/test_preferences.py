@@ -41,6 +41,7 @@ def assert_as_trl(run, trainer, names):
     [
         (["sigmoid"], {}, SHARDED),
         (["ipo"], {"beta": 0.5}, {"tp_size": 3}),
+        (["apo_zero", "apo_down"], {"beta": 0.3}, {"strategy": "ddp"}),
         (["hinge"], {"beta": 0.3, "max_length": 12}, {"strategy": "ddp"}),
         (["robust", "sigmoid"], {"label_smoothing": 0.2, "loss_weights": [1, 0.5]}, SHARDED),
     ],

@@ -32,6 +32,7 @@ class MockHub:
     def __init__(self, files, kind="model"):
         self.files = dict(files)
         self.page = REPO if kind == "model" else f"datasets/{REPO}"
+        self.has_every_name = False
         self.card = {}
         self.commit = "1" * 40
         self.most_siblings = None
@@ -119,7 +120,7 @@ class MockHub:
             return send(handler, *fault)
 
         headers = {"X-Repo-Commit": self.commit}
-        if at_hub and not page.endswith(f"/{self.page}"):
+        if at_hub and not self.has_every_name and not page.endswith(f"/{self.page}"):
             return send(handler, 401, {"X-Error-Code": "RepoNotFound"})
         if at_hub and revision not in ("main", "refs%2Fpr%2F1", self.commit):
             return send(handler, 404, {"X-Error-Code": "RevisionNotFound"})

@@ -19,6 +19,12 @@ def require(condition, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def named_by(variable):
+    """A path that scripts/test or .ci/run has installed something at."""
+    require(variable in os.environ, f"needs {variable}, which .ci/run sets")
+    return Path(os.environ[variable])
+
+
 def shared(relative):
     path = SHARED / relative
     require(path.exists(), f"needs the outside file ../shared/{relative}")

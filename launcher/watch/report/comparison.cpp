@@ -9,6 +9,7 @@
 #include "launcher/watch/findings.h"
 #include "launcher/watch/report/chart.h"
 #include "launcher/watch/report/report.h"
+#include "launcher/watch/report/sweep.h"
 #include "launcher/watch/wording.h"
 
 namespace xlaunch {
@@ -59,6 +60,12 @@ const char* assumption_about(const Run& run) {
              : " This assumes that both runs train the same model.";
 }
 
+bool layouts_differ(const std::vector<Subject>& subjects) {
+  return std::ranges::any_of(subjects, [&](const Subject& subject) {
+    return layout_text(subject.run.job) != layout_text(subjects.front().run.job);
+  });
+}
+
 // A run beside the first of those like it that have the fewest ranks.
 struct Scaling {
   const Run* base = nullptr;
@@ -75,13 +82,14 @@ Scaling scaling_of(const Run& run, const std::vector<Subject>& subjects) {
     ++alike;
     if (base == nullptr || ranks_of(other) < ranks_of(*base)) base = &other;
   }
-  if (!has_speed(run) || alike < 2) return {};
+  if (!has_speed(run) || alike < 2 || !layouts_differ(subjects)) return {};
   const double speed_up = throughput_of(run) / throughput_of(*base);
   return {base, speed_up, speed_up * ranks_of(*base) / ranks_of(run)};
 }
 
 Html verdicts(const std::vector<Subject>& subjects) {
   Html cards;
+  if (!layouts_differ(subjects)) return cards;
   for (const Subject& subject : subjects) {
     const Run& run = subject.run;
     const auto [base, speed_up, efficiency] = scaling_of(run, subjects);
@@ -91,6 +99,7 @@ Html verdicts(const std::vector<Subject>& subjects) {
                 run.folder.string(), why_alone(run));
       continue;
     }
+    if (layout_text(run.job) == layout_text(base->job)) continue;
     const double growth = ranks_of(run) / ranks_of(*base);
     const std::string reach =
         growth == 1 ? "On as many ranks."
@@ -188,8 +197,9 @@ Html compare_runs(const std::vector<Subject>& subjects) {
     each.add(R"(<details class="run"><summary>{} {}</summary>{}</details>)", name,
              state_badge(subject.condition), describe_run(subject));
   }
-  return Html(R"(<h2>Speed and scaling</h2>{}{}{}<h2>Curves</h2><div class="charts">{}{}{}{}</div>)"
+  return Html(R"({}<h2>{}</h2>{}{}{}<h2>Curves</h2><div class="charts">{}{}{}{}</div>)"
               "<h2>Each run</h2>{}",
+              sweep_section(subjects), layouts_differ(subjects) ? "Speed and scaling" : "Speed",
               speed_table(subjects), verdicts(subjects), time_table(subjects), draw(loss),
               headline_charts(subjects), draw(speed), draw(pace), each);
 }

@@ -7,7 +7,7 @@
 
 namespace xlaunch {
 
-std::string make_report(const std::vector<fs::path>& folders) {
+std::vector<Subject> read_subjects(const std::vector<fs::path>& folders) {
   std::vector<Subject> subjects;
   for (const fs::path& folder : folders) {
     Run run = RunReader(folder).read();
@@ -15,6 +15,10 @@ std::string make_report(const std::vector<fs::path>& folders) {
     Condition condition = condition_of(run, seconds_since_epoch(), host_name());
     subjects.push_back({std::move(run), std::move(condition)});
   }
+  return subjects;
+}
+
+std::string make_report(const std::vector<Subject>& subjects) {
   if (subjects.size() > 1) {
     const std::string title = fmt::format("{} runs compared", subjects.size());
     return page(title, Html("<header><h1>{}</h1></header>\n{}", title, compare_runs(subjects)));

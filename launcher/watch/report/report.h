@@ -14,13 +14,15 @@ namespace xlaunch {
 
 inline constexpr size_t most_compared_runs = 32;
 
-// The page for one run, or for a comparison of several. Announces what it cannot read.
-std::string make_report(const std::vector<std::filesystem::path>& folders);
-
 struct Subject {
   Run run;
   Condition condition;
 };
+
+// Announces what it cannot read.
+std::vector<Subject> read_subjects(const std::vector<std::filesystem::path>& folders);
+// The page for one run, or for a comparison of several.
+std::string make_report(const std::vector<Subject>& subjects);
 
 Html state_badge(const Condition& condition);
 // The rows of one step on all ranks, or "-". A script's is the mean.

@@ -250,9 +250,12 @@ class RowReader {
   Content read_alpaca() {
     const std::string instruction = text_of(*question_);
     const std::string input = optional_text({"input", "context"});
-    Conversation chat = read_exchange(input.empty() ? instruction : instruction + "\n\n" + input);
+    const InstructionStyle style = spec_.instruction_style;
+    const char* gap = style == InstructionStyle::lines ? "\n" : "\n\n";
+    Conversation chat = read_exchange(input.empty() ? instruction : instruction + gap + input);
     // A system message, a history or tools need a chat template.
-    if (has_chat_template_ || chat.messages.size() > 2 || !chat.variables.empty()) return chat;
+    const bool is_chat = has_chat_template_ && style != InstructionStyle::alpaca;
+    if (is_chat || chat.messages.size() > 2 || !chat.variables.empty()) return chat;
     return plain_completion(alpaca_prompt(instruction, input));
   }
 

@@ -62,7 +62,7 @@ TokenizerFiles::TokenizerFiles(const fs::path& folder, const std::string& chat_t
   read_token_ids(read_or_empty(folder / "config.json"));
   read_token_ids(read_or_empty(folder / "generation_config.json"));
   if (special_tokens_.contains("eos_token")) end_tokens_.push_back(special_tokens_["eos_token"]);
-  if (auto chosen = choose_chat_template(chat_template)) {
+  if (auto chosen = choose_chat_template(chat_template, folder)) {
     usual_template_ = std::move(*chosen);
   } else {
     usual_template_ = read_chat_template(chat_template_file, "default", config);

@@ -36,6 +36,9 @@ class TokenizerFiles {
   void require_in_vocabulary(const std::vector<int32_t>& ids, int64_t vocab_size) const;
 
   bool has_chat_template() const { return !usual_template_.source.empty(); }
+  // Either may have no source.
+  const ChatTemplateChoice& usual_template() const { return usual_template_; }
+  const ChatTemplateChoice& tool_template() const { return tool_template_; }
 
  private:
   void read_special_tokens(const Value& config);

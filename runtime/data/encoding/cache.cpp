@@ -14,6 +14,7 @@
 #include "env/base/text.h"
 #include "env/machine/machine.h"
 #include "env/machine/user_cache.h"
+#include "runtime/formats/digest.h"
 
 namespace xlaunch {
 namespace {
@@ -163,7 +164,27 @@ FileLock lock_entry(const fs::path& entry) {
   return FileLock::acquire(name);
 }
 
+fs::path new_scratch_entry() {
+  const fs::path folder = cache_folder() / "examples";
+  make_private_folder(folder);
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return folder / Digest().add(host_name()).add(::getpid()).add(now.count()).hex();
+}
+
 }  // namespace
+
+CacheScratch::CacheScratch()
+    : entry_(new_scratch_entry()),
+      path_(entry_.string() + draft_suffix()),
+      lock_(lock_entry(entry_)) {
+  fs::create_directory(path_);
+}
+
+CacheScratch::~CacheScratch() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+  fs::remove(entry_.string() + ".lock", ignored);
+}
 
 fs::path cache_folder() {
   static const fs::path folder = open_cache();

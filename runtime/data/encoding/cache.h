@@ -4,6 +4,8 @@
 #include <functional>
 #include <vector>
 
+#include "env/base/file.h"
+
 namespace xlaunch {
 
 // $XLAUNCH_CACHE_DIR, else xlaunch's folder in the user's cache; if another user's entries lie
@@ -27,6 +29,23 @@ struct CacheEntry {
   // Of several processes, one makes the entry while the others wait. It appears only when whole,
   // and only this user can read it.
   const Path& ensure() const;
+};
+
+// A private folder in the cache for as long as this object lives. If its process is killed, the
+// next job removes it.
+class CacheScratch {
+ public:
+  CacheScratch();
+  CacheScratch(const CacheScratch&) = delete;
+  CacheScratch& operator=(const CacheScratch&) = delete;
+  ~CacheScratch();
+
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path entry_;
+  std::filesystem::path path_;
+  FileLock lock_;
 };
 
 }  // namespace xlaunch

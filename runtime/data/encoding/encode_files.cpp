@@ -9,7 +9,6 @@
 
 #include "env/base/progress.h"
 #include "env/machine/devices.h"
-#include "runtime/data/rows/row_file.h"
 
 namespace xlaunch {
 namespace {
@@ -21,9 +20,7 @@ constexpr int64_t skipped_rows_shown = 5;
 
 struct Batch {
   int64_t number = 0;
-  const fs::path* path = nullptr;
-  std::shared_ptr<const RowFile> file;
-  std::vector<RawRow> rows;
+  std::vector<FiledRow> rows;
   double bytes_read = 0;
   std::vector<Example> examples;
   std::vector<std::string> skipped;  // the message for each
@@ -32,55 +29,50 @@ struct Batch {
 
 class BatchReader {
  public:
-  explicit BatchReader(const std::vector<fs::path>& files) : files_(files) {}
+  BatchReader(RowCursor& cursor, const RowSpan& span) : cursor_(cursor), span_(span) {}
 
   std::optional<Batch> next() {
     const std::scoped_lock lock(mutex_);
-    if (index_ == files_.size()) return std::nullopt;
-    Batch batch{.number = count_++, .path = &files_[index_]};
+    if (is_over_) return std::nullopt;
+    Batch batch{.number = count_++};
     try {
       fill(batch);
     } catch (...) {
       batch.error = std::current_exception();
-      index_ = files_.size();
+      is_over_ = true;
     }
     return batch;
   }
 
  private:
   void fill(Batch& batch) {
-    if (!file_) {
-      file_ = RowFile::open(*batch.path);
-      bytes_before_ += file_bytes_;
-      file_bytes_ = static_cast<double>(fs::file_size(*batch.path));
+    for (size_t bytes = 0; bytes < batch_bytes && !is_over_; ++rows_) {
+      std::optional<FiledRow> row = rows_ < span_.count ? cursor_.next() : std::nullopt;
+      is_over_ = !row;
+      if (!row || (!span_.picks.empty() && !span_.picks[rows_])) continue;
+      // A file's buffers are kept for as long as a batch has rows of it.
+      const bool is_new_file = !batch.rows.empty() && batch.rows.back().file != row->file;
+      bytes += is_new_file ? batch_bytes : sizeof(FiledRow) + row->raw.text.size();
+      batch.rows.push_back(std::move(*row));
     }
-    batch.file = file_;
-    for (size_t bytes = 0; file_ && bytes < batch_bytes;) {
-      if (auto row = file_->next()) {
-        bytes += sizeof(RawRow) + row->text.size();
-        batch.rows.push_back(std::move(*row));
-      } else {
-        file_.reset();
-        ++index_;
-      }
-    }
-    batch.bytes_read = bytes_before_ + file_bytes_ * batch.file->fraction_read();
+    batch.bytes_read = cursor_.bytes_read();
   }
 
-  const std::vector<fs::path>& files_;
+  RowCursor& cursor_;
+  const RowSpan& span_;
   std::mutex mutex_;
-  size_t index_ = 0;
-  std::shared_ptr<RowFile> file_;
-  double bytes_before_ = 0;
-  double file_bytes_ = 0;
+  int64_t rows_ = 0;
   int64_t count_ = 0;
+  bool is_over_ = false;
 };
 
 // Puts batches back in order, and holds back threads that run too far ahead.
 class BatchWriter {
  public:
   BatchWriter(ExamplesWriter& writer, double total_bytes, int64_t window)
-      : writer_(writer), bar_("tokenizing", total_bytes), window_(window) {}
+      : writer_(writer), window_(window) {
+    if (total_bytes > 0) bar_.emplace("tokenizing", total_bytes);
+  }
 
   // False once the work has failed.
   bool add(Batch batch) {
@@ -112,14 +104,14 @@ class BatchWriter {
     writer_.count_skipped(std::ssize(batch.skipped));
     for (const std::string& message : batch.skipped) {
       if (++skipped_ > skipped_rows_shown) break;
-      bar_.clear();
+      if (bar_) bar_->clear();
       notice("skipping {}", message);
     }
-    bar_.update(batch.bytes_read, fmt::format("{} rows", rows_));
+    if (bar_) bar_->update(batch.bytes_read, fmt::format("{} rows", rows_));
   }
 
   ExamplesWriter& writer_;
-  ProgressBar bar_;
+  std::optional<ProgressBar> bar_;
   int64_t window_;
   std::mutex mutex_;
   std::condition_variable moved_;
@@ -130,21 +122,21 @@ class BatchWriter {
   std::exception_ptr error_;
 };
 
-std::vector<Example> encode_row(const Batch& batch, const RawRow& raw, const EncodeRow& encode) {
-  const Value row = batch.file->parse(raw);
+std::vector<Example> encode_row(const FiledRow& filed, const EncodeRow& encode) {
+  const Value row = filed.file->rows->parse(filed.raw);
   try {
     return encode(row);
   } catch (const SetupRefusal&) {
     throw;
   } catch (const Refusal& cause) {
-    refuse("{}:{}: {}", batch.path->string(), raw.line, cause.what());
+    refuse("{}:{}: {}", filed.file->path.string(), filed.raw.line, cause.what());
   }
 }
 
 void encode_batch(Batch& batch, const EncodeRow& encode, bool skips_bad_rows) {
-  for (const RawRow& raw : std::exchange(batch.rows, {})) {
+  for (const FiledRow& row : std::exchange(batch.rows, {})) {
     try {
-      std::ranges::move(encode_row(batch, raw, encode), std::back_inserter(batch.examples));
+      std::ranges::move(encode_row(row, encode), std::back_inserter(batch.examples));
     } catch (const SetupRefusal&) {
       throw;
     } catch (const Refusal& cause) {
@@ -156,16 +148,14 @@ void encode_batch(Batch& batch, const EncodeRow& encode, bool skips_bad_rows) {
 
 }  // namespace
 
-void encode_files(const std::vector<fs::path>& files,
-                  const std::function<EncodeRow()>& make_encoder, bool skips_bad_rows,
-                  ExamplesWriter& writer) {
-  size_t total_bytes = 0;
-  for (const fs::path& file : files) total_bytes += fs::file_size(file);
+int64_t encode_rows(RowCursor& cursor, const RowSpan& span,
+                    const std::function<EncodeRow()>& make_encoder, bool skips_bad_rows,
+                    ExamplesWriter& writer) {
   const auto threads = static_cast<int64_t>(
-      std::min({allowed_cpus().size(), most_threads, 1 + total_bytes / batch_bytes}));
+      std::min({allowed_cpus().size(), most_threads, 1 + span.bytes / batch_bytes}));
 
-  BatchReader source(files);
-  BatchWriter sink(writer, static_cast<double>(total_bytes), threads * batches_ahead_per_thread);
+  BatchReader source(cursor, span);
+  BatchWriter sink(writer, static_cast<double>(span.bytes), threads * batches_ahead_per_thread);
   const auto work = [&] {
     EncodeRow encode;
     while (auto batch = source.next()) {
@@ -183,9 +173,7 @@ void encode_files(const std::vector<fs::path>& files,
     for (int64_t i = 1; i < threads; ++i) helpers.emplace_back(work);
     work();
   }
-  if (sink.finish() == 0) {
-    refuse("{}: holds no usable row; name a file with data in it", files.front().string());
-  }
+  return sink.finish();
 }
 
 }  // namespace xlaunch

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include "env/base/error.h"
 #include "runtime/data/examples/examples.h"
 #include "runtime/data/examples/examples_writer.h"
+#include "runtime/data/rows/row_cursor.h"
 #include "runtime/text/value.h"
 
 namespace xlaunch {
@@ -21,10 +22,19 @@ class SetupRefusal : public Refusal {
   using Refusal::Refusal;
 };
 
-// Streams the files' rows through an encoder on each core, and writes the examples in the rows'
-// order. Of several bad rows, the first is the one reported. Refuses files without any row.
-void encode_files(const std::vector<std::filesystem::path>& files,
-                  const std::function<EncodeRow()>& make_encoder, bool skips_bad_rows,
-                  ExamplesWriter& writer);
+// The next rows of a cursor.
+struct RowSpan {
+  int64_t count = std::numeric_limits<int64_t>::max();
+  // If it is not empty, whether to take each of those.
+  std::vector<bool> picks;
+  // Of all the files, for the progress bar. With 0 there is no bar, and one thread does the work.
+  size_t bytes = 0;
+};
+
+// Streams the rows through an encoder on each core, and writes the examples in the rows' order. Of
+// several bad rows, the first is the one reported. Returns the number of rows that gave examples.
+int64_t encode_rows(RowCursor& cursor, const RowSpan& span,
+                    const std::function<EncodeRow()>& make_encoder, bool skips_bad_rows,
+                    ExamplesWriter& writer);
 
 }  // namespace xlaunch

@@ -70,6 +70,12 @@ std::vector<Example> JudgedEncoder::encode(const Value& row) {
   for (const Sequence& sequence : sequences) {
     if (sequence.ids.empty()) refuse("an answer and its prompt have no tokens; give them some");
   }
+  const size_t prompt = std::min(sequences.front().prompt, sequences.back().prompt);
+  const size_t excess = prompt - std::min<size_t>(prompt, spec_.max_prompt_length.value_or(prompt));
+  for (Sequence& sequence : sequences) {
+    sequence.ids.erase(sequence.ids.begin(), sequence.ids.begin() + excess);
+    sequence.prompt -= excess;
+  }
 
   if (!takes_labels) return {pair_of(sequences, row)};
   if (label) return {labelled(sequences.front(), *label)};

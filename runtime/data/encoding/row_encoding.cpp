@@ -7,6 +7,7 @@
 #include "env/base/error.h"
 #include "runtime/data/chat/content.h"
 #include "runtime/data/chat/other_columns.h"
+#include "runtime/data/chat/reshaper.h"
 #include "runtime/data/encoding/judged_encoder.h"
 #include "runtime/data/encoding/prompt_encoder.h"
 #include "runtime/data/encoding/prompt_rows.h"
@@ -263,7 +264,26 @@ RowEncoding::RowEncoding(fs::path model_folder, int64_t vocab_size, DataSpec spe
       fixed_stops_(std::move(fixed_stops)),
       column_templates_(spec_.column_templates, spec_.form) {}
 
-EncodeRow RowEncoding::make_encoder() {
+RowEncoding::RowEncoding(const EncodingBasis& basis, DataSpec spec)
+    : RowEncoding(basis.folder, basis.vocab_size, std::move(spec), basis.fixed_stops) {
+  if (basis.positions > 0) positions_ = basis.positions;
+}
+
+EncodeRow RowEncoding::make_encoder(const Reshaper& reshape) {
+  return [this, &reshape, encode = make_plain_encoder()](const Value& row) {
+    std::vector<Example> examples = encode(reshape(row));
+    const auto is_cut = [](const Example& example) { return example.origin.lost_tokens > 0; };
+    if (spec_.excess_length == ExcessLength::raise && std::ranges::any_of(examples, is_cut)) {
+      refuse(
+          "the row is longer than max_length={}; raise that, or give --excess_length_strategy "
+          "truncate or drop",
+          spec_.max_length);
+    }
+    return examples;
+  };
+}
+
+EncodeRow RowEncoding::make_plain_encoder() {
   if (has_judgements(spec_.form)) {
     const auto encoder = std::make_shared<JudgedEncoder>(
         spec_, vocab_size_,
@@ -295,11 +315,15 @@ void RowEncoding::add_to(Digest& key) const {
   key.add(static_cast<int64_t>(spec_.form)).add(positions_.value_or(0));
   key.add(spec_.only_asks).add(std::ssize(spec_.template_variables));
   for (const auto& [name, text] : spec_.template_variables) key.add(name).add(text);
+  key.add(static_cast<int64_t>(spec_.instruction_style)).add(spec_.max_prompt_length.value_or(0));
+  key.add(spec_.excess_length == ExcessLength::raise);
   key.add(std::ssize(fixed_stops_));
   for (const int64_t id : fixed_stops_) key.add(id);
   key.add(std::ssize(spec_.ignored_columns));
   for (const std::string& column : spec_.ignored_columns) key.add(column);
-  if (const auto chosen = choose_chat_template(spec_.chat_template)) key.add(chosen->source);
+  if (const auto chosen = choose_chat_template(spec_.chat_template, folder_)) {
+    key.add(chosen->source);
+  }
   for (const std::string& name : TokenizerFiles::names()) {
     if (fs::exists(folder_ / name)) key.add(name).add_file(folder_ / name);
   }

@@ -13,9 +13,12 @@
 #include "runtime/data/encoding/encode_files.h"
 #include "runtime/data/examples/examples.h"
 #include "runtime/job/settings/data_spec.h"
+#include "runtime/job/settings/inputs.h"
 #include "runtime/text/value.h"
 
 namespace xlaunch {
+
+class Reshaper;
 
 // A column of whole numbers below `limit`, unless the row lacks it.
 std::optional<std::vector<int32_t>> read_numbers(const Value& row, std::string_view name,
@@ -33,13 +36,14 @@ class RowEncoding {
   // is served with its base's generation config.
   RowEncoding(std::filesystem::path model_folder, int64_t vocab_size, DataSpec spec,
               std::vector<int32_t> fixed_stops = {});
+  RowEncoding(const EncodingBasis& basis, DataSpec spec);
 
   const DataSpec& spec() const { return spec_; }
   // For a model that has no more positions than these: a prompt must leave one of them free.
   void limit_positions(int64_t positions) { positions_ = positions; }
 
-  // For one thread. It must not outlive this object.
-  EncodeRow make_encoder();
+  // For one thread. It must not outlive this object, nor `reshape`.
+  EncodeRow make_encoder(const Reshaper& reshape);
   // Adds everything that the examples depend on, apart from the rows.
   void add_to(Digest& key) const;
 
@@ -47,6 +51,7 @@ class RowEncoding {
   class Encoder;
   class Prompter;
 
+  EncodeRow make_plain_encoder();
   const TokenizerFiles& files();
   const ChatFormat& chat_format();
 

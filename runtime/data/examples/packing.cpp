@@ -44,6 +44,21 @@ std::vector<Pack> fill_packs(const Examples& examples, std::vector<int64_t> rows
   return packs;
 }
 
+// Each example joins the last pack, or else begins the next.
+std::vector<Pack> fill_packs_in_order(const Examples& examples, int64_t capacity) {
+  std::vector<Pack> packs;
+  for (int64_t row = 0, room = 0; row < examples.size(); ++row) {
+    const int64_t length = std::ssize(examples.input_ids(row));
+    if (length > room) {
+      packs.emplace_back();
+      room = capacity;
+    }
+    packs.back().push_back(row);
+    room -= length;
+  }
+  return packs;
+}
+
 Example join(const Examples& examples, const Pack& pack) {
   Example joined;
   for (const int64_t row : pack) {
@@ -91,14 +106,19 @@ std::vector<Example> cut_examples(std::vector<Example> examples, int64_t max_len
   return kept;
 }
 
-void pack_examples(const Examples& examples, int64_t capacity, ExamplesWriter& writer) {
-  for (int64_t first = 0; first < examples.size(); first += examples_per_window) {
-    std::vector<int64_t> rows(std::min(examples_per_window, examples.size() - first));
-    std::iota(rows.begin(), rows.end(), first);
-    for (const Pack& pack : fill_packs(examples, std::move(rows), capacity)) {
+void pack_examples(const Examples& examples, int64_t capacity, ExamplesWriter& writer,
+                   bool keeps_order) {
+  const auto write = [&](const std::vector<Pack>& packs) {
+    for (const Pack& pack : packs) {
       const Example joined = join(examples, pack);
       writer.add(joined.ids, joined.labels, joined.origin);
     }
+  };
+  if (keeps_order) return write(fill_packs_in_order(examples, capacity));
+  for (int64_t first = 0; first < examples.size(); first += examples_per_window) {
+    std::vector<int64_t> rows(std::min(examples_per_window, examples.size() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    write(fill_packs(examples, std::move(rows), capacity));
   }
 }
 

@@ -19,6 +19,7 @@ std::vector<Example> cut_examples(std::vector<Example> examples, int64_t max_len
 inline constexpr int64_t packing_version = 1;
 
 // Joins whole examples, none longer than `capacity`, into rows of at most that many tokens.
-void pack_examples(const Examples& examples, int64_t capacity, ExamplesWriter& writer);
+void pack_examples(const Examples& examples, int64_t capacity, ExamplesWriter& writer,
+                   bool keeps_order = false);
 
 }  // namespace xlaunch

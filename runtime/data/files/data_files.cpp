@@ -235,7 +235,8 @@ FoundFiles find_data_files(const std::string& path, const OwnFolders& own) {
   FoundFiles found = is_glob ? files_matching(path, own) : files_at(named.front(), own);
   if (found.files.empty()) {
     found.left_out.announce(path);
-    refuse("{}: holds no JSON, CSV, TSV, Parquet or text file with data; name the data file", path);
+    refuse("{}: holds no JSON, CSV, TSV, Parquet, Arrow or text file with data; name the data file",
+           path);
   }
   return found;
 }

@@ -21,12 +21,13 @@ constexpr std::string_view other_compressions = ".xz .lzma .br .lz .zip .7z .rar
 
 Format format_of(std::string_view extension) {
   if (is_listed(extension, ".parquet .pq")) return Format::parquet;
+  if (is_listed(extension, ".arrow .arrows .feather")) return Format::arrow;
   if (is_listed(extension, ".jsonl .json .ndjson .jsonlines")) return Format::json;
   if (extension == ".csv") return Format::csv;
   if (extension == ".tsv") return Format::tsv;
   if (extension == ".txt") return Format::text;
-  const bool is_foreign = is_listed(
-      extension, ".tar .tgz .arrow .feather .orc .avro .lance .h5 .hdf5 .xlsx .xls .ods .sqlite");
+  const bool is_foreign =
+      is_listed(extension, ".tar .tgz .orc .avro .lance .h5 .hdf5 .xlsx .xls .ods .sqlite");
   return is_foreign ? Format::foreign : Format::unknown;
 }
 
@@ -98,6 +99,10 @@ bool describes_data(const fs::path& file) {
   if (is_listed(name, "config.json dataset_info.json dataset_infos.json dataset_dict.json")) {
     return true;
   }
+  // Both are what the datasets library leaves in a folder of save_to_disk.
+  const bool is_state =
+      name == "state.json" || (name.starts_with("cache-") && name.ends_with(".arrow"));
+  if (is_state && is_there(file.parent_path() / "dataset_info.json")) return true;
   const Format format = kind_of(file).format;
   if (format != Format::text && format != Format::unknown) return false;
   const std::vector<std::string> words = words_of(name);

@@ -12,7 +12,7 @@
 namespace xlaunch {
 
 // `foreign` is an archive or a table in a format that is not read.
-enum class Format { parquet, json, csv, tsv, text, foreign, unknown };
+enum class Format { parquet, arrow, json, csv, tsv, text, foreign, unknown };
 
 struct FileKind {
   Format format = Format::unknown;

@@ -238,10 +238,6 @@ Names in_main_format(const Names& paths, LeftOut& left_out) {
 }  // namespace
 
 Names files_of_split(std::string_view listing, const SplitRequest& request, LeftOut& left_out) try {
-  if (request.split.empty() || request.split.find('[') != std::string::npos) {
-    refuse("{}={:?} is not implemented; name whole splits, as in train or train+validation",
-           request.setting, request.split);
-  }
   const json described = json::parse(listing);
   Splits splits = splits_of(described, choose_config(described, request.config), left_out);
   std::erase_if(splits, [](const auto& split) { return split.second.empty(); });

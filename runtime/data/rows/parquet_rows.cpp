@@ -1,7 +1,7 @@
-// A Parquet file, through the program xlaunch-parquet. That keeps libparquet out of everything
-// else's start-up, and its faults on a damaged file out of this process. The program reads paths,
-// each ended by a zero byte. For each it prints the number of rows, a line of JSON for each row,
-// and an empty line. A line that begins with "!" is its refusal.
+// A Parquet or Arrow file, through the program xlaunch-parquet. That keeps libparquet out of
+// everything else's start-up, and its faults on a damaged file out of this process. The program
+// reads paths, each ended by a zero byte. For each it prints the number of rows or -1, a line of
+// JSON for each row, and an empty line. A line that begins with "!" is its refusal.
 
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -16,6 +16,7 @@
 
 #include "env/base/error.h"
 #include "env/base/file.h"
+#include "env/process/socket_pair.h"
 #include "env/process/spawn.h"
 #include "runtime/data/rows/row_file.h"
 #include "runtime/data/rows/text_stream.h"
@@ -30,12 +31,8 @@ constexpr size_t pipe_bytes = 64 << 10;
 class Decoder {
  public:
   Decoder() {
-    std::array<int, 2> ends{};
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      fail_with_errno("cannot make a pair of sockets");
-    }
-    socket_ = Descriptor(ends[0]);
-    const Descriptor its_end(ends[1]);
+    auto [own_end, its_end] = socket_pair();
+    socket_ = std::move(own_end);
     pid_ = spawn({.argv = {own_executable().replace_filename("xlaunch-parquet"), "-"},
                   .environment = current_environment(),
                   .input = its_end.get(),
@@ -104,7 +101,7 @@ class ParquetRows final : public RowFile {
     ++rows_read_;
     std::string line = read_line();
     if (!line.empty()) return RawRow{std::move(line), rows_read_};
-    if (--rows_read_ != rows_) {
+    if (--rows_read_ != rows_ && rows_ >= 0) {
       refuse("{}: has {} rows and says that it has {}; download or copy the file again", name_,
              rows_read_, rows_);
     }
@@ -113,7 +110,7 @@ class ParquetRows final : public RowFile {
   }
 
   double fraction_read() const override {
-    return rows_ > 0 ? static_cast<double>(rows_read_) / static_cast<double>(rows_) : 1;
+    return rows_ > 0 ? static_cast<double>(rows_read_) / static_cast<double>(rows_) : 0;
   }
 
   Value parse(const RawRow& row) const override {
@@ -152,9 +149,11 @@ std::unique_ptr<RowFile> open_parquet_rows(const fs::path& path) {
   std::string start(std::min<int64_t>(file.size(), 64), '\0');
   file.read_at(0, start.data(), start.size());
   if (is_compressed(start)) {
-    refuse("{}: is compressed as a whole, which Parquet cannot be; unpack it first", path.string());
+    refuse("{}: is compressed as a whole, which Parquet and Arrow cannot be; unpack it first",
+           path.string());
   }
-  if (!start.starts_with("PAR1")) refuse_other_format(start, path);
+  const bool is_arrow = start.starts_with("ARROW1") || start.starts_with("\xFF\xFF\xFF\xFF");
+  if (!start.starts_with("PAR1") && !is_arrow) refuse_other_format(start, path);
   return std::make_unique<ParquetRows>(path);
 }
 

@@ -32,7 +32,8 @@ std::unique_ptr<RowFile> RowFile::open(const std::filesystem::path& path) {
   switch (kind_of(path).format) {
     case Format::csv: return open_table_rows(path, ',');
     case Format::tsv: return open_table_rows(path, '\t');
-    case Format::parquet: return open_parquet_rows(path);
+    case Format::parquet:
+    case Format::arrow: return open_parquet_rows(path);
     case Format::text: return std::make_unique<TextRows>(path);
     default: return open_json_rows(path);
   }

@@ -39,7 +39,7 @@ class RowFile {
 std::unique_ptr<RowFile> open_json_rows(const std::filesystem::path& path);
 // CSV and its kin, with a header and perhaps a title above it.
 std::unique_ptr<RowFile> open_table_rows(const std::filesystem::path& path, char usual_delimiter);
-// A row's number stands for its line.
+// Parquet or Arrow. A row's number stands for its line.
 std::unique_ptr<RowFile> open_parquet_rows(const std::filesystem::path& path);
 
 // A Parquet cell of bytes that are no text, such as an image, is a dict with only this key.

@@ -19,11 +19,11 @@ void refuse_other_format(std::string_view start, const fs::path& path) {
   constexpr std::array<Signature, 8> signatures{{
       {"\x1F\x8B", "compressed twice", unpack},
       {"7z\xBC\xAF", "a 7-Zip archive", unpack},
-      {"ARROW1", "an Arrow file", convert},
+      {"ARROW1", "an Arrow file", "give it the extension .arrow"},
       {"\xFD\x37zXZ", "compressed with xz", unpack},
       {"PK\x03\x04", "a zip archive or a spreadsheet", convert},
       {"PAR1", "a Parquet file", "give it the extension .parquet"},
-      {"\xFF\xFF\xFF\xFF", "an Arrow file", convert},
+      {"\xFF\xFF\xFF\xFF", "an Arrow file", "give it the extension .arrow"},
       {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull`"},
   }};
   constexpr size_t tar_magic_at = 257;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "env/base/error.h"
+#include "env/base/json.h"
 #include "env/base/text.h"
 #include "runtime/text/jinja/template.h"
 
@@ -14,58 +16,112 @@ namespace xlaunch {
 namespace {
 
 // A format that writes each message between a header, which holds its role, and a footer.
-struct BuiltIn {
-  std::string_view name;
-  bool has_start_token;
+struct HeadedFormat {
+  bool has_start_token = false;
   std::string_view before_role, after_role, footer;
-  std::string_view assistant;
-  bool trims;
-  std::vector<std::string> tokens;
+  std::string_view assistant = "assistant";
+  bool trims = false;
+  // Whether a system message goes at the start of the user's first.
+  bool folds_system = false;
 
   std::string source() const {
+    const char* fold =
+        "{% set opening = messages[0].content + \"\\n\\n\" if messages[0].role == \"system\" else "
+        "\"\" %}{% set messages = messages[1:] if opening else messages %}";
     return fmt::format(
-        "{0}{{% for message in messages %}}"
+        "{0}{6}{{% for message in messages %}}"
         "{{{{ {1:?} + ({4:?} if message.role == \"assistant\" else message.role) + {2:?} }}}}"
-        "{{{{ message.content{5} }}}}{{{{ {3:?} }}}}{{% endfor %}}"
+        "{7}{{{{ message.content{5} }}}}{{{{ {3:?} }}}}{{% endfor %}}"
         "{{% if add_generation_prompt %}}{{{{ {1:?} + {4:?} + {2:?} }}}}{{% endif %}}",
         has_start_token ? "{{ bos_token or \"\" }}" : "", before_role, after_role, footer,
-        assistant, trims ? " | trim" : "");
+        assistant, trims ? " | trim" : "", folds_system ? fold : "",
+        folds_system ? "{{ opening if loop.first else \"\" }}" : "");
   }
 };
 
-// The names are axolotl's.
+constexpr std::string_view qwen_format =
+#include "job/qwen.jinja.inc"
+    ;
+
+// That template's first lines say what these mean.
+std::string qwen_source(std::string_view system, std::string_view thinks, bool calls_tools) {
+  return fmt::format(
+      "{{% set usual_system = {:?} %}}{{% set thinks = {:?} %}}"
+      "{{% set calls_tools = {} %}}{}",
+      system, thinks, calls_tools, qwen_format);
+}
+
+struct BuiltIn {
+  std::string_view name;
+  std::string source;
+  std::vector<std::string> tokens;
+  // The name of a family stands for the model's own template, if that has all of `signs` and not
+  // `other_sign`. It knows more of the format than the built-in one does.
+  std::vector<std::string_view> signs;
+  std::string_view other_sign;
+
+  bool yields_to(const std::string& own) const {
+    const auto has = [&](std::string_view sign) { return own.find(sign) != std::string::npos; };
+    return !signs.empty() && std::ranges::all_of(signs, has) &&
+           (other_sign.empty() || !has(other_sign));
+  }
+};
+
+// The names are axolotl's and LLaMA-Factory's.
 const std::vector<BuiltIn>& built_in_templates() {
+  constexpr std::string_view qwen_system =
+      "You are Qwen, created by Alibaba Cloud. You are a helpful assistant.";
+  static const std::vector<std::string> chatml{"<|im_start|>", "<|im_end|>"};
+  static const std::vector<std::string> gemma{"<start_of_turn>", "<end_of_turn>"};
+  const auto gemma_source = [](bool folds_system) {
+    return HeadedFormat{true, gemma[0], "\n", "<end_of_turn>\n", "model", true, folds_system}
+        .source();
+  };
   static const std::vector<BuiltIn> all{
-      {"chatml",
-       false,
-       "<|im_start|>",
-       "\n",
-       "<|im_end|>\n",
-       "assistant",
-       false,
-       {"<|im_start|>", "<|im_end|>"}},
-      {"gemma",
-       true,
-       "<start_of_turn>",
-       "\n",
-       "<end_of_turn>\n",
-       "model",
-       true,
-       {"<start_of_turn>", "<end_of_turn>"}},
+      {"chatml", HeadedFormat{false, chatml[0], "\n", "<|im_end|>\n"}.source(), chatml},
+      {"gemma", gemma_source(false), gemma},
+      {"gemma3", gemma_source(true), gemma, {"<start_of_turn>", "first_user_prefix"}},
       {"llama3",
-       true,
-       "<|start_header_id|>",
-       "<|end_header_id|>\n\n",
-       "<|eot_id|>",
-       "assistant",
-       true,
-       {"<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"}}};
+       HeadedFormat{true, "<|start_header_id|>", "<|end_header_id|>\n\n", "<|eot_id|>", "assistant",
+                    true}
+           .source(),
+       {"<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"}},
+      {"phi_35",
+       HeadedFormat{false, "<|", "|>\n", "<|end|>\n"}.source(),
+       {"<|system|>", "<|user|>", "<|assistant|>", "<|end|>"}},
+      {"qwen_25", qwen_source(qwen_system, "", true), chatml, {"<|im_start|>", qwen_system}},
+      {"qwen3",
+       qwen_source("", "if asked", true),
+       chatml,
+       {"<|im_start|>", "<tool_response>", "enable_thinking", "last_query_index"},
+       "<function="},
+      {"qwen3_nothink",
+       qwen_source("", "", true),
+       chatml,
+       {"<|im_start|>", "<tool_response>", "<args-json-object>", "messages[0].content"},
+       "<think>"},
+      {"qwen3_5",
+       qwen_source("", "always", false),
+       chatml,
+       {"<|im_start|>", "<function=", "<think>"}}};
   return all;
+}
+
+// Empty if the model has none.
+std::string own_template(const std::filesystem::path& folder) {
+  if (folder.empty()) return "";
+  if (std::filesystem::exists(folder / chat_template_file)) {
+    return read_text(folder / chat_template_file, jinja::source_limit_bytes);
+  }
+  const std::filesystem::path config = folder / "tokenizer_config.json";
+  if (!std::filesystem::exists(config)) return "";
+  return read_json_object(config).value("chat_template", Json()).dump();
 }
 
 }  // namespace
 
-std::optional<ChatTemplateChoice> choose_chat_template(const std::string& setting) {
+std::optional<ChatTemplateChoice> choose_chat_template(const std::string& setting,
+                                                       const std::filesystem::path& model_folder) {
   if (setting.empty()) return std::nullopt;
   ChatTemplateChoice choice{setting, "chat_template"};
   if (setting.find("{{") == std::string::npos && setting.find("{%") == std::string::npos) {
@@ -73,7 +129,11 @@ std::optional<ChatTemplateChoice> choose_chat_template(const std::string& settin
       if (setting == "tokenizer_default") return std::nullopt;
       const auto& all = built_in_templates();
       const auto found = std::ranges::find(all, setting, &BuiltIn::name);
-      if (found != all.end()) return {{found->source(), "the template " + setting, found->tokens}};
+      if (found != all.end()) {
+        if (!found->signs.empty() && found->yields_to(own_template(model_folder)))
+          return std::nullopt;
+        return {{found->source, "the template " + setting, found->tokens}};
+      }
       refuse(
           "chat_template {:?} is no file and no known name; give a Jinja file, the template "
           "itself, tokenizer_default or one of {}",

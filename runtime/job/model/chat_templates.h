@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,7 @@ struct ChatTemplateChoice {
 
 // What the chat_template setting means: the template itself, a file, or a built-in template's name.
 // Empty if it leaves the model's own in place.
-std::optional<ChatTemplateChoice> choose_chat_template(const std::string& setting);
+std::optional<ChatTemplateChoice> choose_chat_template(
+    const std::string& setting, const std::filesystem::path& model_folder = {});
 
 }  // namespace xlaunch

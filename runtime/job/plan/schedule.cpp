@@ -17,7 +17,8 @@ namespace {
 int64_t count_warmup_steps(const ScheduleSpec& spec, int64_t total_steps) {
   if (spec.warmup_steps >= 1) return static_cast<int64_t>(spec.warmup_steps);
   const double ratio = spec.warmup_steps > 0 ? spec.warmup_steps : spec.warmup_ratio;
-  return static_cast<int64_t>(std::ceil(ratio * static_cast<double>(total_steps)));
+  const auto steps = static_cast<int64_t>(std::ceil(ratio * static_cast<double>(total_steps)));
+  return std::min(steps, spec.max_warmup_steps.value_or(steps));
 }
 
 // A schedule's inputs. It notes which arguments were asked for, so that the rest can be refused.

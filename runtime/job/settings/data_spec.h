@@ -44,6 +44,16 @@ enum class RowForm {
   prompts_or_lessons  // the latter for a row that has an answer
 };
 
+// What becomes of a row that is longer than max_length.
+enum class ExcessLength { truncate, drop, raise };
+
+// How a row of instruction, input and output is put to the model.
+enum class InstructionStyle {
+  paragraphs,  // as a user's message, or in Alpaca's prompt if the model has no chat template
+  lines,       // the same, with one line break between the instruction and the input
+  alpaca       // always in Alpaca's prompt
+};
+
 // Where the rows come from, and how they become examples.
 struct DataSpec {
   RowForm form = RowForm::lessons;
@@ -52,9 +62,22 @@ struct DataSpec {
   std::string path;
   DatasetSpec dataset;
   std::string eval_path;
+  // Lists of sources as JSON, which parse_sources reads.
+  std::string sources;
+  std::string eval_sources;
+  // From 1 up, it is a number of examples.
   double eval_fraction = 0;
+  // Of each source.
+  std::optional<int64_t> max_train_rows;
+  std::optional<int64_t> max_eval_rows;
+  bool streams = false;
+  int64_t stream_block_rows = 0;
   int64_t max_length = 0;
+  std::optional<int64_t> max_prompt_length;
+  ExcessLength excess_length = ExcessLength::truncate;
   bool packing = false;
+  bool packs_in_order = false;
+  InstructionStyle instruction_style = InstructionStyle::paragraphs;
   // A file, the template itself, or the name of one.
   std::string chat_template;
   // For the template, unless a row has its own of that name. Each value is as it was written.
@@ -68,7 +91,10 @@ struct DataSpec {
   std::optional<bool> assistant_only_loss;
   bool skip_bad_rows = false;
 
-  bool is_named() const { return !path.empty() || !dataset.name.empty(); }
+  bool is_named() const { return !path.empty() || !dataset.name.empty() || !sources.empty(); }
+  bool names_held_out() const {
+    return !eval_path.empty() || !eval_sources.empty() || eval_fraction > 0;
+  }
 };
 
 }  // namespace xlaunch

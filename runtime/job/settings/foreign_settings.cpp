@@ -51,12 +51,10 @@ constexpr Family families[] = {
      "auto_find_batch_size=false torch_empty_cache_steps skip_memory_metrics low_cpu_mem_usage "
      "activation_offloading=false"},
     {idle, "metrics go to metrics.jsonl",
-     "run_name project trackio_space_id trackio_bucket_id "
+     "trackio_space_id trackio_bucket_id "
      "trackio_static_space_id log_level log_level_replica log_on_each_node disable_tqdm=false "
      "logging_nan_inf_filter include_tokens_per_second include_num_input_tokens_seen"},
-    {idle, "push_to_hub is off",
-     "hub_model_id hub_strategy hub_private_repo hub_always_push hub_revision "
-     "push_to_hub_model_id push_to_hub_organization"},
+    {idle, "the result alone is uploaded, once it is trained", "hub_strategy=end hub_always_push"},
     {idle, "held-out data gets its loss measured, before, during and after training",
      "eval_on_start=true prediction_loss_only=true "
      "eval_accumulation_steps eval_do_concat_batches eval_use_gather_object batch_eval_metrics "
@@ -75,10 +73,8 @@ constexpr Family families[] = {
     {idle, "a few completions go to completions.jsonl", "log_multimodal log_unique_prompts=false"},
     {idle, "activations are never quantised", "llm_int8_threshold"},
 
-    {refused, "give --push_to_hub false, and run `hf upload` on the output folder",
-     "push_to_hub=false"},
-    {refused, "this command always trains, so leave it out, or use `xlaunch plan` or `preview`",
-     "do_train=true"},
+    {refused, "name the repository with --hub_model_id",
+     "push_to_hub_model_id push_to_hub_organization"},
     {refused, "leave it out, and name the test data in --eval_data_path to get its loss",
      "do_predict=false"},
     {refused, "give the Hub's token in HF_TOKEN or by `hf auth login`",
@@ -121,7 +117,6 @@ constexpr Family families[] = {
      "log_completions_hub_repo"},
     {refused, "--packing keeps examples whole and apart, so leave it out", "packing_strategy=bfd"},
     {refused, "examples keep their beginning, so leave it out", "truncation_mode=keep_start"},
-    {refused, "data is downloaded and tokenized ahead, so leave it out", "dataset_streaming=false"},
     {refused, "leave it out",
      "accelerator_config split_batches=false dispatch_batches=false model_init_kwargs "
      "teacher_model_init_kwargs "

@@ -5,6 +5,7 @@
 
 #include "env/base/error.h"
 #include "runtime/job/settings/command_line.h"
+#include "runtime/job/settings/data_sources.h"
 #include "runtime/job/settings/foreign_settings.h"
 #include "runtime/job/settings/settings_table.h"
 
@@ -32,7 +33,7 @@ const SettingRow* row_for_flag(const std::string& flag) {
 }
 
 // The recipe's keys, and then the flags.
-std::vector<Given> read_arguments(const Arguments& arguments) {
+TranslatedRecipe read_arguments(const Arguments& arguments, Objections& objections) {
   const auto [flags, operands] = parse_flags(arguments, row_for_flag);
   for (const std::string& word : operands) {
     if (word.starts_with('-')) {
@@ -44,7 +45,14 @@ std::vector<Given> read_arguments(const Arguments& arguments) {
              word);
     }
   }
-  std::vector<Given> all = operands.empty() ? std::vector<Given>() : read_recipe(operands.front());
+  std::set<std::string> named;
+  for (const auto& flag : flags) {
+    if (!flag.row->names.empty()) named.emplace(flag.row->name());
+  }
+  TranslatedRecipe recipe;
+  if (!operands.empty())
+    recipe = translate_recipe(read_recipe(operands.front()), named, objections);
+  std::vector<Given>& all = recipe.keys;
   for (const auto& [row, setting] : flags) {
     const std::string name = setting.source.substr(2);
     if (is_negation(with_underscores(name))) {
@@ -53,7 +61,18 @@ std::vector<Given> read_arguments(const Arguments& arguments) {
       all.push_back({name, setting});
     }
   }
-  return all;
+  return recipe;
+}
+
+void announce_translation(const TranslatedRecipe& recipe, JobSettings& settings) {
+  constexpr const char* reason = "they only choose its kernels and housekeeping";
+  std::string names;
+  for (const Given& key : recipe.idle) {
+    names += (names.empty() ? "" : ", ") + key.name;
+    settings.note_idle({key.name, key.setting.source, reason});
+  }
+  notice("this is a recipe for {}, so its defaults and meanings hold{}", recipe.tool,
+         names.empty() ? "" : fmt::format("; without effect here ({}): {}", reason, names));
 }
 
 // The keys of another tool's mapping, such as dataset_kwargs, each as a setting of its own.
@@ -117,7 +136,8 @@ bool is_known_setting(std::string_view name) {
 
 JobSettings read_job_settings(const std::vector<std::string>& arguments, Objections& objections,
                               std::vector<std::string>& nulls) {
-  const std::vector<Given> all = read_arguments(arguments);
+  const TranslatedRecipe recipe = read_arguments(arguments, objections);
+  const std::vector<Given>& all = recipe.keys;
   JobSettings settings;
   for (auto given = all.begin(); given != all.end(); ++given) {
     const auto is_same = [&](const Given& later) {
@@ -138,7 +158,9 @@ JobSettings read_job_settings(const std::vector<std::string>& arguments, Objecti
     objections.attempt([&] { apply_null(row->name(), given.setting, settings); });
     nulls.emplace_back(row->name());
   }
+  settle_data_settings(settings);
   check_values(settings, objections);
+  if (!recipe.tool.empty() && objections.empty()) announce_translation(recipe, settings);
   return settings;
 }
 

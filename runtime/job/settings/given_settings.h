@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,27 @@ struct Given {
 // Whether this is any spelling of a setting of ours, or of one that we know other trainers to have.
 bool is_known_setting(std::string_view name);
 
-// The value of an unknown key is not read, so that the key is what its refusal is about.
+// In a recipe of ours, the value of an unknown key is not read, so that the key is what its refusal
+// is about.
 std::vector<Given> read_recipe(const std::filesystem::path& path);
+// The same settings as the text of a recipe.
+std::string write_recipe(const JobSettings& settings);
+
+// Whether the names of the keys show a recipe to be axolotl's, LLaMA-Factory's or for TRL.
+bool is_foreign_recipe(const std::vector<Given>& keys);
+
+// Any recipe in our terms.
+struct TranslatedRecipe {
+  // Empty for one of ours.
+  std::string tool;
+  std::vector<Given> keys;
+  // The tool's keys that change nothing here.
+  std::vector<Given> idle;
+};
+
+// `flags` are the names of the settings that the command line gives.
+TranslatedRecipe translate_recipe(const std::vector<Given>& keys, std::set<std::string> flags,
+                                  Objections& objections);
 
 // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced. A setting that
 // cannot be honoured goes to `objections`. `nulls` gets the names that the recipe gives as null.

@@ -1,9 +1,12 @@
 // The rows of the settings table that say what the model and the data are.
 
 #include <algorithm>
+#include <cmath>
 
+#include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
+#include "runtime/job/settings/data_sources.h"
 #include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
@@ -30,6 +33,27 @@ Field length_or_none(int64_t& target) {
     return to_lower(text) == "none" || to_lower(text) == "null" || number(text);
   };
   return length;
+}
+
+Field data_paths(std::string& target) {
+  Field paths = field::text(target, "PATH");
+  paths.kind = Field::Kind::list;
+  return paths;
+}
+
+Field source_list(std::string& target) {
+  return {Field::Kind::text, "JSON", "a list of sources", [&target](std::string_view text) {
+            target = text;
+            return !parse_sources(text).empty();
+          }};
+}
+
+Field share_or_count(double& target) {
+  return {Field::Kind::real, "X", "a share below 1, or a whole number of examples",
+          [&target](std::string_view text) {
+            target = parse_real(text).value_or(-1);
+            return target >= 0 && (target < 1 || target == std::floor(target));
+          }};
 }
 
 }  // namespace
@@ -74,7 +98,14 @@ std::vector<SettingGroup> input_settings(JobSpec& job) {
        }},
       {"Data",
        {
-           {{"data_path"}, text(job.data.path, "PATH"), "", "A data file, folder or glob"},
+           {{"data_path"},
+            data_paths(job.data.path),
+            "",
+            "A data file, folder or glob, or several"},
+           {{"datasets"},
+            source_list(job.data.sources),
+            "",
+            R"(Several sources to mix, instead: [{"path": "a.jsonl", "weight": 2}, ...])"},
            {{"dataset_name"},
             text(job.data.dataset.name, "ID"),
             "",
@@ -90,27 +121,72 @@ std::vector<SettingGroup> input_settings(JobSpec& job) {
            {{"dataset_train_split", "dataset_split"},
             text(job.data.dataset.train_split, "NAME"),
             "train",
-            "Its split to train on; a+b joins two"},
+            "Its split to train on; a+b joins two, and train[:100] is a slice"},
            {{"dataset_test_split"},
             text(job.data.dataset.test_split, "NAME"),
             "",
             "Its split to hold out; test, if the job evaluates and names no other data for that"},
            {{"eval_data_path"},
-            text(job.data.eval_path, "PATH"),
+            data_paths(job.data.eval_path),
             "",
             "Held-out data, whose loss is reported"},
+           {{"eval_datasets"},
+            source_list(job.data.eval_sources),
+            "",
+            "Several held-out sources instead, each with a loss of its own"},
            {{"eval_fraction", "val_size", "val_set_size"},
             real(job.data.eval_fraction, {0, 1}),
             "0",
             "The share of the training rows to hold out instead"},
+           {{"test_split_size"},
+            share_or_count(job.data.eval_fraction),
+            "",
+            "The same, or from 1 up a number of examples"},
+           {{"max_train_samples", "max_samples"},
+            integer(job.data.max_train_rows, 1),
+            "",
+            "Use only the first rows of each source"},
+           {{"max_eval_samples"},
+            integer(job.data.max_eval_rows, 1),
+            "",
+            "The same for each held-out source"},
+           {{"streaming", "dataset_streaming"},
+            boolean(job.data.streams),
+            "false",
+            "Download and tokenize while training, and keep nothing; needs max_steps"},
+           {{"buffer_size"},
+            integer(job.data.stream_block_rows, 1, 1 << 24),
+            "10000",
+            "The rows of a stream that are tokenized and shuffled together"},
            {{"max_length", "max_seq_length", "model_max_length"},
             length_or_none(job.data.max_length),
             "1024",
             "Tokens per example, or none; plain text is split there, and anything else is cut"},
+           {{"excess_length_strategy"},
+            choice(job.data.excess_length, {{"truncate", ExcessLength::truncate},
+                                            {"drop", ExcessLength::drop},
+                                            {"raise", ExcessLength::raise}}),
+            "truncate",
+            "Whether a longer row is cut, left out or refused"},
+           {{"max_prompt_length"},
+            integer(job.data.max_prompt_length, 1),
+            "",
+            "dpo and kto: keep only so many tokens at the end of a prompt"},
            {{"packing"},
             boolean(job.data.packing),
             "false",
             "Join examples into rows of up to max_length tokens, which batch sizes then count"},
+           {{"packing_in_order"},
+            boolean(job.data.packs_in_order),
+            "false",
+            "Fill each of those rows with neighbouring examples, instead of those that fit best"},
+           {{"instruction_style"},
+            choice(job.data.instruction_style, {{"paragraphs", InstructionStyle::paragraphs},
+                                                {"lines", InstructionStyle::lines},
+                                                {"alpaca", InstructionStyle::alpaca}}),
+            "paragraphs",
+            "An instruction and its input become two paragraphs or lines of a message, or Alpaca's "
+            "prompt"},
            {{"chat_template", "chat_template_path"},
             text(job.data.chat_template, "FILE|TEXT|NAME"),
             "",

@@ -17,11 +17,14 @@ std::string describe(const Cut& cut) {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DataSize, examples, tokens, longest)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Cut, examples, tokens, targets, answers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EncodingBasis, folder, vocab_size, fixed_stops, positions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeldOutPart, label, examples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inputs, model_name, data_name, model_folder, train_examples,
                                    eval_examples, built_in_model, train_size, pair_size, train_cut,
-                                   train_fingerprint, eval_fingerprint, eval_longest,
-                                   held_out_overlap, model_commit, trained_tokens, has_prompts,
-                                   stop_tokens, teacher_folder, reward_folders)
+                                   train_fingerprint, eval_fingerprint, eval_longest, eval_parts,
+                                   encoding, stream_identity, held_out_overlap, model_commit,
+                                   trained_tokens, has_prompts, stop_tokens, teacher_folder,
+                                   reward_folders)
 
 Inputs Inputs::parse(std::string_view text) {
   return nlohmann::json(parse_json(text, "the prepare step's result")).get<Inputs>();

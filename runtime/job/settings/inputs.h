@@ -30,6 +30,24 @@ struct Cut {
 // "2 examples cut to max_length, losing 30 tokens, 12 of them from 1 answer"
 std::string describe(const Cut& cut);
 
+// What examples depend on, apart from their rows and the settings.
+struct EncodingBasis {
+  std::filesystem::path folder;
+  int64_t vocab_size = 0;
+  // As RowEncoding takes them.
+  std::vector<int32_t> fixed_stops;
+  int64_t positions = 0;  // 0: without a limit
+};
+
+// The held-out examples of one source, which follow those of the source before.
+struct HeldOutPart {
+  std::string label;
+  int64_t examples = 0;
+
+  // Among the figures of an evaluation.
+  std::string figure() const { return label + "_loss"; }
+};
+
 // What the prepare step left on this node: a checked model folder and tokenized examples.
 struct Inputs {
   std::string model_name;  // for people
@@ -48,6 +66,11 @@ struct Inputs {
   std::string train_fingerprint;
   std::string eval_fingerprint;
   int64_t eval_longest = 0;
+  // Empty unless there are several.
+  std::vector<HeldOutPart> eval_parts;
+  EncodingBasis encoding;
+  // A hash of the files of a stream, of which `train_examples` holds only the first block.
+  std::string stream_identity;
   // Held-out examples that are among the training examples too.
   int64_t held_out_overlap = 0;
   // The model's commit, if it came from the Hub.

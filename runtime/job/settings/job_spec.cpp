@@ -103,13 +103,39 @@ void check_intervals(JobSpec& job) {
   }
 }
 
+void check_streaming(const JobSpec& job) {
+  const JobSettings& settings = job.settings;
+  if (!job.data.streams || !job.trains) return;
+  const auto require = [&](bool is_met, const char* what) {
+    if (!is_met) refuse("{} needs {}", settings.describe("streaming"), what);
+  };
+  require(job.data.is_named(), "data; add --data_path or --dataset_name");
+  require(job.objective.kind == ObjectiveKind::sft, "--objective sft; turn it off for the others");
+  require(job.batch.max_steps > 0,
+          "--max_steps, since the length of a stream is not known; add it");
+  require(job.data.max_length < longest_example, "the length of a row; give --max_length a number");
+  require(job.data.eval_fraction == 0,
+          "held-out data of its own; give --eval_data_path instead of a share of the stream");
+  for (const Interval& interval : {job.output.logging, job.output.evaluation, job.output.saving}) {
+    require(interval.unit != Interval::Every::epoch,
+            "logging, evaluation and saving by steps, since a stream has no epochs; use steps");
+  }
+}
+
 void check_inputs(const JobSpec& job, DataNeed data) {
+  if (!job.trains && job.model.name_or_path.empty()) {
+    refuse("{} needs a model to score; add --model_name_or_path",
+           job.settings.describe("do_train"));
+  }
   if (job.is_quick_start()) return;
   if (job.model.name_or_path.empty()) {
     refuse("{} needs a model; add --model_name_or_path with a Hub id or a folder",
-           job.settings.describe(job.data.path.empty() ? "dataset_name" : "data_path"));
+           job.settings.describe(!job.data.path.empty()      ? "data_path"
+                                 : !job.data.sources.empty() ? "datasets"
+                                                             : "dataset_name"));
   }
-  if (!job.data.is_named() && data == DataNeed::required) {
+  const bool only_scores = !job.trains && job.data.names_held_out();
+  if (!job.data.is_named() && !only_scores && data == DataNeed::required) {
     refuse("{} needs data; add --data_path with a file of examples",
            job.settings.describe("model_name_or_path"));
   }
@@ -129,6 +155,7 @@ JobSpec make_job_spec(const JobSettings& settings, DataNeed data) {
   check_intervals(job);
   check_dependents(job);
   check_inputs(job, data);
+  check_streaming(job);
   if (job.batch.max_steps <= 0 && job.batch.epochs == 0) {
     refuse("{} leaves nothing to train; raise it or give --max_steps",
            settings.describe("num_train_epochs"));
@@ -144,6 +171,7 @@ std::vector<std::string> idle_settings(const JobSpec& job) {
     for (const char* name : names) {
       const Setting* value = job.settings.find(name);
       if (is_used || value == nullptr || parse_real(value->value) == 0) continue;
+      if (mean_the_same(value->value, "none")) continue;
       sentences.push_back(fmt::format("{} has no effect beside {}", job.settings.describe(name),
                                       job.settings.describe(cause)));
     }
@@ -156,6 +184,12 @@ std::vector<std::string> idle_settings(const JobSpec& job) {
   unless(output.evaluation.unit != Interval::Every::never, {"eval_delay"}, "eval_strategy");
   unless(job.watch.profile, {"profile_from", "profile_steps"}, "profile");
   unless(job.watch.tensorboard || job.watch.logging_dir.empty(), {"logging_dir"}, "report_to");
+  unless(job.watch.mlflow || job.watch.wandb, {"run_name", "project"}, "report_to");
+  unless(job.watch.mlflow, {"mlflow_tracking_uri"}, "report_to");
+  unless(job.watch.wandb, {"wandb_entity", "wandb_mode"}, "report_to");
+  unless(job.push.is_wanted, {"hub_model_id", "hub_revision", "hub_private_repo"}, "push_to_hub");
+  unless(job.data.streams, {"buffer_size"}, "streaming");
+  unless(job.data.packing || !job.data.packs_in_order, {"packing_in_order"}, "packing");
   unless(job.batch.max_steps <= 0, {"num_train_epochs"}, "max_steps");
   if (job.schedule.type == "constant") {
     unless(false, {"warmup_steps", "warmup_ratio"}, "lr_scheduler_type");

@@ -87,6 +87,7 @@ struct ScheduleSpec {
   std::map<std::string, std::string> arguments;
   double warmup_steps = 0;  // below 1: a fraction of all steps
   double warmup_ratio = 0;
+  std::optional<int64_t> max_warmup_steps;
 };
 
 struct LossScaleSpec {
@@ -133,6 +134,22 @@ struct WatchSpec {
   int64_t profile_steps = 0;
   bool tensorboard = false;
   std::string logging_dir;  // empty: inside the output folder
+  bool mlflow = false;
+  bool wandb = false;
+  // Where one is empty, the tracker's own variables and defaults hold.
+  std::string run_name;
+  std::string project;
+  std::string mlflow_uri;
+  std::string wandb_entity;
+  std::string wandb_mode;
+};
+
+// Where the result is uploaded.
+struct PushSpec {
+  bool is_wanted = false;
+  std::string repository;  // empty: the name of the output folder
+  std::string branch;      // empty: main
+  bool is_private = true;
 };
 
 // A training job: defaults, recipe and flags, merged and validated. The settings table fills every
@@ -154,6 +171,8 @@ struct JobSpec {
   double balance_weight = 0;
   OutputSpec output;
   WatchSpec watch;
+  PushSpec push;
+  bool trains = true;
   int64_t seed = 0;
   bool use_cpu = false;
   int64_t collective_timeout_seconds = 0;

@@ -13,6 +13,7 @@ class Objections {
   void add(std::string sentence);
   // Runs `step`, and adds what it refuses. False if it did refuse.
   bool attempt(const std::function<void()>& step);
+  bool empty() const { return sentences_.empty(); }
   // Throws one Refusal, unless nothing was added.
   void refuse_if_any() const;
 

@@ -34,8 +34,9 @@ struct Traits {
 constexpr std::array<Traits, 6> objectives{{
     {"sft", RowForm::lessons, "perplexity", "nll chunked_nll", 0, 0, false, "",
      "eval_generations max_completion_length"},
-    {"dpo", RowForm::preferences, "rewards/accuracies", "sigmoid ipo hinge robust", 1e-6, 0.1, true,
-     "", "beta label_smoothing loss_weights eval_generations max_completion_length"},
+    {"dpo", RowForm::preferences, "rewards/accuracies",
+     "sigmoid ipo hinge robust apo_zero apo_down", 1e-6, 0.1, true, "",
+     "beta label_smoothing loss_weights eval_generations max_completion_length"},
     {"kto", RowForm::labelled, "rewards/margins", "kto apo_zero_unpaired", 1e-6, 0.1, true, "",
      "beta desirable_weight undesirable_weight eval_generations max_completion_length"},
     {"reward", RowForm::ranked, "accuracy", "", 1e-4, 0, true, "", "center_rewards_coefficient"},

@@ -1,4 +1,4 @@
-// Reads a recipe: a YAML mapping of setting names to values.
+// Reads and writes a recipe: a YAML mapping of setting names to values.
 
 #include <yaml-cpp/yaml.h>
 
@@ -8,6 +8,7 @@
 
 #include "env/base/error.h"
 #include "runtime/job/settings/given_settings.h"
+#include "runtime/job/settings/settings_table.h"
 
 namespace xlaunch {
 
@@ -23,11 +24,11 @@ class ValueReader {
  public:
   ValueReader(const std::string& place, const std::string& key) : place_(place), key_(key) {}
 
-  std::string text_of(const YAML::Node& node) {
+  std::string text_of(const YAML::Node& node, bool is_foreign) {
     if (node.IsScalar()) return node.Scalar();
-    const bool is_whole_config = key_ == "deepspeed" || key_.ends_with("_config");
-    return convert(node, is_whole_config ? 6 : 1)
-        .dump(-1, ' ', false, Json::error_handler_t::replace);
+    const bool nests = is_foreign || key_ == "deepspeed" || key_.ends_with("_config") ||
+                       key_.ends_with("datasets");
+    return convert(node, nests ? 6 : 1).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
 
  private:
@@ -76,24 +77,61 @@ YAML::Node parse_mapping(const std::filesystem::path& path) {
   return documents.front();
 }
 
+void emit_value(YAML::Emitter& out, const Json& value) {
+  if (value.is_null()) {
+    out << YAML::Null;
+  } else if (!value.is_structured()) {
+    out << (value.is_string() ? value.get<std::string>() : value.dump());
+  } else {
+    out << (value.is_object() ? YAML::BeginMap : YAML::BeginSeq);
+    for (const auto& [key, item] : value.items()) {
+      if (value.is_object()) out << key;
+      emit_value(out, item);
+    }
+    out << (value.is_object() ? YAML::EndMap : YAML::EndSeq);
+  }
+}
+
 }  // namespace
 
+std::string write_recipe(const JobSettings& settings) {
+  Json recipe{{"recipe_version", recipe_version}};
+  for (const SettingGroup& group : training_rows()) {
+    for (const SettingRow& row : group.settings) {
+      const Setting* setting = settings.find(row.name());
+      if (setting == nullptr) continue;
+      const Json parsed = Json::parse(setting->value, nullptr, /*allow_exceptions=*/false);
+      recipe[row.name()] = parsed.is_structured() ? parsed : Json(setting->value);
+    }
+  }
+  YAML::Emitter out;
+  emit_value(out, recipe);
+  return fmt::format("{}\n", out.c_str());
+}
+
 std::vector<Given> read_recipe(const std::filesystem::path& path) {
+  const YAML::Node mapping = parse_mapping(path);
+  std::vector<Given> names;
+  for (const auto& item : mapping) names.push_back({item.first.Scalar()});
+  const bool is_foreign = is_foreign_recipe(names);
+
   std::vector<Given> keys;
   std::set<std::string> seen;
-  for (const auto& item : parse_mapping(path)) {
+  for (const auto& item : mapping) {
     const std::string place = fmt::format("{}:{}", path.string(), item.first.Mark().line + 1);
     const std::string& key = item.first.Scalar();
-    if (!seen.insert(key).second) refuse("{}: {} is given twice; keep one", place, key);
-    if (seen.size() > recipe_limit_keys) {
+    if (!seen.insert(key).second && !is_foreign) {
+      refuse("{}: {} is given twice; keep one", place, key);
+    }
+    if (keys.size() >= recipe_limit_keys) {
       refuse("{}: has more than {} keys; check that it is the right file", path.string(),
              recipe_limit_keys);
     }
-    const bool is_read = key == "recipe_version" || is_known_setting(key);
-    const std::string text = is_read ? ValueReader(place, key).text_of(item.second) : "";
-    if (key != "recipe_version") {
-      keys.push_back({key, {text, place, Setting::Origin::recipe}, item.second.IsNull()});
-    } else if (text != recipe_version) {
+    const bool is_read = is_foreign || key == "recipe_version" || is_known_setting(key);
+    const std::string text =
+        is_read ? ValueReader(place, key).text_of(item.second, is_foreign) : "";
+    keys.push_back({key, {text, place, Setting::Origin::recipe}, item.second.IsNull()});
+    if (key == "recipe_version" && text != recipe_version) {
       refuse("{}: recipe_version {:?} is not {}; upgrade xlaunch", place, text, recipe_version);
     }
   }

@@ -15,7 +15,7 @@ namespace {
 Json typed(const Field& field, std::string_view text) {
   switch (field.kind) {
     case Field::Kind::toggle:
-    case Field::Kind::boolean: return parse_boolean(text).value();
+    case Field::Kind::boolean: return or_null(parse_boolean(text));
     case Field::Kind::integer: return or_null(parse_integer(text));
     case Field::Kind::real: return parse_real(text).value();
     case Field::Kind::mapping: return parse_json(text, "");
@@ -94,11 +94,11 @@ bool JobSettings::set(std::string_view name, Setting setting, bool quiet) {
   if (row->name() == "report_to") {
     const Loggers named(setting.value);
     if (!named.others.empty()) {
-      const char* reason = "metrics go to metrics.jsonl, and on request to tensorboard";
+      const char* reason = "the trackers are tensorboard, mlflow and wandb";
       notice("report_to {:.80} has no effect here: {}", named.others, reason);
       note_idle({"report_to", setting.source, reason});
     }
-    setting.value = named.tensorboard ? "tensorboard" : "none";
+    setting.value = named.known.empty() ? "none" : named.known;
   }
   return merge_setting(given_, row->name(), std::move(setting), quiet);
 }

@@ -159,6 +159,10 @@ SettingGroup optimizer_settings(JobSpec& job) {
            real(schedule.warmup_ratio),
            "0",
            "Warm-up as a fraction of all updates"},
+          {{"max_warmup_steps"},
+           integer(schedule.max_warmup_steps, 0),
+           "",
+           "The most updates that such a fraction may come to"},
           {{"optim"},
            choice(optimizer.algorithm, {{"adamw_torch", Algorithm::adamw},
                                         {"adamw_torch_fused", Algorithm::adamw},
@@ -466,7 +470,8 @@ std::vector<SettingGroup> settings_table(JobSpec& job) {
   table.push_back(layout_settings(job));
   table.push_back(output_settings(job.output));
   table.push_back(watch_settings(job.watch));
-  table.push_back(stand_in_settings());
+  table.push_back(push_settings(job.push));
+  table.push_back(stand_in_settings(job));
   table.push_back(launcher_settings());
   return table;
 }
@@ -485,7 +490,11 @@ const SettingRow* find_training_row(std::string_view name) {
 }
 
 void store_setting(const SettingRow& row, const Setting& setting) {
-  if (row.field.store(setting.value)) return;
+  try {
+    if (row.field.store(setting.value)) return;
+  } catch (const Refusal& cause) {
+    refuse("{}: {}: {}", setting.source, row.name(), cause.what());
+  }
   refuse("{}: {:?} is no value for {}; use {}", setting.source, setting.value, row.name(),
          row.field.expected);
 }

@@ -81,7 +81,7 @@ void check_full_eval(const JobSpec& job) {
 
 }  // namespace
 
-SettingGroup stand_in_settings() {
+SettingGroup stand_in_settings(JobSpec& job) {
   return {
       "Settings of the Trainer and TRL that stand for those above",
       {
@@ -95,6 +95,10 @@ SettingGroup stand_in_settings() {
            "With load_in_4bit, sets mixed_precision where that is not given"},
           {{"bf16_full_eval"}, field::boolean(), "false", "Needs mixed_precision bf16"},
           {{"fp16_full_eval"}, field::boolean(), "false", "Needs mixed_precision fp16"},
+          {{"do_train"},
+           field::boolean(job.trains),
+           "true",
+           "With false, only score the model as `xlaunch eval` does, on the held-out data if any"},
           {{"do_eval"},
            field::boolean(),
            "false",

@@ -8,7 +8,7 @@
 // Settings of the Trainer and TRL that have no field: each stands for some of ours, or for a check.
 namespace xlaunch {
 
-SettingGroup stand_in_settings();
+SettingGroup stand_in_settings(JobSpec& job);
 
 // Sets what they stand for, where the job has not. Call it once precision and adapter are resolved.
 void resolve_stand_ins(JobSpec& job);

@@ -1,5 +1,7 @@
 #include "runtime/train/courses/course.h"
 
+#include <numeric>
+
 #include "runtime/train/courses/token_work.h"
 
 namespace xlaunch {
@@ -30,6 +32,30 @@ std::optional<Exam> Course::examine_rows(const Objective& objective, const Token
   const auto loss = evaluate(room_.learner, work);
   if (!loss) return std::nullopt;
   return Exam{*loss, objective.figures(total_sums(room_.learner, work))};
+}
+
+std::vector<std::pair<std::string, std::vector<int64_t>>> Course::held_out_parts() const {
+  std::vector<std::pair<std::string, std::vector<int64_t>>> parts;
+  int64_t first = 0;
+  for (const HeldOutPart& part : room_.setup.inputs.eval_parts) {
+    auto& rows = parts.emplace_back(part.figure(), std::vector<int64_t>(part.examples)).second;
+    std::iota(rows.begin(), rows.end(), std::exchange(first, first + part.examples));
+  }
+  return parts;
+}
+
+std::optional<Exam> Course::examine_held_out() {
+  const Examples& examples = room_.setup.held_out.value();
+  std::vector<int64_t> all(examples.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::optional<Exam> whole = examine(examples, all);
+  if (!whole) return std::nullopt;
+  for (const auto& [figure, rows] : held_out_parts()) {
+    const std::optional<Exam> part = examine(examples, rows);
+    if (!part) return std::nullopt;
+    whole->figures[figure] = part->loss;
+  }
+  return whole;
 }
 
 }  // namespace xlaunch

@@ -26,7 +26,8 @@ struct Classroom {
     return {learner.agent(), learner.mesh(), learner.loop(), setup.model.config, model};
   }
   TokenDealer dealer(const LanguageModel& of, const Objective& objective) const {
-    return {of, objective, learner, setup.job.batch.shares_prefixes};
+    return {of, objective, learner.mesh(), learner.agent().device(),
+            setup.job.batch.shares_prefixes};
   }
 };
 
@@ -66,6 +67,8 @@ class Course {
   // Measures these rows of the setup's training or held-out examples.
   virtual std::optional<Exam> examine(const Examples& examples,
                                       const std::vector<int64_t>& rows) = 0;
+  // Measures all held-out examples, and among the figures the loss of each source.
+  virtual std::optional<Exam> examine_held_out();
   // A few of the completions that the last update learnt from, as a JSON array for Reporter::show.
   virtual std::string specimens() const { return "[]"; }
 
@@ -75,6 +78,9 @@ class Course {
                                    const Assignment& assignment) const;
   std::optional<Exam> examine_rows(const Objective& objective, const TokenSource& source,
                                    const std::vector<int64_t>& rows) const;
+
+  // The figure and the rows of each held-out source, if there are several.
+  std::vector<std::pair<std::string, std::vector<int64_t>>> held_out_parts() const;
 
   Classroom room_;
 };

@@ -18,14 +18,14 @@ Team team_of(Group& group) {
 
 }  // namespace
 
-TokenDealer::TokenDealer(const LanguageModel& model, const Objective& objective, Learner& learner,
-                         bool shares_prefixes)
+TokenDealer::TokenDealer(const LanguageModel& model, const Objective& objective, Mesh& mesh,
+                         c10::Device device, bool shares_prefixes)
     : model_(model),
       objective_(objective),
-      team_index_(learner.mesh().team()),
-      teams_(learner.mesh().shape().teams()),
-      team_(team_of(learner.mesh().team_group())),
-      device_(learner.agent().device()),
+      team_index_(mesh.team()),
+      teams_(mesh.shape().teams()),
+      team_(team_of(mesh.team_group())),
+      device_(device),
       shares_prefixes_(shares_prefixes) {}
 
 Work TokenDealer::deal(const TokenSource& examples, const std::vector<int64_t>& rows,

@@ -16,8 +16,8 @@ namespace xlaunch {
 // the same rows, so no communication is needed to agree on it.
 class TokenDealer {
  public:
-  TokenDealer(const LanguageModel& model, const Objective& objective, Learner& learner,
-              bool shares_prefixes);
+  TokenDealer(const LanguageModel& model, const Objective& objective, Mesh& mesh,
+              c10::Device device, bool shares_prefixes);
 
   // Each row's dropout comes from `dropout` and the row's number; without a key there is none.
   // The work refers to `examples` and to this object.

@@ -7,6 +7,7 @@ import re
 import pytest
 from support.browser import Browser
 from support.product import ROOT
+from support.training import Job
 from support.watching import COMPUTING, Story, call
 
 HOSTILE = "</pre></title></table>\"'><img src=x onerror=alert(1)><script>alert(2)</script>&amp;{0}"
@@ -117,6 +118,32 @@ def test_runs_are_compared_by_speed_and_scaling(browser, tmp_path):
     ]
     assert "efficiency of 60%. Communication takes 40%" in browser.each(".finding p")[0]
     assert "--dp_shard_size 4" in browser.each(".run .finding p", "e.textContent")[0]
+
+
+def test_a_sweep_is_compared_by_its_settings_and_held_out_curves(browser, tmp_path):
+    job = Job(tmp_path, eval_fraction=0.3, eval_steps=2)
+    runs = [job.run(learning_rate=rate, seed=seed) for rate, seed in ((1e-2, 1), (1e-5, None))]
+    folders = [run.folder for run in runs]
+    best = [min((line["eval_loss"], line["step"]) for line in run.metrics[1::2]) for run in runs]
+    expected = [
+        ["learning_rate", "0.01", "1e-05"],
+        ["seed", "1", "default"],
+        ["best held-out loss", *(f"{loss:.4f} at {step}" for loss, step in best)],
+    ]
+    verdict = f"{folders[best.index(min(best))]} has the lowest held-out loss, {min(best)[0]:.4f}"
+    page = show(browser, *folders)
+    assert browser.each("h2")[0] == "What differs"
+    assert table(browser, "#sweep")[:3] == expected
+    assert browser.each("#verdict") == [verdict]
+    assert "Held-out loss" in browser.each("figcaption")[0]
+    assert all(str(folder) in browser.each("figure", "e.textContent")[0] for folder in folders)
+    assert "times as fast" not in page.read_text() and "scaling" not in page.read_text()
+
+    said = call("report", *folders, "--output", page)
+    assert said.stdout == f"{page}\n" and verdict in said.stderr
+    assert all(re.search(" +".join(row), said.stderr) for row in expected)
+    plot = "".join(line for line in said.stderr.splitlines() if " |" in line)
+    assert [plot.count(mark) for mark in "AB*"] == [3, 3, 1]
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,7 @@ struct Llama {
 
   // In two micro-batches, at a learning rate of 0.
   Update update(const Objective& objective) {
-    const TokenDealer dealer(model, objective, learner, /*shares_prefixes=*/false);
+    const TokenDealer dealer(model, objective, learner.mesh(), at::kCPU, /*shares_prefixes=*/false);
     const Work work = dealer.deal(examples, {2, 0, 1}, /*token_cap=*/300, std::nullopt);
     REQUIRE(work.micro_batches == 2);
     return learn(learner, work, 0).value_or(Update{});
