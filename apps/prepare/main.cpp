@@ -11,15 +11,15 @@
 #include "env/base/visible.h"
 #include "env/base/words.h"
 #include "runtime/gguf/gguf.h"
+#include "runtime/prepare/data/preview.h"
+#include "runtime/prepare/data/stream.h"
 #include "runtime/prepare/generation.h"
 #include "runtime/prepare/model_changes.h"
 #include "runtime/prepare/model_source.h"
 #include "runtime/prepare/new_classifier.h"
 #include "runtime/prepare/prepare.h"
-#include "runtime/prepare/preview.h"
 #include "runtime/prepare/push.h"
 #include "runtime/prepare/stop_tokens.h"
-#include "runtime/prepare/stream.h"
 #include "runtime/track/courier.h"
 
 namespace xlaunch {

@@ -5,7 +5,7 @@
 #include "env/base/visible.h"
 #include "launcher/options/flag_table.h"
 #include "runtime/job/settings/command_line.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

@@ -9,7 +9,7 @@
 #include "runtime/job/model/chat_templates.h"
 #include "runtime/job/settings/job_spec.h"
 #include "runtime/job/settings/quick_start.h"
-#include "runtime/job/settings/stand_in_settings.h"
+#include "runtime/job/settings/table/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

@@ -15,7 +15,7 @@
 #include "launcher/plan/batch_plan.h"
 #include "runtime/job/settings/command_line.h"
 #include "runtime/job/settings/quick_start.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

@@ -18,7 +18,7 @@
 #include "runtime/job/plan/spread_experts.h"
 #include "runtime/job/settings/job_spec.h"
 #include "runtime/job/settings/quick_start.h"
-#include "runtime/job/settings/stand_in_settings.h"
+#include "runtime/job/settings/table/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

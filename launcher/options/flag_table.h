@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 

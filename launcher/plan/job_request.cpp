@@ -22,7 +22,7 @@
 #include "runtime/job/plan/other_models.h"
 #include "runtime/job/plan/schedule.h"
 #include "runtime/job/settings/given_settings.h"
-#include "runtime/job/settings/stand_in_settings.h"
+#include "runtime/job/settings/table/stand_in_settings.h"
 
 namespace xlaunch {
 namespace {

@@ -12,9 +12,9 @@
 #include "runtime/folder/owner.h"
 #include "runtime/folder/saved.h"
 #include "runtime/formats/output_folder.h"
-#include "runtime/job/settings/row.h"
 #include "runtime/job/settings/setting.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/row.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

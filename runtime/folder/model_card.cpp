@@ -12,7 +12,7 @@
 #include "runtime/formats/output_folder.h"
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/settings/data_sources.h"
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 namespace {

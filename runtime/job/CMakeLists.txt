@@ -3,7 +3,8 @@ find_package(yaml-cpp REQUIRED)
 # Only the header is used.
 find_path(XLAUNCH_XXHASH_INCLUDE xxhash.h REQUIRED)
 
-xlaunch_layer(job COLD FOLDERS ../formats settings settings/recipes import model adapter plan
+xlaunch_layer(job COLD
+              FOLDERS ../formats settings settings/table settings/recipes import model adapter plan
               PUBLIC xlaunch_env PRIVATE CLI11::CLI11 yaml-cpp::yaml-cpp)
 xlaunch_embed(xlaunch_job job/qwen.jinja.inc model/qwen.jinja)
 xlaunch_optimize(../formats/digest.cpp ../formats/packed_weights.cpp ../formats/weight_files.cpp)

@@ -7,7 +7,7 @@
 #include "runtime/data/encoding/cache.h"
 #include "runtime/job/model/model_files.h"
 #include "runtime/job/model/model_shape.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 #include "runtime/tensors/random.h"
 #include "runtime/text/jinja/printing.h"
 #include "runtime/text/tokenizer/byte_level.h"

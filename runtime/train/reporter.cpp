@@ -18,7 +18,7 @@
 #include "runtime/job/adapter/adapter_shape.h"
 #include "runtime/job/adapter/trained_tokens.h"
 #include "runtime/job/settings/inputs.h"
-#include "runtime/job/settings/objective_settings.h"
+#include "runtime/job/settings/table/objective_settings.h"
 #include "runtime/kernels/cudnn_attention.h"
 #include "runtime/resolve/snapshot_plan.h"
 #include "runtime/train/specimens.h"

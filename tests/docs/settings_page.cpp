@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "launcher/options/flag_table.h"
-#include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/foreign_settings.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

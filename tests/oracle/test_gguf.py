@@ -102,9 +102,10 @@ def loss_there(file):
     (file.parent / "text").write_text(TEXT)
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1, "--no-escape"]
     words = ["-f", file.parent / "text", "-c", CONTEXT, "-b", CONTEXT, "--chunks", 2, *exact]
-    return math.log(
-        float(re.search(r"PPL = (\S+)", "".join(llama_cpp("perplexity", file, *words)))[1])
-    )
+    # On a busy machine it may exit before its logging thread has printed the last line.
+    outputs = ("".join(llama_cpp("perplexity", file, *words)) for _ in range(20))
+    found = next(filter(None, (re.search(r"PPL = (\S+) \+", output) for output in outputs)))
+    return math.log(float(found[1]))
 
 
 def scored_rows(folder):

@@ -31,7 +31,9 @@ def plainly(model, rows=ROWS):
 
 
 def load(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, experts_implementation="eager"
+    )
 
 
 def call(job, *words, ranks=1, status=0):

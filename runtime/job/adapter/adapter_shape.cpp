@@ -8,7 +8,7 @@
 #include "env/base/error.h"
 #include "runtime/job/adapter/packed_base.h"
 #include "runtime/job/adapter/parameter_targets.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 
@@ -28,17 +28,23 @@ class Targets {
  public:
   Targets(const ModelConfig& config, const AdapterSpec& adapter)
       : adapter_(adapter), choice_(targets_of(config, adapter)) {
-    if (!choice_.pattern.empty() && choice_.pattern != all_linear) {
-      pattern_.emplace(choice_.pattern);
+    const std::string& pattern = choice_.pattern;
+    if (!pattern.empty() && pattern != all_linear && pattern != linear_modules) {
+      pattern_.emplace(pattern);
     }
   }
 
   bool include(const std::string& module, Role role) const {
     if (adapter_saves(adapter_, module)) return false;
     if (pattern_) return pattern_->matches(module);
-    if (choice_.pattern == all_linear) return role == Role::projection;
+    if (!choice_.pattern.empty()) return role == Role::projection;
     return std::ranges::any_of(choice_.suffixes,
                                [&](const std::string& name) { return has_suffix(module, name); });
+  }
+
+  // An expert or a router, by the name that it had as a module.
+  bool include_former(const std::string& module) const {
+    return choice_.pattern != linear_modules && include(module, Role::projection);
   }
 
  private:
@@ -93,7 +99,7 @@ class Adapting {
     for (size_t index = 0; index < base.units.size(); ++index) {
       for (const ParameterShape& parameter : base.units[index]) sort(parameter);
       const auto is_target = [&](const std::string& module) {
-        return targets_.include(module, Role::projection);
+        return targets_.include_former(module);
       };
       adapt_parameters(config_, adapter_, is_target, frozen_, trained_, model_.adapters);
       const auto add = [&](Unit& unit, std::vector<Unit>& units, auto& stages) {

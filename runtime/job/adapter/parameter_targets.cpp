@@ -7,7 +7,7 @@
 
 #include "env/base/error.h"
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 

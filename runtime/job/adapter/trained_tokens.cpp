@@ -12,7 +12,7 @@
 #include "runtime/job/adapter/adapter_files.h"
 #include "runtime/job/adapter/adapter_origin.h"
 #include "runtime/job/adapter/adapter_shape.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/job/settings/row.h"
 #include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 

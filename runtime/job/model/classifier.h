@@ -8,7 +8,7 @@
 
 #include "env/base/json.h"
 #include "runtime/job/model/model_config.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 

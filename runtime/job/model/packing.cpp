@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "env/base/error.h"
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 namespace xlaunch {
 

@@ -13,7 +13,7 @@ namespace xlaunch {
 struct ModuleChoice {
   // Each is a module's whole name, or its end from a dot on.
   std::vector<std::string> suffixes;
-  // Instead: a regular expression for the whole name, or all_linear.
+  // Instead: a regular expression for the whole name, all_linear or linear_modules.
   std::string pattern;
 
   bool is_empty() const { return suffixes.empty() && pattern.empty(); }
@@ -21,6 +21,8 @@ struct ModuleChoice {
 
 // Every projection but the head.
 inline constexpr const char* all_linear = "all-linear";
+// The same without the experts and routers that PEFT counts among them in two families.
+inline constexpr const char* linear_modules = "linear-modules";
 
 // LoRA, and how the weights that it leaves frozen are held.
 struct AdapterSpec {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/job/settings/row.h"
 #include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/table/row.h"
 
 // Parses command lines and writes their help, from rows. Only this file's source includes CLI11.
 namespace xlaunch {

@@ -8,7 +8,7 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 namespace {

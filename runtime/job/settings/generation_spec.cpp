@@ -8,7 +8,7 @@
 #include "env/base/error.h"
 #include "env/base/json.h"
 #include "env/base/text.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "runtime/job/settings/objective_spec.h"
-#include "runtime/job/settings/row.h"
 #include "runtime/job/settings/setting.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 

@@ -6,8 +6,8 @@
 #include "env/base/error.h"
 #include "runtime/job/settings/command_line.h"
 #include "runtime/job/settings/data_sources.h"
-#include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/foreign_settings.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 

@@ -9,7 +9,7 @@
 #include "env/base/text.h"
 #include "env/base/words.h"
 #include "runtime/job/settings/objections.h"
-#include "runtime/job/settings/objective_settings.h"
+#include "runtime/job/settings/table/objective_settings.h"
 
 namespace xlaunch {
 

@@ -8,7 +8,7 @@
 
 #include "env/base/error.h"
 #include "runtime/job/settings/given_settings.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 

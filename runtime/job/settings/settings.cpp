@@ -4,9 +4,9 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/settings_table.h"
-#include "runtime/job/settings/watch_settings.h"
+#include "runtime/job/settings/table/foreign_settings.h"
+#include "runtime/job/settings/table/settings_table.h"
+#include "runtime/job/settings/table/watch_settings.h"
 
 namespace xlaunch {
 

@@ -90,7 +90,7 @@ def test_axolotls_defaults(work):
         "max_warmup_steps": 100,
         "max_length": 512,
         "per_device_train_batch_size": 1,
-        "lora_target_modules": "all-linear",
+        "lora_target_modules": "linear-modules",
         "bnb_4bit_use_double_quant": True,
         "eval_steps": 0.125,
         "save_strategy": "epoch",
@@ -125,7 +125,7 @@ def test_a_secret_is_not_printed(work):
 
 def test_llama_factorys_defaults(work):
     ours = as_ours(work, FACTORY | {"lora_rank": 16, "ddp_timeout": 180000000})
-    assert (ours["lora_alpha"], ours["lora_target_modules"]) == (32, "all-linear")
+    assert (ours["lora_alpha"], ours["lora_target_modules"]) == (32, "linear-modules")
     assert ours["gradient_checkpointing"] and ours["max_length"] == 2048
     assert "use_peft" not in as_ours(work, FACTORY | {"finetuning_type": "full"})
     stock = as_ours(work, FACTORY | {"deepspeed": "examples/deepspeed/ds_z3_offload_config.json"})

@@ -133,6 +133,10 @@ def furnish_llama_factory(work):
     work.write("data/identity.json", [{"instruction": "Who?", "input": "", "output": "Me."}])
 
 
+def values_of(plan):
+    return {name: given["value"] for name, given in json.loads(plan.stdout)["settings"].items()}
+
+
 def test_the_corpus_is_here_and_has_every_refused_recipe():
     shared("corpus/recipes")
     assert set(REFUSED) <= {name_of(path) for path in RECIPES}
@@ -164,7 +168,7 @@ def test_a_recipe_trains_or_is_refused_for_its_method(tmp_path, path, stand_in):
     assert work.run("config", "--from", ours).stdout == (tmp_path / ours).read_text()
     again = work.run(*ranks, "plan", ours, *mesh, "--json")
     assert "is a recipe for" not in again.stderr
-    assert json.loads(again.stdout)["settings"] == json.loads(planned.stdout)["settings"]
+    assert values_of(again) == values_of(planned)
 
     furnish_llama_factory(work)
     hub = serve_data(recipe)
@@ -180,3 +184,7 @@ def test_a_recipe_trains_or_is_refused_for_its_method(tmp_path, path, stand_in):
     assert summary["step"] == 1 and summary["last_loss"] > 0
     has_adapter = recipe.get("adapter") or recipe.get("use_peft") or "lora_rank" in recipe
     assert (tmp_path / "run/adapter_config.json").exists() == bool(has_adapter)
+    if recipe.get("lora_target_linear") and "Mixtral" in model_of(recipe):
+        adapter = json.loads((tmp_path / "run/adapter_config.json").read_text())
+        assert sorted(adapter["target_modules"]) == ["k_proj", "o_proj", "q_proj", "v_proj"]
+        assert not adapter.get("target_parameters")

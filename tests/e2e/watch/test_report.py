@@ -137,7 +137,7 @@ def test_a_sweep_is_compared_by_its_settings_and_held_out_curves(browser, tmp_pa
     assert browser.each("#verdict") == [verdict]
     assert "Held-out loss" in browser.each("figcaption")[0]
     assert all(str(folder) in browser.each("figure", "e.textContent")[0] for folder in folders)
-    assert "times as fast" not in page.read_text() and "scaling" not in page.read_text()
+    assert "times as fast" not in page.read_text() and "scaling efficiency" not in page.read_text()
 
     said = call("report", *folders, "--output", page)
     assert said.stdout == f"{page}\n" and verdict in said.stderr

@@ -1,6 +1,6 @@
 #include "runtime/job/plan/schedule.h"
 #include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 #include "tests/runtime/job/parse.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch.h"

@@ -7,6 +7,7 @@
 #include "env/base/error.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
+#include "runtime/job/settings/adapter_spec.h"
 #include "runtime/job/settings/recipes/translation.h"
 
 namespace xlaunch {
@@ -141,7 +142,7 @@ void translate_axolotl_adapter(Translation& recipe) {
     if (names.find("lm_head") != std::string::npos || names.find("embed") != std::string::npos) {
       recipe.object(*named, "adds to lora_target_linear; list all the modules, and drop that");
     }
-    recipe.give("lora_target_modules", "all-linear", *all);
+    recipe.give("lora_target_modules", linear_modules, *all);
   }
   if (recipe.is_on("load_in_4bit")) recipe.by_default("bnb_4bit_use_double_quant", "true");
   if (const auto key = recipe.take_if_on("bnb_config_kwargs")) {
@@ -277,7 +278,7 @@ bool names_whole_text_model(const Json& patterns) {
   return has_layers;
 }
 
-void translate_axolotl_model(Translation& recipe, bool has_adapter) {
+void translate_axolotl_model(Translation& recipe) {
   for (const char* name : {"base_model_config", "tokenizer_config"}) {
     const auto key = recipe.take(name);
     if (key && key->setting.value != recipe.text("base_model")) {
@@ -286,7 +287,7 @@ void translate_axolotl_model(Translation& recipe, bool has_adapter) {
   }
   if (const auto key = recipe.take_if_on("unfrozen_parameters")) {
     recipe.attempt(*key, [&] {
-      if (!has_adapter && names_whole_text_model(structure_of(key))) return recipe.pass_over(*key);
+      if (names_whole_text_model(structure_of(key))) return recipe.pass_over(*key);
       recipe.object_to_method(*key, "freezing some of the parameters");
     });
   }
@@ -347,7 +348,7 @@ void translate_axolotl(Translation& recipe) {
       recipe.has_flag("eval_data_path eval_datasets eval_fraction test_split_size");
   const std::string objective = translate_axolotl_objective(recipe);
   recipe.object_to(axolotl_methods());
-  translate_axolotl_model(recipe, recipe.is_on("adapter"));
+  translate_axolotl_model(recipe);
   translate_axolotl_adapter(recipe);
   translate_axolotl_tokens(recipe);
   translate_axolotl_precision(recipe);

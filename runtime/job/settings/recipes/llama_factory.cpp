@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "env/base/words.h"
+#include "runtime/job/settings/adapter_spec.h"
 #include "runtime/job/settings/recipes/translation.h"
 
 namespace xlaunch {
@@ -140,7 +141,7 @@ void translate_factory_adapter(Translation& recipe) {
   recipe.rename("additional_target>lora_modules_to_save");
   // An adapter that is trained further has its own.
   const char* unless = "adapter_name_or_path";
-  recipe.by_default("lora_target_modules", "all-linear", unless);
+  recipe.by_default("lora_target_modules", linear_modules, unless);
   const int64_t rank = parse_integer(recipe.text("lora_rank")).value_or(8);
   recipe.by_default("lora_alpha", std::to_string(2 * rank), unless);
 }

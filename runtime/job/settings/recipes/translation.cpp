@@ -7,8 +7,8 @@
 #include "env/base/file.h"
 #include "env/base/text.h"
 #include "env/base/words.h"
-#include "runtime/job/settings/foreign_settings.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/foreign_settings.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

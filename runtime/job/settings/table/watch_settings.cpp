@@ -1,4 +1,4 @@
-#include "runtime/job/settings/watch_settings.h"
+#include "runtime/job/settings/table/watch_settings.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "runtime/job/settings/adapter_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "runtime/job/settings/objective_settings.h"
+#include "runtime/job/settings/table/objective_settings.h"
 
 #include <algorithm>
 #include <cmath>

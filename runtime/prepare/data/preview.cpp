@@ -1,4 +1,4 @@
-#include "runtime/prepare/preview.h"
+#include "runtime/prepare/data/preview.h"
 
 #include <fmt/ranges.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 #include "runtime/data/chat/columns.h"
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/data/examples/judgements.h"
-#include "runtime/prepare/losses.h"
+#include "runtime/prepare/data/losses.h"
 #include "runtime/text/jinja/printing.h"
 #include "runtime/text/json_value.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/job/settings/inputs.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 
 namespace xlaunch {
 

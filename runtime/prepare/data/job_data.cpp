@@ -1,4 +1,4 @@
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"

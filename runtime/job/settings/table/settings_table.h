@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 

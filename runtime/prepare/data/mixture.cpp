@@ -1,4 +1,4 @@
-#include "runtime/prepare/mixture.h"
+#include "runtime/prepare/data/mixture.h"
 
 #include <algorithm>
 #include <cctype>
@@ -8,8 +8,8 @@
 #include "runtime/data/encoding/held_out.h"
 #include "runtime/data/encoding/row_choice.h"
 #include "runtime/data/examples/prefix_tree.h"
-#include "runtime/prepare/losses.h"
-#include "runtime/prepare/stream.h"
+#include "runtime/prepare/data/losses.h"
+#include "runtime/prepare/data/stream.h"
 
 namespace xlaunch {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/job/settings/inputs.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 
 // The making of a stream's blocks, which runtime/data/encoding/stream_reader.h reads.
 namespace xlaunch {

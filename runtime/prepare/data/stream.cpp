@@ -1,4 +1,4 @@
-#include "runtime/prepare/stream.h"
+#include "runtime/prepare/data/stream.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +13,7 @@
 #include "runtime/data/encoding/row_choice.h"
 #include "runtime/data/encoding/stream_reader.h"
 #include "runtime/data/examples/packing.h"
-#include "runtime/prepare/losses.h"
+#include "runtime/prepare/data/losses.h"
 #include "runtime/prepare/model_source.h"
 #include "runtime/tensors/random.h"
 

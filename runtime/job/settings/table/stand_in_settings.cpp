@@ -1,4 +1,4 @@
-#include "runtime/job/settings/stand_in_settings.h"
+#include "runtime/job/settings/table/stand_in_settings.h"
 
 #include <nlohmann/json.hpp>
 

@@ -1,4 +1,4 @@
-#include "runtime/prepare/catalogue.h"
+#include "runtime/prepare/data/catalogue.h"
 
 #include <nlohmann/json.hpp>
 

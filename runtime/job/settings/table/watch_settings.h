@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 

@@ -7,7 +7,7 @@
 #include "env/base/text.h"
 #include "env/base/words.h"
 #include "runtime/job/settings/data_sources.h"
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 namespace xlaunch {
 namespace {

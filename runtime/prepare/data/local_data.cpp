@@ -6,7 +6,7 @@
 #include "env/base/file.h"
 #include "runtime/data/encoding/cache.h"
 #include "runtime/data/files/data_files.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 #include "runtime/prepare/model_source.h"
 
 namespace xlaunch {

@@ -1,12 +1,12 @@
-#include "runtime/job/settings/settings_table.h"
+#include "runtime/job/settings/table/settings_table.h"
 
 #include "env/base/error.h"
 #include "env/base/text.h"
-#include "runtime/job/settings/adapter_settings.h"
-#include "runtime/job/settings/objective_settings.h"
-#include "runtime/job/settings/optimizer_settings.h"
-#include "runtime/job/settings/stand_in_settings.h"
-#include "runtime/job/settings/watch_settings.h"
+#include "runtime/job/settings/table/adapter_settings.h"
+#include "runtime/job/settings/table/objective_settings.h"
+#include "runtime/job/settings/table/optimizer_settings.h"
+#include "runtime/job/settings/table/stand_in_settings.h"
+#include "runtime/job/settings/table/watch_settings.h"
 
 namespace xlaunch {
 

@@ -1,4 +1,4 @@
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 #include <fmt/ranges.h>
 

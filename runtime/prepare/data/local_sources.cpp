@@ -6,8 +6,8 @@
 #include "env/base/words.h"
 #include "runtime/data/files/file_names.h"
 #include "runtime/hub/repo_cache.h"
-#include "runtime/prepare/catalogue.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/catalogue.h"
+#include "runtime/prepare/data/job_data.h"
 
 namespace xlaunch {
 namespace {

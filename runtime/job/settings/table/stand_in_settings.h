@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "runtime/job/settings/job_spec.h"
-#include "runtime/job/settings/row.h"
+#include "runtime/job/settings/table/row.h"
 
 // Settings of the Trainer and TRL that have no field: each stands for some of ours, or for a check.
 namespace xlaunch {

@@ -1,4 +1,4 @@
-#include "runtime/job/settings/optimizer_settings.h"
+#include "runtime/job/settings/table/optimizer_settings.h"
 
 #include "env/base/error.h"
 #include "env/base/text.h"

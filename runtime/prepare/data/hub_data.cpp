@@ -8,7 +8,7 @@
 #include "env/base/file.h"
 #include "runtime/data/encoding/row_choice.h"
 #include "runtime/data/files/hub_splits.h"
-#include "runtime/prepare/job_data.h"
+#include "runtime/prepare/data/job_data.h"
 #include "runtime/prepare/model_source.h"
 
 namespace xlaunch {

@@ -1,4 +1,4 @@
-#include "runtime/job/settings/foreign_settings.h"
+#include "runtime/job/settings/table/foreign_settings.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include "env/base/error.h"
 #include "runtime/data/chat/columns.h"
 #include "runtime/job/model/chat_templates.h"
-#include "runtime/prepare/mixture.h"
+#include "runtime/prepare/data/mixture.h"
 
 namespace xlaunch {
 

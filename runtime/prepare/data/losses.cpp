@@ -1,4 +1,4 @@
-#include "runtime/prepare/losses.h"
+#include "runtime/prepare/data/losses.h"
 
 #include "env/base/error.h"
 #include "runtime/data/chat/columns.h"
