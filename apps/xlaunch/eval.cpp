@@ -2,9 +2,11 @@
 
 #include "apps/xlaunch/frozen_job.h"
 #include "env/base/error.h"
+#include "env/base/file.h"
 #include "env/base/words.h"
 #include "launcher/cluster/scheduler.h"
 #include "launcher/plan/stored_settings.h"
+#include "runtime/job/model/chat_templates.h"
 #include "runtime/job/settings/data_sources.h"
 
 namespace xlaunch {
@@ -28,8 +30,8 @@ std::vector<SettingRow> options_of_eval() {
       option("assistant_only_loss", "true|false", "With false, score every turn"),
       option("skip_bad_rows", "", "Leave out the rows that cannot be used"),
       option("gguf", "FILE", "Take the weights from this file, which was exported from MODEL"),
-      option("load_in_4bit", "", "Hold the projections in 4 bits, as QLoRA does"),
-      option("load_in_8bit", "", "Hold them in 8 bits"),
+      option("load_in_4bit", "", "For an adapter: hold its base in 4 bits, as QLoRA does"),
+      option("load_in_8bit", "", "For an adapter: hold its base in 8 bits"),
       option("bnb_4bit_quant_type", "nf4|fp4", "With --load_in_4bit: as in training"),
       option("bnb_4bit_use_double_quant", "", "With --load_in_4bit: as in training"),
       option("cp_size", "N", "Ranks that split each row among them")};
@@ -39,6 +41,10 @@ std::vector<SettingRow> options_of_eval() {
 
 void suggest_data_of(const std::string& run, bool takes_precision, JobSettings& settings) {
   const JobSettings stored = stored_data_settings(run);
+  if (!is_there(run)) {
+    refuse("{}: is no run's folder, to take the data from; check the path, or give --data_path",
+           run);
+  }
   if (!names_scorable_data(stored)) {
     refuse("{}: is no run whose data has answers to score; give --data_path", run);
   }
@@ -59,6 +65,11 @@ int run_eval(const Invocation& call) try {
   if (!settings.has("data_path") && !settings.has("datasets") && !settings.has("dataset_name")) {
     suggest_data_of(run != nullptr ? run->value : model, !call.flags.contains("mixed_precision"),
                     settings);
+    // The result has a copy, and the file that the run read may be gone.
+    if (run == nullptr && find_setting(call.options, "chat_template") == nullptr &&
+        is_there(fs::path(model) / chat_template_file)) {
+      settings.take("chat_template");
+    }
   } else if (run != nullptr) {
     run->reject("and other data exclude each other; drop one");
   } else {
@@ -67,6 +78,11 @@ int run_eval(const Invocation& call) try {
       settings.suggest("dataset_train_split", {"test", "xlaunch eval"});
   }
   name_frozen_model(model, settings);
+  for (const char* name : {"load_in_4bit", "load_in_8bit"}) {
+    if (is_switched_on(call.options, name) && !settings.has("adapter_name_or_path")) {
+      refuse("--{} is for an adapter's base, and {} is no adapter; leave it out", name, model);
+    }
+  }
   JobRequest request{.launch = resolve_launch_options(call.flags)};
   request.settings = resolve_job_settings(std::move(settings), request.launch);
   const Setting* gguf = find_setting(call.options, "gguf");

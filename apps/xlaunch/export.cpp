@@ -32,6 +32,8 @@ struct ExportRequest {
   std::string data;
   // What says how to load an adapter's base.
   Settings base;
+
+  bool changes_weights() const { return merges || dtype.ends_with("16"); }
 };
 
 // The folder or checkpoint that holds the weights of a run's result, or else the source itself.
@@ -61,12 +63,16 @@ ExportRequest read_export(const Invocation& call, bool is_gguf) {
     } else if (name == "measure_loss") {
       request.measures = setting.to_bool();
     } else if (name == "data_path") {
-      require(is_gguf || request.merges, "--merge or an OUT that ends in .gguf");
       request.data = setting.value;
     } else if (name != "overwrite_output_dir" && name != "merge") {
       require(request.merges, "--merge");
       request.base[name] = setting;
     }
+  }
+  if (!request.data.empty() && !is_gguf && !request.changes_weights()) {
+    refuse(
+        "--data_path needs --merge, a --save_dtype of 16 bits or an OUT that ends in .gguf; add "
+        "one, or leave it out");
   }
   return request;
 }
@@ -124,9 +130,14 @@ std::string compare_losses(const ExportRequest& request, const Arguments& writte
     const Captured result = run_and_capture(words);
     return result.exit.status() == 0 ? Json::parse(result.output, nullptr, false) : Json();
   };
+  // Flags may tell how a foreign adapter was trained, but not overrule what a run has recorded.
+  const bool is_recorded = !stored_settings_of(request.source).given().empty();
   Arguments trained;
-  for (const auto& [name, setting] : request.base)
+  for (const auto& [name, setting] : request.base) {
+    const bool quantises = name.find("bit") != std::string::npos;
+    if (quantises && (is_recorded || parse_boolean(setting.value) == false)) continue;
     trained.push_back(fmt::format("--{}={}", name, setting.value));
+  }
   trained.insert(trained.end(), {"--", weights_of(request.source)});
   const Json before = measure(trained);
   const Json after = before.is_object() ? measure(written) : Json();
@@ -134,10 +145,11 @@ std::string compare_losses(const ExportRequest& request, const Arguments& writte
     notice("the export is whole, but its loss could not be measured, for the cause above");
     return "";
   }
-  const std::string sentence =
-      fmt::format("the loss on {} is {:.4f} as exported, and {:.4f} as trained",
-                  count_text(after["examples"], "example"), after["loss"].get<double>(),
-                  before["loss"].get<double>());
+  const std::string sentence = fmt::format(
+      "the loss on {} is {:.4f} as exported, and {:.4f} {}",
+      count_text(after["examples"], "example"), after["loss"].get<double>(),
+      before["loss"].get<double>(),
+      request.base.contains("model_name_or_path") ? "with the adapter on that base" : "as trained");
   print_notice(sentence);
   return sentence;
 }
@@ -188,11 +200,12 @@ void export_gguf(const ExportRequest& request, const fs::path& file) {
 
 void export_folder(const ExportRequest& request, const std::string& folder) {
   write_folder(request, folder);
-  if (!request.merges) return write_model_card(request.source, folder);
+  if (!request.changes_weights()) return write_model_card(request.source, folder);
   const std::string losses = compare_losses(request, {"--", folder});
+  const std::string change = request.merges ? "Its LoRA adapter is merged into the weights"
+                                            : "Its weights are saved in " + request.dtype;
   write_model_card(request.source, folder,
-                   fmt::format("Its LoRA adapter is merged into the weights{}{}.",
-                               losses.empty() ? "" : ": ", losses));
+                   fmt::format("{}{}{}.", change, losses.empty() ? "" : ": ", losses));
 }
 
 int run_export(const Invocation& call) try {
@@ -233,7 +246,7 @@ Command export_command() {
       .summary = "to a Hugging Face folder or GGUF",
       .description = R"(
 Writes the Hugging Face folder OUT from a checkpoint of any layout, or a file for llama.cpp if OUT ends
-in .gguf. After merging or writing such a file, it says how the loss has changed.
+in .gguf. After merging or rounding the weights, it says how the loss has changed.
 CHECKPOINT may also be a run's folder, for its result: the final model, or else the newest
 checkpoint, or the best under --load_best_model_at_end.)",
       .example = "xlaunch export runs/chat/checkpoint-500 chat-model",

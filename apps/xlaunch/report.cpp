@@ -46,7 +46,7 @@ int run_report(const Invocation& call) {
   const std::string page = make_report(subjects);
   if (subjects.size() > 1 && (output == nullptr || output->value != "-")) {
     // A script reads the page's path from standard output.
-    fmt::print(::isatty(STDOUT_FILENO) != 0 ? stdout : stderr, "{}\n", sweep_text(subjects));
+    fmt::print(::isatty(STDOUT_FILENO) != 0 ? stdout : stderr, "{}", sweep_text(subjects));
   }
   if (output == nullptr) {
     write_page(folders.size() == 1 ? folders.front() / report_file : comparison_file, page);

@@ -34,7 +34,14 @@ JobSettings settings_to_send(const Invocation& call, std::string_view command,
   if (call.arguments.size() != 1) refuse("{0} takes one folder; see `xlaunch {0} --help`", command);
   const std::string& folder = call.arguments.front();
   if (!fs::is_directory(folder)) refuse("{}: there is no such folder; check the path", folder);
-  const JobSettings stored = stored_settings_of(folder);
+  JobSettings stored = stored_settings_of(folder);
+  // What the run says of its own repository holds for no other.
+  const Setting* other = find_setting(call.options, "hub_model_id");
+  const Setting* own = stored.find("hub_model_id");
+  if (other != nullptr && (own == nullptr || own->value != other->value)) {
+    stored.take("hub_private_repo");
+    stored.take("hub_revision");
+  }
   JobSettings settings;
   settings.set("output_dir", {folder, "the folder"});
   for (const SettingRow& row : options) {

@@ -7,6 +7,7 @@
 #include "launcher/cluster/ray_folder.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/host/launch.h"
+#include "launcher/os/guardian.h"
 #include "launcher/plan/advice.h"
 #include "launcher/plan/job_request.h"
 #include "launcher/plan/stored_job.h"
@@ -99,7 +100,8 @@ int only_evaluate(JobRequest& request, const JobSpec& job) {
     refuse("{} does not resume; score a run or a checkpoint with `xlaunch eval`",
            job.settings.describe("do_train"));
   }
-  notice("{}: the model is only scored, and nothing is written", job.settings.describe("do_train"));
+  notice("{}: the model is only scored, and nothing is written, tracked or uploaded",
+         job.settings.describe("do_train"));
   request.launch.max_restarts.reset();
   return evaluate_request(request, /*prints_json=*/false);
 }
@@ -149,10 +151,10 @@ int run_train(const Invocation& call) try {
   if (job.push.is_wanted && goes_to_runs && job.push.repository.empty()) {
     refuse("the quick start needs a name to upload its result under; add --hub_model_id");
   }
-  if (job.push.is_wanted && !options.dry_run) run_prepare("check-push", settings);
   const Inputs inputs = Inputs::parse(run_prepare("train", settings));
   if (job.is_quick_start()) suggest_quick_start(settings, inputs);
   check_against_inputs(request, inputs);
+  if (job.push.is_wanted && !options.dry_run) run_prepare("check-push", settings);
   if (job.is_quick_start()) choose_quick_start_folder(settings, options);
 
   const JobSpec settled = make_job_spec(settings);
@@ -173,6 +175,7 @@ int run_train(const Invocation& call) try {
   if (options.dry_run) return launch(options, program);
   Tracking tracking(settled, options.launch_id);
   const int status = launch(options, program, JobNotes(output, options.earlier_starts));
+  if (job.push.is_wanted || job.watch.mlflow || job.watch.wandb) release_stop_signals();
   tracking.finish();
   return status == 0 && job.push.is_wanted ? push_after_training(settled, options) : status;
 } catch (const PrepareFailed& failure) {

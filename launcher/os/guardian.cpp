@@ -109,6 +109,11 @@ int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor
   return exit.status();
 }
 
+void release_stop_signals() {
+  const sigset_t held = with_children({SIGINT, SIGTERM});
+  ::sigprocmask(SIG_UNBLOCK, &held, nullptr);
+}
+
 SignalSource::SignalSource(Loop& loop, Descriptor lifeline, const std::set<int>& signals,
                            Handlers handlers)
     : lifeline_(loop, std::move(lifeline)),

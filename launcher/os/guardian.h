@@ -17,6 +17,9 @@ namespace xlaunch {
 int run_guarded(const std::set<int>& signals, const std::function<int(Descriptor lifeline)>& body,
                 const Callback& clean_up);
 
+// For a guardian that has more to do: lets SIGINT and SIGTERM end it again.
+void release_stop_signals();
+
 // The guarded half's view of its signals, whether they were sent to it or to the guardian.
 class SignalSource {
  public:

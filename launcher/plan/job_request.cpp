@@ -187,7 +187,9 @@ std::string run_prepare(const char* step, const JobSettings& settings) {
   Captured prepared = run_and_capture({sibling_executable("xlaunch-prepare"), step},
                                       {{settings_variable, settings.serialize()}});
   if (prepared.exit.signal != 0) {
-    notice("preparing the model and the data ended with {}", signal_name(prepared.exit.signal));
+    const bool uploads = std::string_view(step).ends_with("push");
+    notice("{} ended with {}", uploads ? "the upload" : "preparing the model and the data",
+           signal_name(prepared.exit.signal));
   }
   if (prepared.exit.status() != 0) throw PrepareFailed(prepared.exit.status());
   return std::move(prepared.output);

@@ -7,6 +7,7 @@
 #include "runtime/folder/result.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/telemetry/history.h"
+#include "runtime/telemetry/run_files.h"
 
 namespace xlaunch {
 
@@ -111,6 +112,10 @@ std::optional<fs::path> supersede_after(const fs::path& output, int64_t step, bo
   if (later.empty() && !with_model) return std::nullopt;
   fs::path folder = next_superseded(output);
   copy_logs(output, folder);
+  // The trackers' runs show what is given up here, so the job gets new ones.
+  for (const fs::path note : {mlflow_file, wandb_file}) {
+    if (is_there(output / note)) fs::rename(output / note, folder / note.filename());
+  }
   if (with_model) link_model(output, folder);
   for (const int64_t other : later) {
     fs::rename(checkpoint_path(output, other), checkpoint_path(folder, other));

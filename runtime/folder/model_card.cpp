@@ -23,7 +23,20 @@ struct CardFacts {
   std::vector<std::pair<std::string, std::string>> figures;
   // The quick start's is not among its settings.
   std::string model;
+  // Where its relative paths began. Empty if that is not known.
+  fs::path working_folder;
 
+  // Only a name that cannot have been a path.
+  bool is_hub_name(const std::string& name) const {
+    const fs::path path = name;
+    return std::ranges::count(name, '/') == 1 && name.find_first_of("/.~") != 0 &&
+           name != setting("data_path") && is_there(working_folder) &&
+           !is_there(working_folder / *path.begin());
+  }
+  // A path tells of its owner's machine, so only its last part is shown.
+  std::string public_name(const std::string& name) const {
+    return is_hub_name(name) ? name : (fs::path(name) / "").parent_path().filename().string();
+  }
   std::string setting(const char* name) const {
     return settings.contains(name) ? settings.at(name) : "";
   }
@@ -40,6 +53,8 @@ std::optional<CardFacts> facts_of_checkpoint(const fs::path& checkpoint) {
   if (!saved) return std::nullopt;
   const RunState& state = saved->state;
   CardFacts facts{.settings = state.settings};
+  if (const auto record = RunRecord::read(checkpoint / ".."))
+    facts.working_folder = record->working_folder;
   facts.add_figure("Updates", saved->step);
   facts.add_figure("Tokens", state.tokens);
   facts.add_figure("Last training loss", or_null(state.last_loss));
@@ -57,7 +72,9 @@ std::optional<CardFacts> facts_of(const fs::path& saved) {
   if (!result.is_final_model) return facts_of_checkpoint(result.checkpoint.value());
   if (!record || !Ending::read(saved)) return std::nullopt;
   const Json summary = read_json_object(saved / summary_file);
-  CardFacts facts{.settings = record->settings, .model = summary.value("model", "")};
+  CardFacts facts{.settings = record->settings,
+                  .model = summary.value("model", ""),
+                  .working_folder = record->working_folder};
   facts.add_figure("Updates", or_null(result.step));
   for (const auto& [name, key] : {std::pair{"Examples", "examples"},
                                   {"Tokens", "tokens"},
@@ -77,19 +94,9 @@ std::optional<CardFacts> facts_of(const fs::path& saved) {
   return facts;
 }
 
-bool is_hub_name(const std::string& name) {
-  return std::ranges::count(name, '/') == 1 && !is_there(name) && !name.starts_with('/') &&
-         !name.starts_with('.') && !name.starts_with('~');
-}
-
-// A path tells of its owner's machine, so only its last part is shown.
-std::string public_name(const std::string& name) {
-  return is_hub_name(name) ? name : (fs::path(name) / "").parent_path().filename().string();
-}
-
 // Users' text, as a span of code that can stand in a table.
 std::string card_code(std::string_view text) {
-  constexpr size_t longest = 200;
+  constexpr size_t longest = 1000;
   std::string shown = fmt::format("{:.{}}{}", text, longest, text.size() > longest ? "..." : "");
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
   std::ranges::replace(shown, '`', '\'');
@@ -115,9 +122,10 @@ std::string front_matter(const CardFacts& facts, const std::string& base, bool i
               {"pipeline_tag",
                facts.setting("objective") == "reward" ? "text-classification" : "text-generation"},
               {"tags", Json::array({"xlaunch"})}};
-  if (is_hub_name(base)) fields["base_model"] = base;
+  if (facts.is_hub_name(base)) fields["base_model"] = base;
   for (const std::string& name : data_names(facts)) {
-    if (is_hub_name(name) && !fs::path(name).has_extension()) fields["datasets"].push_back(name);
+    if (facts.is_hub_name(name) && !fs::path(name).has_extension())
+      fields["datasets"].push_back(name);
   }
   std::string text =
       fmt::format("{} Remove this line to keep your own changes.\n", model_card_opening);
@@ -126,22 +134,44 @@ std::string front_matter(const CardFacts& facts, const std::string& base, bool i
   return text + "---\n";
 }
 
+// A setting's value with each path in it cut to its last part.
+std::string public_value(const CardFacts& facts, const std::string& name,
+                         const std::string& value) {
+  const auto shorten = [&](Json& path) {
+    if (path.is_string()) path = facts.public_name(path);
+  };
+  if (name == "reward_funcs") {
+    Json functions = list_items(value);
+    std::ranges::for_each(functions, shorten);
+    return functions.dump();
+  }
+  if (name.ends_with("datasets")) {
+    Json sources = Json::parse(value);
+    for (Json& source : sources) {
+      shorten(source);
+      for (const char* key : {"path", "dataset_info", "data_files"}) {
+        if (source.contains(key)) std::ranges::for_each(source[key], shorten);
+      }
+    }
+    return sources.dump();
+  }
+  const bool is_text =
+      value.find('{') != std::string::npos || name.find("_token") != std::string::npos;
+  const bool is_path =
+      name.ends_with("_path") || (!is_text && value.find('/') != std::string::npos);
+  return is_path ? facts.public_name(value) : value;
+}
+
 std::string settings_section(const CardFacts& facts) {
   std::string text =
-      "\n## Settings\n\nAll others had their defaults.\n\n| Setting | Value |\n|-|-|\n";
+      "\n## Settings\n\nAll others that bear on the weights had their defaults.\n\n| Setting | "
+      "Value |\n|-|-|\n";
   for (const auto& [name, value] : facts.settings) {
-    const bool is_private = name.ends_with("_dir") || name.ends_with("datasets") ||
-                            name.starts_with("hub_") || name.starts_with("wandb_") ||
-                            name.starts_with("mlflow_") ||
+    const bool is_private = name.ends_with("_dir") || name.starts_with("hub_") ||
+                            name.starts_with("wandb_") || name.starts_with("mlflow_") ||
                             is_listed(name, "project run_name report_to push_to_hub");
     if (is_private) continue;
-    std::string shown = name.ends_with("_path") || is_there(value) ? public_name(value) : value;
-    if (name == "reward_funcs") {
-      shown.clear();
-      for (const std::string& item : list_items(value))
-        shown += (shown.empty() ? "" : " ") + public_name(item);
-    }
-    text += fmt::format("| {} | {} |\n", name, card_code(shown));
+    text += fmt::format("| {} | {} |\n", name, card_code(public_value(facts, name, value)));
   }
   return text;
 }
@@ -151,7 +181,7 @@ std::string card_text(const CardFacts& facts, const fs::path& folder, std::strin
   const std::string base = facts.model.empty() ? facts.setting("model_name_or_path") : facts.model;
   std::string data;
   for (const std::string& name : data_names(facts)) {
-    data += (data.empty() ? " on " : ", ") + card_code(public_name(name));
+    data += (data.empty() ? " on " : ", ") + card_code(facts.public_name(name));
   }
   const std::string objective = facts.setting("objective");
   std::string text = fmt::format(
@@ -159,7 +189,7 @@ std::string card_text(const CardFacts& facts, const fs::path& folder, std::strin
       "| | |\n|-|-|\n",
       front_matter(facts, base, is_adapter), card_code(fs::canonical(folder).filename().string()),
       is_adapter ? "A LoRA adapter for" : "A fine-tune of",
-      base.empty() ? "a model" : card_code(public_name(base)), data,
+      base.empty() ? "a model" : card_code(facts.public_name(base)), data,
       card_code(objective.empty() ? "sft" : objective), version(), remark.empty() ? "" : " ",
       remark);
   for (const auto& [name, value] : facts.figures) text += fmt::format("| {} | {} |\n", name, value);

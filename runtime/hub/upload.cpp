@@ -32,14 +32,12 @@ Response call_with_retries(HttpClient& client, const HubSettings& settings, cons
 
 std::string token_to_write_with(const HubSettings& settings) {
   if (!settings.offline_because.empty()) {
-    refuse("{} forbids the upload to the Hub; unset it, or give --push_to_hub false",
-           settings.offline_because);
+    refuse("{} forbids the upload to the Hub; unset it to upload", settings.offline_because);
   }
   std::string token = current_token(settings);
   if (token.empty()) {
     refuse(
-        "the upload to the Hub needs a token that may write; run `hf auth login`, set HF_TOKEN, or "
-        "give --push_to_hub false");
+        "the upload to the Hub needs a token that may write; run `hf auth login`, or set HF_TOKEN");
   }
   return token;
 }
@@ -63,7 +61,8 @@ Destination::Destination(std::string id, std::string branch, bool is_private,
   make_repository(is_private);
   require(exchange({.url = api("auth-check/write")}, answer), answer, "write");
   require(exchange({.url = api("revision/main")}, answer), answer, "read");
-  if (is_private && !answer.value("private", false)) {
+  is_private_ = answer.value("private", false);
+  if (is_private && !is_private_) {
     refuse(
         "{} is public; give --hub_private_repo false to publish the result, or another "
         "--hub_model_id",
@@ -205,13 +204,13 @@ Json Destination::upload_large_file(const fs::path& file, const std::string& nam
           {"value", {{"path", name}, {"algo", "sha256"}, {"oid", hash}, {"size", object["size"]}}}};
 }
 
-void Destination::commit(const fs::path& folder, const std::vector<std::string>& names,
+void Destination::commit(const std::map<std::string, fs::path>& paths,
                          const std::function<bool(const std::string&)>& is_stale,
                          const std::string& summary) try {
   constexpr size_t sample_bytes = 512;
   Json files = Json::array();
-  for (const std::string& name : names) {
-    const MappedFile file(folder / name);
+  for (const auto& [name, path] : paths) {
+    const MappedFile file(path);
     files.push_back({{"path", name},
                      {"sample", to_base64(file.bytes().substr(0, sample_bytes))},
                      {"size", file.bytes().size()}});
@@ -224,16 +223,16 @@ void Destination::commit(const fs::path& folder, const std::vector<std::string>&
 
   std::string lines =
       Json{{"key", "header"}, {"value", {{"summary", summary}, {"description", ""}}}}.dump() + "\n";
-  for (const std::string& name : names) {
-    if (modes[name] == "lfs" && !fs::is_empty(folder / name)) {
-      lines += upload_large_file(folder / name, name).dump() + "\n";
+  for (const auto& [name, path] : paths) {
+    if (modes[name] == "lfs" && !fs::is_empty(path)) {
+      lines += upload_large_file(path, name).dump() + "\n";
       continue;
     }
     if (modes[name] != "lfs" && modes[name] != "regular") {
       refuse("{}: takes {} only by {:?}, which is not implemented; use `hf upload`", id_, name,
              modes[name]);
     }
-    const std::string content = to_base64(MappedFile(folder / name).bytes());
+    const std::string content = to_base64(MappedFile(path).bytes());
     lines += Json{{"key", "file"},
                   {"value", {{"content", content}, {"path", name}, {"encoding", "base64"}}}}
                  .dump() +
@@ -241,7 +240,7 @@ void Destination::commit(const fs::path& folder, const std::vector<std::string>&
   }
   for (const Json& sibling : describe_branch().value("siblings", Json::array())) {
     const std::string name = sibling.at("rfilename");
-    if (std::ranges::count(names, name) > 0 || !is_stale(name)) continue;
+    if (paths.contains(name) || !is_stale(name)) continue;
     lines += Json{{"key", "deletedFile"}, {"value", {{"path", name}}}}.dump() + "\n";
   }
   require(post(api("commit/" + branch), lines, answer, "application/x-ndjson"), answer, "commit");

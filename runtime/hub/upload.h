@@ -2,8 +2,8 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
-#include <vector>
 
 #include "env/base/json.h"
 #include "runtime/hub/http.h"
@@ -19,10 +19,12 @@ class Destination {
   Destination(std::string id, std::string branch, bool is_private, HubSettings settings);
 
   std::string page() const;
+  bool is_private() const { return is_private_; }
 
-  // Makes one commit of these files of the folder, which also deletes those other files for which
-  // `is_stale` holds. A large file that has arrived before, in any attempt, is not sent again.
-  void commit(const std::filesystem::path& folder, const std::vector<std::string>& names,
+  // Makes one commit of these files, given by their names there, which also deletes those others
+  // for which `is_stale` holds. A large file that has arrived before, in any attempt, is not sent
+  // again.
+  void commit(const std::map<std::string, std::filesystem::path>& paths,
               const std::function<bool(const std::string&)>& is_stale, const std::string& summary);
 
  private:
@@ -42,6 +44,7 @@ class Destination {
   std::string id_;
   std::string branch_;
   HubSettings settings_;
+  bool is_private_ = false;
   HttpClient client_;
   // For the addresses that the Hub has signed, which must not get the token.
   HttpClient storage_;

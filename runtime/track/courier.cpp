@@ -7,9 +7,11 @@
 #include <chrono>
 #include <future>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "env/base/error.h"
 #include "env/base/file.h"
+#include "env/base/text.h"
 #include "env/base/words.h"
 #include "runtime/formats/output_folder.h"
 #include "runtime/telemetry/run_files.h"
@@ -20,6 +22,7 @@ namespace {
 constexpr size_t lines_at_once = 500;
 constexpr int milliseconds_between_looks = 1000;
 constexpr int longest_rest_milliseconds = 60'000;
+constexpr std::chrono::seconds time_for_last_tries{3};
 
 // The whole lines after that step. Only as much of the file's end is read as holds them.
 Json::array_t metrics_after(int64_t step, const fs::path& path) {
@@ -93,10 +96,16 @@ bool Courier::deliver() {
 }
 
 bool Courier::finish(const std::string& status) {
-  return attempt([&] {
+  const auto send_all = [&] {
     send_new_lines();
     tracker_->close(status);
-  });
+  };
+  const auto last_try = std::chrono::steady_clock::now() + time_for_last_tries;
+  while (!attempt(send_all)) {
+    if (has_given_up_ || std::chrono::steady_clock::now() > last_try) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds_between_looks));
+  }
+  return true;
 }
 
 bool Courier::attempt(const std::function<void()>& step) try {
@@ -116,11 +125,14 @@ void Courier::send_new_lines() {
   if (!tracker_) {
     if (is_there(file_)) {
       const Json noted = read_json_object(file_);
-      id_ = noted.at("run_id");
+      id_ = noted.at("place") == place() ? noted.at("run_id") : "";
       step_ = noted.at("step");
     }
     tracker_ = kind_ == "mlflow" ? make_mlflow_tracker(run_) : make_wandb_tracker(run_);
-    id_ = tracker_->open(id_);
+    const std::string id = tracker_->open(id_);
+    if (std::exchange(id_, id) != id && std::exchange(step_, 0) > 0) {
+      notice("{} does not have the earlier run there, so a new one gets all of it", kind_);
+    }
     note_progress();
   }
   const Json::array_t lines = metrics_after(step_, run_.folder / metrics_file);
@@ -136,9 +148,18 @@ void Courier::send_new_lines() {
   }
 }
 
+std::string Courier::place() const {
+  const WatchSpec& watch = run_.watch;
+  if (kind_ == "mlflow") return watch.project;
+  const std::string mode =
+      watch.wandb_mode.empty() ? get_variable("WANDB_MODE").value_or("online") : watch.wandb_mode;
+  return fmt::format("{} {}/{}", mode, watch.wandb_entity, watch.project);
+}
+
 void Courier::note_progress() const {
   fs::create_directory(file_.parent_path());
-  write_file_atomically(file_, Json{{"run_id", id_}, {"step", step_}}.dump() + "\n");
+  write_file_atomically(file_,
+                        Json{{"run_id", id_}, {"step", step_}, {"place", place()}}.dump() + "\n");
 }
 
 bool track_run(const JobSpec& job, const std::string& launch_id) {

@@ -25,6 +25,8 @@ class Courier {
  private:
   bool attempt(const std::function<void()>& step);
   void send_new_lines();
+  // Where in the tracker the run is to be. A run in another place is not continued.
+  std::string place() const;
   void note_progress() const;
 
   std::string kind_;

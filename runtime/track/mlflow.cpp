@@ -51,9 +51,10 @@ class Mlflow final : public Tracker {
 
   std::string open(const std::string& id) override {
     id_ = id.empty() ? get_variable("MLFLOW_RUN_ID").value_or("") : id;
-    if (!id_.empty()) {
-      call("runs/update", {{"run_id", id_}, {"status", "RUNNING"}});
-    } else {
+    Json update{{"run_id", id_}, {"status", "RUNNING"}};
+    if (!run_.watch.run_name.empty()) update["run_name"] = run_.watch.run_name;
+    // The noted run may be on another server.
+    if (id_.empty() || call("runs/update", update, /*may_lack=*/!id.empty()).is_null()) {
       const Json made = call("runs/create", {{"experiment_id", find_experiment()},
                                              {"run_name", run_.name()},
                                              {"start_time", milliseconds_now()}});

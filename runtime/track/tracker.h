@@ -25,7 +25,7 @@ class Tracker {
  public:
   virtual ~Tracker() = default;
 
-  // Goes on with the run of this id, or without one begins a run. Returns its id.
+  // Goes on with the run of this id, or if there is none begins a run. Returns its id.
   virtual std::string open(const std::string& id) = 0;
   // `lines` are those of metrics.jsonl, and `time` is in milliseconds since 1970. Lines that come
   // twice with one time are the same lines.

@@ -152,7 +152,7 @@ def test_what_cannot_be_used_is_refused_before_any_download(work, hub):
     for files, card, flags, message in [
         (shards, {}, ["--dataset_revision=v9"], 'no revision "v9" of it; check dataset_revision'),
         (shards, {}, ["--dataset_test_split=dev"], 'no split "dev"; give --dataset_test_split'),
-        (shards, {}, ["--dataset_split=train[:5]"], "name whole splits"),
+        (shards, {}, ["--dataset_split=train[5]"], "one split with one slice"),
         (shards, {}, ["--dataset_config=en"], 'has no config "en"'),
         (shards, {}, ["--data_path=model"], "exclude each other"),
         (shards, {"configs": CONFIGS[:2]}, [], 'config with one of ["plain", "folder"]'),

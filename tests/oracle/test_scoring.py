@@ -120,3 +120,25 @@ def test_merging_reports_the_loss_of_what_it_wrote(job, monkeypatch):
     assert "as exported" not in export(
         "--merge", "--measure_loss", "false", adapter, job.folder / "again"
     )
+
+
+def test_as_trained_is_the_quantised_base_whatever_the_merge_takes(job, monkeypatch):
+    monkeypatch.setenv("XLAUNCH_CACHE_DIR", job.environment["XLAUNCH_CACHE_DIR"])
+    run = job.run(use_peft=True, load_in_4bit=True)
+    said = export("--merge", "--load_in_4bit=false", run.folder, job.folder / "plain")
+    exported, trained = re.search(r"is (\S+) as exported, and (\S+) as trained", said).groups()
+    assert float(trained) == pytest.approx(run.summary["eval_loss"], abs=6e-5)
+    assert exported != trained
+    assert (
+        "is no adapter"
+        in call(job, job.model, "--data_of", run.folder, "--load_in_4bit", status=2).stderr
+    )
+
+
+def test_rounding_reports_its_loss_too(job, run, monkeypatch):
+    monkeypatch.setenv("XLAUNCH_CACHE_DIR", job.environment["XLAUNCH_CACHE_DIR"])
+    said = export("--save_dtype", "bf16", run.folder, job.folder / "rounded")
+    exported = float(re.search(r"is (\S+) as exported", said)[1])
+    assert exported == pytest.approx(
+        plainly(load(job.folder / "rounded")).expected["loss"], abs=6e-5
+    )

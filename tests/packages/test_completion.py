@@ -31,7 +31,7 @@ LINES = {
     "xlaunch prev": "xlaunch preview",
     "xlaunch launch --nproc": "xlaunch launch --nproc_per_node",
     "xlaunch --nproc-p": "xlaunch --nproc-per-node",
-    "xlaunch --num_processes 2 --cpu tra": "xlaunch --num_processes 2 --cpu train",
+    "xlaunch --num_processes 2 --cpu trai": "xlaunch --num_processes 2 --cpu train",
     "xlaunch --nnodes=1:2 --rdzv_backend c": "xlaunch --nnodes=1:2 --rdzv_backend c10d",
     "xlaunch --rdzv_endpoint a:1 my": r"xlaunch --rdzv_endpoint a:1 my\ script.py",
     r"xlaunch my\ s": r"xlaunch my\ script.py",

@@ -77,7 +77,8 @@ std::vector<SweepRow> sweep_rows(const std::vector<Subject>& subjects) {
   });
   add("last held-out loss", [&](const Run& run) { return last_of(held_out_curve(run)); });
   add("last training loss", [&](const Run& run) { return last_of(run.loss()); });
-  add("updates", [](const Run& run) { return std::to_string(run.step()); });
+  add("updates",
+      [](const Run& run) { return run.job.is_script() ? "-" : std::to_string(run.step()); });
   return rows;
 }
 
@@ -89,7 +90,12 @@ std::string sweep_verdict(const std::vector<Subject>& subjects) {
     if (!std::isnan(loss)) losses.emplace_back(loss, subject.run.folder.string());
   }
   if (losses.size() < 2) return "";
-  const auto changes_exam = [](const SweepRow& row) {
+  const auto& first = subjects.front().run.settings;
+  const bool has_own_exam = first.contains("eval_data_path") || first.contains("eval_datasets");
+  const auto changes_exam = [&](const SweepRow& row) {
+    if (is_listed(row.name, "data_path datasets dataset_name dataset_config max_train_samples")) {
+      return !has_own_exam;
+    }
     return is_listed(
         row.name,
         "eval_data_path eval_datasets eval_fraction test_split_size dataset_test_split "
@@ -160,6 +166,8 @@ std::string plot_in_text(const std::vector<Curve>& curves) {
 }  // namespace
 
 Html sweep_section(const std::vector<Subject>& subjects) {
+  const std::vector<SweepRow> rows = sweep_rows(subjects);
+  if (rows.empty()) return {};
   Html table(R"(<tr><th class="text">)");
   Chart chart{.title = "Held-out loss", .value_text = loss_text};
   for (size_t i = 0; i < subjects.size(); ++i) {
@@ -167,7 +175,7 @@ Html sweep_section(const std::vector<Subject>& subjects) {
     table.add(R"(<th class="text dot {}">{})", series_class(i), name);
     chart.series.push_back({name, held_out_curve(subjects[i].run)});
   }
-  for (const auto& [name, cells] : sweep_rows(subjects)) {
+  for (const auto& [name, cells] : rows) {
     table.add("\n<tr><td class=\"text\">{}", name);
     for (const std::string& cell : cells) table.add(R"(<td class="text" title="{0}">{0})", cell);
   }
@@ -183,6 +191,7 @@ Html sweep_section(const std::vector<Subject>& subjects) {
 std::string sweep_text(const std::vector<Subject>& subjects) {
   constexpr size_t widest_cell = 28;
   std::vector<SweepRow> rows = sweep_rows(subjects);
+  if (rows.empty()) return "";
   rows.insert(rows.begin(), SweepRow());
   std::vector<Curve> curves;
   std::string text;

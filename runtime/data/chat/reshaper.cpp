@@ -8,6 +8,16 @@
 
 namespace xlaunch {
 
+Reshaper::Reshaper(RowShape shape) : shape_(std::move(shape)) {
+  for (const auto& [name, parts] : shape_.columns) {
+    for (const std::string& part : parts) {
+      const bool is_optional = (part == name || &part != &parts.front()) &&
+                               is_listed(part, "input system tools chat_template_kwargs");
+      if (!is_optional) seen_[part] = false;
+    }
+  }
+}
+
 Value Reshaper::operator()(const Value& row) const {
   Value renamed = shape_.columns.empty() ? row : with_new_columns(row);
   if (shape_.message_fields.empty() && shape_.roles.empty()) return renamed;
@@ -22,22 +32,18 @@ Value Reshaper::operator()(const Value& row) const {
 }
 
 void Reshaper::require_columns(std::string_view source) const {
-  auto seen = seen_.begin();
-  for (const auto& [name, parts] : shape_.columns) {
-    const bool is_optional =
-        parts.front() == name && is_listed(name, "input system tools chat_template_kwargs");
-    if (*seen++ || is_optional) continue;
-    refuse("{}: no row has the column {:?}; correct it in the source's columns", source,
-           parts.front());
+  for (const auto& [column, is_seen] : seen_) {
+    if (is_seen) continue;
+    refuse("{}: no row has the column {:?}; correct it in the source's columns", source, column);
   }
 }
 
 Value Reshaper::with_new_columns(const Value& row) const {
+  for (auto& [column, is_seen] : seen_) {
+    if (!is_seen && row.find(column) != nullptr) is_seen = true;
+  }
   Value::Dict cells;
-  auto seen = seen_.begin();
   for (const auto& [name, parts] : shape_.columns) {
-    if (row.find(parts.front()) != nullptr) *seen = true;
-    ++seen;
     Value made;
     for (const std::string& part : parts) {
       const Value* cell = row.find(part);

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <map>
+#include <string>
 #include <string_view>
-#include <vector>
 
 #include "runtime/job/settings/data_sources.h"
 #include "runtime/text/value.h"
@@ -12,7 +13,7 @@ namespace xlaunch {
 // Gives rows the names that a RowShape asks for. Safe to share between threads.
 class Reshaper {
  public:
-  explicit Reshaper(RowShape shape) : shape_(std::move(shape)), seen_(shape_.columns.size()) {}
+  explicit Reshaper(RowShape shape);
 
   Value operator()(const Value& row) const;
   // Refuses a column that no row so far has had, which is most likely misspelt.
@@ -23,7 +24,8 @@ class Reshaper {
   Value with_new_messages(const Value& cell) const;
 
   RowShape shape_;
-  mutable std::vector<std::atomic<bool>> seen_;
+  // By the names of the source's own columns.
+  mutable std::map<std::string, std::atomic<bool>> seen_;
 };
 
 }  // namespace xlaunch

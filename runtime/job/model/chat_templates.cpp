@@ -51,6 +51,22 @@ std::string qwen_source(std::string_view system, std::string_view thinks, bool c
       system, thinks, calls_tools, qwen_format);
 }
 
+// The format of Llama 2 and the first Mistrals, in which a system message opens the user's first.
+std::string bracketed_source(std::string_view system, std::string_view after_system,
+                             std::string_view after_user, std::string_view before_answer,
+                             bool starts_each_turn) {
+  return fmt::format(
+      "{{% set has_system = messages[0].role == \"system\" %}}"
+      "{{% for message in (messages[1:] if has_system else messages) %}}"
+      "{{% if message.role == \"user\" %}}{{{{ bos_token if bos_token and ({4} or loop.first) else "
+      "\"\" }}}}[INST] "
+      "{{{{ {0:?} + messages[0].content + {1:?} if has_system and loop.first else \"\" }}}}"
+      "{{{{ message.content + {2:?} }}}}"
+      "{{% elif message.role == \"assistant\" %}}{{{{ {3:?} + message.content + eos_token }}}}"
+      "{{% endif %}}{{% endfor %}}",
+      system, after_system, after_user, before_answer, starts_each_turn);
+}
+
 struct BuiltIn {
   std::string_view name;
   std::string source;
@@ -81,6 +97,11 @@ const std::vector<BuiltIn>& built_in_templates() {
       {"chatml", HeadedFormat{false, chatml[0], "\n", "<|im_end|>\n"}.source(), chatml},
       {"gemma", gemma_source(false), gemma},
       {"gemma3", gemma_source(true), gemma, {"<start_of_turn>", "first_user_prefix"}},
+      {"llama2",
+       bracketed_source("<<SYS>>\n", "\n<</SYS>>\n\n", " [/INST]", "", true),
+       {},
+       {"<<SYS>>"}},
+      {"mistral", bracketed_source("", "\n\n", "[/INST]", " ", false), {}, {"[INST]"}},
       {"llama3",
        HeadedFormat{true, "<|start_header_id|>", "<|end_header_id|>\n\n", "<|eot_id|>", "assistant",
                     true}
@@ -115,7 +136,8 @@ std::string own_template(const std::filesystem::path& folder) {
   }
   const std::filesystem::path config = folder / "tokenizer_config.json";
   if (!std::filesystem::exists(config)) return "";
-  return read_json_object(config).value("chat_template", Json()).dump();
+  const Json own = read_json_object(config).value("chat_template", Json());
+  return own.empty() ? "" : own.dump();
 }
 
 }  // namespace
@@ -127,6 +149,11 @@ std::optional<ChatTemplateChoice> choose_chat_template(const std::string& settin
   if (setting.find("{{") == std::string::npos && setting.find("{%") == std::string::npos) {
     if (std::error_code ignored; !std::filesystem::is_regular_file(setting, ignored)) {
       if (setting == "tokenizer_default") return std::nullopt;
+      if (constexpr std::string_view mark = "tokenizer_default_fallback_";
+          setting.starts_with(mark)) {
+        auto fallback = choose_chat_template(setting.substr(mark.size()), model_folder);
+        return own_template(model_folder).empty() ? fallback : std::nullopt;
+      }
       const auto& all = built_in_templates();
       const auto found = std::ranges::find(all, setting, &BuiltIn::name);
       if (found != all.end()) {

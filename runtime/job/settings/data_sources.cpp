@@ -115,6 +115,7 @@ DataSource parse_source(const Json& entry) {
     }
   }
   if (source.path.empty()) refuse("has no path; name a file, a folder or a Hub data set");
+  source.has_weight = !keys.value("weight", Json()).is_null();
   if (source.rows.total && source.rows.weight != 1) refuse("has both rows and weight; keep one");
   if (!source.text_column.empty() && !source.column_templates.empty()) {
     refuse("has both dataset_text_field and column_templates; keep one");

@@ -62,6 +62,7 @@ struct DataSource {
   std::string catalogue;
   std::string label;
   RowChoice rows;
+  bool has_weight = false;
   // These replace the job's, where they are given.
   std::map<std::string, std::string> column_templates;
   std::string text_column;

@@ -45,9 +45,9 @@ TranslatedRecipe read_arguments(const Arguments& arguments, Objections& objectio
              word);
     }
   }
-  std::set<std::string> named;
+  FlagValues named;
   for (const auto& flag : flags) {
-    if (!flag.row->names.empty()) named.emplace(flag.row->name());
+    if (!flag.row->names.empty()) named[std::string(flag.row->name())] = flag.setting.value;
   }
   TranslatedRecipe recipe;
   if (!operands.empty())

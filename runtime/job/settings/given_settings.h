@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,8 +40,10 @@ struct TranslatedRecipe {
   std::vector<Given> idle;
 };
 
-// `flags` are the names of the settings that the command line gives.
-TranslatedRecipe translate_recipe(const std::vector<Given>& keys, std::set<std::string> flags,
+// The settings that the command line gives, by name.
+using FlagValues = std::map<std::string, std::string>;
+
+TranslatedRecipe translate_recipe(const std::vector<Given>& keys, FlagValues flags,
                                   Objections& objections);
 
 // Reads `[recipe.yaml] [TRAIN]`. A flag wins over the recipe, and that is announced. A setting that

@@ -118,7 +118,8 @@ void check_streaming(const JobSpec& job) {
           "held-out data of its own; give --eval_data_path instead of a share of the stream");
   for (const Interval& interval : {job.output.logging, job.output.evaluation, job.output.saving}) {
     require(interval.unit != Interval::Every::epoch,
-            "logging, evaluation and saving by steps, since a stream has no epochs; use steps");
+            "steps, since a stream has no epochs; give that as logging_strategy, eval_strategy and "
+            "save_strategy");
   }
 }
 

@@ -52,7 +52,8 @@ void locate_entry(const Json& entry, DataSource& source) {
 }
 
 // As in LLaMA-Factory, `columns` replaces all the usual names, and other columns are not read.
-RowShape shape_of_entry(const Json& entry) {
+// Pretraining, which `wants_text`, reads the prompt alone.
+RowShape shape_of_entry(const Json& entry, bool wants_text) {
   const std::string form = entry.value("formatting", "alpaca");
   if (!is_listed(form, "alpaca sharegpt openai")) {
     refuse("has the formatting {:?}; use alpaca, sharegpt or openai", form);
@@ -67,14 +68,20 @@ RowShape shape_of_entry(const Json& entry) {
     const std::string name = word_at(columns, theirs);
     if (!name.empty()) shape.columns[ours].push_back(name);
   };
+  const bool has_answer = columns.contains("response") || columns.contains("chosen");
+  if (form == "alpaca" && (wants_text || !has_answer)) {
+    take("prompt", "text");
+    take("query", "text");
+    return shape;
+  }
+  if (wants_text) refuse("holds conversations, which are no text to pretrain on; use stage: sft");
   for (const char* name : {"system", "tools", "chosen", "rejected", "images", "videos", "audios"}) {
     take(name, name);
   }
   take("kto_tag", "label");
   if (form == "alpaca") {
-    const bool is_text = !columns.contains("response") && !columns.contains("chosen");
-    take("prompt", is_text ? "text" : "user");
-    take("query", is_text ? "text" : "user");
+    take("prompt", "user");
+    take("query", "user");
     take("history", "history");
     if (!columns.contains("chosen")) take("response", "assistant");
     return shape;
@@ -99,8 +106,9 @@ RowShape shape_of_entry(const Json& entry) {
 void look_up_in_catalogue(DataSource& source, const ModelSpec& model) {
   const std::string name = source.path;
   if (source.label.empty()) source.label = name;
+  const bool wants_text = !source.text_column.empty();
   if (source.catalogue == "ONLINE") {
-    source.rows.shape = shape_of_entry(Json::object());
+    source.rows.shape = shape_of_entry(Json::object(), wants_text);
     return;
   }
   const fs::path file = find_catalogue(source.catalogue, model);
@@ -119,7 +127,7 @@ void look_up_in_catalogue(DataSource& source, const ModelSpec& model) {
   }
   try {
     locate_entry(entries[name], source);
-    source.rows.shape = shape_of_entry(entries[name]);
+    source.rows.shape = shape_of_entry(entries[name], wants_text);
   } catch (const Refusal& cause) {
     refuse("{}: {} {}", file.string(), name, cause.what());
   } catch (const Json::exception& cause) {

@@ -4,6 +4,7 @@
 
 #include "env/base/file.h"
 #include "env/base/words.h"
+#include "runtime/data/files/data_files.h"
 #include "runtime/data/files/file_names.h"
 #include "runtime/hub/repo_cache.h"
 #include "runtime/prepare/data/catalogue.h"
@@ -24,29 +25,44 @@ bool is_on_hub(const DataSource& source) {
   return !looks_local && hub::is_repo_id(source.path);
 }
 
+// Those of the folder's files that are called after the split, as test.jsonl or test-00001.parquet.
+std::vector<std::string> files_of_split(const DataSource& source) {
+  std::vector<std::string> paths;
+  for (const fs::path& file : find_data_files(source.path, {}).files) {
+    const std::string name = file.filename();
+    if (name.substr(0, name.find_first_of(".-")) == source.split) paths.push_back(file);
+  }
+  if (paths.empty()) {
+    refuse("{}: has no folder or file called {:?}; name the split's files with data_files instead",
+           source.path, source.split);
+  }
+  return paths;
+}
+
 std::vector<std::string> paths_of(const DataSource& source) {
   const fs::path path = source.path;
-  std::vector<std::string> paths = source.data_files;
-  for (std::string& file : paths) {
-    if (!names_format(source) && !is_there(file)) file = path / file;
+  const bool is_folder = fs::is_directory(path) && source.data_files.empty();
+  if (is_folder && !source.split.empty() && is_there(path / source.split))
+    return {path / source.split};
+  if (!source.split.empty() && source.split != "train") {
+    if (is_folder) return files_of_split(source);
+    refuse("{}: names files, which have no split {:?}; write train, or a slice such as [-10%:]",
+           source.path, source.split);
   }
-  if (!paths.empty()) return paths;
-  const bool has_own_folder = !source.split.empty() && is_there(path / source.split);
-  return {has_own_folder ? path / source.split : path};
+  std::vector<std::string> paths = source.data_files;
+  if (paths.empty()) return {path};
+  if (names_format(source)) return paths;
+  for (std::string& file : paths) {
+    // axolotl's recipes give these from the current folder.
+    if (is_there(path / file) || !is_there(file)) file = path / file;
+  }
+  return paths;
 }
 
 // The source's files, and those that their names hold out of it.
 std::pair<Data, Data> find_source(const DataSource& source, bool is_held_out, JobSpec job) {
   if (!source.config.empty() || source.revision != "main") {
     refuse("{}: is a path, which has no name or revision; leave those out", source.path);
-  }
-  const DataSplit split = splits_of_files({source.split}).front();
-  const bool is_folder = fs::is_directory(source.path) && source.data_files.empty();
-  const bool is_by_name = is_folder && !source.split.empty() && split != DataSplit::train &&
-                          !is_there(fs::path(source.path) / source.split);
-  if (is_by_name) {
-    refuse("{}: has no folder {:?}; name the split's files with data_files instead", source.path,
-           source.split);
   }
   const std::vector<std::string> paths = paths_of(source);
   std::pair found{Data{.name = paths.size() == 1 ? paths.front() : source.path, .source = source},

@@ -1,8 +1,10 @@
 #include "runtime/prepare/data/losses.h"
 
 #include "env/base/error.h"
+#include "env/base/words.h"
 #include "runtime/data/chat/columns.h"
 #include "runtime/data/encoding/cached_examples.h"
+#include "runtime/data/encoding/row_choice.h"
 
 namespace xlaunch {
 
@@ -20,6 +22,19 @@ Cut leave_out_long_rows(fs::path& examples, RowForm form) {
   const Cut kept = cut_of(Examples(examples));
   return {both.examples - kept.examples, both.tokens - kept.tokens, both.targets - kept.targets,
           both.answers - kept.answers};
+}
+
+void drop_long_rows(fs::path& examples, std::string_view name, const JobSpec& job) {
+  const Examples all(examples);
+  if (job.data.excess_length != ExcessLength::drop || all.counts().truncated == 0) return;
+  examples = uncut_examples(examples);
+  const Examples kept(examples);
+  if (kept.size() == 0) {
+    refuse("{}: every row is longer than {}; raise it", name, job.settings.describe("max_length"));
+  }
+  notice("{}: {} of {} left out, being longer than max_length={}", name,
+         count_rows(all) - count_rows(kept), count_text(count_rows(all), "row"),
+         job.data.max_length);
 }
 
 void require_targets(const Examples& examples, std::string_view name, const JobSpec& job) {

@@ -16,6 +16,9 @@ Cut cut_of(const Examples& examples, const Cut& left_out = {});
 // use, and returns what they held.
 Cut leave_out_long_rows(std::filesystem::path& examples, RowForm form);
 
+// Replaces a file by one without the rows that were cut, if the job asks for that.
+void drop_long_rows(std::filesystem::path& examples, std::string_view name, const JobSpec& job);
+
 void require_targets(const Examples& examples, std::string_view name, const JobSpec& job);
 
 // Tells of skipped and cut rows. Refuses to lose more than a tenth of what is to be learnt to a

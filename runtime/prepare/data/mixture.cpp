@@ -22,27 +22,13 @@ struct Tokenized {
   Cut left_out;
 };
 
-void drop_long_rows(Tokenized& part, const JobSpec& job) {
-  const Examples all(part.examples);
-  if (job.data.excess_length != ExcessLength::drop || all.counts().truncated == 0) return;
-  part.examples = uncut_examples(part.examples);
-  const Examples kept(part.examples);
-  if (kept.size() == 0) {
-    refuse("{}: every row is longer than {}; raise it", part.data->name,
-           job.settings.describe("max_length"));
-  }
-  notice("{}: {} of {} left out, being longer than max_length={}", part.data->name,
-         count_rows(all) - count_rows(kept), count_text(count_rows(all), "row"),
-         job.data.max_length);
-}
-
 Tokenized tokenize_source(const Data& data, std::optional<int64_t> most_rows,
                           const EncodingBasis& basis, const JobSpec& job) {
   RowEncoding encoding(basis, data.source.applied_to(job.data));
   RowChoice choice = data.source.rows;
   if (!choice.most) choice.most = most_rows;
   Tokenized part{&data, cached_examples(data.files, encoding, choice)};
-  drop_long_rows(part, job);
+  drop_long_rows(part.examples, data.name, job);
   const Examples examples(part.examples);
   account_for_losses(examples, data.name, job);
   const ExampleCounts counts = examples.counts();

@@ -193,6 +193,14 @@ void prepare_stream(Inputs& inputs, const std::vector<Data>& sources, const JobS
       refuse("{}: a stream has no slice or number of rows; leave that out, or turn {} off",
              data.name, job.settings.describe("streaming"));
     }
+    if (sources.size() > 1 && !data.source.has_weight) {
+      refuse(
+          "{}: has no weight, and a stream cannot know how large it is beside the other sources; "
+          "give "
+          "each its share of the rows as a weight in `datasets` (for LLaMA-Factory, mix_strategy "
+          "and interleave_probs)",
+          data.name);
+    }
     RowEncoding(inputs.encoding, data.source.applied_to(job.data)).add_to(key);
     for (const fs::path& file : data.files) {
       key.add(fs::absolute(file).string())
@@ -202,10 +210,9 @@ void prepare_stream(Inputs& inputs, const std::vector<Data>& sources, const JobS
   inputs.train_examples = ensure_examples(key, [&](ExamplesWriter& writer) {
     Confluence(sources, "", inputs.encoding, job, {}).write_block(writer);
   });
-  if (job.data.excess_length == ExcessLength::drop) {
-    inputs.train_examples = uncut_examples(inputs.train_examples);
-  }
-  account_for_losses(Examples(inputs.train_examples), "the first rows of " + inputs.data_name, job);
+  const std::string name = "the first rows of " + inputs.data_name;
+  drop_long_rows(inputs.train_examples, name, job);
+  account_for_losses(Examples(inputs.train_examples), name, job);
 }
 
 void serve_stream(const JobSpec& job, const Inputs& inputs, const fs::path& folder,

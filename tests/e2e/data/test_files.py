@@ -74,7 +74,7 @@ def test_a_title_is_told_from_a_header_with_any_columns(work):
         ("a.json", '[{"text": "a"}]\n[{"text": "b"}]', "a.json:2: text follows the array"),
         ("a.jsonl.xz", lzma.compress(b"{}"), "is compressed with xz"),
         ("a.jsonl", b"PAR1", "is a Parquet file; give it the extension .parquet"),
-        ("a.parquet", b"PAR1", "a.parquet: cannot be read as Parquet ("),
+        ("a.parquet", b"PAR1", "a.parquet: cannot be read as Parquet or Arrow ("),
         ("a.parquet", "version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer"),
         ("a.csv", "text\na\nb,c\n", "a.csv:3: the row has 2 cells and the header on line 1 has 1"),
         ("a.csv", 'text\n"a\nb\n', "a.csv:2: a quote is never closed"),

@@ -68,7 +68,7 @@ def test_the_cache_tells_formats_apart_under_one_compression(work):
     assert read(work, work.write("a.txt.gz", packed))[0] == ["text", "a"]
 
 
-@pytest.mark.parametrize("name", ["b.jsonl.xz", "b.zip", "b.tar.gz", "b.arrow", "sub/b.xlsx"])
+@pytest.mark.parametrize("name", ["b.jsonl.xz", "b.zip", "b.tar.gz", "b.avro", "sub/b.xlsx"])
 def test_data_that_cannot_be_read_is_refused_by_name(work, name):
     work.write("d/a.jsonl", line("a"))
     work.write(f"d/{name}", lzma.compress(line("b")))

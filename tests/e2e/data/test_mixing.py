@@ -194,3 +194,17 @@ def test_rows_are_held_out_before_they_are_repeated(tmp_path):
     assert summary["held_out_overlap"] == 0
     assert {"0_loss", "1_loss"} <= summary["last_evaluation"].keys()
     assert "leaves none" in job.refusal(datasets=sources, test_split_size=60)
+
+
+def test_splits_and_files_of_a_folder(work):
+    work.write("set/train.jsonl", numbered("r", 1))
+    work.write("set/test.jsonl", numbered("t", 1))
+    work.write("set/a.jsonl", numbered("own", 1))
+    assert mixed(work, {"path": "set", "split": "test"}) == ["t0"]
+    assert mixed(work, {"path": "set", "data_files": "a.jsonl"}) == ["own0"]
+    for source, message in [
+        ({"path": "a.jsonl", "split": "test"}, 'have no split "test"'),
+        ({"path": "set", "split": "dev"}, 'no folder or file called "dev"'),
+        ({"path": "a.jsonl", "columns": {"text": ["text", "inptu"]}}, 'the column "inptu"'),
+    ]:
+        assert message in work.refusal(*preview(work, "--datasets", json.dumps([source])))

@@ -97,7 +97,7 @@ def test_damage_is_refused_and_never_skipped(work):
     for damaged in (whole[:-20], whole[:200] + bytes(50) + whole[250:], b""):
         file.write_bytes(damaged)
         error = work.refusal("preview", *work.job(file.name), "--skip_bad_rows")
-        assert "rows.parquet: cannot be read as Parquet (" in error
+        assert "rows.parquet: cannot be read as Parquet or Arrow (" in error
 
 
 def test_a_build_without_libparquet_says_so(work, monkeypatch):
@@ -106,8 +106,9 @@ def test_a_build_without_libparquet_says_so(work, monkeypatch):
         shutil.copy(BIN / name, work.folder)
     shutil.copy(ROOT / "build/tests/without-parquet", work.folder / "xlaunch-parquet")
     monkeypatch.setattr("support.preparing.XLAUNCH", work.folder / "xlaunch")
-    assert "rows.parquet: is a Parquet file, and this xlaunch was built without" in work.refusal(
-        "preview", *job
+    assert (
+        "rows.parquet: is a Parquet or Arrow file, and this xlaunch was built without"
+        in work.refusal("preview", *job)
     )
 
 

@@ -44,7 +44,12 @@ def test_an_unshuffled_stream_is_the_files_in_their_order(job):
 @pytest.mark.parametrize("packing", [False, True])
 def test_it_resumes_exactly_on_another_number_of_ranks(job, packing):
     second = write_rows(job.folder / "second.jsonl", make_rows(5, seed=1))
-    sources = json.dumps([str(job.folder / "corpus"), {"path": str(second), "weight": 0.1}])
+    sources = [{"path": str(job.folder / "corpus")}, {"path": str(second), "weight": 0.1}]
+    assert (
+        "corpus: has no weight"
+        in job.run(data_path=None, datasets=json.dumps(sources), status=2).stderr
+    )
+    sources = json.dumps([sources[0] | {"weight": 1}, sources[1]])
     job.settings |= {"data_path": None, "datasets": sources, "packing": packing}
     job.settings |= {"save_strategy": "steps", "save_steps": 5}
     whole = job.run(2)

@@ -342,13 +342,13 @@ def test_the_flags_of_transformers_4(planner):
     plan = planner.plan(
         "--nproc_per_node=4 --master_port=12345 --fp16 True --per_device_train_batch_size 1",
         "--gradient_accumulation_steps 32 --model_max_length 512 --evaluation_strategy no",
-        "--weight_decay 0. --warmup_ratio 0.03 --report_to tensorboard wandb --hub_model_id a/b",
+        "--weight_decay 0. --warmup_ratio 0.03 --report_to tensorboard comet_ml --hub_model_id a/b",
         ["--fsdp", "full_shard auto_wrap offload", "--fsdp_transformer_layer_cls_to_wrap", "Block"],
         "--do_train --local_rank=-1 --label_smoothing_factor 0.0 --use_peft False --deepspeed None",
     )
     expected = {"strategy": "zero3", "global_batch_size": 128, "offload_param": "cpu"}
     assert plan.pick(expected) == expected
-    assert plan.idle == {"report_to", "hub_model_id", "--fsdp_transformer_layer_cls_to_wrap"}
+    assert plan.idle == {"report_to", "--fsdp_transformer_layer_cls_to_wrap"}
 
 
 def test_every_default_of_training_arguments_is_taken(planner):

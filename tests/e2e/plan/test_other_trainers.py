@@ -37,9 +37,6 @@ def test_a_setting_is_done(planner, text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("push_to_hub: true", "give --push_to_hub false, and run `hf upload`"),
-        ("do_train: false", "this command always trains"),
-        ("do_train: null", "this command always trains"),
         ("do_predict: true", "--eval_data_path"),
         ("dataset_kwargs: {add_special_tokens: false}", "add_special_tokens=false is not"),
         (
@@ -54,7 +51,7 @@ def test_a_setting_is_done(planner, text, expected):
         ("label_names: [answer]", "label_names"),
         ("bf16_full_eval: true\nfp16: true", "needs --mixed_precision bf16"),
         ("dtype: int8", "is no value for dtype"),
-        ("dataset_mixture: {datasets: [{id: a}]}", 'unknown setting "dataset_mixture"'),
+        ("dataset_mixture: {datasets: [{id: a}], sed: 1}", 'the unknown key "sed"'),
         ("lerning_rate: null", "did you mean learning_rate?"),
     ],
 )
@@ -63,18 +60,20 @@ def test_a_setting_is_refused_with_a_remedy(planner, text, message):
 
 
 def test_one_message_names_the_faults_of_every_file(planner):
-    file = recipe(planner, "push_to_hub: true\nmax_step: 3\noptim: lion\ndeepspeed: ds.json\n")
+    file = recipe(planner, "do_predict: true\nmax_step: 3\noptim: lion\ndeepspeed: ds.json\n")
     planner.write("ds.json", '{"gradient_cliping": 1,\n"amp": {"enabled": true}}')
     planner.write("a.yaml", "distributed_type: DEEPSPEED\ndeepspeed_config:\n  stage: 2\n")
-    message = planner.refusal(file, "--config_file a.yaml --do_train false --use_auth_token hf_abc")
+    message = planner.refusal(
+        file, "--config_file a.yaml --save_only_model true --use_auth_token hf_abc"
+    )
     places = ["job.yaml:1", "job.yaml:2", "job.yaml:3", "ds.json:1", "ds.json:2", "a.yaml:3"]
-    assert [place for place in [*places, "--do_train"] if place not in message] == []
+    assert [place for place in [*places, "--save_only_model"] if place not in message] == []
     assert "hf_abc" not in message
 
 
 def test_a_flag_turns_off_what_the_recipe_is_refused_for(planner):
-    file = recipe(planner, "push_to_hub: true\ndataset_kwargs: {add_special_tokens: false}")
-    assert planner.plan(file, "--no_push_to_hub --dataset_kwargs {}")["fits"]
+    file = recipe(planner, "do_predict: true\ndataset_kwargs: {add_special_tokens: false}")
+    assert planner.plan(file, "--no_do_predict --dataset_kwargs {}")["fits"]
 
 
 def test_a_models_own_code_is_not_passed_over(planner):

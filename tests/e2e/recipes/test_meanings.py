@@ -157,9 +157,14 @@ def test_llama_factorys_tags(work):
 
 
 def test_a_recipe_for_trl_learns_whole_conversations(work):
-    recipe = HANDBOOK | {"data_path": work.write("rows.jsonl", [{"messages": chat("Q", "A")}])}
+    recipe = HANDBOOK | {
+        "dataset_mixer": {work.write("rows.jsonl", [{"messages": chat("Q", "A")}]): 1}
+    }
+    recipe["dataset_splits"] = ["train"]
     assert texts(work, recipe)[0].startswith("«")
-    assert not texts(work, recipe | {"recipe_version": 1})[0].startswith("«")
+    assert not texts(work, HANDBOOK | {"recipe_version": 1}, "--data_path", "rows.jsonl")[
+        0
+    ].startswith("«")
     ours = as_ours(work, recipe | {"use_peft": True, "beta": 0.2})
     assert (ours["objective"], ours["lora_r"], ours["lora_alpha"]) == ("dpo", 16, 32)
 
@@ -215,3 +220,77 @@ def test_a_familys_name_gives_its_format_with_or_without_its_template(tmp_path, 
         "--cpu", "train", *work.job(rows, own), *named, "--max_steps", 1, "--output_dir", "run"
     )
     assert transformers.AutoTokenizer.from_pretrained(tmp_path / "run").chat_template == source
+
+
+def test_a_given_objective_keeps_trls_meanings(work):
+    recipe = HANDBOOK | {"dataset_name": "a/b"}
+    assert as_ours(work, recipe | {"objective": "sft"})["assistant_only_loss"] is False
+    recipe |= {"reward_funcs": ["mine.py:score"], "system_prompt": "Think."}
+    assert "Think." in str(as_ours(work, recipe | {"objective": "grpo"})["column_templates"])
+
+
+def test_a_recipe_with_our_keys_is_ours(work):
+    recipe = HANDBOOK | {"data_path": work.write("rows.jsonl", [{"messages": chat("Q", "A")}])}
+    assert texts(work, recipe) == work.texts([{"messages": chat("Q", "A")}])
+    assert (
+        "system_prompt"
+        in work.run("preview", save(work, recipe | {"system_prompt": "Hi"}), status=2).stderr
+    )
+
+
+def test_axolotls_less_usual_keys(work):
+    rows = [{"messages": chat("Q", "A")}]
+    recipe = axolotl(
+        work, rows, type="chat_template", roles_to_train=["gpt"], chat_template="phi_35"
+    )
+    recipe |= {"chat_template": "tokenizer_default", "ddp_timeout": 180000000}
+    ours = as_ours(work, recipe | {"lr_scheduler": "linear", "cosine_min_lr_ratio": 0.1})
+    assert (ours["chat_template"], ours["lr_scheduler_type"]) == ("phi_35", "linear")
+
+    corpus = work.write("corpus.jsonl", [{"text": "Hello"}])
+    assert "Hello" in texts(work, AXOLOTL | {"max_steps": 2, "pretraining_dataset": corpus})[0]
+
+
+def test_axolotls_pairs(work):
+    def shown(row, kind):
+        recipe = axolotl(work, [row], type=kind) | {"rl": "dpo"}
+        return work.run("preview", save(work, recipe)).stdout
+
+    form = {
+        "field_prompt": "q",
+        "prompt_format": "[{system}|{prompt}]",
+        "chosen_format": "{chosen}!",
+    }
+    text = shown({"q": "Q", "system": "S", "chosen": "yes", "rejected": "no"}, form)
+    assert "[S|Q]" in text and "yes!" in text
+    pair = {"prompt": "Q", "chosen": chat("Q", "yes"), "rejected": chat("Q", "no")}
+    assert "Be kind." in shown(pair | {"system": "Be kind."}, "chatml.ultra")
+
+
+def test_llama_factory_pretrains_on_the_prompt_alone(work):
+    recipe = factory(work, [ALPACA]) | {"stage": "pt", "packing": False}
+    assert texts(work, recipe) == work.texts([{"text": "Add.\n1 2"}])
+
+
+def test_llama_factory_interleaves_a_stream(work):
+    recipe = FACTORY | {"dataset": "a,b", "streaming": True, "max_steps": 2}
+    recipe |= {"mix_strategy": "interleave_under", "interleave_probs": "0.9,0.1"}
+    assert [float(each["weight"]) for each in as_ours(work, recipe)["datasets"]] == [0.9, 0.1]
+    assert "not streamed" in work.refusal("plan", save(work, recipe | {"streaming": False}))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("llama2", "[INST] <<SYS>>\nS\n<</SYS>>\n\nQ [/INST]«A<|end|>»"),
+        ("mistral", "[INST] S\n\nQ[/INST]« A<|end|>»"),
+        ("tokenizer_default_fallback_mistral", "[INST] S\n\nQ[/INST]« A<|end|>»"),
+    ],
+)
+def test_a_base_without_a_template_gets_the_named_one(work, name, expected):
+    rows = [{"messages": [{"role": "system", "content": "S"}, *chat("Q", "A")]}]
+    recipe = axolotl(work, rows, type="chat_template") | {"chat_template": name}
+    if "fallback" in name:
+        assert texts(work, recipe) == work.texts(rows)
+    (work.folder / "model/chat_template.jinja").unlink()
+    assert texts(work, recipe) == [expected]

@@ -121,3 +121,35 @@ def test_a_readme_of_the_users_own_stays(job):
     assert "is your own" in job.run(output_dir=folder).stderr
     job.run(output_dir=folder, overwrite_output_dir=True)
     assert (folder / "README.md").read_text() == "Mine."
+
+
+def test_a_relative_path_is_never_taken_for_a_hub_id(job, monkeypatch):
+    (job.folder / "client").mkdir()
+    (job.folder / "client/base").symlink_to(job.model)
+    write_rows(job.folder / "client/rows.jsonl", make_rows(8))
+    monkeypatch.chdir(job.folder)
+    sources = '[{"path": "client/*.jsonl", "weight": 0.5}]'
+    run = job.run(model_name_or_path="client/base", data_path=None, datasets=sources)
+    monkeypatch.chdir(run.folder)
+    export(run.folder / "checkpoint-3", job.folder / "early")
+    for folder in run.folder, job.folder / "early":
+        card = (folder / "README.md").read_text()
+        assert "client" not in card and '"weight":0.5' in card
+
+
+def test_an_upload_names_no_local_folder(job, hub):
+    job.run(use_peft=True, push_to_hub=True)
+    files = hub.branches["me/run1", "main"]
+    assert not [name for name, content in files.items() if bytes(job.folder) in content]
+
+
+def test_another_repository_is_private_whatever_the_runs_own_was(job, hub):
+    run = job.run(push_to_hub=True, hub_private_repo=False, hub_revision="v1")
+    assert "the repository is public" in run.stderr
+    assert push(job, run.folder, "--hub_model_id", "other").stdout.endswith("/me/other\n")
+    assert hub.private == {"me/run1": False, "me/other": True}
+
+
+def test_a_refused_job_makes_no_repository(job, hub):
+    job.refusal(push_to_hub=True, data_path="missing.jsonl")
+    assert hub.private == {}

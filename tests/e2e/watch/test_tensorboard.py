@@ -50,8 +50,8 @@ def test_tensorboard_reads_what_the_metrics_hold_across_resumes(tmp_path):
 
 def test_other_loggers_get_a_notice_and_logging_dir_is_honoured(tmp_path):
     job = Job(tmp_path, logging_dir=tmp_path / "logs")
-    run = job.run(1, report_to='["wandb", "TensorBoard"]')
-    assert run.stderr.count("report_to wandb has no effect") == 1
+    run = job.run(1, report_to='["comet_ml", "TensorBoard"]')
+    assert run.stderr.count("report_to comet_ml has no effect") == 1
     assert_as_logged(tmp_path / "logs", run, "train/loss", "loss")
     assert not (run.folder / "tensorboard").exists()
 

@@ -1,6 +1,7 @@
 """--report_to mlflow against a real server, and wandb with the real package, offline."""
 
 import json
+import signal
 import socket
 import subprocess
 import time
@@ -198,3 +199,33 @@ def test_a_tracker_that_is_not_set_up_is_named_and_training_goes_on(job):
     assert "pip install wandb" in run.stderr and "set MLFLOW_TRACKING_URI" in run.stderr
     refusal = job.refusal(report_to="mlflow", mlflow_tracking_uri="http://user:secret@127.0.0.1")
     assert "MLFLOW_TRACKING_PASSWORD" in refusal and "secret" not in refusal
+
+
+def test_a_rewound_or_unknown_run_is_sent_anew(job, mlflow):
+    job.environment["MLFLOW_TRACKING_URI"] = mlflow.address
+    run = job.run(report_to="mlflow")
+    ids = {noted_id(run, "mlflow")}
+    back = {"output_dir": run.folder, "resume_from_checkpoint": run.folder / "checkpoint-3"}
+    run = job.run(report_to="mlflow", learning_rate=1e-5, **back)
+    ids.add(noted_id(run, "mlflow"))
+    assert mlflow.curve(run, "loss") == curve_of(run, "loss")
+
+    note = run.folder / "history/mlflow.json"
+    note.write_text(note.read_text().replace(noted_id(run, "mlflow"), "0" * 32))
+    for flags in [], ["--project", "other"]:
+        subprocess.run([XLAUNCH, "track", run.folder, *flags], env=job.environment, check=True)
+        ids.add(noted_id(run, "mlflow"))
+        assert mlflow.curve(run, "loss") == curve_of(run, "loss")
+    assert len(ids) == 4
+
+
+def test_a_signal_ends_the_wait_for_a_tracker(job):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with job.start(report_to="mlflow", mlflow_tracking_uri=address) as (launcher, run):
+            while not (run.folder / "summary.json").exists():
+                time.sleep(0.05)
+            while launcher.poll() is None:
+                launcher.terminate()
+                time.sleep(0.3)
+            assert launcher.returncode == -signal.SIGTERM

@@ -83,15 +83,8 @@ void translate_grpo_section(Translation& recipe, std::string_view objective) {
   if (!section || (objective != "grpo" && !structure_of(section).contains("beta"))) return;
   recipe.attempt(*section, [&] {
     for (const auto& [name, value] : mapping_of(structure_of(section))) {
-      if (value.is_null() || (objective != "grpo" && name != "beta")) continue;
-      const Given key{name,
-                      {value.is_string() ? value.get<std::string>() : value.dump(),
-                       section->setting.source, Setting::Origin::recipe}};
-      if (name.find("vllm") != std::string::npos || name == "use_liger_loss") {
-        recipe.pass_over(key);
-      } else {
-        recipe.give(name, key.setting.value, key);
-      }
+      if (objective != "grpo" && name != "beta") continue;
+      recipe.give_inner(*section, name, value, "use_vllm vllm_* use_liger_loss reward_num_workers");
     }
   });
 }
@@ -147,9 +140,8 @@ void translate_axolotl_adapter(Translation& recipe) {
   if (recipe.is_on("load_in_4bit")) recipe.by_default("bnb_4bit_use_double_quant", "true");
   if (const auto key = recipe.take_if_on("bnb_config_kwargs")) {
     recipe.attempt(*key, [&] {
-      for (const auto& [name, value] :
-           structure_of(key).get<std::map<std::string, std::string>>()) {
-        recipe.give(name, value, *key);
+      for (const auto& [name, value] : mapping_of(structure_of(key))) {
+        recipe.give_inner(*key, name, value, "");
       }
     });
   }
@@ -214,9 +206,14 @@ void translate_axolotl_schedule(Translation& recipe, bool holds_out) {
   each_epoch("saves_per_epoch", "save_steps");
   if (!holds_out) recipe.pass_over("evals_per_epoch eval_steps eval_strategy evaluation_strategy");
   each_epoch("evals_per_epoch", "eval_steps");
-  recipe.by_default("save_strategy", "epoch", "save_steps streaming");
+  if (!recipe.is_on("pretraining_dataset")) {
+    recipe.by_default("save_strategy", "epoch", "save_steps streaming");
+  }
   recipe.by_default("save_total_limit", "4");
 
+  if (!recipe.text("lr_scheduler").empty() && recipe.text("lr_scheduler") != "cosine") {
+    recipe.pass_over("cosine_min_lr_ratio");
+  }
   if (const auto floor = recipe.take_if_on("cosine_min_lr_ratio")) {
     recipe.take("lr_scheduler");
     recipe.give("lr_scheduler_type", "cosine_with_min_lr", *floor);

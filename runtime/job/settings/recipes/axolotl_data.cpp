@@ -87,6 +87,22 @@ Json templates_of_own_format(const Json& type) {
   return templates;
 }
 
+Json templates_of_own_pairs(const Json& type) {
+  EntryKeys keys(type);
+  const auto name_of = [&](const std::string& part) {
+    return Json(keys.take("field_" + part, part)).dump();
+  };
+  const std::string system = fmt::format("row.get({}) or ''", name_of("system"));
+  Json templates;
+  for (const std::string part : {"prompt", "chosen", "rejected"}) {
+    templates[part] =
+        format_as_jinja(keys.take(part + "_format", "{" + part + "}"),
+                        {{part, fmt::format("row[{}]", name_of(part))}, {"system", system}});
+  }
+  keys.refuse_rest();
+  return templates;
+}
+
 void read_message_keys(EntryKeys& keys, Json& source) {
   Json fields = keys.take("message_property_mappings");
   for (const auto& [theirs, ours] : {std::pair{"message_field_role", "role"},
@@ -101,7 +117,11 @@ void read_message_keys(EntryKeys& keys, Json& source) {
   for (const auto& [role, spellings] : roles.items()) {
     for (const std::string spelling : spellings) source["roles"][spelling] = role;
   }
-  keys.require("roles_to_train", Json::array({"assistant"}));
+  for (const std::string role : keys.take("roles_to_train")) {
+    const Json known = source.value("roles", Json{{"gpt", "assistant"}});
+    if (known.value(role, role) == "assistant") continue;
+    refuse("roles_to_train names {:?}, which is not implemented; use [assistant]", role);
+  }
   keys.require("train_on_eos", "turn");
   keys.require("train_on_eot", "turn");
   keys.require("drop_system_message", "false");
@@ -113,7 +133,9 @@ void read_message_keys(EntryKeys& keys, Json& source) {
 // Reads the entries, and notes what they say of the whole job.
 class SourceReader {
  public:
-  explicit SourceReader(std::string_view objective) : objective_(objective) {}
+  // An entry has `usual_template` unless it names its own.
+  SourceReader(std::string_view objective, std::string usual_template)
+      : objective_(objective), usual_template_(std::move(usual_template)) {}
 
   Json read(const Json& entry) {
     EntryKeys keys(entry);
@@ -125,17 +147,22 @@ class SourceReader {
     keys.take("ds_type");
     keys.take("trust_remote_code");
     keys.take("preprocess_shards");
-    choose_template(keys.take("chat_template_jinja", keys.take("chat_template", "")));
+    if (const Json skip = keys.take("skip"); !skip.is_null() && skip != "0") {
+      refuse("skip={} is not implemented; use 0", skip.get<std::string>());
+    }
+    const std::string own = keys.take("chat_template_jinja", keys.take("chat_template", ""));
     const Json type = keys.take("type");
-    if (type.is_object() && objective_ == "sft") {
-      source["column_templates"] = templates_of_own_format(type);
-    } else if (objective_ == "sft") {
-      read_lessons(type.is_null() ? "" : type.get<std::string>(), keys, source);
+    if (type.is_object() && is_listed(objective_, "sft dpo")) {
+      source["column_templates"] =
+          objective_ == "sft" ? templates_of_own_format(type) : templates_of_own_pairs(type);
+    } else if (type.is_object()) {
+      refuse(
+          "a format of your own is implemented for sft and dpo; save the rows in a form of TRL's");
     } else {
-      read_judged_rows(type.is_null()     ? ""
-                       : type.is_string() ? type.get<std::string>()
-                                          : type.dump(),
-                       keys, source);
+      const std::string name = type.is_null() ? "" : type.get<std::string>();
+      const bool is_chat = name.find("chat_template") != std::string::npos;
+      if (is_chat) choose_template(own.empty() ? usual_template_ : own);
+      objective_ == "sft" ? read_lessons(name, keys, source) : read_judged_rows(name, keys, source);
     }
     keys.refuse_rest();
     return source;
@@ -144,8 +171,10 @@ class SourceReader {
   void choose_template(const std::string& name) {
     if (name.empty() || name == "jinja") return;
     if (!chat_template.empty() && chat_template != name) {
-      refuse("names the chat template {:.40?} beside {:.40?}, and a job has one; keep that", name,
-             chat_template);
+      refuse(
+          "has the chat templates {:.40?} and {:.40?}, and a job has one; give all entries the "
+          "same",
+          name, chat_template);
     }
     chat_template = name;
   }
@@ -178,11 +207,9 @@ class SourceReader {
 
   void read_judged_rows(const std::string& type, EntryKeys& keys, Json& source) {
     // The column of the question, by the part of a type such as chatml.intel that follows the dot.
-    static const std::map<std::string, std::string> questions{{"intel", "question"},
-                                                              {"icr", "input"},
-                                                              {"prompt_pairs", "prompt"},
-                                                              {"ultra", "prompt"},
-                                                              {"argilla", "instruction"}};
+    static const std::map<std::string, std::string> questions{
+        {"intel", "question"}, {"icr", "input"},           {"prompt_pairs", "prompt"},
+        {"ultra", "prompt"},   {"argilla", "instruction"}, {"argilla_chat", ""}};
     const auto parts = pieces<std::string>(type, '.');
     if (type.empty() || parts.front() == "passthrough") return;
     if (type == "bradley_terry.chat_template") {
@@ -197,13 +224,14 @@ class SourceReader {
       choose_template(parts.front());
       Json& columns =
           source["columns"] = {{"system", "system"}, {"user", questions.at(parts.back())}};
-      if (objective_ == "kto") {
+      if (objective_ == "kto" && parts.back() != "argilla_chat") {
         columns.update({{"assistant", "completion"}, {"label", "label"}});
         return;
       }
       const std::string ending = parts.back() == "argilla" ? "_response" : "";
       // These hold whole conversations.
-      if (parts.back() == "ultra") columns = Json::object();
+      if (parts.back() == "ultra") columns.erase("user");
+      if (parts.back() == "argilla_chat") columns = Json::object();
       columns.update({{"chosen", "chosen" + ending}, {"rejected", "rejected" + ending}});
     } else {
       refuse(
@@ -214,6 +242,7 @@ class SourceReader {
   }
 
   std::string_view objective_;
+  std::string usual_template_;
 };
 
 // Those that are copies of a family's own template mean the model's.
@@ -221,8 +250,7 @@ std::string template_called(const std::string& name) {
   if (name == "gemma3n") return "gemma3";
   if (name == "phi_3") return "phi_35";
   const bool is_own =
-      name.starts_with("tokenizer_default") ||
-      is_listed(name, "gemma4 mistral_v1 mistral_v2v3 mistral_v3_tekken mistral_v7_tekken");
+      is_listed(name, "gemma4 phi_4 mistral_v1 mistral_v2v3 mistral_v3_tekken mistral_v7_tekken");
   return is_own ? "tokenizer_default" : name;
 }
 
@@ -230,10 +258,10 @@ std::string template_called(const std::string& name) {
 
 void translate_axolotl_data(Translation& recipe, std::string_view objective) {
   const bool is_displaced = recipe.has_flag("data_path dataset_name datasets");
-  SourceReader reader(objective);
   std::optional<Given> cause = recipe.take("chat_template");
   if (const auto own = recipe.take("chat_template_jinja")) cause = own;
-  if (cause) reader.choose_template(cause->setting.value);
+  const std::string usual = cause && cause->setting.value != "jinja" ? cause->setting.value : "";
+  SourceReader reader(objective, usual);
 
   for (const auto& [theirs, ours] : {std::pair{"datasets", "datasets"},
                                      {"pretraining_dataset", "datasets"},
@@ -259,9 +287,9 @@ void translate_axolotl_data(Translation& recipe, std::string_view objective) {
     if (reader.has_alpaca) recipe.by_default("instruction_style", "alpaca");
     if (!cause) cause = key;
   }
-  if (const std::string name = template_called(reader.chat_template); !name.empty()) {
-    recipe.give("chat_template", name, cause.value());
-  }
+  const std::string name =
+      template_called(reader.chat_template.empty() ? usual : reader.chat_template);
+  if (!name.empty()) recipe.give("chat_template", name, cause.value());
   if (const auto size = recipe.take_if_on("val_set_size")) {
     recipe.give("test_split_size", size->setting.value, *size);
   }

@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "env/base/file.h"
+#include "env/base/text.h"
 #include "env/base/words.h"
 #include "runtime/job/settings/adapter_spec.h"
 #include "runtime/job/settings/recipes/translation.h"
+#include "runtime/job/settings/table/row.h"
 
 namespace xlaunch {
 namespace {
 
 constexpr std::string_view factory_housekeeping =
-    "plot_loss overwrite_cache preprocessing_batch_size tokenized_path data_shared_file_system "
+    "plot_loss overwrite_cache preprocessing_batch_size data_shared_file_system "
     "media_dir flash_attn enable_liger_kernel use_unsloth* use_v1_kernels use_reentrant_gc "
     "use_kv_cache upcast_* offload_folder infer_* quantization_device_map resize_vocab "
     "print_param_status include_effective_tokens_per_second compute_accuracy eval_on_each_dataset "
@@ -43,7 +46,6 @@ const std::vector<MissingMethod>& factory_methods() {
       {"a term beside the preference loss", "pref_ftx pref_bco_weight"},
       {"learning the last turn alone", "mask_history"},
       {"a default system message or tool format", "default_system tool_format"},
-      {"interleaved data", "mix_strategy=concat interleave_probs"},
       {"changes to the tokenizer", "split_special_tokens new_special_tokens_config"},
       {"scores of generated text", "predict_with_generate"},
       {"a quantiser other than bitsandbytes", "quantization_method=bnb|bitsandbytes"}};
@@ -86,13 +88,13 @@ std::string factory_template(const std::string& name) {
        {"<|system|>\n", "$", "<|user|>\n", "$<|assistant|>\n", "$",
         "You are Zephyr, a helpful assistant."}}};
   if (plain.contains(name)) return plain.at(name).source();
-  if (is_listed(name, "chatml llama3 qwen3 qwen3_nothink qwen3_5")) return name;
+  if (is_listed(name, "chatml llama2 llama3 mistral qwen3 qwen3_nothink qwen3_5")) return name;
   if (is_listed(name, "gemma gemma2 gemma3")) return "gemma3";
   if (name == "qwen") return "qwen_25";
   if (name == "phi") return "phi_35";
   if (name == "smollm") return "chatml";
   const bool is_own = is_listed(name,
-                                "llama2 mistral mistral_small ministral gemma4 gpt_oss phi4 "
+                                "mistral_small ministral gemma4 gpt_oss phi4 "
                                 "phi4_mini smollm2 qwen3_5_nothink");
   return is_own ? "tokenizer_default" : "";
 }
@@ -160,16 +162,45 @@ void translate_factory_quantization(Translation& recipe) {
   recipe.pass_over("quantization_type double_quantization");
 }
 
+// A stream's sources take turns, each as often as its probability says. Empty if they are joined.
+std::vector<std::string> take_interleaving(Translation& recipe) {
+  const auto strategy = recipe.take_if_on("mix_strategy");
+  const size_t count = split_list(recipe.text("dataset")).size();
+  if (!strategy || strategy->setting.value == "concat" || count < 2) {
+    recipe.pass_over("interleave_probs");
+    return {};
+  }
+  const auto chances = recipe.take_if_on("interleave_probs");
+  if (!recipe.is_on("streaming") && !recipe.has_flag("streaming")) {
+    recipe.object_to_method(*strategy, "interleaving data that is not streamed");
+    return {};
+  }
+  std::vector<std::string> shares =
+      chances ? list_items(chances->setting.value) : std::vector<std::string>(count, "1");
+  if (shares.size() == count) return shares;
+  recipe.object(chances.value(), "needs one number for each data set; correct it");
+  return {};
+}
+
 void translate_factory_data(Translation& recipe, std::string_view stage) {
   const auto folder = recipe.take("dataset_dir");
+  const std::vector<std::string> shares = take_interleaving(recipe);
+  if (const auto key = recipe.take_if_on("tokenized_path")) {
+    if (is_there(key->setting.value)) {
+      recipe.object(*key, "holds rows that would replace `dataset`; remove it to read that again");
+    }
+    recipe.pass_over(*key);
+  }
   for (const auto& [theirs, ours] :
        {std::pair{"dataset", "datasets"}, {"eval_dataset", "eval_datasets"}}) {
     const auto key = recipe.take_if_on(theirs);
     if (!key) continue;
     Json sources = Json::array();
     for (const std::string& name : split_list(key->setting.value)) {
-      sources.push_back(
-          {{"path", name}, {"dataset_info", folder ? folder->setting.value : "data"}});
+      Json source{{"path", name}, {"dataset_info", folder ? folder->setting.value : "data"}};
+      if (stage == "pt") source["dataset_text_field"] = "text";
+      if (key->name == "dataset" && !shares.empty()) source["weight"] = shares[sources.size()];
+      sources.push_back(source);
     }
     recipe.give(ours, sources.dump(), *key);
   }
@@ -219,17 +250,17 @@ void translate_llama_factory(Translation& recipe) {
   translate_factory_quantization(recipe);
   recipe.rename(
       "cutoff_len>max_length moe_aux_loss_coef>router_aux_loss_coef "
-      "early_stopping_steps>early_stopping_patience add_tokens>add_special_tokens");
+      "early_stopping_steps>early_stopping_patience");
+  if (const auto key = recipe.take_if_on("add_tokens")) {
+    const auto special = recipe.take_if_on("add_special_tokens");
+    recipe.give("add_special_tokens",
+                key->setting.value + (special ? "," + special->setting.value : ""), *key);
+  }
   if (const auto key = recipe.take_if_on("use_muon")) recipe.give("optim", "muon", *key);
   // Here the master weights stay in fp32.
   if (const auto key = recipe.take_if_on("pure_bf16")) recipe.give("bf16", "true", *key);
   if (!recipe.take_if_on("disable_gradient_checkpointing")) {
     recipe.by_default("gradient_checkpointing", "true");
-  }
-  // Its examples give years, to mean no limit.
-  constexpr int64_t longest_wait = 1 << 20;
-  if (parse_integer(recipe.text("ddp_timeout")) > longest_wait) {
-    recipe.give("ddp_timeout", std::to_string(longest_wait), recipe.take("ddp_timeout").value());
   }
   if (recipe.is_on("do_eval")) recipe.by_default("do_train", "false");
   recipe.by_default("router_aux_loss_coef", "0");

@@ -35,18 +35,20 @@ std::string_view tool_of(const std::vector<Given>& keys) {
       (has("dataset") && has("template"))) {
     return "LLaMA-Factory";
   }
+  if (has("data_path eval_data_path strategy")) return "";
   // The others' keys are TRL's, as most of ours are. These recipes all name both of the last two.
   const bool is_published = has("dataset_num_proc") && has("hub_model_id hub_strategy");
   const bool has_own_keys =
-      has("dataset_mixture dataset_mixer hub_model_revision dataset_prompt_column system_prompt");
+      has("dataset_mixture dataset_mixer hub_model_revision dataset_prompt_column") ||
+      (has("system_prompt") && has("reward_funcs"));
   return is_published || has_own_keys ? "TRL" : "";
 }
 
 }  // namespace
 
 // As in Python's readers, the later of two equal keys wins.
-Translation::Translation(std::string tool, const std::vector<Given>& keys,
-                         std::set<std::string> flags, Objections& objections)
+Translation::Translation(std::string tool, const std::vector<Given>& keys, FlagValues flags,
+                         Objections& objections)
     : tool_(std::move(tool)), flags_(std::move(flags)), objections_(objections) {
   for (const Given& key : keys) keys_.insert_or_assign(key.name, key);
 }
@@ -62,7 +64,11 @@ bool Translation::is_on(const std::string& key) const {
 
 bool Translation::has_flag(std::string_view names) const {
   return std::ranges::any_of(flags_,
-                             [&](const std::string& flag) { return is_listed(flag, names); });
+                             [&](const auto& flag) { return is_listed(flag.first, names); });
+}
+
+std::string Translation::final_text(const std::string& key) const {
+  return flags_.contains(key) ? flags_.at(key) : text(key);
 }
 
 std::optional<Given> Translation::take(const std::string& key) {
@@ -119,6 +125,25 @@ void Translation::pass_over(std::string_view keys) {
 
 void Translation::pass_over(const Given& key) {
   if (!asks_for_nothing(key)) result_.idle.push_back(key);
+}
+
+void Translation::give_inner(const Given& section, const std::string& name, const Json& value,
+                             std::string_view idle_names) {
+  if (value.is_null()) return;
+  const Given key{fmt::format("{}.{}", section.name, name),
+                  {value.is_string() ? value.get<std::string>() : value.dump(),
+                   section.setting.source, Setting::Origin::recipe}};
+  const auto is_idle = [&](std::string_view idle) {
+    return name == idle ||
+           (idle.ends_with('*') && name.starts_with(idle.substr(0, idle.size() - 1)));
+  };
+  if (std::ranges::any_of(pieces(idle_names, ' '), is_idle)) {
+    pass_over(key);
+  } else if (is_known_setting(name)) {
+    give(name, key.setting.value, key);
+  } else if (!asks_for_nothing(key)) {
+    object_to_unknown(key);
+  }
 }
 
 void Translation::object(const Given& key, std::string_view complaint) {
@@ -227,7 +252,7 @@ bool is_foreign_recipe(const std::vector<Given>& keys) {
   return !tool_of(keys).empty();
 }
 
-TranslatedRecipe translate_recipe(const std::vector<Given>& keys, std::set<std::string> flags,
+TranslatedRecipe translate_recipe(const std::vector<Given>& keys, FlagValues flags,
                                   Objections& objections) {
   const std::string_view tool = tool_of(keys);
   if (tool.empty()) {
@@ -244,7 +269,13 @@ TranslatedRecipe translate_recipe(const std::vector<Given>& keys, std::set<std::
     translate_llama_factory(recipe);
   }
   translate_deepspeed(recipe);
-  recipe.pass_over("save_only_model save_safetensors gradient_checkpointing_kwargs");
+  // Their examples give years, to mean no limit.
+  constexpr int64_t longest_wait = 1 << 20;
+  if (parse_integer(recipe.text("ddp_timeout")) > longest_wait) {
+    recipe.give("ddp_timeout", std::to_string(longest_wait), recipe.take("ddp_timeout").value());
+  }
+  recipe.pass_over(
+      "save_only_model save_safetensors gradient_checkpointing_kwargs accelerator_config");
   return recipe.finish();
 }
 

@@ -3,7 +3,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,8 +23,7 @@ struct MissingMethod {
 // of keys are between spaces, and one that ends in * stands for all that begin so.
 class Translation {
  public:
-  // `flags` are the names of the settings that the command line gives.
-  Translation(std::string tool, const std::vector<Given>& keys, std::set<std::string> flags,
+  Translation(std::string tool, const std::vector<Given>& keys, FlagValues flags,
               Objections& objections);
 
   // Of a key that is not taken yet. Empty if it is absent or null.
@@ -33,6 +31,8 @@ class Translation {
   // Whether it is there, and is not false, 0 or empty.
   bool is_on(const std::string& key) const;
   bool has_flag(std::string_view names) const;
+  // As a flag gives it, or else the recipe.
+  std::string final_text(const std::string& key) const;
   // Empty for a null too.
   std::optional<Given> take(const std::string& key);
   // Empty also if it is not on.
@@ -47,6 +47,9 @@ class Translation {
   // For the keys that only choose kernels or housekeeping, or that the tool itself ignores.
   void pass_over(std::string_view keys);
   void pass_over(const Given& key);
+  // For a key of one of the recipe's sections, such as `trl`, that may be a setting of ours.
+  void give_inner(const Given& section, const std::string& name, const Json& value,
+                  std::string_view idle_names);
   void object(const Given& key, std::string_view complaint);
   void object_to_method(const Given& key, std::string_view method);
   void object_to(const std::vector<MissingMethod>& methods);
@@ -63,7 +66,7 @@ class Translation {
 
   std::string tool_;
   std::map<std::string, Given> keys_;
-  std::set<std::string> flags_;
+  FlagValues flags_;
   Objections& objections_;
   std::vector<std::string> asked_;
   struct Default {

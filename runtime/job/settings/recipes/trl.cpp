@@ -6,15 +6,20 @@
 
 #include "env/base/error.h"
 #include "env/base/text.h"
+#include "env/base/words.h"
 #include "runtime/job/settings/recipes/translation.h"
 
 namespace xlaunch {
 namespace {
 
 std::string guess_trl_objective(Translation& recipe) {
-  if (!recipe.text("objective").empty() || recipe.has_flag("objective")) return "";
+  if (std::string given = recipe.final_text("objective"); !given.empty()) return to_lower(given);
   if (recipe.is_on("reward_funcs") || recipe.is_on("num_generations")) return "grpo";
-  if (recipe.text("beta").empty() && !recipe.is_on("max_prompt_length")) return "sft";
+  const bool has_pairs_loss =
+      is_listed(recipe.text("loss_type"), "sigmoid hinge ipo apo_zero apo_down");
+  if (recipe.text("beta").empty() && !recipe.is_on("max_prompt_length") && !has_pairs_loss) {
+    return "sft";
+  }
   // ORPO has the keys of DPO, so only the names of the result tell the two apart.
   for (const char* name : {"output_dir", "hub_model_id"}) {
     if (to_lower(recipe.text(name)).find("orpo") == std::string::npos) continue;
@@ -80,7 +85,11 @@ void translate_open_r1_prompt(Translation& recipe, bool samples) {
   const auto system = recipe.take_if_on("system_prompt");
   const auto column = recipe.take("dataset_prompt_column");
   if (!system && !column) return;
-  if (!samples) return recipe.pass_over(system ? *system : *column);
+  if (!samples) {
+    if (system) recipe.pass_over(*system);
+    if (column) recipe.pass_over(*column);
+    return;
+  }
   Json templates{{"user", fmt::format("{{{{ row[{}] }}}}",
                                       Json(column ? column->setting.value : "prompt").dump())}};
   if (system) templates["system"] = jinja_literal(system->setting.value);
@@ -91,7 +100,7 @@ void translate_open_r1_prompt(Translation& recipe, bool samples) {
 
 void translate_trl(Translation& recipe) {
   const std::string objective = guess_trl_objective(recipe);
-  if (!objective.empty()) recipe.by_default("objective", objective);
+  recipe.by_default("objective", objective);
   if (objective == "sft") {
     // TRL learns the whole of a conversation, and of a prompt with a completion only the latter.
     recipe.by_default("assistant_only_loss", "false", "completion_only_loss");
@@ -111,7 +120,8 @@ void translate_trl(Translation& recipe) {
   recipe.rename(
       "hub_model_revision>hub_revision wandb_project>project text_column>dataset_text_field");
   recipe.object_to({{"another model's tokenizer", "tokenizer_name_or_path"},
-                    {"benchmarks during training", "benchmarks callbacks"}});
+                    {"benchmarks during training", "benchmarks callbacks"},
+                    {"an empty system message", "auto_insert_empty_system_msg"}});
   // No token is ever added to what a chat template writes, which is what these ask for.
   const Json options = structure_of(recipe.take_if_on("dataset_kwargs"));
   for (const auto& [name, value] : options.items()) {
@@ -121,6 +131,11 @@ void translate_trl(Translation& recipe) {
   }
   recipe.pass_over(
       "overwrite_hub_revision push_to_hub_revision wandb_run_group wandb_log_unique_prompts");
+  // The arguments of open-r1's reward functions, in whose place the user names their own.
+  recipe.pass_over(
+      "cosine_* repetition_n_grams repetition_max_penalty code_language code_eval_* code_provider "
+      "parallel_code_exec_per_proc e2b_router_url morph_router_url ioi_provider max_completion_len "
+      "soft_punish_cache");
 }
 
 }  // namespace xlaunch
