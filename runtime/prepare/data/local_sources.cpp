@@ -28,7 +28,8 @@ bool is_on_hub(const DataSource& source) {
 // Those of the folder's files that are called after the split, as test.jsonl or test-00001.parquet.
 std::vector<std::string> files_of_split(const DataSource& source) {
   std::vector<std::string> paths;
-  for (const fs::path& file : find_data_files(source.path, {}).files) {
+  for (const DataFile& found : find_data_files(source.path, {}).files) {
+    const fs::path& file = found.path;
     const std::string name = file.filename();
     if (name.substr(0, name.find_first_of(".-")) == source.split) paths.push_back(file);
   }
