@@ -19,8 +19,8 @@ struct Architecture {
   bool pairs_neighbours = false;
   // If not 0, its last layer in so many sees all tokens, and the others only a window.
   int64_t window_period = 0;
-  // Its layers have a norm after each branch.
-  bool has_sandwich = false;
+  // It has transformers' name for that norm, where others call it ffn_norm.
+  bool has_post_attention_norm = false;
 };
 
 // Refuses a family that has none.
@@ -30,17 +30,23 @@ const Architecture& architecture_of(const ModelConfig& config);
 struct Tensor {
   std::string name;
   Shape shape;
-  // The model's tensor whose rows it has. A vector counts as a column.
+  // The model's tensor whose elements it has.
   std::string source;
-  // The source's row for each of its own, unless that is the same.
-  std::function<int64_t(int64_t row)> source_row;
-  // Added to each element.
-  float shift = 0;
+  // A piece is a run of elements that stay together. This gives the source's piece for each of its
+  // own, unless that is the same.
+  std::function<int64_t(int64_t piece)> source_piece;
+  // 0 for a row. A vector counts as a column.
+  int64_t piece_length = 0;
+  // What it holds for an element x of the source.
+  enum class Form { same, plus_one, minus_exp };
+  Form form = Form::same;
   // Its elements, if it has no source.
   std::vector<float> values;
 
   int64_t columns() const { return shape.size() > 1 ? shape.back() : 1; }
   int64_t rows() const { return element_count(shape) / columns(); }
+  int64_t piece_elements() const { return piece_length > 0 ? piece_length : columns(); }
+  int64_t source_of(int64_t piece) const { return source_piece ? source_piece(piece) : piece; }
 };
 
 // The model's weights, as the architecture names and orders them.
@@ -51,8 +57,5 @@ std::vector<Tensor> describe_model(const ModelFiles& model, Header& header);
 
 // Adds the vocabulary, the special tokens and the chat templates.
 void describe_tokenizer(const ModelFiles& model, const std::vector<int32_t>& stops, Header& header);
-
-// Of a block in a family that has an architecture.
-const AttentionShape& attention_of(const BlockShape& block);
 
 }  // namespace xlaunch::gguf

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 
 #include "env/base/error.h"
@@ -39,34 +40,56 @@ void read_floats(const StoredTensor& stored, int64_t first, std::span<float> val
   }
 }
 
-// Vectors and routers stay exact, as llama.cpp expects.
+// Vectors, biases, filters and routers stay exact, as llama.cpp expects.
 ElementType type_for(const Tensor& tensor, ElementType wanted) {
-  if (tensor.shape.size() == 1 || tensor.name.ends_with("ffn_gate_inp.weight")) {
+  const auto is = [&](std::string_view end) { return tensor.name.ends_with(end); };
+  if (tensor.shape.size() == 1 || is(".bias") || is("conv1d.weight") || is("ffn_gate_inp.weight")) {
     return ElementType::f32;
   }
   const bool is_ragged = wanted == ElementType::q8_0 && tensor.columns() % block_elements != 0;
   return is_ragged ? ElementType::f16 : wanted;
 }
 
-// `values` has room for whole rows. Neighbours in the source are read together.
-void read_rows(const ModelFiles& model, const Tensor& tensor, int64_t first,
+float in_form(float value, Tensor::Form form) {
+  return form == Tensor::Form::same       ? value
+         : form == Tensor::Form::plus_one ? value + 1
+                                          : -std::exp(value);
+}
+
+float out_of_form(float value, Tensor::Form form) {
+  return form == Tensor::Form::same       ? value
+         : form == Tensor::Form::plus_one ? value - 1
+                                          : std::log(-value);
+}
+
+// `values` has room for whole rows. Pieces that follow or alternate in the source are read
+// together.
+void read_rows(const ModelFiles& model, const Tensor& tensor, int64_t first_row,
                std::span<float> values) {
-  const int64_t columns = tensor.columns();
-  const int64_t rows = std::ssize(values) / columns;
   if (tensor.source.empty()) {
-    std::copy_n(tensor.values.begin() + first, rows, values.begin());
+    std::copy_n(tensor.values.begin() + first_row, values.size(), values.begin());
     return;
   }
-  const auto source_of = [&](int64_t row) {
-    return tensor.source_row ? tensor.source_row(first + row) : first + row;
+  const int64_t length = tensor.piece_elements();
+  const int64_t first = first_row * tensor.columns() / length;
+  const int64_t last = first + std::ssize(values) / length;
+  const auto follows = [&](int64_t piece) {
+    const int64_t step = tensor.source_of(piece) - tensor.source_of(piece - 1);
+    return step == 1 || step == 2;
   };
-  for (int64_t row = 0, end = 0; row < rows; row = end) {
-    while (end < rows && source_of(end) == source_of(row) + end - row) ++end;
-    read_floats(model.weights.at(tensor.source), source_of(row) * columns,
-                values.subspan(row * columns, (end - row) * columns));
+  std::vector<float> read;
+  for (int64_t piece = first; piece < last;) {
+    int64_t end = piece + 1;
+    while (end < last && follows(end)) ++end;
+    const int64_t start = tensor.source_of(piece);
+    read.resize((tensor.source_of(end - 1) + 1 - start) * length);
+    read_floats(model.weights.at(tensor.source), start * length, read);
+    for (; piece < end; ++piece) {
+      std::copy_n(read.begin() + (tensor.source_of(piece) - start) * length, length,
+                  values.begin() + (piece - first) * length);
+    }
   }
-  if (tensor.shift == 0) return;
-  for (float& value : values) value += tensor.shift;
+  for (float& value : values) value = in_form(value, tensor.form);
 }
 
 void write_tensor(const ModelFiles& model, const Tensor& tensor, ElementType type,
@@ -102,29 +125,36 @@ class WeightReader {
   }
 
   void read(const std::string& name, int64_t first, int64_t count, float* values) {
-    if (name != current_) find_rows(name);
-    const int64_t columns = rows_.front().first->columns();
-    std::vector<float> whole(columns);
+    if (name != current_) find_pieces(name);
+    const int64_t each = pieces_.front().first->piece_elements();
+    std::vector<float> row(pieces_.front().first->columns());
+    const int64_t columns = std::ssize(row);
+    const char* decoded = nullptr;
     for (int64_t done = 0, length = 0; done < count; done += length) {
-      const auto [tensor, row] = rows_.at((first + done) / columns);
+      const auto [tensor, piece] = pieces_.at((first + done) / each);
+      const int64_t within = (first + done) % each;
+      const int64_t at = piece * each + within;
       const TensorPlace& place = places_.at(tensor->name);
-      decode(file_.bytes().data() + place.offset + row * bytes_of(columns, place.type), place.type,
-             whole);
-      const int64_t at = (first + done) % columns;
-      length = std::min(count - done, columns - at);
-      for (int64_t i = 0; i < length; ++i) values[done + i] = whole[at + i] - tensor->shift;
+      const char* bytes =
+          file_.bytes().data() + place.offset + at / columns * bytes_of(columns, place.type);
+      if (std::exchange(decoded, bytes) != bytes) decode(bytes, place.type, row);
+      length = std::min(count - done, each - within);
+      for (int64_t i = 0; i < length; ++i)
+        values[done + i] = out_of_form(row[at % columns + i], tensor->form);
     }
   }
 
  private:
-  void find_rows(const std::string& name) {
+  void find_pieces(const std::string& name) {
     current_ = name;
-    rows_.clear();
+    pieces_.clear();
     for (const Tensor& tensor : tensors_) {
-      for (int64_t row = 0; tensor.source == name && row < tensor.rows(); ++row) {
-        const auto own = static_cast<size_t>(tensor.source_row ? tensor.source_row(row) : row);
-        rows_.resize(std::max(rows_.size(), own + 1));
-        rows_[own] = {&tensor, row};
+      if (tensor.source != name) continue;
+      for (int64_t piece = 0; piece < element_count(tensor.shape) / tensor.piece_elements();
+           ++piece) {
+        const auto own = static_cast<size_t>(tensor.source_of(piece));
+        pieces_.resize(std::max(pieces_.size(), own + 1));
+        pieces_[own] = {&tensor, piece};
       }
     }
   }
@@ -132,9 +162,9 @@ class WeightReader {
   MappedFile file_;
   std::map<std::string, TensorPlace> places_;
   std::vector<Tensor> tensors_;
-  // For each row of the model's tensor that was read last, the file's tensor and row.
+  // For each piece of the model's tensor that was read last, the file's tensor and piece.
   std::string current_;
-  std::vector<std::pair<const Tensor*, int64_t>> rows_;
+  std::vector<std::pair<const Tensor*, int64_t>> pieces_;
 };
 
 }  // namespace

@@ -9,30 +9,54 @@
 #include "env/base/error.h"
 #include "env/base/words.h"
 #include "runtime/gguf/architecture.h"
-#include "runtime/job/model/expert_shapes.h"
+#include "runtime/gguf/layers.h"
 
 namespace xlaunch::gguf {
 namespace {
 
-constexpr std::array<Architecture, 9> architectures{{
+constexpr std::array<Architecture, 13> architectures{{
     {.name = "llama", .families = "llama mistral mixtral", .pairs_neighbours = true},
     {.name = "smollm3", .families = "smollm3", .pairs_neighbours = true},
     {.name = "qwen2", .families = "qwen2"},
     {.name = "qwen3", .families = "qwen3"},
     {.name = "qwen3moe", .families = "qwen3_moe"},
+    {.name = "qwen35", .families = "qwen3_5 qwen3_5_text", .has_post_attention_norm = true},
+    {.name = "qwen35moe",
+     .families = "qwen3_5_moe qwen3_5_moe_text",
+     .has_post_attention_norm = true},
     {.name = "phi3", .families = "phi3"},
-    {.name = "gemma2", .families = "gemma2", .window_period = 2, .has_sandwich = true},
-    {.name = "gemma3", .families = "gemma3 gemma3_text", .window_period = 6, .has_sandwich = true},
-    {.name = "olmo2", .families = "olmo3", .window_period = 4, .has_sandwich = true},
+    {.name = "gemma2", .families = "gemma2", .window_period = 2, .has_post_attention_norm = true},
+    {.name = "gemma3",
+     .families = "gemma3 gemma3_text",
+     .window_period = 6,
+     .has_post_attention_norm = true},
+    {.name = "gemma4",
+     .families = "gemma4 gemma4_text gemma4_unified gemma4_unified_text",
+     .has_post_attention_norm = true},
+    {.name = "gpt-oss", .families = "gpt_oss", .window_period = 2, .has_post_attention_norm = true},
+    {.name = "olmo2", .families = "olmo3", .window_period = 4, .has_post_attention_norm = true},
 }};
 
-// By transformers' module within a layer.
-std::string name_in_block(const std::string& module, const Architecture& architecture) {
-  static const std::map<std::string, std::string> names{
+// By transformers' name within a layer.
+std::string name_in_block(const std::string& name, const Architecture& architecture) {
+  static const std::map<std::string, std::string> whole{
+      {"self_attn.sinks", "attn_sinks.weight"},
+      {"linear_attn.A_log", "ssm_a"},
+      {"linear_attn.dt_bias", "ssm_dt.bias"},
+      {"router.scale", "ffn_gate_inp.scale"},
+      {"router.per_expert_scale", "ffn_down_exps.scale"},
+      {"layer_scalar", "layer_output_scale.weight"}};
+  static const std::map<std::string, std::string> modules{
       {"input_layernorm", "attn_norm"},
       {"post_attention_layernorm", "ffn_norm"},
       {"pre_feedforward_layernorm", "ffn_norm"},
+      {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
       {"post_feedforward_layernorm", "post_ffw_norm"},
+      {"post_feedforward_layernorm_1", "post_ffw_norm_1"},
+      {"post_feedforward_layernorm_2", "post_ffw_norm_2"},
+      {"per_layer_input_gate", "inp_gate"},
+      {"per_layer_projection", "proj"},
+      {"post_per_layer_input_norm", "post_norm"},
       {"self_attn.q_proj", "attn_q"},
       {"self_attn.k_proj", "attn_k"},
       {"self_attn.v_proj", "attn_v"},
@@ -40,31 +64,79 @@ std::string name_in_block(const std::string& module, const Architecture& archite
       {"self_attn.o_proj", "attn_output"},
       {"self_attn.q_norm", "attn_q_norm"},
       {"self_attn.k_norm", "attn_k_norm"},
+      {"linear_attn.in_proj_qkv", "attn_qkv"},
+      {"linear_attn.in_proj_z", "attn_gate"},
+      {"linear_attn.in_proj_b", "ssm_beta"},
+      {"linear_attn.in_proj_a", "ssm_alpha"},
+      {"linear_attn.conv1d", "ssm_conv1d"},
+      {"linear_attn.norm", "ssm_norm"},
+      {"linear_attn.out_proj", "ssm_out"},
       {"mlp.gate_proj", "ffn_gate"},
       {"mlp.up_proj", "ffn_up"},
       {"mlp.gate_up_proj", "ffn_up"},
       {"mlp.down_proj", "ffn_down"},
-      {"mlp.gate", "ffn_gate_inp"}};
-  if (architecture.has_sandwich && module == "post_attention_layernorm") {
-    return "post_attention_norm";
+      {"mlp.gate", "ffn_gate_inp"},
+      {"mlp.router", "ffn_gate_inp"},
+      {"router.proj", "ffn_gate_inp"},
+      {"mlp.shared_expert_gate", "ffn_gate_inp_shexp"},
+      {"mlp.shared_expert.gate_proj", "ffn_gate_shexp"},
+      {"mlp.shared_expert.up_proj", "ffn_up_shexp"},
+      {"mlp.shared_expert.down_proj", "ffn_down_shexp"}};
+  if (whole.contains(name)) return whole.at(name);
+  if (architecture.has_post_attention_norm && name == "post_attention_layernorm.weight") {
+    return "post_attention_norm.weight";
   }
-  return names.at(module);
+  const size_t dot = name.rfind('.');
+  return modules.at(name.substr(0, dot)) + name.substr(dot);
 }
 
-// Each expert's gate lies above its other matrix.
-void add_experts(std::vector<Tensor>& tensors, const std::string& block,
-                 const TensorShape& source) {
-  if (source.name.ends_with(".down_proj")) {
-    tensors.push_back({block + "ffn_down_exps.weight", source.shape, source.name});
+// Each expert's gates lie above its values, or else alternate with them.
+void add_experts(std::vector<Tensor>& tensors, const std::string& block, const TensorShape& source,
+                 const ExpertsShape& experts) {
+  const bool is_bias = source.name.ends_with("_bias");
+  const auto name = [&](const char* part) {
+    return fmt::format("{}ffn_{}_exps.{}", block, part, is_bias ? "bias" : "weight");
+  };
+  if (source.name.find(".down_proj") != std::string::npos) {
+    tensors.push_back({name("down"), source.shape, source.name});
     return;
   }
-  const int64_t width = source.shape[1] / 2;
+  const int64_t width = experts.width;
+  const bool alternate = experts.kind == ExpertKind::clamped;
+  Shape shape = source.shape;
+  shape[1] = width;
   for (const int64_t half : {0, 1}) {
-    tensors.push_back({block + (half == 0 ? "ffn_gate_exps.weight" : "ffn_up_exps.weight"),
-                       {source.shape[0], width, source.shape[2]},
-                       source.name,
-                       [=](int64_t row) { return row + (row / width + half) * width; }});
+    const auto source_row = [=](int64_t row) {
+      return alternate ? 2 * row + half : row + (row / width + half) * width;
+    };
+    tensors.push_back(
+        {name(half == 0 ? "gate" : "up"), shape, source.name, source_row, is_bias ? 1 : 0});
   }
+}
+
+// In transformers the value heads of one key head are neighbours. In llama.cpp they lie a whole
+// round of key heads apart.
+void order_value_heads(Tensor& tensor, std::string_view name, const DeltaRuleShape& rule) {
+  if (name == "ssm_norm.weight") return;
+  if (name == "ssm_a") tensor.form = Tensor::Form::minus_exp;
+  if (name == "ssm_conv1d.weight") tensor.shape = {tensor.shape.front(), rule.taps};
+  const auto source_head = [keys = rule.key_heads, each = rule.value_heads / rule.key_heads](
+                               int64_t head) { return head % keys * each + head / keys; };
+  const int64_t heads = rule.value_heads;
+  if (name == "ssm_out.weight") {
+    tensor.piece_length = rule.value_dim;
+    tensor.source_piece = [=](int64_t piece) {
+      return piece - piece % heads + source_head(piece % heads);
+    };
+    return;
+  }
+  const bool has_keys = is_listed(name, "attn_qkv.weight ssm_conv1d.weight");
+  const int64_t before = has_keys ? 2 * rule.key_heads * rule.key_dim : 0;
+  const int64_t width = (tensor.shape.front() - before) / heads;
+  tensor.source_piece = [=](int64_t row) {
+    const int64_t own = row - before;
+    return own < 0 ? row : before + source_head(own / width) * width + own % width;
+  };
 }
 
 void add_block_tensor(std::vector<Tensor>& tensors, const ModelConfig& config,
@@ -72,21 +144,26 @@ void add_block_tensor(std::vector<Tensor>& tensors, const ModelConfig& config,
   const Architecture& architecture = architecture_of(config);
   const std::string rest = source.name.substr(config.names.layers.size() + 1);
   const size_t dot = rest.find('.');
+  const BlockShape& layer = config.blocks.at(std::stoul(rest));
   const std::string block = "blk." + rest.substr(0, dot + 1);
-  if (rest.find(".experts.") != std::string::npos) return add_experts(tensors, block, source);
+  if (rest.find(".experts.") != std::string::npos)
+    return add_experts(tensors, block, source, *layer.experts);
 
-  const size_t last_dot = rest.rfind('.');
-  const std::string name = name_in_block(rest.substr(dot + 1, last_dot - dot - 1), architecture);
-  const bool takes_bias = architecture.name == "llama" ||
-                          (architecture.name == "qwen2" && is_listed(name, "attn_q attn_k attn_v"));
+  const std::string name = name_in_block(rest.substr(dot + 1), architecture);
+  const bool takes_bias = is_listed(architecture.name, "llama gpt-oss") ||
+                          (architecture.name == "qwen2" && name != "attn_output.bias");
   if (rest.ends_with(".bias") && !takes_bias) {
     refuse("llama.cpp's {} has no place for {}; export a folder instead", architecture.name,
            source.name);
   }
-  Tensor& tensor =
-      tensors.emplace_back(block + name + rest.substr(last_dot), source.shape, source.name);
-  if (architecture.pairs_neighbours && is_listed(name, "attn_q attn_k")) {
-    tensor.source_row = [width = attention_of(config.blocks.front()).head_dim](int64_t row) {
+  Tensor& tensor = tensors.emplace_back(block + name, source.shape, source.name);
+  const LayerParts parts(layer);
+  if (rest.find(".linear_attn.") != std::string::npos)
+    order_value_heads(tensor, name, *parts.delta_rule);
+  if (name == "ffn_gate_inp_shexp.weight") tensor.shape = {config.hidden_size};
+  if (architecture.pairs_neighbours &&
+      (name.starts_with("attn_q.") || name.starts_with("attn_k."))) {
+    tensor.source_piece = [width = parts.attention->head_dim](int64_t row) {
       const int64_t within = row % width;
       return row - within + within / 2 + within % 2 * (width / 2);
     };
@@ -109,18 +186,15 @@ const Architecture& architecture_of(const ModelConfig& config) {
       fmt::join(known, ", "), config.model_type, config.is_classifier ? "classifier" : "model");
 }
 
-const AttentionShape& attention_of(const BlockShape& block) {
-  if (const auto* layer = std::any_cast<SparseLayerShape>(&block.kind)) return layer->attention;
-  if (const auto* layer = std::any_cast<SandwichLayerShape>(&block.kind)) return layer->attention;
-  return std::any_cast<const SequentialLayerShape&>(block.kind).attention;
-}
-
 std::vector<Tensor> map_tensors(const ModelFiles& model) {
   const ModelConfig& config = model.config;
   const std::map<std::string, std::string> outer{
       {config.names.embedding + ".weight", "token_embd.weight"},
       {config.final_norm.name + ".weight", "output_norm.weight"},
-      {config.names.head + ".weight", "output.weight"}};
+      {config.names.head + ".weight", "output.weight"},
+      {config.names.prefix + "embed_tokens_per_layer.weight", "per_layer_token_embd.weight"},
+      {config.names.prefix + "per_layer_model_projection.weight", "per_layer_model_proj.weight"},
+      {config.names.prefix + "per_layer_projection_norm.weight", "per_layer_proj_norm.weight"}};
   std::vector<Tensor> tensors;
   for (const TensorShape& source : decoder_shape(config).tensors()) {
     if (outer.contains(source.name)) {
@@ -128,11 +202,14 @@ std::vector<Tensor> map_tensors(const ModelFiles& model) {
     } else {
       add_block_tensor(tensors, config, source);
     }
-    const bool is_norm = tensors.back().name.ends_with("norm.weight");
-    if (is_norm && config.final_norm.kind == NormKind::rms_plus_one) tensors.back().shift = 1;
+    Tensor& added = tensors.back();
+    const bool is_norm =
+        added.name.ends_with("norm.weight") && !added.name.ends_with("ssm_norm.weight");
+    if (is_norm && config.final_norm.kind == NormKind::rms_plus_one)
+      added.form = Tensor::Form::plus_one;
   }
-  // It has no tied form there.
-  if (config.tied_head && config.model_type == "olmo3") {
+  // These have no tied form there.
+  if (config.tied_head && is_listed(config.model_type, "olmo3 gpt_oss")) {
     tensors.push_back(tensors.front());
     tensors.back().name = "output.weight";
   }

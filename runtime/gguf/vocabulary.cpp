@@ -1,9 +1,10 @@
-// A tokenizer.json as one of the two kinds of vocabulary that llama.cpp has for such models.
+// A tokenizer.json as one of the kinds of vocabulary that llama.cpp has for such models.
 
 #include <algorithm>
 #include <array>
 
 #include "env/base/error.h"
+#include "env/base/words.h"
 #include "runtime/data/chat/tokenizer_files.h"
 #include "runtime/data/examples/encoder.h"
 #include "runtime/gguf/architecture.h"
@@ -25,6 +26,10 @@ constexpr int32_t control_token = 3;
 constexpr int32_t added_token = 4;
 constexpr int32_t unused_token = 5;
 constexpr int32_t byte_token = 6;
+
+// llama.cpp hides control tokens, and its server must see these of Gemma 4 to parse an answer.
+constexpr std::string_view marks_in_answers =
+    R"(<|channel> <channel|> <|tool_call> <tool_call|> <|tool_response> <tool_response|> <|"|>)";
 
 // The steps of a pre-tokenizer that cut the text, as one text.
 std::string cuts_of(const Value& step) {
@@ -59,6 +64,9 @@ std::string name_of_cuts(const Value& file) {
       {"digits words", "smollm"},
       {by_letters(R"(\p{N}{1,3})"), keeps_words ? "llama-bpe" : "dbrx"},
       {by_letters(R"(\p{N})"), "qwen2"},
+      {endings + R"(|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" +
+           blanks,
+       "qwen35"},
       {by_case(endings + "?", R"(\p{N}{1,3})"), "gpt-4o"},
       {by_case("", R"(\p{N})"), "tekken"}};
   const std::string cuts = cuts_of(member(file, "pre_tokenizer"));
@@ -83,13 +91,20 @@ std::vector<std::pair<std::string, std::string>> merges_of(const Value& file) {
   return merges;
 }
 
-void describe_byte_level(const Value& file, Header& header) {
-  header.add_text("tokenizer.ggml.model", "gpt2");
-  header.add_text("tokenizer.ggml.pre", name_of_cuts(file));
+void describe_merges(const Value& file, std::string_view kind, std::string_view cuts,
+                     Header& header) {
+  header.add_text("tokenizer.ggml.model", kind);
+  header.add_text("tokenizer.ggml.pre", cuts);
   std::vector<std::string> merges;
-  for (const auto& [left, right] : merges_of(file))
+  for (const auto& [left, right] : merges_of(file)) {
     merges.push_back(fmt::format("{} {}", left, right));
+  }
   header.add_list("tokenizer.ggml.merges", merges);
+}
+
+bool adds_space(const tokenizer::Tokenizer& tokenizer) {
+  return tokenizer.spelling(
+             tokenizer::Encoder(tokenizer).encode("a", std::string(1, 0)).ids.at(0)) != "a";
 }
 
 // SentencePiece makes the token with the highest score first, so the first merge that makes a token
@@ -105,8 +120,7 @@ void describe_sentence_piece(const TokenizerFiles& files, int64_t size, Header& 
   header.add_text("tokenizer.ggml.model", "llama");
   header.add_text("tokenizer.ggml.pre", "default");
   header.add_list("tokenizer.ggml.scores", scores);
-  const int32_t first = tokenizer::Encoder(tokenizer).encode("a", std::string(1, 0)).ids.at(0);
-  header.add_truth("tokenizer.ggml.add_space_prefix", tokenizer.spelling(first) != "a");
+  header.add_truth("tokenizer.ggml.add_space_prefix", adds_space(tokenizer));
 }
 
 void describe_tokens(const TokenizerFiles& files, int64_t size, bool has_bytes, Header& header) {
@@ -118,12 +132,13 @@ void describe_tokens(const TokenizerFiles& files, int64_t size, bool has_bytes, 
     const std::string_view text = id < tokenizer.size() ? tokenizer.spelling(id) : "";
     const bool is_byte = has_bytes && text.size() == 6 && text.starts_with("<0x");
     tokens.push_back(text.empty() ? fmt::format("[PAD{}]", id) : std::string(text));
-    types.push_back(text.empty()                   ? unused_token
-                    : has_bytes && text == unknown ? unknown_token
-                    : tokenizer.is_special(id)     ? control_token
-                    : is_byte                      ? byte_token
-                    : tokenizer.is_added(text)     ? added_token
-                                                   : normal_token);
+    types.push_back(text.empty()                        ? unused_token
+                    : has_bytes && text == unknown      ? unknown_token
+                    : is_listed(text, marks_in_answers) ? added_token
+                    : tokenizer.is_special(id)          ? control_token
+                    : is_byte                           ? byte_token
+                    : tokenizer.is_added(text)          ? added_token
+                                                        : normal_token);
   }
   header.add_list("tokenizer.ggml.tokens", tokens);
   header.add_list("tokenizer.ggml.token_type", types);
@@ -176,7 +191,13 @@ void describe_tokenizer(const ModelFiles& model, const std::vector<int32_t>& sto
   const Value& file = files.served().tokenizer;
   const int64_t size = model.config.vocab_size;
   const bool has_bytes = flag_in(member(file, "model"), "byte_fallback");
-  has_bytes ? describe_sentence_piece(files, size, header) : describe_byte_level(file, header);
+  if (!has_bytes) {
+    describe_merges(file, "gpt2", name_of_cuts(file), header);
+  } else if (architecture_of(model.config).name == "gemma4" && !adds_space(files.tokenizer())) {
+    describe_merges(file, "gemma4", "gemma4", header);
+  } else {
+    describe_sentence_piece(files, size, header);
+  }
   describe_tokens(files, size, has_bytes, header);
   describe_special_tokens(files, stops, size, header);
   if (files.has_chat_template()) {

@@ -1,4 +1,4 @@
-"""llama.cpp gives an exported file the token ids and the loss that transformers gives its folder."""
+"""llama.cpp gives an exported file the ids and the loss that transformers gives its folder."""
 
 import json
 import math
@@ -7,11 +7,13 @@ import shutil
 import subprocess
 
 import pytest
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
 from support.chat_base import CHATS, END, END_OF_TEXT, make_chat_base
 from support.desk import small_tokenizer
+from support.llama_cpp import llama_cpp
 from support.product import ROOT, XLAUNCH, named_by, shared
 from support.training import Job, export, save_random_model, write_rows
 
@@ -45,7 +47,31 @@ GEMMA3_ROPE = {
     "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
     "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
 }
+QWEN3_5 = {"num_hidden_layers": 4, "full_attention_interval": 2, "head_dim": 32}
+QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6}
+QWEN3_5 |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+EXPERTS = {"num_experts": 4, "moe_intermediate_size": 32}
+GEMMA4 = {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
+GEMMA4 |= {
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "sliding_window": 9,
+    "final_logit_softcapping": 9.0,
+}
+GEMMA4_SHARING = {"num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+GEMMA4_SHARING |= {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": 416}
+GEMMA4_SPARSE = {"enable_moe_block": True, "top_k_experts": 2, "hidden_size_per_layer_input": 0}
+GEMMA4_SPARSE |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GPT_OSS = {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 32, "sliding_window": 9}
 FAMILIES = {
+    "qwen3_5": ("qwen3_5_text", QWEN3_5),
+    "qwen3_5_moe": (
+        "qwen3_5_moe_text",
+        QWEN3_5 | EXPERTS | {"num_experts_per_tok": 2, "shared_expert_intermediate_size": 64},
+    ),
+    "gemma4-sharing": ("gemma4_text", GEMMA4 | GEMMA4_SHARING),
+    "gemma4-sparse": ("gemma4_text", GEMMA4 | GEMMA4_SPARSE | EXPERTS),
+    "gpt_oss": ("gpt_oss", GPT_OSS | {"rope_parameters": YARN}),
     "llama": ("llama", {"tie_word_embeddings": True, "attention_bias": True}),
     "llama3": ("llama", {"rope_parameters": LLAMA3, "head_dim": 32}),
     "mistral": ("mistral", {"sliding_window": 128}),
@@ -77,23 +103,10 @@ FAMILIES = {
 }
 
 
-def llama_cpp(program, file, *words):
-    path = named_by("XLAUNCH_LLAMA_PREFIX") / "bin" / f"llama-{program}"
-    result = subprocess.run(
-        [path, "-m", file, *map(str, words)],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=120,
-    )
-    errors = result.stderr.decode(errors="replace")
-    assert result.returncode == 0, errors[-3000:]
-    return result.stdout.decode(errors="replace"), errors
-
-
 def ids_there(file, text):
     (file.parent / "text").write_bytes(text.encode())
     return json.loads(
-        llama_cpp("tokenize", file, "-f", file.parent / "text", "--ids", "--no-escape")[0]
+        llama_cpp("tokenize", "-m", file, "-f", file.parent / "text", "--ids", "--no-escape")[0]
     )
 
 
@@ -102,10 +115,9 @@ def loss_there(file):
     (file.parent / "text").write_text(TEXT)
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1, "--no-escape"]
     words = ["-f", file.parent / "text", "-c", CONTEXT, "-b", CONTEXT, "--chunks", 2, *exact]
-    # On a busy machine it may exit before its logging thread has printed the last line.
-    outputs = ("".join(llama_cpp("perplexity", file, *words)) for _ in range(20))
-    found = next(filter(None, (re.search(r"PPL = (\S+) \+", output) for output in outputs)))
-    return math.log(float(found[1]))
+    result = r"PPL = (\S+) \+"
+    output = "".join(llama_cpp("perplexity", "-m", file, *words, until=result))
+    return math.log(float(re.search(result, output)[1]))
 
 
 def scored_rows(folder):
@@ -127,9 +139,18 @@ def loss_here(folder):
 def make(folder, family="llama", **changes):
     model_type, own = FAMILIES[family]
     small_tokenizer().save_pretrained(folder)
-    return save_random_model(
+    save_random_model(
         folder, transformers.AutoConfig.for_model(model_type, **SIZES | own | changes)
     )
+    # Experts' biases start at zero, and Gemma 4's scalars at one.
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    for name, weight in weights.items():
+        if name.endswith(("proj_bias", "layer_scalar")):
+            weight.add_(torch.randn_like(weight), alpha=0.2)
+        # Else rounding the weights may send a token to another expert.
+        weight.copy_(weight.half())
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    return folder
 
 
 @pytest.fixture(autouse=True)
@@ -175,7 +196,8 @@ import sys, gguf, numpy
 from safetensors.numpy import load_file
 file, weights, kind = sys.argv[1:]
 (head,) = [tensor for tensor in gguf.GGUFReader(file).tensors if tensor.name == "output.weight"]
-expected = gguf.quants.quantize(load_file(weights)["lm_head.weight"], gguf.GGMLQuantizationType[kind])
+exact = load_file(weights)["lm_head.weight"]
+expected = gguf.quants.quantize(exact, gguf.GGMLQuantizationType[kind])
 assert head.tensor_type.name == kind and head.data.tobytes() == expected.tobytes()
 """
     python = named_by("XLAUNCH_LLAMA_PREFIX") / "bin/python"
@@ -192,6 +214,11 @@ SIGNS = r"| ?[^\s\p{L}\p{N}]+"
 CUTS = {
     "llama3": ENDINGS + "|" + START + r"\p{L}+|\p{N}{1,3}" + SIGNS + r"[\r\n]*" + BLANKS,
     "qwen2": ENDINGS + "|" + START + r"\p{L}+|\p{N}" + SIGNS + r"[\r\n]*" + BLANKS,
+    "qwen3_5": ENDINGS
+    + "|"
+    + START
+    + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
+    + BLANKS,
     "o200k": f"{START}{UPPER}*{LOWER}+{ENDINGS}?|{START}{UPPER}+{LOWER}*{ENDINGS}?|"
     + (r"\p{N}{1,3}" + SIGNS + r"[\r\n/]*" + BLANKS),
     "tekken": f"{START}{UPPER}*{LOWER}+|{START}{UPPER}+{LOWER}*|"
@@ -237,6 +264,19 @@ def test_a_sentence_piece_tokenizer_gives_the_same_ids(tmp_path):
     )
 
 
+def test_gemma4s_tokenizer_gives_the_same_ids(tmp_path):
+    folder = make(tmp_path / "model", "gemma4-sparse", vocab_size=32000)
+    source = shared("corpus/tokenizers/triton-inference-server-triton_distributed--TinyLlama_v1.1")
+    tokenizer = tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
+    tokenizer.normalizer = tokenizers.normalizers.Replace(" ", "▁")
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Split(" ", "merged_with_previous")
+    ends = {"bos_token": "<s>", "eos_token": "</s>"}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **ends).save_pretrained(folder)
+    export(folder, tmp_path / "model.gguf")
+    text = AWKWARD + (ROOT / "docs/concepts.md").read_text()
+    assert ids_there(tmp_path / "model.gguf", text) == tokenizer.encode(text).ids
+
+
 def test_an_adapter_is_merged_and_answers_as_it_learnt(tmp_path):
     base = make_chat_base(tmp_path / "base")
     tokenizer = json.loads((base / "tokenizer.json").read_text())
@@ -248,21 +288,9 @@ def test_an_adapter_is_merged_and_answers_as_it_learnt(tmp_path):
     assert float(exported) == pytest.approx(float(trained), abs=0.01)
     assert sorted(path.name for path in tmp_path.glob("*gguf*")) == ["chat.gguf"]
 
-    words = [
-        "--jinja",
-        "-st",
-        "-p",
-        "3+1?",
-        "--temp",
-        0,
-        "-n",
-        20,
-        "-t",
-        1,
-        "--no-display-prompt",
-        "-v",
-    ]
-    answer, log = llama_cpp("completion", file, *words)
+    words = ["-m", file, "--jinja", "-st", "-p", "3+1?", "--temp", 0, "-n", 20, "-t", 1]
+    answer, _ = llama_cpp("completion", *words, "--no-display-prompt", until="end of text")
+    _, log = llama_cpp("completion", *words, "-v", until="max token length")
     assert answer.split() == ["4", "[end", "of", "text]"]
     assert {END, END_OF_TEXT} <= set(map(int, re.findall(r"EOG token\s+= (\d+)", log)))
 

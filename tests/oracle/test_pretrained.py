@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import socket
 import statistics
 import subprocess
@@ -9,8 +10,9 @@ import subprocess
 import pytest
 import torch
 import transformers
+from support.llama_cpp import llama_cpp
 from support.manual import shell_blocks
-from support.product import BIN, ROOT, XLAUNCH, named_by, require
+from support.product import BIN, ROOT, XLAUNCH, require
 from support.training import Run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -118,18 +120,18 @@ def test_the_quick_start_answers_as_it_was_taught(pretrained, tmp_path):
 
 def test_the_tutorial_goes_from_a_recipe_to_an_answer_from_llama_cpp(pretrained, tmp_path):
     (tmp_path / "configs").symlink_to(ROOT / "configs")
-    training, shipping = shell_blocks(ROOT / "docs/tutorial.md")[-2:]
-    path = f"{BIN}:{os.environ['PATH']}:{named_by('XLAUNCH_LLAMA_PREFIX')}/bin"
+    training, (exporting, asking) = shell_blocks(ROOT / "docs/tutorial.md")[-2:]
+    path = f"{BIN}:{os.environ['PATH']}"
     result = subprocess.run(
-        ["bash", "-ec", "\n".join([training[0], *shipping])],
+        ["bash", "-ec", f"{training[0]}\n{exporting}"],
         cwd=tmp_path,
         env=os.environ | {"XLAUNCH_CACHE_DIR": str(tmp_path / "cache"), "PATH": path},
-        stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    assert "xlaunch is a launcher" in result.stdout
+    words = shlex.split(asking.removeprefix("llama-"))
+    assert "xlaunch is a launcher" in llama_cpp(*words, until="end of text", cwd=tmp_path)[0]
 
 
 def test_without_the_hub_the_quick_start_trains_its_own_model(tmp_path):

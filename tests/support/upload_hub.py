@@ -15,7 +15,7 @@ LARGE_BYTES, PART_BYTES = 8000, 20000
 
 
 class UploadHub:
-    """`faults` maps the start of a path to the statuses with which its next requests are answered."""
+    """`faults` maps the start of a path to the statuses that its next requests get."""
 
     def __init__(self):
         self.private, self.branches, self.objects, self.parts = {}, {}, {}, {}

@@ -26,9 +26,11 @@ for path in sys.argv[1:]:
         if kind in (1, 4):
             record, pending = Record.FromString(pending), b""
             if record.HasField("run"):
-                run = {"id": record.run.run_id, "project": record.run.project, "name": record.run.display_name}
+                run = {"id": record.run.run_id, "project": record.run.project}
+                run["name"] = record.run.display_name
             if record.HasField("history"):
-                rows.append({i.key or ".".join(i.nested_key): json.loads(i.value_json) for i in record.history.item})
+                texts = {i.key or ".".join(i.nested_key): i.value_json for i in record.history.item}
+                rows.append({name: json.loads(text) for name, text in texts.items()})
     print(json.dumps(run | {"rows": rows}))
 """
 
