@@ -13,8 +13,9 @@ namespace {
 
 // Prints the recipe, unless a file is named for it.
 int rewrite_recipe(const Setting& from, const Invocation& call) {
-  if (!call.flags.empty())
+  if (!call.flags.empty()) {
     call.flags.begin()->second.reject("has no use beside --from; leave it out");
+  }
   Arguments arguments{from.value};
   std::ranges::copy(call.arguments, std::back_inserter(arguments));
   Objections objections;

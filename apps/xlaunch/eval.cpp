@@ -49,8 +49,9 @@ void suggest_data_of(const std::string& run, bool takes_precision, JobSettings& 
     refuse("{}: is no run whose data has answers to score; give --data_path", run);
   }
   for (const auto& [name, setting] : stored.given()) {
-    if (takes_precision || !is_listed(name, "mixed_precision bf16 fp16"))
+    if (takes_precision || !is_listed(name, "mixed_precision bf16 fp16")) {
       settings.suggest(name, setting);
+    }
   }
 }
 
@@ -74,8 +75,9 @@ int run_eval(const Invocation& call) try {
     run->reject("and other data exclude each other; drop one");
   } else {
     settings.suggest("max_length", {"none", "xlaunch eval"});
-    if (settings.has("dataset_name"))
+    if (settings.has("dataset_name")) {
       settings.suggest("dataset_train_split", {"test", "xlaunch eval"});
+    }
   }
   name_frozen_model(model, settings);
   for (const char* name : {"load_in_4bit", "load_in_8bit"}) {

@@ -189,8 +189,9 @@ void export_gguf(const ExportRequest& request, const fs::path& file) {
   }
   const ExportDraft draft(file);
   fs::path model = weights_of(request.source);
-  if (request.merges || !holds_whole_model(model))
+  if (request.merges || !holds_whole_model(model)) {
     write_folder(request, model = draft.path() / "model");
+  }
   const fs::path written = draft.path() / "model.gguf";
   run_helper("xlaunch-prepare", {"gguf", model, request.gguf_type, file.stem(), written});
   fs::rename(written, file);

@@ -53,8 +53,9 @@ std::optional<CardFacts> facts_of_checkpoint(const fs::path& checkpoint) {
   if (!saved) return std::nullopt;
   const RunState& state = saved->state;
   CardFacts facts{.settings = state.settings};
-  if (const auto record = RunRecord::read(checkpoint / ".."))
+  if (const auto record = RunRecord::read(checkpoint / "..")) {
     facts.working_folder = record->working_folder;
+  }
   facts.add_figure("Updates", saved->step);
   facts.add_figure("Tokens", state.tokens);
   facts.add_figure("Last training loss", or_null(state.last_loss));
@@ -124,13 +125,15 @@ std::string front_matter(const CardFacts& facts, const std::string& base, bool i
               {"tags", Json::array({"xlaunch"})}};
   if (facts.is_hub_name(base)) fields["base_model"] = base;
   for (const std::string& name : data_names(facts)) {
-    if (facts.is_hub_name(name) && !fs::path(name).has_extension())
+    if (facts.is_hub_name(name) && !fs::path(name).has_extension()) {
       fields["datasets"].push_back(name);
+    }
   }
   std::string text =
       fmt::format("{} Remove this line to keep your own changes.\n", model_card_opening);
-  for (const auto& [name, value] : fields.items())
+  for (const auto& [name, value] : fields.items()) {
     text += fmt::format("{}: {}\n", name, value.dump());
+  }
   return text + "---\n";
 }
 

@@ -25,8 +25,9 @@ class ModelDescriber {
         json_(read_json_object(model.folder / "config.json")) {
     if (json_.contains("text_config")) json_ = Json(json_["text_config"]);
     for (const BlockShape& block : config_.blocks) {
-      if (const AttentionShape* attention = layers_.emplace_back(block).attention)
+      if (const AttentionShape* attention = layers_.emplace_back(block).attention) {
         attentions_.push_back(*attention);
+      }
     }
   }
 
@@ -72,10 +73,12 @@ class ModelDescriber {
                   const std::function<int64_t(const LayerParts&)>& number_of) {
     std::vector<int32_t> numbers;
     numbers.reserve(layers_.size());
-    for (const LayerParts& layer : layers_)
+    for (const LayerParts& layer : layers_) {
       numbers.push_back(static_cast<int32_t>(number_of(layer)));
-    if (std::ranges::count(numbers, numbers.front()) == std::ssize(numbers))
+    }
+    if (std::ranges::count(numbers, numbers.front()) == std::ssize(numbers)) {
       return count(name, numbers.front());
+    }
     header_.add_list(key(name), numbers);
   }
 
@@ -96,8 +99,9 @@ class ModelDescriber {
     });
     if (first.sparse != nullptr) {
       require(first.sparse->router.normalizes, "whose experts' weights do not add up to 1");
-      if (const auto& shared = first.sparse->shared)
+      if (const auto& shared = first.sparse->shared) {
         count("expert_shared_feed_forward_length", shared->mlp.width);
+      }
     } else {
       require((first.mlp->kind == MlpKind::geglu) == architecture_.name.starts_with("gemma"),
               "with another activation");

@@ -139,8 +139,9 @@ class WeightReader {
           file_.bytes().data() + place.offset + at / columns * bytes_of(columns, place.type);
       if (std::exchange(decoded, bytes) != bytes) decode(bytes, place.type, row);
       length = std::min(count - done, each - within);
-      for (int64_t i = 0; i < length; ++i)
+      for (int64_t i = 0; i < length; ++i) {
         values[done + i] = out_of_form(row[at % columns + i], tensor->form);
+      }
     }
   }
 

@@ -146,8 +146,9 @@ void add_block_tensor(std::vector<Tensor>& tensors, const ModelConfig& config,
   const size_t dot = rest.find('.');
   const BlockShape& layer = config.blocks.at(std::stoul(rest));
   const std::string block = "blk." + rest.substr(0, dot + 1);
-  if (rest.find(".experts.") != std::string::npos)
+  if (rest.find(".experts.") != std::string::npos) {
     return add_experts(tensors, block, source, *layer.experts);
+  }
 
   const std::string name = name_in_block(rest.substr(dot + 1), architecture);
   const bool takes_bias = is_listed(architecture.name, "llama gpt-oss") ||
@@ -158,8 +159,9 @@ void add_block_tensor(std::vector<Tensor>& tensors, const ModelConfig& config,
   }
   Tensor& tensor = tensors.emplace_back(block + name, source.shape, source.name);
   const LayerParts parts(layer);
-  if (rest.find(".linear_attn.") != std::string::npos)
+  if (rest.find(".linear_attn.") != std::string::npos) {
     order_value_heads(tensor, name, *parts.delta_rule);
+  }
   if (name == "ffn_gate_inp_shexp.weight") tensor.shape = {config.hidden_size};
   if (architecture.pairs_neighbours &&
       (name.starts_with("attn_q.") || name.starts_with("attn_k."))) {
@@ -205,8 +207,9 @@ std::vector<Tensor> map_tensors(const ModelFiles& model) {
     Tensor& added = tensors.back();
     const bool is_norm =
         added.name.ends_with("norm.weight") && !added.name.ends_with("ssm_norm.weight");
-    if (is_norm && config.final_norm.kind == NormKind::rms_plus_one)
+    if (is_norm && config.final_norm.kind == NormKind::rms_plus_one) {
       added.form = Tensor::Form::plus_one;
+    }
   }
   // These have no tied form there.
   if (config.tied_head && is_listed(config.model_type, "olmo3 gpt_oss")) {

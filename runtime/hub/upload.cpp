@@ -5,6 +5,7 @@
 
 #include "env/base/file.h"
 #include "env/base/progress.h"
+#include "env/base/text.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/login.h"
 #include "runtime/hub/repo_cache.h"
@@ -51,8 +52,9 @@ Destination::Destination(std::string id, std::string branch, bool is_private,
       settings_(std::move(settings)),
       client_(settings_.endpoint, token_to_write_with(settings_)),
       storage_(settings_.endpoint, "") {
-  if (!is_repo_id(id_))
+  if (!is_repo_id(id_)) {
     refuse("{:?} is no name for a repository; give --hub_model_id OWNER/NAME", id_);
+  }
   Json answer;
   if (id_.find('/') == std::string::npos) {
     require(exchange({.url = settings_.endpoint + "/api/whoami-v2"}, answer), answer, "log in");
@@ -160,7 +162,7 @@ void Destination::send_content(const fs::path& file, const Json& action, const s
   // The other keys are the numbers of the parts, perhaps with zeros in front.
   std::map<int64_t, std::string> addresses;
   for (const auto& [key, url] : parts.items()) {
-    if (const int64_t number = std::atoll(key.c_str()); number > 0) addresses[number] = url;
+    if (const auto number = parse_integer(key)) addresses[*number] = url;
   }
   const Json& size = parts["chunk_size"];
   const size_t part_bytes =

@@ -139,8 +139,9 @@ void Courier::send_new_lines() {
   for (size_t first = 0; first < lines.size(); first += lines_at_once) {
     const Json::array_t some(lines.begin() + first,
                              lines.begin() + std::min(first + lines_at_once, lines.size()));
-    if (time_ == 0)
+    if (time_ == 0) {
       time_ = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+    }
     tracker_->send(some, time_);
     time_ = 0;
     step_ = some.back()["step"];

@@ -147,7 +147,10 @@ def make(folder, family="llama", **changes):
     for name, weight in weights.items():
         if name.endswith(("proj_bias", "layer_scalar")):
             weight.add_(torch.randn_like(weight), alpha=0.2)
-        # Else rounding the weights may send a token to another expert.
+        # llama.cpp rounds activations too, which swaps experts that nearly tie for the last place.
+        # A decided router gives those little weight.
+        if name.endswith((".gate.weight", "router.weight", "router.proj.weight")):
+            weight.mul_(6)
         weight.copy_(weight.half())
     safetensors.torch.save_file(weights, folder / "model.safetensors")
     return folder

@@ -21,8 +21,9 @@ struct SweepRow {
 Curve held_out_curve(const Run& run) {
   Curve curve;
   if (run.summary) curve.add(0, run.summary->held_out_before);
-  for (const Curve::Point& point : run.logged.held_out_loss.points())
+  for (const Curve::Point& point : run.logged.held_out_loss.points()) {
     curve.add(point.step, point.value);
+  }
   if (run.summary && run.logged.held_out_loss.empty()) {
     curve.add(static_cast<double>(run.summary->step), run.summary->held_out_loss);
   }

@@ -157,8 +157,9 @@ std::optional<ChatTemplateChoice> choose_chat_template(const std::string& settin
       const auto& all = built_in_templates();
       const auto found = std::ranges::find(all, setting, &BuiltIn::name);
       if (found != all.end()) {
-        if (!found->signs.empty() && found->yields_to(own_template(model_folder)))
+        if (!found->signs.empty() && found->yields_to(own_template(model_folder))) {
           return std::nullopt;
+        }
         return {{found->source, "the template " + setting, found->tokens}};
       }
       refuse(

@@ -174,8 +174,9 @@ RowSlice take_slice(std::string& split) {
            written);
   };
   const size_t colon = written.find(':', open);
-  if (colon == std::string::npos || !written.ends_with(']') || written.find('+') < open)
+  if (colon == std::string::npos || !written.ends_with(']') || written.find('+') < open) {
     malformed();
+  }
   const auto bound = [&](size_t begin, size_t end) -> std::optional<RowSlice::Bound> {
     std::string_view text = trim(std::string_view(written).substr(begin, end - begin));
     if (text.empty()) return std::nullopt;

@@ -50,8 +50,9 @@ TranslatedRecipe read_arguments(const Arguments& arguments, Objections& objectio
     if (!flag.row->names.empty()) named[std::string(flag.row->name())] = flag.setting.value;
   }
   TranslatedRecipe recipe;
-  if (!operands.empty())
+  if (!operands.empty()) {
     recipe = translate_recipe(read_recipe(operands.front()), named, objections);
+  }
   std::vector<Given>& all = recipe.keys;
   for (const auto& [row, setting] : flags) {
     const std::string name = setting.source.substr(2);

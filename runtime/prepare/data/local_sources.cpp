@@ -43,8 +43,9 @@ std::vector<std::string> files_of_split(const DataSource& source) {
 std::vector<std::string> paths_of(const DataSource& source) {
   const fs::path path = source.path;
   const bool is_folder = fs::is_directory(path) && source.data_files.empty();
-  if (is_folder && !source.split.empty() && is_there(path / source.split))
+  if (is_folder && !source.split.empty() && is_there(path / source.split)) {
     return {path / source.split};
+  }
   if (!source.split.empty() && source.split != "train") {
     if (is_folder) return files_of_split(source);
     refuse("{}: names files, which have no split {:?}; write train, or a slice such as [-10%:]",

@@ -63,8 +63,9 @@ std::vector<Tokenized> split_off_held_out(std::vector<Tokenized>& parts, const J
     int64_t examples = 0;
     for (const Tokenized& part : parts) examples += Examples(part.examples).size();
     share /= static_cast<double>(examples);
-    if (share >= 1)
+    if (share >= 1) {
       refuse("{} leaves none of the {} examples to train on; lower it", setting, examples);
+    }
   }
   std::vector<Tokenized> held;
   for (Tokenized& part : parts) {
@@ -186,8 +187,9 @@ void tokenize_data(Inputs& inputs, const JobData& data, const JobSpec& job) {
   if (inputs.train_examples.empty()) return;
 
   const Examples examples(inputs.train_examples);
-  if (!held.empty())
+  if (!held.empty()) {
     inputs.held_out_overlap = count_overlap(examples, Examples(inputs.eval_examples));
+  }
   inputs.has_prompts = inputs.has_prompts || examples.counts().prompts > 0;
   inputs.train_size = {examples.size(), examples.total_tokens(), examples.longest()};
   if (job.data.form == RowForm::preferences || job.data.form == RowForm::ranked) {

@@ -76,8 +76,9 @@ class Tributary {
   fs::path download(const std::string& name) {
     const RemoteFiles& remote = data_.remote;
     hub::HubSettings settings = hub_settings(job_.model);
-    if (!cached_)
+    if (!cached_) {
       cached_.emplace(hub::RepoKind::dataset, remote.repository, remote.commit, settings);
+    }
     const bool is_kept = downloads_.empty() || cached_->is_cached(name);
     if (!is_kept && !passing_) {
       settings.cache = downloads_;

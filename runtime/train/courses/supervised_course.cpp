@@ -87,8 +87,9 @@ class StreamCourse final : public SupervisedCourse {
     });
     std::vector<double> lengths;
     lengths.reserve(batch_.rows.size());
-    for (const Example& example : batch_.rows)
+    for (const Example& example : batch_.rows) {
       lengths.push_back(static_cast<double>(example.ids.size()));
+    }
     lengths = world.reduce_numbers(std::move(lengths), Reduction::sum);
 
     // The other ranks add zeros. A float holds any token's id exactly.

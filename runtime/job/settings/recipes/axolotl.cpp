@@ -169,8 +169,9 @@ void translate_axolotl_tokens(Translation& recipe) {
       }
     });
   }
-  if (!added.empty())
+  if (!added.empty()) {
     recipe.give("add_special_tokens", added.dump(), roles ? *roles : others.value());
+  }
 }
 
 void translate_axolotl_precision(Translation& recipe) {
@@ -195,8 +196,9 @@ void translate_axolotl_schedule(Translation& recipe, bool holds_out) {
     const auto times = recipe.take_if_on(key);
     if (!times) return;
     const double share = 1 / (parse_real(times->setting.value).value_or(0) * epochs);
-    if (share <= 0 || !std::isfinite(share))
+    if (share <= 0 || !std::isfinite(share)) {
       return recipe.object(*times, "must be a number above 0");
+    }
     if (share >= 1) return;
     recipe.take(ours);
     recipe.give(ours, fmt::format("{}", share), *times);
@@ -231,13 +233,15 @@ void translate_axolotl_schedule(Translation& recipe, bool holds_out) {
         parse_integer(rows->setting.value).value_or(0) / std::max<int64_t>(at_once, 1);
     recipe.give("gradient_accumulation_steps", std::to_string(steps), *rows);
   }
-  if (const auto key = recipe.take_if_on("curriculum_sampling"))
+  if (const auto key = recipe.take_if_on("curriculum_sampling")) {
     recipe.give("shuffle", "false", *key);
+  }
   if (recipe.is_on("sample_packing")) recipe.rename("sample_packing_sequentially>packing_in_order");
   recipe.pass_over("sample_packing_sequentially");
   if (const auto key = recipe.take_if_on("auto_resume_from_checkpoints")) {
-    if (!recipe.is_on("resume_from_checkpoint"))
+    if (!recipe.is_on("resume_from_checkpoint")) {
       recipe.give("resume_from_checkpoint", "auto", *key);
+    }
   }
 }
 
@@ -303,8 +307,9 @@ void translate_axolotl_model(Translation& recipe) {
     for (const Json& plugin : structure_of(key)) {
       const std::string name = plugin.is_string() ? plugin.get<std::string>() : plugin.dump();
       const std::string last = name.substr(name.rfind('.') + 1);
-      if (is_listed(last, "CutCrossEntropyPlugin LigerPlugin KernelsPlugin DenseMixerPlugin"))
+      if (is_listed(last, "CutCrossEntropyPlugin LigerPlugin KernelsPlugin DenseMixerPlugin")) {
         continue;
+      }
       recipe.object_to_method(*key, "the plugin " + last);
     }
     recipe.pass_over(*key);

@@ -235,8 +235,9 @@ void translate_factory_data(Translation& recipe, std::string_view stage) {
     recipe.take("packing");
     recipe.give("packing", "true", *key);
   }
-  if (const auto key = recipe.take_if_on("disable_shuffling"))
+  if (const auto key = recipe.take_if_on("disable_shuffling")) {
     recipe.give("shuffle", "false", *key);
+  }
   recipe.by_default("instruction_style", "lines");
   recipe.by_default("max_length", "2048");
 }
