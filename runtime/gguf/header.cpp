@@ -1,7 +1,6 @@
 #include "runtime/gguf/header.h"
 
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 
 #include "env/base/error.h"

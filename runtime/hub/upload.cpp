@@ -1,11 +1,12 @@
 #include "runtime/hub/upload.h"
 
 #include <algorithm>
+#include <charconv>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "env/base/file.h"
 #include "env/base/progress.h"
-#include "env/base/text.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/login.h"
 #include "runtime/hub/repo_cache.h"
@@ -162,7 +163,9 @@ void Destination::send_content(const fs::path& file, const Json& action, const s
   // The other keys are the numbers of the parts, perhaps with zeros in front.
   std::map<int64_t, std::string> addresses;
   for (const auto& [key, url] : parts.items()) {
-    if (const auto number = parse_integer(key)) addresses[*number] = url;
+    int64_t number = 0;
+    const char* const end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, number).ptr == end) addresses[number] = url;
   }
   const Json& size = parts["chunk_size"];
   const size_t part_bytes =

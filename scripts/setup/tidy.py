@@ -125,6 +125,9 @@ class Preamble(NamedTuple):
     def of(source: Path, flags: list[str]) -> Preamble:
         code = "".join(file.read_text(encoding="utf-8") for file in own_includes(source, flags))
         lines = [line for name in HEAVY if (line := f"#include <{name}>\n") in code]
+        # Such a source removes LibTorch's CHECK, and must meet Catch2's only after that.
+        if "#undef CHECK" in code:
+            lines = [line for line in lines if "catch2" not in line]
         kept = [flag for flag in flags if flag == "-DNDEBUG" or not flag.startswith(("-I", "-D"))]
         return Preamble("".join(lines), tuple(kept))
 

@@ -39,7 +39,9 @@ class HubDataset {
     for (const std::string& name : names) {
       if (!repository_.fetch(name)) repository_.refuse_missing(name);
       data.files.push_back(repository_.folder() / name);
-      if (missing && (*missing -= RowCursor({data.files.back()}).skip(*missing)) == 0) break;
+      if (!missing) continue;
+      *missing -= RowCursor({data.files.back()}).skip(*missing);
+      if (*missing == 0) break;
     }
     return data;
   }
