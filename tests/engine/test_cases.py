@@ -17,6 +17,7 @@ FSDP_FLAGS = "--fsdp 'full_shard auto_wrap'"
 CASES = ["1", "2", "3", "4", "4_reply", "5"]
 # The 8-bit product scales each row of a micro-batch, and 4-bit weights make gradients noisy.
 TOLERANCES = {"2": 1e-3, "4": 1e-3}
+DEATH = {"DIE_AT": "4"}
 SAID = {
     "1": "plan for LlamaForCausalLM: zero2",
     "2": "PeftModelForCausalLM runs its own Python forward, because it has PEFT adapters",
@@ -65,20 +66,20 @@ def assert_as_plain(shop, case, ranks):
 @pytest.mark.parametrize("case", CASES)
 def test_two_ranks_survive_a_killed_worker(shop, case):
     flags = {"1": launch_file("1-fsdp.yaml"), "2": ("--strategy", "zero3")}.get(case, ())
-    death = {"DIE_AT": "4", "DIE_MARK": f"died-{case}"}
-    job = shop.engine(2, *command(case, 2), flags=("--max_restarts", 1, *flags), env=death).finish()
-    assert (shop.folder / death["DIE_MARK"]).exists()
+    job = shop.engine(2, *command(case, 2), flags=("--max_restarts", 1, *flags), env=DEATH).finish()
+    assert (shop.folder / f"on-2/{case}/died").exists()
     assert job.err.count("plan for ") == 2
     assert SAID[case] in job.err
     assert_as_plain(shop, case, 2)
 
 
-def test_three_ranks(shop):
+def test_three_ranks_survive_a_killed_worker(shop):
     flags = ("--max_restarts", 1, *launch_file("1-deepspeed_stage0.yaml"))
-    shop.engine(3, *command("1", 3), flags=flags, env={"DIE_AT": "4"}).finish()
-    assert (shop.folder / "died").exists()
-    shop.engine(3, "in_turn.py", *(shlex.join(command(case, 3)) for case in CASES[1:])).finish()
+    shop.engine(3, *command("1", 3), flags=flags, env=DEATH).finish()
+    others = [shlex.join(command(case, 3)) for case in CASES[1:]]
+    shop.engine(3, "in_turn.py", *others, flags=("--max_restarts", len(others)), env=DEATH).finish()
     for case in CASES:
+        assert (shop.folder / f"on-3/{case}/died").exists()
         assert_as_plain(shop, case, 3)
 
     pickled = torch.load(shop.folder / "on-3/3/pytorch_model.bin", weights_only=True)
@@ -88,7 +89,7 @@ def test_three_ranks(shop):
 
 def test_a_warm_restart_gets_the_engine_too(shop):
     script, _, file = command("4", 2)
-    death = {"DIE_AT": "4", "DIE_MARK": "died-warm", "DIE_AFTER": "spares-are-ready"}
+    death = DEATH | {"DIE_AFTER": "spares-are-ready"}
     flags = ("--num_processes=2", "--engine=native", "--max_restarts=1")
     job = shop.start(*flags, PROGRAMS / script, "warm", file, env=death).expect("plan for ")
     job.expect("keeping 2 spare interpreters")
@@ -101,8 +102,7 @@ def test_a_warm_restart_gets_the_engine_too(shop):
 
 def test_an_accelerators_state_resumes_on_more_ranks(shop):
     script, _, file = command("4_reply", 2)
-    death = {"DIE_AT": "4", "DIE_MARK": "died-for-good"}
-    shop.engine(2, script, "grown", file, env=death).finish(137)
+    shop.engine(2, script, "grown", file, env=DEATH).finish(137)
     shop.engine(3, script, "grown", file).finish()
     assert_same_training(shop.folder / "grown", shop.folder / "on-1/4_reply")
 

@@ -25,31 +25,37 @@ PATHS = {
 LAYOUTS = {2: (), 3: ("--strategy", "zero3")}
 
 
+def launch(shop, ranks, *more):
+    """Each use that reaches its fourth step loses a worker there."""
+    uses = (*PATHS, *more)
+    flags = ("--max_restarts", len(uses), *LAYOUTS[ranks])
+    return shop.engine(ranks, "ordinary.py", f"on-{ranks}", *uses, flags=flags, env={"DIE_AT": "3"})
+
+
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     shop = Workshop(tmp_path_factory.mktemp("ordinary"), ["chat"])
     shop.plain("ordinary.py", "plain", *PATHS, "resumed")
     # The first leaves a checkpoint, and one that a killed writer had begun.
-    shop.jobs = {2: shop.engine(2, "ordinary.py", "on-2", *PATHS, "resumed", flags=LAYOUTS[2])}
+    shop.jobs = {2: launch(shop, 2, "resumed")}
     (shop.folder / "on-3").mkdir()
     (shop.folder / "on-2/resumed").rename(shop.folder / "on-3/resumed")
     shop.write("on-3/resumed/checkpoint-3/trainer_state.json", '{"global_st')
-    shop.jobs[3] = shop.engine(
-        3, "ordinary.py", "on-3", *PATHS, "resumed", "grpo", flags=LAYOUTS[3]
-    )
+    shop.jobs[3] = launch(shop, 3, "resumed", "grpo")
     yield shop
     shop.close()
 
 
 @pytest.mark.parametrize("ranks", LAYOUTS)
 @pytest.mark.parametrize("name", PATHS)
-def test_it_equals_one_plain_process(shop, name, ranks):
+def test_it_survives_a_killed_worker_and_equals_one_plain_process(shop, name, ranks):
     job = shop.jobs[ranks]
     assert f"finished {name}." in job.err, job.describe()
     said = re.split(r"finished \w+\.", job.err)[list(PATHS).index(name)]
     assert PATHS[name] in said
     assert said.index("plan for ") < said.index(PATHS[name])
     folder, plain = shop.folder / f"on-{ranks}" / name, shop.folder / "plain" / name
+    assert (folder / "died").exists()
     if name == "sft_in_bf16":
         # Rounding decides which of two nearly equal tokens is the likeliest.
         assert_same_training(folder, plain, 1e-2, apart_from=["mean_token_accuracy"])

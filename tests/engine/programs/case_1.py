@@ -48,7 +48,7 @@ if (output / "epoch").exists():
 for epoch in range(first, 2):
     model.train()
     for step, batch in enumerate(training, 3 * epoch):
-        die_once(step)
+        die_once(output, step)
         loss = model(**batch).loss
         accelerator.backward(loss)
         norm = accelerator.clip_grad_norm_(model.parameters(), float("inf"))

@@ -38,7 +38,7 @@ if first:
     accelerator.load_state(output / "state")
 model.train()
 for step in range(first, 6):
-    die_once(step)
+    die_once(output, step)
     ids = batches[step].chunk(RANKS)[RANK]
     with accelerator.accumulate(model):
         loss = model(input_ids=ids, labels=ids).loss

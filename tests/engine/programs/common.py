@@ -24,12 +24,12 @@ def sentences(count, seed=0):
     return [" ".join(draw.choices(words, k=draw.randint(2, 7))) for _ in range(count)]
 
 
-def die_once(step):
-    """The last rank is killed at the step DIE_AT, the first time that it gets there.
+def die_once(folder, step):
+    """The last rank is killed at the step DIE_AT, the first time that this folder's job gets there.
 
     It waits there for the file DIE_AFTER, if one is named.
     """
-    mark = Path(os.environ.get("DIE_MARK", "died"))
+    mark = Path(folder, "died")
     if RANK == RANKS - 1 and os.environ.get("DIE_AT") == str(step) and not mark.exists():
         while (wait := os.environ.get("DIE_AFTER")) and not Path(wait).exists():
             time.sleep(0.05)
@@ -39,7 +39,19 @@ def die_once(step):
 
 class Mortal(transformers.TrainerCallback):
     def on_step_begin(self, args, state, control, **kwargs):
-        die_once(state.global_step)
+        die_once(args.output_dir, state.global_step)
+
+
+def unfinished(jobs):
+    """Yields the jobs that no earlier launch in this folder has brought to their end."""
+    log = Path("finished.txt")
+    finished = log.read_text().splitlines() if log.exists() else []
+    for job in jobs:
+        if job not in finished:
+            yield job
+            if RANK == 0:
+                with log.open("a") as file:
+                    print(job, file=file)
 
 
 def record(folder, step, **figures):

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 from accelerate.state import AcceleratorState
+from common import unfinished
 
-for command in sys.argv[1:]:
+for command in unfinished(sys.argv[1:]):
     sys.argv = shlex.split(command)
     runpy.run_path(str(Path(__file__).with_name(sys.argv[0])), run_name="__main__")
     AcceleratorState._reset_state()

@@ -1,11 +1,12 @@
 """Ordinary uses of Accelerator, the Trainer and TRL: OUTPUT, and then the names of some."""
 
 import sys
+from pathlib import Path
 
 import torch
 import transformers
 from accelerate import Accelerator
-from common import QUIET, RANK, RANKS, ROWS, record, sentences, train
+from common import QUIET, RANK, RANKS, ROWS, die_once, record, sentences, train, unfinished
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 tokenizer = AutoTokenizer.from_pretrained("chat", pad_token="<|end|>")
@@ -17,7 +18,7 @@ SHORT = QUIET | {
     "learning_rate": 2e-3,
     "weight_decay": 0.1,
     "max_steps": 4,
-    "save_strategy": "no",
+    "save_steps": 2,
 }
 
 
@@ -52,7 +53,7 @@ def resumed(folder):
         def on_save(self, args, state, control, **kwargs):
             control.should_training_stop |= state.global_step == 2 and RANKS > 1
 
-    made = trainer(folder, save_strategy="steps", save_steps=2, gradient_checkpointing=True)
+    made = trainer(folder, gradient_checkpointing=True)
     made.add_callback(Pause)
     train(made)
 
@@ -118,7 +119,12 @@ def accumulating_loop(folder):
     model, optimizer, loader = accelerator.prepare(
         model.train(), optimizer, torch.utils.data.DataLoader(rows, ROWS)
     )
-    for step, ids in enumerate(loader):
+    state, first = Path(folder, "state"), 0
+    if state.exists():
+        accelerator.load_state(state)
+        loader, first = accelerator.skip_first_batches(loader, 2), 2
+    for step, ids in enumerate(loader, first):
+        die_once(folder, step)
         with accelerator.accumulate(model):
             outputs = model(ids, labels=ids)
             accelerator.backward(outputs.loss)
@@ -129,6 +135,8 @@ def accumulating_loop(folder):
         with torch.no_grad():
             drift = (outputs.logits - reference(ids).logits).square().mean()
         record(folder, step, **accelerator.reduce({"loss": outputs.loss, "drift": drift}, "mean"))
+        if step == 1:
+            accelerator.save_state(state)
     accelerator.save_model(model, f"{folder}/final")
 
 
@@ -178,7 +186,8 @@ def dpo(folder, **changes):
 
 
 def dpo_with_a_moving_reference(folder):
-    dpo(folder, sync_ref_model=True, ref_model_sync_steps=2)
+    """TRL's checkpoints lack the reference, so after a fault this one starts again."""
+    dpo(folder, sync_ref_model=True, ref_model_sync_steps=2, save_strategy="no")
 
 
 def loader_workers_and_compile(folder):
@@ -204,9 +213,10 @@ def grpo(folder):
     train(trl.GRPOTrainer("chat", length, trl.GRPOConfig(folder, **SHORT | options), rows))
 
 
-for name in sys.argv[2:]:
+for folder in unfinished(f"{sys.argv[1]}/{name}" for name in sys.argv[2:]):
+    name = Path(folder).name
     transformers.set_seed(0)
-    globals()[name](f"{sys.argv[1]}/{name}")
+    globals()[name](folder)
     if RANK == 0:
         print(f"finished {name}.", file=sys.stderr, flush=True)
     transformers.training_args.AcceleratorState._reset_state()
