@@ -8,7 +8,8 @@
 
 namespace xlaunch {
 
-// The rows of the settings table for Muon.
+// The rows of the settings table for the optimizer with its schedule, and for Muon.
+SettingGroup optimizer_settings(JobSpec& job);
 SettingGroup muon_settings(MuonSpec& muon);
 
 // Completes job.optimizer from its settings taken together, and refuses those that cannot be.
